@@ -1,0 +1,1 @@
+"""Streaming moments, and the SNR, t-tests and CPA that follow from them."""

@@ -1,0 +1,1 @@
+"""Models that turn a trace into probabilities of a secret byte."""

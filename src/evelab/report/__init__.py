@@ -1,0 +1,1 @@
+"""From a result to a terminal summary, JSON, figures and HTML."""

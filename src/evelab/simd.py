@@ -1,0 +1,185 @@
+"""Short vectors for numba kernels.
+
+numba's vectoriser does not keep accumulators in registers across a loop; these values do. They are
+generic LLVM vectors, so one source compiles for AVX-512, AVX2 and Arm. Arrays are flat and contiguous,
+and nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Vector = Any
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function once, keep it on disk, and run it without the GIL."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call, and that LLVM must inline."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+def _primitive(definition: Callable[..., Any]) -> Callable[..., Vector]:
+    return cast(Callable[..., Vector], intrinsic(prefer_literal=True)(definition))
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"vector({element}, {lanes})")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+register_model(_VectorType)(_VectorModel)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorType) -> Any:
+    if isinstance(kind, _VectorType):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    scalar = context.cast(builder, value, kind, vector.element)
+    first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None))
+
+
+@_primitive
+def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """array[offset : offset + lanes]; `lanes` must be a constant."""
+    vector = _VectorType(array.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointee = context.get_value_type(vector)
+        return builder.load(_address(context, builder, signature, arguments, pointee), typ=pointee, align=1)
+
+    return vector(array, offset, lanes), generate
+
+
+@_primitive
+def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """array[offset : offset + lanes] = vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, arguments[2].type), align=1)
+
+    return (types.void(array, offset, vector), generate) if vector.element == array.dtype else None
+
+
+@_primitive
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Ask for array[offset] to be brought into the cache; any offset is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, word = _address(context, builder, signature, arguments, ir.IntType(8)), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(2), word(1)])
+
+    return types.void(array, offset), generate
+
+
+@_primitive
+def zeros(typing: Any, like: Any, lanes: Any) -> Any:
+    """A vector of zeros with the element type of the array `like`."""
+    vector = _VectorType(like.dtype, lanes.literal_value)
+    return vector(like, lanes), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@_primitive
+def convert(typing: Any, vector: Any, like: Any) -> Any:
+    """The vector with the element type of the array `like`, which must be able to hold it."""
+    source, target = vector.element, like.dtype
+    result = _VectorType(target, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if source == target:
+            return arguments[0]
+        if isinstance(source, types.Float):
+            operation = "fpext"
+        elif isinstance(target, types.Float):
+            operation = "sitofp" if source.signed else "uitofp"
+        else:
+            operation = "sext" if source.signed else "zext"
+        return getattr(builder, operation)(arguments[0], context.get_value_type(result))
+
+    return result(vector, like), generate
+
+
+@_primitive
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes of a float vector whose length is a power of two."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, word = arguments[0], ir.IntType(32)
+        while (half := value.type.count // 2) > 0:
+            low, high = (
+                builder.shuffle_vector(value, value, ir.VectorType(word, half)(list(range(start, start + half))))
+                for start in (0, half)
+            )
+            value = builder.fadd(low, high)
+        return builder.extract_element(value, word(0))
+
+    return vector.element(vector), generate
+
+
+def _lanewise(emit: Callable[[Any, bool, Any, Any], Any]) -> Callable[..., Vector]:
+    """An operation on two vectors, or on a vector and a number."""
+
+    def define(typing: Any, left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, _VectorType) else right
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            operands = (
+                _as_vector(context, builder, value, kind, vector)
+                for value, kind in zip(arguments, signature.args, strict=True)
+            )
+            return emit(builder, isinstance(vector.element, types.Float), *operands)
+
+        return vector(left, right), generate
+
+    return _primitive(define)
+
+
+def _define_operator(name: str, *operators: Callable[..., Any]) -> None:
+    def emit(builder: Any, floating: bool, left: Any, right: Any) -> Any:
+        if floating:
+            return getattr(builder, f"f{name}")(left, right, flags=["contract"])
+        return getattr(builder, name)(left, right)
+
+    operation = _lanewise(emit)
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
+        if isinstance(left, _VectorType) or isinstance(right, _VectorType):
+            return lambda left, right: operation(left, right)
+        return None
+
+    for symbol in operators:
+        overload(symbol, jit_options={"forceinline": True})(choose)
+
+
+_define_operator("add", operator.add, operator.iadd)
+_define_operator("sub", operator.sub, operator.isub)
+_define_operator("mul", operator.mul, operator.imul)
+_define_operator("div", operator.truediv)
+
+minimum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
+maximum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))

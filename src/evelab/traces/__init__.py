@@ -1,0 +1,1 @@
+"""Trace sets: reading, checking, simulating and aligning them."""
