@@ -1,0 +1,215 @@
+"""Accumulators of moments: `update` with any batches, `merge` with others, and read results at any time."""
+
+from math import comb
+from typing import Any, Self
+
+import numpy as np
+
+from evelab.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows, spans
+from evelab.errors import InputError
+from evelab.leakage.class_kernel import add_class_sums
+from evelab.leakage.flat import flatten, is_small_integer
+from evelab.leakage.power_kernel import MOST_ROWS, power_sums
+from evelab.parallel import thread_count, thread_map
+
+MOST_TRACES = 2**31 - 1
+"""So many squares of 16-bit differences fit in int64."""
+MOST_CLASSES = 65535
+
+
+def checked_labels(labels: Any, classes: int, name: str = "labels") -> Array:
+    """(traces, variables) whole numbers below `classes`."""
+    array = np.asarray(labels)
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be numbers, one row a trace, not {array.dtype} of shape {array.shape}")
+    array = array[:, None] if array.ndim == 1 else array
+    if array.size and (array.dtype.kind == "f" or array.min() < 0 or array.max() >= classes):
+        wrong = np.argwhere(~((array >= 0) & (array < classes) & (array == np.round(array))))
+        if len(wrong):
+            row, column = wrong[0]
+            raise InputError(
+                f"{name} must be whole numbers from 0 to {classes - 1}, "
+                f"but row {row}, column {column} holds {array[row, column]}"
+            )
+    return array.astype(np.uint8 if classes <= 256 else np.uint16, copy=False)
+
+
+class PowerSums:
+    """Sums of the powers of each sample's distance from a pivot near its mean.
+
+    The pivot keeps float sums accurate on a large offset. For 8- and 16-bit samples it is whole, and the
+    first and second powers are exact int64; higher powers are float64.
+    """
+
+    def __init__(self, powers: int = 2) -> None:
+        self.powers = powers
+        self.count = 0
+        self.pivot: Array = np.empty(0)
+        self.sums: list[Array] = []
+
+    def update(self, traces: Array, rows: IndexArray | None = None) -> Self:
+        """Add a batch of traces, or only the given rows of it."""
+        rows = np.arange(len(traces)) if rows is None else rows
+        if len(rows):
+            self.update_parts(traces, [rows])
+        return self
+
+    def update_parts(self, traces: Array, parts: list[IndexArray]) -> list[Array]:
+        """Add several sets of rows, and return the sum of (trace − pivot) over each."""
+        added = sum(map(len, parts))
+        if not self.count:
+            rows = np.concatenate(parts)
+            self._start(traces[rows[evenly_spaced(len(rows), 9)]])
+        self._require_room(added, traces.shape[1], is_small_integer(traces.dtype))
+        block, threads = flatten(traces), thread_count() if traces.size > 1 << 18 else 1
+        pieces = [
+            (index, rows[piece])
+            for index, rows in enumerate(parts)
+            for piece in spans(len(rows), min(MOST_ROWS, -(-added // threads)))
+        ]
+
+        def add(mine: list[tuple[int, IndexArray]]) -> tuple[list[Array], list[tuple[int, Array]]]:
+            totals, firsts = [np.zeros_like(sums) for sums in self.sums], []
+            for index, rows in mine:
+                sums = power_sums(block, rows, self.pivot, self.powers)
+                for total, row in zip(totals, sums, strict=True):
+                    total += row.astype(total.dtype, copy=False)
+                firsts.append((index, sums[0]))
+            return totals, firsts
+
+        results = thread_map(add, [pieces[thread::threads] for thread in range(threads)])
+        if not all(np.isfinite(totals[-1]).all() for totals, _ in results):
+            require_finite(traces)
+            raise InputError("the samples are so large that their powers overflow; scale the traces down")
+        by_part: list[list[Array]] = [[] for _ in parts]
+        for totals, firsts in results:
+            self.sums = [old + new for old, new in zip(self.sums, totals, strict=True)]
+            for index, first in firsts:
+                by_part[index].append(first)
+        self.count += added
+        return [own[0] if len(own) == 1 else np.sum(own, axis=0) for own in by_part]
+
+    def merge(self, other: "PowerSums") -> Self:
+        if not self.count:
+            self.pivot, self.sums = other.pivot, other.sums
+        elif other.count:
+            self._require_room(other.count, len(other.pivot), other.pivot.dtype.kind == "i")
+            self.sums = [old + new for old, new in zip(self.sums, other._about(self.pivot), strict=True)]
+        self.count += other.count
+        return self
+
+    def mean(self) -> FloatArray:
+        pivot = self._nearest_pivot()
+        return np.asarray(pivot + self._about(pivot)[0] / self.count)
+
+    def central(self) -> FloatArray:
+        """(powers + 1, samples): row k is the mean of (sample − mean)^k."""
+        sums = self._about(self._nearest_pivot())
+        return np.array([np.full(len(self.pivot), self.count), *_shifted(sums, self.count, -sums[0] / self.count)]) / self.count
+
+    def _start(self, examples: Array) -> None:
+        whole = is_small_integer(examples.dtype)
+        self.pivot = np.sort(examples, axis=0)[len(examples) // 2].astype(np.int64 if whole else np.float64)
+        self.sums = [
+            np.zeros(len(self.pivot), self.pivot.dtype if power < 2 else np.float64) for power in range(self.powers)
+        ]
+
+    def _require_room(self, traces: int, samples: int, whole: bool) -> None:
+        if samples != len(self.pivot):
+            raise InputError(f"this batch has {samples:,} samples a trace, and earlier ones had {len(self.pivot):,}")
+        if whole != (self.pivot.dtype.kind == "i"):
+            raise InputError("batches of 8- or 16-bit integers cannot be mixed with batches of other types")
+        if self.count + traces > MOST_TRACES:
+            raise InputError(f"an accumulator holds at most {MOST_TRACES:,} traces")
+
+    def _nearest_pivot(self) -> Array:
+        """For whole samples, a pivot that does not depend on how the traces were batched."""
+        return self.pivot + self.sums[0] // self.count if self.pivot.dtype.kind == "i" else self.pivot
+
+    def _about(self, pivot: Array) -> list[Array]:
+        return _shifted(self.sums, self.count, self.pivot - pivot)
+
+
+def _shifted(sums: list[Array], count: int, shift: Array) -> list[Array]:
+    """Σ (d + shift)^k from Σ d^k, by the binomial theorem."""
+    shifted = []
+    for power in range(1, len(sums) + 1):
+        step = shift.astype(np.result_type(shift, sums[power - 1]))
+        lower = sum(comb(power, k) * sums[k - 1] * step ** (power - k) for k in range(1, power + 1))
+        shifted.append(count * step**power + lower)
+    return shifted
+
+
+class GroupMoments:
+    """The power sums of each of two groups of traces."""
+
+    def __init__(self, powers: int) -> None:
+        self.groups = (PowerSums(powers), PowerSums(powers))
+
+    def update(self, traces: Array, groups: Array) -> Self:
+        groups = checked_labels(groups, 2, "groups")
+        require_rows("groups", groups, len(traces))
+        for label, sums in enumerate(self.groups):
+            sums.update(traces, np.flatnonzero(groups[:, 0] == label))
+        return self
+
+    def merge(self, other: "GroupMoments") -> Self:
+        for own, theirs in zip(self.groups, other.groups, strict=True):
+            own.merge(theirs)
+        return self
+
+
+class ClassSums:
+    """The sum of the traces in each class of each variable, and the mean and variance of all of them.
+
+    Args:
+        partial: whether the label `classes` is allowed, and means that a trace is in no class.
+    """
+
+    def __init__(self, classes: int = 256, *, partial: bool = False) -> None:
+        self.classes, self._labels = classes, classes + partial
+        self.total = PowerSums()
+        self.counts: Array = np.zeros((0, classes), np.int64)
+        self.sums: Array = np.zeros((0, classes, 0))
+
+    def update(self, traces: Array, labels: Array) -> Self:
+        labels = checked_labels(labels, self._labels)
+        require_rows("labels", labels, len(traces))
+        if not len(traces):
+            return self
+        if not self.total.count:
+            self.counts = np.zeros((labels.shape[1], self.classes), np.int64)
+            dtype = np.int64 if is_small_integer(traces.dtype) else np.float64
+            self.sums = np.zeros((*self.counts.shape, traces.shape[1]), dtype)
+        if labels.shape[1] != len(self.counts):
+            raise InputError(f"this batch has {labels.shape[1]} variables, and earlier ones had {len(self.counts)}")
+        counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
+        if len(counts) == 1 and traces.shape[1] >= 512:
+            self._add_in_one_sweep(traces, labels[:, 0], counts[0])
+        else:
+            self.total.update(traces)
+            add_class_sums(traces, labels, self.sums)
+        self.counts += counts[:, : self.classes]
+        return self
+
+    def _add_in_one_sweep(self, traces: Array, labels: Array, counts: Array) -> None:
+        present = np.flatnonzero(counts)
+        parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts[present])[:-1])
+        for label, deviation in zip(present, self.total.update_parts(traces, parts), strict=True):
+            if label < self.classes:
+                self.sums[0, label] += deviation.astype(self.sums.dtype) + counts[label] * self.total.pivot
+
+    def merge(self, other: "ClassSums") -> Self:
+        empty = not self.total.count
+        self.total.merge(other.total)
+        if empty:
+            self.counts, self.sums = other.counts.copy(), other.sums.copy()
+        elif other.total.count:
+            self.counts += other.counts
+            self.sums += other.sums
+        return self
+
+    def deviations(self, variable: int, mean: FloatArray, columns: slice = slice(None)) -> FloatArray:
+        """(classes, samples): the sum of (trace − mean) over each class, given `self.total.mean()`."""
+        expected = np.multiply.outer(self.counts[variable].astype(float), mean[columns])
+        return np.asarray(np.subtract(self.sums[variable, :, columns], expected, out=expected))
