@@ -138,3 +138,8 @@ def require_finite(block: Array, first_row: int = 0, first_column: int = 0) -> N
             f"trace {first_row + row} holds {block[row, column]} at sample {first_column + column}; "
             "remove that trace, or leave the sample out with --window"
         )
+
+
+def in_memory_if_small(matrix: Rows, most_bytes: int = 256 << 20) -> Rows:
+    """A matrix that is read many times, as an array where that costs little memory."""
+    return np.asarray(matrix) if np.prod(matrix.shape) * matrix.dtype.itemsize <= most_bytes else matrix

@@ -35,6 +35,11 @@ def write_stored(path: Path, kind: str, stored: Stored) -> None:
         partial.write_bytes(save(tensors, metadata))
 
 
+def require_known_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, and this evelab reads up to {FORMAT_VERSION}; upgrade evelab")
+
+
 def read_stored(path: Path, kind: str) -> Stored:
     if not path.is_file():
         raise InputError(f"there is no {kind} file {path}")
@@ -44,11 +49,7 @@ def read_stored(path: Path, kind: str) -> Stored:
             raise InputError(f"{path} is a safetensors file, but evelab did not write it")
         if metadata["kind"] != kind:
             raise InputError(f"{path} holds a {metadata['kind']}, not a {kind}")
-        if int(metadata["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {metadata['format_version']}, and this evelab reads up to "
-                f"{FORMAT_VERSION}; upgrade evelab"
-            )
+        require_known_version(path, int(metadata["format_version"]))
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
         for name, tensor in tensors.items():
             if not np.isfinite(tensor).all():

@@ -27,6 +27,21 @@ def stack_rows(parts: Sequence[Rows]) -> Rows:
     return parts[0] if len(parts) == 1 else _StackedRows(parts)
 
 
+def transposed(matrix: Rows) -> Rows:
+    if isinstance(matrix, _Transposed):
+        return matrix.source
+    return matrix.T if isinstance(matrix, np.ndarray) else _Transposed(matrix)
+
+
+class _Transposed(LazyRows):
+    def __init__(self, source: Rows) -> None:
+        super().__init__(source.shape[::-1], source.dtype)
+        self.source = source
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return np.ascontiguousarray(np.transpose(self.source[columns, rows]))
+
+
 class _SelectedRows(LazyRows):
     def __init__(self, source: Rows, rows: IndexArray) -> None:
         super().__init__((len(rows), source.shape[1]), source.dtype)

@@ -1,0 +1,103 @@
+"""A sweep over all samples that keeps, for each key guess, only its peak correlation."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from evelab.arrays import ByteArray, FloatArray, IndexArray, Rows, spans
+from evelab.leakage.correlation import ByteModel, ClassLabels, Correlations, sample_scale
+from evelab.leakage.moments import ClassSums
+from evelab.leakage.streaming import Pass, Runner, column_blocks
+from evelab.parallel import thread_map
+from evelab.progress import Progress
+from evelab.targets import Target
+
+
+@dataclass
+class Peaks:
+    """For one key byte, after some number of traces. Correlations are magnitudes."""
+
+    traces: int
+    plain: FloatArray
+    samples: IndexArray
+    partial: FloatArray
+    """With the public bits regressed out."""
+    at_best: FloatArray
+    """Every guess's signed partial correlation at the sample where the largest one lies."""
+    best_sample: int = 0
+    public_share: float = 0.0
+    public_freedom: int = 0
+    curves: FloatArray | None = None
+    """(guesses, points): signed correlations, each the largest of `step` samples."""
+    step: int = 1
+
+    @classmethod
+    def empty(cls, traces: int) -> "Peaks":
+        return cls(traces, np.zeros(256), np.zeros(256, np.intp), np.zeros(256), np.zeros(256))
+
+    def absorb(self, found: Correlations, first_sample: int) -> None:
+        if self.curves is not None:
+            self._draw(self.curves, np.clip(found.plain, -1, 1), first_sample)
+        size = np.abs(found.plain, out=found.plain)
+        where = size.argmax(axis=1)
+        top = np.minimum(size[np.arange(256), where], 1)
+        self.samples = np.where(top > self.plain, where + first_sample, self.samples)
+        self.plain = np.maximum(self.plain, top)
+        size = np.abs(found.partial, out=size)
+        top = np.minimum(size.max(axis=1), 1)
+        if top.max() > self.partial.max():
+            sample = int(size[top.argmax()].argmax())
+            self.at_best, self.best_sample = found.partial[:, sample].astype(float), first_sample + sample
+        self.partial = np.maximum(self.partial, top)
+        self.public_share = max(self.public_share, float(found.public_share.max()))
+
+    def _draw(self, curves: FloatArray, plain: FloatArray, first_sample: int) -> None:
+        points, starts = np.unique((first_sample + np.arange(plain.shape[1])) // self.step, return_index=True)
+        for reduction in (np.maximum, np.minimum):
+            extreme = plain if self.step == 1 else reduction.reduceat(plain, starts, axis=1)
+            old = curves[:, points[0] : points[-1] + 1]
+            np.copyto(old, extreme, where=np.abs(extreme) > np.abs(old))
+
+
+def sweep(
+    traces: Rows,
+    blocks: ByteArray,
+    target: Target,
+    key_bytes: list[int],
+    stages: list[slice],
+    curve_step: int | None,
+    runner: Runner,
+    progress: Progress,
+) -> list[list[Peaks]]:
+    """[stage][byte]: the peaks after the rows of each stage and of those before it."""
+    samples = traces.shape[1]
+    peaks = [[Peaks.empty(stage.stop) for _ in key_bytes] for stage in stages]
+    for last in peaks[-1] if curve_step else []:
+        last.step = curve_step or 1
+        last.curves = np.zeros((256, -(-samples // last.step)), np.float32)
+    start = partial(ClassSums, partial=target.overwritten)
+    variables = ClassLabels(blocks, target, key_bytes).shape[1]
+    for columns in column_blocks(samples, 8 * 256 * variables):
+        sums = start()
+        for stage, own in zip(stages, peaks, strict=True):
+            progress(f"Correlating ({target.name})", (columns.start + (columns.stop - columns.start) * stage.start / len(traces)) / samples)
+            added = runner(Pass(start, traces, stage, columns, ClassLabels(blocks[stage], target, key_bytes)))
+            sums = sums.merge(added) if sums.total.count else added
+            del added
+            _absorb_block(sums, blocks[: stage.stop], target, key_bytes, own, columns.start)
+    return peaks
+
+
+def _absorb_block(
+    sums: ClassSums, blocks: ByteArray, target: Target, key_bytes: list[int], peaks: list[Peaks], first_sample: int
+) -> None:
+    mean, scale = sums.total.mean(), sample_scale(sums)
+
+    def absorb(index: int) -> None:
+        model = ByteModel(blocks, target, key_bytes[index])
+        peaks[index].public_freedom = model.public_freedom
+        for part in spans(len(mean), 256):
+            peaks[index].absorb(model.correlate(sums, index, mean, scale, part), first_sample + part.start)
+
+    thread_map(absorb, range(len(key_bytes)))

@@ -1,0 +1,74 @@
+"""Finding the few directions in which a trace leaks, among filters for pulses of every width and time."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from evelab.arrays import FloatArray
+
+PULSES = ((0.3, 1), (1.2, 2), (2.5, 3), (5.0, 6), (10.0, 12))
+"""The deviation of each kind of Gaussian pulse, and the spacing of its centres, in samples."""
+PRINCIPAL_COMPONENTS = 8
+VARIANCE_FLOOR = 1e-5
+"""Added to each standardised sample, since the covariance is summed in float32."""
+
+
+class Atoms:
+    """Filters of unit variance: each pulse itself, and the filter matched to it under the traces' covariance."""
+
+    def __init__(self, covariance: FloatArray, traces: int) -> None:
+        self.traces = traces
+        self.covariance = covariance + VARIANCE_FLOOR * np.eye(len(covariance))
+        self._variances, self._axes = np.linalg.eigh(self.covariance)
+
+    @cached_property
+    def filters(self) -> FloatArray:
+        """(samples, atoms)"""
+        time = np.arange(len(self.covariance))
+        distances = np.hstack([(time[:, None] - time[::spacing]) / width for width, spacing in PULSES])
+        pulses = np.where(np.abs(distances) < 3, np.exp(-0.5 * np.minimum(distances**2, 9)), 0)
+        filters = np.hstack([pulses, self.matched(pulses), self._axes[:, -PRINCIPAL_COMPONENTS:]])
+        return np.asarray(filters / np.sqrt(np.vecdot(filters, self.covariance @ filters, axis=0)))
+
+    def whitener(self) -> FloatArray:
+        """Whitens all but the directions whose variance is too small to have been measured well."""
+        return np.asarray(self._axes / np.sqrt(self._variances + 0.5 * len(self._axes) / self.traces))
+
+    def matched(self, patterns: FloatArray) -> FloatArray:
+        whitener = self.whitener()
+        return np.asarray(whitener @ (whitener.T @ patterns))
+
+    def orthonormal(self, filters: FloatArray) -> FloatArray:
+        """Filters with the same span whose outputs are uncorrelated and of unit variance."""
+        scaled = filters / np.sqrt(np.maximum(np.vecdot(filters, self.covariance @ filters, axis=0), 1e-300))
+        variances, axes = np.linalg.eigh(scaled.T @ self.covariance @ scaled)
+        return np.asarray(scaled @ (axes[:, variances > 1e-6] / np.sqrt(variances[variances > 1e-6])))
+
+    def pursue(self, basis: FloatArray, cross: FloatArray, level: float, most: int) -> FloatArray:
+        """Extend an orthonormal basis, greedily, by atoms that predict some features significantly better.
+
+        Args:
+            cross: (samples, features) covariance with features that are uncorrelated and of unit variance.
+            level: the chance that an atom which predicts nothing is taken.
+        """
+        filters, threshold = self.filters, special.chdtri(cross.shape[1], level)
+        overlap, explained = (self.covariance @ basis).T @ filters, basis.T @ cross
+        variance = 1 - np.square(overlap).sum(axis=0)
+        left, axes = np.linalg.eigh(np.eye(cross.shape[1]) - explained.T @ explained)
+        residual = (filters.T @ cross - overlap.T @ explained) @ (axes / np.sqrt(np.maximum(left, 1e-4)))
+        for _ in range(most):
+            gains = np.vecdot(residual, residual) / np.maximum(variance, 1e-3)
+            best = int(gains.argmax())
+            share = min(gains[best], 1 - 1e-4)
+            if -(self.traces - basis.shape[1] - cross.shape[1] / 2 - 2) * np.log1p(-share) < threshold:
+                break
+            new = filters[:, best] - basis @ (basis.T @ (self.covariance @ filters[:, best]))
+            norm = np.sqrt(new @ self.covariance @ new)
+            basis, step = np.column_stack([basis, new / norm]), residual[best] / norm
+            overlap = (self.covariance @ basis[:, -1]) @ filters
+            variance -= overlap**2
+            residual -= np.outer(overlap, step)
+            # Whiten the features again, so that gains are measured against what is still unexplained.
+            residual += np.outer(residual @ step, step * (1 / np.sqrt(1 - share) - 1) / (step @ step))
+        return basis

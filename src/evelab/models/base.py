@@ -1,0 +1,152 @@
+"""What every model offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, as_bytes, as_rows, require_finite, require_rows, spans
+from evelab.errors import InputError
+from evelab.models.component import normalised
+from evelab.parallel import thread_map
+from evelab.progress import Progress, silent
+from evelab.store import Stored, write_stored
+from evelab.traces.alignment import Alignment
+from evelab.traces.framing import Framing
+
+MOST_VALIDATION = 10_000
+
+
+class Predictor(Protocol):
+    """Any object with these two methods can be evaluated. `fit` is also given `masks=` if it takes them."""
+
+    def fit(self, traces: Any, secret: Any) -> Any: ...
+
+    def log_proba(self, traces: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model was fitted on."""
+
+    traces: int | None = None
+    dataset: str | None = None
+    byte: int | None = None
+    target: str | None = None
+
+
+class Model(ABC):
+    """One of evelab's own models of a secret byte."""
+
+    family: ClassVar[str]
+    """Names the class in a saved file."""
+    name: str
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+        self.framing: Framing | None = None
+        self.origin = Origin()
+        self.fingerprints: Array = np.empty(0, np.uint64)
+        """Of some of the traces that it was fitted on, so that it is never scored on those."""
+        self.masks_used = False
+
+    @property
+    def fitted(self) -> bool:
+        return self.framing is not None
+
+    @property
+    @abstractmethod
+    def parameters(self) -> int: ...
+
+    def fit(self, traces: Any, secret: Any, masks: Any = None, *, progress: Progress = silent) -> Self:
+        """
+        Args:
+            traces: (traces, samples), an array or anything that can be sliced like one.
+            secret: (traces,) the value of the secret byte in each.
+            masks: (traces,) or (traces, columns) bytes that may be masks; those that matter are found.
+        """
+        matrix, values = as_rows(traces), as_bytes(secret, "secret")
+        if values.ndim == 0 or values.size != len(values):
+            raise InputError(f"secret must hold one byte a trace, not an array of shape {values.shape}")
+        require_rows("secret", values, len(matrix))
+        if masks is not None:
+            masks = np.atleast_1d(as_bytes(masks, "masks"))
+            require_rows("masks", masks, len(matrix))
+            masks = masks.reshape(len(matrix), -1)
+        self._fit(matrix, values.reshape(-1), masks, progress)
+        self.framing, self.origin = Framing(matrix.shape[1]), Origin(len(matrix))
+        self.fingerprints = np.empty(0, np.uint64)
+        return self
+
+    def log_proba(self, traces: Any) -> FloatArray:
+        """(traces, 256) float32 natural-log probabilities of the secret, normalised and finite."""
+        matrix = self._fitted_framing().apply(as_rows(traces))
+        result = np.empty((len(matrix), 256), np.float32)
+
+        def fill(rows: slice) -> None:
+            block = np.asarray(matrix[rows])
+            require_finite(block, rows.start)
+            with np.errstate(over="ignore", invalid="ignore"):
+                result[rows] = normalised(self._log_likelihood(block))
+            if not np.isfinite(result[rows].min()):
+                row = rows.start + int(np.isfinite(result[rows]).all(axis=1).argmin())
+                raise InputError(f"trace {row} is so far from those that the model was fitted on that it overflows")
+
+        self._run_blocks(fill, list(spans(len(matrix), min(512, (1 << 22) // matrix.shape[1]))))
+        return result
+
+    def save(self, path: str | PathLike[str]) -> None:
+        framing, own = self._fitted_framing(), self._stored()
+        tensors, alignment = {**own.tensors, "fingerprints": self.fingerprints}, None
+        if framing.alignment is not None:
+            tensors["reference"] = framing.alignment.reference
+            alignment = {"reach": framing.alignment.reach, "pieces": framing.alignment.pieces}
+        settings = {
+            "family": self.family,
+            "name": self.name,
+            "masks_used": self.masks_used,
+            "origin": asdict(self.origin),
+            "samples": framing.samples,
+            "window": framing.window,
+            "alignment": alignment,
+            **own.settings,
+        }
+        write_stored(Path(path), "model", Stored(tensors, settings))
+
+    @classmethod
+    def from_stored(cls, stored: Stored) -> Self:
+        model, settings = cls._restored(stored), stored.settings
+        alignment = settings["alignment"] and Alignment(stored.tensors["reference"], **settings["alignment"])
+        model.framing = Framing(settings["samples"], settings["window"] and tuple(settings["window"]), alignment)
+        model.name, model.masks_used = settings["name"], settings["masks_used"]
+        model.origin, model.fingerprints = Origin(**settings["origin"]), stored.tensors["fingerprints"]
+        return model
+
+    def _fitted_framing(self) -> Framing:
+        if self.framing is None:
+            raise InputError(f"the {self.name} model is not fitted yet; call fit first")
+        return self.framing
+
+    def _run_blocks(self, fill: Any, blocks: list[slice]) -> None:
+        thread_map(fill, blocks)
+
+    @abstractmethod
+    def _fit(self, traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None: ...
+
+    @abstractmethod
+    def _log_likelihood(self, block: Array) -> FloatArray: ...
+
+    @abstractmethod
+    def _stored(self) -> Stored: ...
+
+    @classmethod
+    @abstractmethod
+    def _restored(cls, stored: Stored) -> Self: ...
+
+
+def validation_rows(traces: int, seed: int, share: float = 0.2) -> IndexArray:
+    """A random part of the profiling traces, on which every choice is made."""
+    return np.sort(np.random.default_rng(seed).choice(traces, min(int(traces * share), MOST_VALIDATION), replace=False))

@@ -1,0 +1,126 @@
+"""Learning pairs of shares from the secret alone: start, grow the subspace, relax the prior, and repeat."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from evelab.arrays import ByteArray, FloatArray, IndexArray, Rows, chunks, evenly_spaced
+from evelab.models.atoms import Atoms
+from evelab.models.component import Component
+from evelab.models.hidden_pair import HiddenPair, Prior
+from evelab.models.labelled import Profile
+from evelab.models.spectral import Spectrum
+from evelab.models.tables import strongest_dimensions
+from evelab.models.validation import Gain, Validation
+from evelab.progress import Progress
+from evelab.views import select_rows
+
+MOST_VALUES = 140_000_000
+"""Samples held in memory; further profiling traces are not used."""
+MOST_ATOMS = 96
+LADDER = (Prior(0.3, 0.0), Prior(0.3, 0.03), Prior(0.5, 0.1), Prior(1.0, 0.4))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    pair: HiddenPair
+    prior: Prior
+    gain: Gain
+
+
+def learn_pairs(
+    traces: Rows, secret: ByteArray, held_out: IndexArray, profile: Profile, most_pairs: int, most_dimensions: int, progress: Progress
+) -> Iterator[Component]:
+    """Components that each add to what the validation traces' evidence already holds."""
+    rows = np.delete(np.arange(len(traces)), held_out)
+    rows = rows[evenly_spaced(len(rows), MOST_VALUES // traces.shape[1])]
+    standardised = np.empty((len(rows), traces.shape[1]), np.float32)
+    for part, block in chunks(select_rows(traces, rows)):
+        standardised[part] = profile.scaling.apply(block)
+    atoms = profile.atoms
+    if len(rows) < atoms.traces:
+        atoms = Atoms((standardised.T @ standardised).astype(float) / len(rows), len(rows))
+    learner = _Learner(standardised, secret[rows], atoms, profile.validation, most_dimensions)
+    progress("Searching for shares", 0)
+    spectrum, known = Spectrum(standardised, secret[rows], atoms), np.zeros((traces.shape[1], 0))
+    for found in range(most_pairs):
+        progress("Searching for shares", 1 - 0.5**found)
+        fits = (learner.fit(start) for start in spectrum.starts(known, profile.validation))
+        fit = next((fit for fit in fits if fit.gain.beats(errors=1 if found else 0)), None)
+        if fit is None:
+            return
+        component = learner.component(fit.pair)
+        sharpness, _ = profile.validation.sharpness(component)
+        profile.validation.accept(component.sharpened(sharpness))
+        known = atoms.orthonormal(np.hstack([known, component.projection]))
+        yield learner.component(learner.refitted(fit)).sharpened(sharpness)
+
+
+class _Learner:
+    def __init__(self, traces: FloatArray, secret: ByteArray, atoms: Atoms, validation: Validation, dimensions: int) -> None:
+        self._traces, self._secret, self._atoms = traces, secret, atoms
+        self._validation, self._dimensions = validation, dimensions
+
+    def component(self, pair: HiddenPair) -> Component:
+        return strongest_dimensions(pair.component(), self._dimensions)
+
+    def fit(self, start: HiddenPair) -> _Fit:
+        best = self._scored(start, LADDER[0])
+        for _ in range(6):
+            before = best
+            best = self._climbed(self._grown(best))
+            if best.gain.mean < 1.02 * before.gain.mean + 1e-4:
+                break
+        return best
+
+    def refitted(self, fit: _Fit) -> HiddenPair:
+        """A few more steps, on the validation traces too."""
+        held = self._validation
+        points = np.concatenate([self._points(fit.pair), held.traces @ fit.pair.basis.astype(np.float32)])
+        points -= points.mean(axis=0)
+        variances, axes = np.linalg.eigh((points.T @ points).astype(float) / len(points))
+        rotation = axes / np.sqrt(np.maximum(variances, 1e-6))
+        pair = HiddenPair(fit.pair.basis @ rotation, fit.pair.patterns @ rotation, rotation.T @ fit.pair.noise @ rotation)
+        return pair.improved(points @ rotation.astype(np.float32), np.concatenate([self._secret, held.secret]), fit.prior, 2)
+
+    def _points(self, pair: HiddenPair) -> FloatArray:
+        points = self._traces @ pair.basis.astype(np.float32)
+        return np.asarray(points - points.mean(axis=0))
+
+    def _scored(self, pair: HiddenPair, prior: Prior, cycles: int = 3) -> _Fit:
+        pair = pair.improved(self._points(pair), self._secret, prior, cycles)
+        return _Fit(pair, prior, self._validation.gain(self.component(pair)))
+
+    def _climbed(self, fit: _Fit) -> _Fit:
+        """Let the bits differ more, for as long as that predicts better."""
+        for prior in LADDER[LADDER.index(fit.prior) + 1 :]:
+            if not (freer := self._scored(fit.pair, prior)).gain.beats(fit.gain):
+                break
+            fit = freer
+        return fit
+
+    def _grown(self, fit: _Fit) -> _Fit:
+        """Add the filters that predict the expected bits better, and keep them if validation agrees."""
+        pair, atoms = fit.pair, self._atoms
+        bits = pair.posterior(self._points(pair), self._secret).bits
+        bits -= bits.mean(axis=0)
+        cross = (bits.T @ self._traces).T.astype(float) / len(bits)
+        covariance = (bits.T @ bits).astype(float) / len(bits)
+        shares = (slice(0, 8), slice(8, 16))
+        signals = [np.linalg.svd(pair.patterns[share])[0][:, :1] for share in shares]
+        crosses = []
+        for share, weights in [*zip(shares, signals, strict=True), *((share, np.eye(8)) for share in shares)]:
+            variances, axes = np.linalg.eigh(weights.T @ covariance[share, share] @ weights)
+            crosses.append(cross[:, share] @ weights @ (axes[:, variances > 1e-7] / np.sqrt(variances[variances > 1e-7])))
+        basis = pair.basis
+        for own in crosses:
+            if own.size:
+                basis = atoms.pursue(basis, own, 0.3 / atoms.filters.shape[1], min(16, MOST_ATOMS - basis.shape[1]))
+        sparse = self._moved(fit, basis)
+        best = sparse if sparse.gain.beats(fit.gain, -1) else fit
+        dense = self._moved(fit, atoms.orthonormal(np.hstack([basis, atoms.matched(np.hstack(crosses[:2]))])))
+        return dense if dense.gain.beats(best.gain, 1) else best
+
+    def _moved(self, fit: _Fit, basis: FloatArray) -> _Fit:
+        return self._scored(fit.pair.extended(basis, fit.pair.basis.T @ self._atoms.covariance @ basis), fit.prior)

@@ -1,0 +1,33 @@
+"""The layout of the published simple_model.bin: P (samples, 10), R and X (256, 10), as bare float32."""
+
+from pathlib import Path
+
+import numpy as np
+
+from evelab.errors import InputError
+from evelab.files import replacing
+from evelab.models.component import Component
+
+DIMENSIONS = 10
+MOST_SAMPLES = 10_000_000
+
+
+def read(path: Path) -> Component:
+    rows, spare = divmod(path.stat().st_size, 4 * DIMENSIONS)
+    if spare or not 512 < rows <= 512 + MOST_SAMPLES:
+        raise InputError(f"{path} is truncated or not a share model: its size is not 40 × (samples + 512) bytes")
+    values = np.fromfile(path, "<f4").reshape(rows, DIMENSIONS)
+    if not (np.abs(values) < 1e15).all():
+        raise InputError(f"{path} is damaged or not a share model: it holds NaN or absurdly large values")
+    return Component(values[:-512], values[-512:].reshape(2, 256, DIMENSIONS))
+
+
+def write(path: Path, pair: Component) -> None:
+    values = np.concatenate([pair.projection, *pair.tables])
+    if values.shape[1] > DIMENSIONS:
+        raise InputError(
+            f"a .bin file holds {DIMENSIONS} dimensions, and this model has {values.shape[1]}; "
+            f"save it as .safetensors, or fit ShareModel(dimensions={DIMENSIONS})"
+        )
+    with replacing(path) as partial:
+        np.pad(values, ((0, 0), (0, DIMENSIONS - values.shape[1]))).astype("<f4").tofile(partial)

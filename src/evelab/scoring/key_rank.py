@@ -1,0 +1,56 @@
+"""The rank of a whole key, from scores of its bytes."""
+
+from dataclasses import dataclass
+from math import log2
+
+import numpy as np
+
+from evelab.arrays import Array, FloatArray
+
+
+@dataclass(frozen=True)
+class KeyRank:
+    """0-based, like every rank here; keys that tie with the true one count half."""
+
+    lower: float
+    estimate: float
+    upper: float
+
+    @property
+    def bits(self) -> tuple[float, float, float]:
+        """log2 of the number of guesses, the right one included."""
+        return log2(self.lower + 1), log2(self.estimate + 1), log2(self.upper + 1)
+
+
+def key_rank(scores: FloatArray, key: Array, bins: int = 4096) -> KeyRank:
+    """Bounds on the number of keys whose total score beats that of `key`.
+
+    Each byte's scores are binned by their distance from the true byte's score, and the histograms are
+    convolved by shift-and-add. Rounding all distances up bounds the rank from below, and down from above.
+
+    Args:
+        scores: (bytes, 256) log-likelihoods, higher being better.
+    """
+    losses = scores[np.arange(len(key)), key, None].astype(float) - scores
+    if losses.min() == 0:
+        return KeyRank(*[(float(np.prod((losses == 0).sum(axis=1), dtype=float)) - 1) / 2] * 3)
+    steps = np.minimum(losses * (bins / -losses.min(axis=1).sum()), 2 * bins)
+    lower, upper = _count(np.ceil(steps)), _count(np.floor(steps))
+    low = lower[0] + (lower[1] - 1) / 2
+    # Keys that land in the true key's bin when rounded down may be worse than it, or tie, but never beat it.
+    high = upper[0] + (upper[1] - 1) / 2
+    return KeyRank(low, ((low + 1) * (high + 1)) ** 0.5 - 1 if high > low else low, high)
+
+
+def _count(steps: FloatArray) -> tuple[float, float]:
+    """How many keys have a negative sum of steps, and how many a sum of zero."""
+    offsets = (steps - steps.min(axis=1, keepdims=True)).astype(np.intp)
+    zero = int(-steps.min(axis=1).sum())
+    counts = np.zeros(zero + 1)
+    counts[0] = 1
+    for row in offsets:
+        following = np.zeros_like(counts)
+        for offset, times in zip(*np.unique(row[row <= zero], return_counts=True), strict=True):
+            following[offset:] += times * counts[: len(counts) - offset]
+        counts = following
+    return float(counts[:-1].sum()), float(counts[-1])

@@ -1,0 +1,46 @@
+"""Any tool's predictions, as checked and normalised log-probabilities."""
+
+from typing import Any
+
+import numpy as np
+
+from evelab.arrays import FloatArray, as_rows, chunks
+from evelab.errors import InputError
+
+LOWEST_LOG = -1e4
+"""Stands for a probability of zero."""
+FLOOR = -40 * np.log(2)
+"""Ranks and information count a smaller probability as 2^-40, so one wrong row costs a bounded amount."""
+
+
+def as_log_proba(predictions: Any) -> FloatArray:
+    """(traces, 256) float32 from probabilities, log-probabilities (base e, 2 or 10) or logits."""
+    matrix = as_rows(predictions, "predictions")
+    if matrix.shape[1] != 256:
+        raise InputError(f"predictions must have 256 columns, one for each value, not {matrix.shape[1]:,}")
+    lowest, highest = np.inf, -np.inf
+    for rows, block in chunks(matrix):
+        if not (top := block.max()) < np.inf:
+            row = rows.start + int(np.argmin(block.max(axis=1) < np.inf))
+            raise InputError(f"row {row} of the predictions holds {'NaN' if np.isnan(matrix[row]).any() else 'infinity'}")
+        lowest, highest = min(lowest, block.min()), max(highest, top)
+    probabilities = lowest >= 0 and highest > 0
+    if probabilities and highest > 1.001:
+        raise InputError(
+            "the predictions are never negative but exceed 1, so they could be weights or logits; "
+            "save probabilities or log-probabilities"
+        )
+    scale = 1.0 if probabilities or highest > 0 else _log_of_base(np.asarray(matrix[:1000], float))
+    result = np.empty(matrix.shape, np.float32)
+    for rows, block in chunks(matrix, 1 << 18):
+        with np.errstate(divide="ignore", over="ignore"):
+            logs = np.log(block, dtype=float) if probabilities else block.astype(float) * scale
+        logs = np.maximum(logs, -1e300, out=logs)
+        shifted = np.maximum(logs - logs.max(axis=1, keepdims=True), LOWEST_LOG).astype(np.float32)
+        result[rows] = shifted - np.log(np.exp(np.maximum(shifted, -80)).sum(axis=1, keepdims=True))
+    return result
+
+
+def _log_of_base(logs: FloatArray) -> float:
+    normalising = (base for base in (np.e, 2, 10) if np.allclose(np.power(base, logs).sum(axis=1), 1, atol=0.01))
+    return float(np.log(next(normalising, np.e)))

@@ -1,0 +1,100 @@
+"""The rank of the true key against the number of traces, over random orders of the traces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evelab.arrays import Array, FloatArray, IndexArray, spans
+from evelab.parallel import thread_count, thread_map
+from evelab.scoring.predictions import FLOOR
+from evelab.simd import kernel
+from evelab.targets import Hypotheses
+
+USUAL_LENGTH = 1000
+MOST_RUNS = 100_000
+PERCENTILES = (5, 50, 95)
+
+
+@dataclass(frozen=True)
+class RankCurve:
+    """Entry i of a curve is the state after i + 1 traces. Ranks start at 0, and ties count half."""
+
+    mean_rank: FloatArray
+    success_rate: FloatArray
+    """The chance that the best guess is right, with ties broken at random."""
+    spread_traces: IndexArray
+    spread: FloatArray
+    """(3, len(spread_traces)): the 5th, 50th and 95th percentile of the rank over the runs."""
+
+    @property
+    def traces_to_disclosure(self) -> int | None:
+        """The count from which the mean rank stays below 1."""
+        high = np.flatnonzero(self.mean_rank >= 1)
+        count = int(high[-1]) + 2 if len(high) else 1
+        return count if count <= len(self.mean_rank) else None
+
+    def cut(self, length: int) -> "RankCurve":
+        kept = self.spread_traces <= length
+        return RankCurve(self.mean_rank[:length], self.success_rate[:length], self.spread_traces[kept], self.spread[:, kept])
+
+
+def key_scores(log_proba: FloatArray, hypotheses: Hypotheses) -> FloatArray:
+    """(traces, 256): each trace's log-probability of each key guess."""
+    scores = np.empty(log_proba.shape, np.float32)
+    for rows in spans(len(scores), 2048):
+        np.maximum(np.take_along_axis(log_proba[rows], hypotheses.values(rows), axis=1), FLOOR, out=scores[rows])
+    return scores
+
+
+def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int) -> RankCurve:
+    """A run's order depends only on the seed and the number of traces, so all models meet the same batches."""
+    length = min(length, len(scores))
+    marks = np.unique(np.append(np.geomspace(1, 1e8, 161).round(), length)).astype(np.intp)
+    marks = marks[marks <= length]
+    seeds = np.random.default_rng(seed).integers(0, 2**64, runs, np.uint64)
+    batches = np.array_split(seeds, min(runs, 4 * thread_count()))
+    ranks, wins, marked = zip(*thread_map(lambda batch: _attack(scores, truth, batch, marks), batches), strict=True)
+    spread = np.percentile(np.concatenate(marked), PERCENTILES, axis=0)
+    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread)
+
+
+def curve_to_disclosure(scores: FloatArray, truth: int, runs: int, seed: int) -> RankCurve:
+    """A curve that goes on well past the disclosure, or to the last trace."""
+    length = USUAL_LENGTH
+    while True:
+        curve = rank_curve(scores, truth, runs, length, seed)
+        if length >= len(scores) or (curve.traces_to_disclosure or length) <= length // 2:
+            return curve
+        length *= 4
+
+
+@kernel
+def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> tuple[Array, Array, Array]:
+    traces, length = len(scores), marks[-1]
+    ranks, wins, marked = np.zeros(length), np.zeros(length), np.empty((len(seeds), len(marks)), np.float32)
+    order, swaps = np.arange(traces), np.empty(length, np.intp)
+    for run in range(len(seeds)):
+        state = seeds[run]
+        for step in range(length):  # the first steps of Fisher and Yates's shuffle, driven by SplitMix64
+            state += np.uint64(0x9E3779B97F4A7C15)
+            word = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            swaps[step] = other = step + np.intp((word >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32))
+            order[step], order[other] = order[other], order[step]
+        totals, mark = np.zeros(256), 0
+        for step in range(length):
+            row = scores[order[step]]
+            own, above, level = totals[truth] + row[truth], 0, 0
+            for guess in range(256):
+                totals[guess] += row[guess]
+                above += totals[guess] > own
+                level += totals[guess] == own
+            rank = above + (level - 1) / 2
+            ranks[step] += rank
+            wins[step] += (above == 0) / level
+            if step + 1 == marks[mark]:
+                marked[run, mark] = rank
+                mark += 1
+        for step in range(length):
+            order[step], order[swaps[step]] = step, swaps[step]
+    return ranks, wins, marked

@@ -1,0 +1,52 @@
+"""A bound on the upper tail of a sum of independent draws, which holds for few and lopsided terms too."""
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from evelab.arrays import FloatArray, spans
+from evelab.parallel import thread_map
+
+SMALLEST_P = 1e-300
+BERRY_ESSEEN = 0.56
+
+
+def sum_tail(terms: FloatArray, weights: FloatArray, observed: float) -> float:
+    """An upper bound on P(Σ_i terms[i, V_i] ≥ observed), with each V_i drawn from `weights`.
+
+    For any tilt t > 0, the probability is exp(K(t) − t·observed) · E_t[exp(−t(S − observed)); S ≥ observed].
+    The expectation is at most 1, and within twice Berry and Esseen's distance of its normal value.
+    Newton's method looks for the tilt that centres S on `observed`, where the bound is tightest.
+    """
+    log_weights = np.log(np.maximum(weights, 1e-30)).astype(np.float32)
+    tilt, best = 0.0, 0.0
+    for _ in range(12):
+        cumulant, mean, variance, third = _tilted_moments(terms, log_weights, tilt)
+        if variance <= 0 or (tilt == 0 and observed <= mean):
+            break
+        deviation, gap = variance**0.5, observed - mean
+        log_normal = tilt * gap + tilt**2 * variance / 2 + log_ndtr(-gap / deviation - tilt * deviation)
+        factor = np.exp(min(log_normal, 0)) + 2 * BERRY_ESSEEN * third / deviation**3
+        best = min(best, cumulant - tilt * observed + np.log(min(factor, 1)))
+        if best < np.log(SMALLEST_P) or (tilt > 0 and abs(gap) < 0.2 * deviation):
+            break
+        tilt = float(np.clip(tilt + gap / variance, tilt / 2, 3 * tilt or np.inf))
+    return max(float(np.exp(best)), SMALLEST_P)
+
+
+def _tilted_moments(terms: FloatArray, log_weights: FloatArray, tilt: float) -> FloatArray:
+    """Summed over rows: the cumulant function, and the mean, variance and third absolute moment."""
+
+    def moments(rows: slice) -> list[float]:
+        block = terms[rows]
+        tilted = block * np.float32(tilt) + log_weights
+        top = tilted.max(axis=1, keepdims=True)
+        tilted -= top
+        np.exp(np.maximum(tilted, -70, out=tilted), out=tilted)
+        mass = tilted.sum(axis=1, dtype=float)
+        mean = np.vecdot(tilted, block) / mass
+        distance = np.abs(block - mean[:, None].astype(np.float32))
+        tilted *= distance * distance
+        parts = (np.log(mass) + top[:, 0], mean, tilted.sum(axis=1) / mass, np.vecdot(tilted, distance) / mass)
+        return [part.sum() for part in parts]
+
+    return np.asarray(np.sum(thread_map(moments, spans(len(terms), 512)), axis=0))

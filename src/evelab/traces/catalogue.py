@@ -1,0 +1,176 @@
+"""The public ASCAD files, and fetching them into a cache."""
+
+import hashlib
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+
+from evelab.errors import InputError, reading
+from evelab.files import replacing
+from evelab.progress import Progress, silent
+
+SOURCE = "https://www.data.gouv.fr/api/1/datasets/r/"
+
+
+@dataclass(frozen=True)
+class Download:
+    file: str
+    identifier: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    description: str
+    download: Download
+    member: str | None = None
+    """The file within the download, if that is a zip."""
+    member_sha256: str | None = None
+
+    @property
+    def file(self) -> str:
+        return Path(self.member or self.download.file).name
+
+
+_ARCHIVE = Download(
+    "ASCAD_data.zip",
+    "e7ab6f9e-79bf-431f-a5ed-faf0ebe9b08e",
+    4_435_199_469,
+    "a6884faf97133f9397aeb1af247dc71ab7616f3c181190f127ea4c474a0ad72c",
+)
+
+
+def _fixed(shift: int, sha256: str) -> Entry:
+    member = f"ASCAD_data/ASCAD_databases/ASCAD{f'_desync{shift}' if shift else ''}.h5"
+    return Entry(f"fixed key, 60,000 × 700, shifts up to {shift}", _ARCHIVE, member, sha256)
+
+
+def _variable(shift: int, identifier: str, sha256: str) -> Entry:
+    download = Download(f"ascad-variable{f'-desync{shift}' if shift else ''}.h5", identifier, 438_606_904, sha256)
+    return Entry(f"variable key, 300,000 × 1,400, shifts up to {shift}", download)
+
+
+def _model(kind: str, file: str, sha256: str) -> Entry:
+    return Entry(f"ANSSI's trained {kind} for ascad-fixed", _ARCHIVE, f"ASCAD_data/ASCAD_trained_models/{file}", sha256)
+
+
+DATASETS = {
+    "ascad-fixed": _fixed(0, "f56625977fb6db8075ab620b1f3ef49a2a349ae75511097505855376e9684f91"),
+    "ascad-fixed-desync50": _fixed(50, "8716a01d4aea2df0650636504803af57dd597623854facfa75beae5a563c0937"),
+    "ascad-fixed-desync100": _fixed(100, "f6b9e967af287e82f0a152320e58f8f0ded35cd74d499b5f7b1505a5ce338b8e"),
+    "ascad-variable": _variable(
+        0, "b4ace767-c2a4-4db4-8e01-4527b5b91f00", "d834da6ca5a288c4ba5add8e336845270a055d6eaf854dcf2f325a2eb6d7de06"
+    ),
+    "ascad-variable-desync50": _variable(
+        50, "4ad6d44a-f6de-483f-807f-d0ccab76d2a9", "0fa048bf42b9d8bbf9514770072c070175637e1b6fb6da370e2b020b1ecca673"
+    ),
+    "ascad-variable-desync100": _variable(
+        100, "f1936388-71be-408f-b8ec-472bb3398e39", "cb82c553b84c29454ea23ec043730ed845e17c2a0e261853afc11e028fdf2710"
+    ),
+}
+MODELS = {
+    "ascad-mlp-best": _model(
+        "MLP",
+        "mlp_best_ascad_desync0_node200_layernb6_epochs200_classes256_batchsize100.h5",
+        "d97a6e0f742744d0854752fce506b4a0612e0b86d0ec81a1144aada4b6fb35a3",
+    ),
+    "ascad-cnn-best": _model(
+        "CNN",
+        "cnn_best_ascad_desync0_epochs75_classes256_batchsize200.h5",
+        "11ff0613d71ccd026751cb90c2043aff24f98adb769cb7467e9daf47567645be",
+    ),
+}
+CATALOGUE = DATASETS | MODELS
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EVELAB_CACHE") or pooch.os_cache("evelab"))
+
+
+def entry_named(name: str) -> Entry:
+    if name not in CATALOGUE:
+        raise InputError(f"there is no public file {name!r}; choose from {', '.join(CATALOGUE)}")
+    return CATALOGUE[name]
+
+
+def is_cached(entry: Entry) -> bool:
+    return (cache_folder() / entry.file).is_file()
+
+
+def fetched(name: str) -> Path:
+    """Where a public file is cached. This never downloads."""
+    entry = entry_named(name)
+    if not is_cached(entry):
+        raise InputError(f"{name} is not downloaded yet; run: evelab fetch {name}")
+    return cache_folder() / entry.file
+
+
+def missing_downloads(entries: Sequence[Entry]) -> list[Download]:
+    wanted = dict.fromkeys(entry.download for entry in entries if not is_cached(entry))
+    return [download for download in wanted if not (cache_folder() / download.file).is_file()]
+
+
+def fetch(entry: Entry, source: str = SOURCE, progress: Progress = silent) -> Path:
+    """Download, verify and unpack a public file, unless a sound copy is cached."""
+    path = cache_folder() / entry.file
+    if path.is_file() and _sha256(path) == (entry.member_sha256 or entry.download.sha256):
+        return path
+    downloaded = _download(entry.download, source, progress)
+    if entry.member is not None:
+        progress(f"Unpacking {entry.file}", 0)
+        with replacing(path) as partial:
+            with (
+                reading(downloaded, "the expected archive"),
+                zipfile.ZipFile(downloaded) as archive,
+                archive.open(entry.member) as packed,
+                partial.open("wb") as unpacked,
+            ):
+                shutil.copyfileobj(packed, unpacked)
+            if _sha256(partial) != entry.member_sha256:
+                raise InputError(f"{entry.member} in {downloaded} does not have its published checksum")
+    return path
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class _Meter:
+    """The part of tqdm's interface that pooch drives. It also stops a download that outgrows its size."""
+
+    total = 0
+
+    def __init__(self, download: Download, report: Callable[[float], None]) -> None:
+        self._size, self._report, self._received = download.size, report, 0
+
+    def update(self, count: int) -> None:
+        self._received += count
+        if self._received > self._size + (4 << 20):
+            raise ValueError("it is larger than published")
+        self._report(min(self._received / self._size, 1))
+
+    def reset(self) -> None:
+        self._received = 0
+
+    def close(self) -> None:
+        self._report(1)
+
+
+def _download(download: Download, source: str, progress: Progress) -> Path:
+    url = f"{source.rstrip('/')}/{download.identifier}"
+    meter = _Meter(download, lambda fraction: progress(f"Downloading {download.file}", fraction))
+    downloader = pooch.HTTPDownloader(progressbar=meter, chunk_size=1 << 20, timeout=60)
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        return Path(pooch.retrieve(url, download.sha256, download.file, cache_folder(), downloader=downloader))
+    except ValueError as error:
+        raise InputError(f"the download of {url} does not have its published checksum; nothing was kept") from error
+    except OSError as error:
+        raise InputError(f"the download of {url} failed, and nothing was kept: {error}") from error

@@ -1,0 +1,147 @@
+"""Traces with what is known about each, and the sets that make up an evaluation."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evelab.arrays import ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
+from evelab.errors import InputError
+from evelab.targets import FIRST_ROUND, Hypotheses, Target
+from evelab.views import select_rows
+
+FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels")
+MOST_FIELD_BYTES = 256
+SIMULATED = "These traces are simulated."
+
+
+class TraceSet:
+    """A (traces, samples) matrix and, for each trace, the bytes that are known.
+
+    Args:
+        traces: an array, or anything that can be sliced like one; it is not copied.
+        plaintext, ciphertext, masks: (traces, bytes), or (traces,) for a single byte.
+        key: the same, or one key for all traces as bytes, hex text or a (bytes,) array.
+        labels: (traces,) S-box outputs of one byte, as in ASCAD; they only say which byte is meant.
+    """
+
+    def __init__(
+        self,
+        traces: Any,
+        plaintext: Any = None,
+        key: Any = None,
+        ciphertext: Any = None,
+        masks: Any = None,
+        labels: Any = None,
+    ) -> None:
+        self.traces: Rows = as_rows(traces)
+        self.plaintext = self._field("plaintext", plaintext)
+        self.ciphertext = self._field("ciphertext", ciphertext)
+        self.key = self._field("key", None if key is None else self._for_each_trace(key))
+        self.masks = self._field("masks", masks)
+        self.labels = self._field("labels", labels)
+
+    def __len__(self) -> int:
+        return len(self.traces)
+
+    def __repr__(self) -> str:
+        return f"TraceSet({len(self):,} × {self.samples:,} {self.traces.dtype}; {', '.join(self.fields)})"
+
+    @property
+    def samples(self) -> int:
+        return self.traces.shape[1]
+
+    @property
+    def fields(self) -> dict[str, ByteArray]:
+        return {name: values for name in FIELDS if (values := getattr(self, name)) is not None}
+
+    @property
+    def fixed_key(self) -> ByteArray | None:
+        """The key, if it is known and the same for every trace."""
+        return None if self.key is None or (self.key != self.key[0]).any() else self.key[0]
+
+    def take(self, rows: IndexArray | slice) -> "TraceSet":
+        fields = {name: values[rows] for name, values in self.fields.items()}
+        return TraceSet(select_rows(self.traces, rows), **fields)
+
+    def with_traces(self, traces: Rows) -> "TraceSet":
+        return TraceSet(traces, **self.fields)
+
+    def public(self, target: Target) -> ByteArray:
+        if target.field not in self.fields:
+            raise InputError(
+                f"the {target.name} target needs the {target.field} of each trace; give it with --{target.field}"
+            )
+        return self.fields[target.field]
+
+    def hypotheses(self, target: Target, byte: int) -> Hypotheses:
+        return target.hypotheses(self.public(target), self.key, byte)
+
+    def byte_count(self, target: Target) -> int:
+        return min(self.public(target).shape[1], 16 if self.key is None else self.key.shape[1], 16)
+
+    def labelled_byte(self) -> int | None:
+        """The byte whose first-round S-box output the labels are."""
+        if self.labels is None or self.plaintext is None or self.key is None:
+            return None
+        for byte in range(self.byte_count(FIRST_ROUND)):
+            if np.mean(self.hypotheses(FIRST_ROUND, byte).secret() == self.labels[:, 0]) > 0.9:
+                return byte
+        return None
+
+    def _for_each_trace(self, key: Any) -> ByteArray:
+        values = as_bytes(parse_key(key) if isinstance(key, str) else list(key) if isinstance(key, bytes) else key, "key")
+        single_bytes = self.plaintext is not None and self.plaintext.shape[1] == 1
+        if values.ndim == 1 and len(values) == len(self) and (single_bytes or len(values) not in (16, 24, 32)):
+            return values
+        values = np.atleast_2d(values)
+        return np.broadcast_to(values, (len(self), *values.shape[1:])) if len(values) == 1 else values
+
+    def _field(self, name: str, given: Any) -> ByteArray | None:
+        if given is None:
+            return None
+        values = as_bytes(given, name)
+        values = values[:, None] if values.ndim == 1 else values
+        if values.ndim != 2:
+            raise InputError(f"{name} must hold one row of bytes a trace, not an array of shape {values.shape}")
+        require_rows(name, values, len(self))
+        if not 1 <= values.shape[1] <= MOST_FIELD_BYTES:
+            raise InputError(f"{name} must have 1 to {MOST_FIELD_BYTES} bytes a trace, not {values.shape[1]:,}")
+        return values
+
+
+def parse_key(text: str) -> ByteArray:
+    """A key from hex digits, with or without separators and 0x."""
+    digits = text.lower().replace("0x", "").translate(dict.fromkeys(map(ord, " ,:-")))
+    if len(digits) not in (32, 48, 64) or set(digits) - set("0123456789abcdef"):
+        raise InputError(f"the key {text!r} is neither a file nor 32, 48 or 64 hex digits")
+    return np.frombuffer(bytes.fromhex(digits), np.uint8)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Traces to fit a model on and, optionally, separate traces to attack."""
+
+    profiling: TraceSet
+    attack: TraceSet | None = None
+    name: str = "arrays in memory"
+    notes: tuple[str, ...] = ()
+    """What was assumed or mended while reading."""
+    unsupported_masking: str | None = None
+    """Set where the device is known to be masked in a way that the share model cannot attack."""
+    sources: tuple[Path, ...] = ()
+    """The files that were read, which no output may replace."""
+
+    def __post_init__(self) -> None:
+        if self.attack is not None and self.attack.samples != self.profiling.samples:
+            raise InputError(
+                f"the attack traces have {self.attack.samples:,} samples, "
+                f"and the profiling traces have {self.profiling.samples:,}"
+            )
+
+    @property
+    def sets(self) -> dict[str, TraceSet]:
+        if self.attack is None:
+            return {"traces": self.profiling}
+        return {"profiling": self.profiling, "attack": self.attack}

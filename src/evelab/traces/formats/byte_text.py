@@ -1,0 +1,70 @@
+"""Plaintexts, keys and masks as text: one trace a line, in hex or decimal."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from evelab.arrays import ByteArray
+from evelab.errors import InputError
+from evelab.traces.formats.lines import has_content
+
+_SEPARATORS = re.compile(r"[\s,;:|\"'\[\](){}\x1a]+")
+_CELL = re.compile(r"(0x)?[0-9a-f]{1,2}|(0x)?([0-9a-f]{2}){3,}|\d{1,9}(\.\d*(e[+-]?\d+)?)?")
+_PACKED = re.compile(r"(0x)?([0-9a-f]{2}){4,}")
+
+
+def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
+    """(lines, bytes). Titles and headers above the values, and a column of row numbers, are skipped."""
+    if len(set(map(len, lines))) == 1 and all(map(_PACKED.fullmatch, lines)):
+        return _packed(list(lines))
+    rows = {
+        number: [cell for cell in _SEPARATORS.split(line.partition("#")[0].lower()) if cell]
+        for number, line in enumerate(lines, 1)
+        if has_content(line)
+    }
+    valid = [number for number, row in rows.items() if row and all(map(_CELL.fullmatch, row))]
+    if not valid:
+        raise InputError(f"{where} holds no line of hex or decimal bytes")
+    table = [row for number, row in rows.items() if number >= valid[0]]
+    numbers = [number for number in rows if number >= valid[0]]
+    if len(table) > 2 and len(table[0]) + 1 == len(table[1]) and _counts_up(table[0]):
+        table, numbers = table[1:], numbers[1:]  # pandas numbers the columns
+    for number, row in zip(numbers, table, strict=True):
+        if wrong := [cell for cell in row if not _CELL.fullmatch(cell)]:
+            raise InputError(f"line {number} of {where} holds {wrong[0][:40]!r}, which is not hex or decimal bytes")
+        if len(row) != len(table[0]):
+            raise InputError(f"line {number} of {where} has {len(row)} values, and line {numbers[0]} has {len(table[0])}")
+    if len(table) > 2 and len(table[0]) not in (1, 16) and _counts_up([row[0] for row in table]):
+        table = [row[1:] for row in table]
+    return _values(table, numbers, where)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
+
+
+def _packed(words: list[str]) -> ByteArray:
+    return np.frombuffer(bytes.fromhex("".join(words).replace("0x", "")), np.uint8).reshape(len(words), -1)
+
+
+def _values(table: list[list[str]], numbers: list[int], where: object) -> ByteArray:
+    if any(len(row[0]) > 9 and _PACKED.fullmatch(row[0]) for row in table):
+        words = ["".join(row).replace("0x", "") for row in table]
+        for number, word, row in zip(numbers, words, table, strict=True):
+            if len(word) != len(words[0]) or len(row) > 1 or not _PACKED.fullmatch(word):
+                raise InputError(f"line {number} of {where} must be one word of {len(words[0])} hex digits")
+        return _packed(words)
+    cells = {cell for row in table for cell in row}
+    is_hex = any(re.search("[a-fx]", cell) and "." not in cell for cell in cells)
+    if not is_hex and all(len(cell) == 2 for cell in cells) and any(cell[0] != "0" for cell in cells):
+        raise InputError(f"the bytes in {where} could be hex or decimal; write 0x before hex ones, or 3 digits for decimal")
+    value_of = {cell: int(cell, 16) if is_hex and "." not in cell else float(cell) for cell in cells}
+    values = np.array([[value_of[cell] for cell in row] for row in table])
+    if len(wrong := np.argwhere((values > 255) | (values != np.round(np.minimum(values, 256))))):
+        row, column = wrong[0]
+        raise InputError(
+            f"line {numbers[row]} of {where} holds {table[row][column][:40]!r}, "
+            f"which is not a {'hex' if is_hex else 'decimal'} byte"
+        )
+    return values.astype(np.uint8)

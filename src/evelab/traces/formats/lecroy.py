@@ -1,0 +1,41 @@
+"""LeCroy's .trc waveforms (template LECROY_2_3), single or in sequence mode."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from evelab.arrays import Array, LazyRows, Rows
+from evelab.errors import InputError, reading
+from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
+from evelab.traces.formats.mapped import MappedRows
+
+
+class _Volts(LazyRows):
+    def __init__(self, counts: Rows, gain: float, offset: float) -> None:
+        super().__init__(counts.shape, np.float32)
+        self._counts, self._gain, self._offset = counts, gain, offset
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return np.asarray(self._counts[rows, columns] * self._gain - self._offset, np.float32)
+
+
+def read_trc(path: Path, options: ReadOptions) -> Contents:
+    with reading(path, "a LeCroy waveform"), path.open("rb") as file:
+        head = file.read(512)
+        start = head.index(b"WAVEDESC")
+        order = "<" if head[start + 34] else ">"
+
+        def at(offset: int, layout: str) -> tuple[int, ...]:
+            return struct.unpack_from(order + layout, head, start + offset)
+
+        dtype = np.dtype(order + {0: "i1", 1: "i2"}[at(32, "h")[0]])
+        *blocks_before_data, data_bytes = at(36, "7I")
+        (values,), (segments,), (gain, offset) = at(116, "I"), at(144, "I"), at(156, "2f")
+    segments = max(segments, 1)
+    first = start + sum(blocks_before_data)
+    if not values or path.stat().st_size <= first:
+        raise InputError(f"{path} holds a header but no samples")
+    if values * dtype.itemsize != data_bytes or values % segments or not (0 < abs(gain) < 1e20 and abs(offset) < 1e20):
+        raise InputError(f"{path} is damaged: its header contradicts itself")
+    return Contents([RawSet(_Volts(MappedRows(path, first, (segments, values // segments), dtype), gain, offset))])

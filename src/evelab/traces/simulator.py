@@ -1,0 +1,179 @@
+"""A simulated AES device with the nuisances of a real one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.signal import lfilter
+
+from evelab import aes
+from evelab.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
+from evelab.errors import InputError, require_at_least
+from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
+
+LEAKS = ("secret", "plaintext", "nothing")
+KEYS = ("fixed", "variable", "varying")
+SHARED_MASK = 17
+"""The column of ASCAD's r_out, which masks every byte."""
+CLOCK_PERIOD = 12.5
+CLOCK_HEIGHT = 45.0
+MOST_TRACES, MOST_SAMPLES = 20_000_000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Device:
+    """What to simulate. One seed gives one device, whatever the number of traces and the jitter."""
+
+    profiling: int = 50_000
+    attack: int = 10_000
+    samples: int = 700
+    shares: int = 2
+    pairs: int = 1
+    """With two shares: 2 adds a second pair, under a mask common to all bytes, as in ASCAD."""
+    leaking_bytes: tuple[int, ...] = (2,)
+    leak: str = "secret"
+    """`secret` leaks the shares and the plaintext, `plaintext` only that, `nothing` neither."""
+    keys: str = "fixed"
+    """`fixed`: one key; `variable`: random profiling keys, one attack key; `varying`: all random."""
+    noise: float = 1.0
+    """The deviation of the noise over that of a share's signal at its peak."""
+    unequal_bits: float = 0.25
+    """The relative spread of the bits' weights."""
+    bit_skew: float = 0.5
+    """The spread of the bits' timing, in samples."""
+    nuisance: float = 1.0
+    """The strength of other bytes handled nearby, relative to a share."""
+    overlap: bool = False
+    """Whether the shares of a byte leak at nearly the same time."""
+    jitter: int = 0
+    """Each trace is shifted by 0 to so many samples."""
+    drift: float = 0.0
+    """The deviation of a slow wander of the level, relative to a share's signal."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("attack", "noise", "unequal_bits", "bit_skew", "nuisance", "jitter", "drift", "seed"):
+            require_at_least(name, getattr(self, name), 0)
+        require_at_least("profiling", self.profiling, 1)
+        require_at_least("samples", self.samples, 20 + self.jitter)
+        for name, allowed in (("shares", (1, 2, 3)), ("pairs", (1, 2)), ("leak", LEAKS), ("keys", KEYS)):
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be one of {', '.join(map(str, allowed))}, not {getattr(self, name)!r}")
+        if not self.leaking_bytes or not set(self.leaking_bytes) <= set(range(16)):
+            raise InputError(f"the leaking bytes must be from 0 to 15, not {list(self.leaking_bytes)}")
+        if self.profiling + self.attack > MOST_TRACES or self.samples > MOST_SAMPLES:
+            raise InputError(f"the simulator makes at most {MOST_TRACES:,} traces of {MOST_SAMPLES:,} samples")
+
+    def random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+
+def simulate(device: Device) -> Dataset:
+    """Profiling and attack traces of a simulated device; large sets are computed as they are read."""
+    sets = [_capture(device, part, count) for part, count in enumerate((device.profiling, device.attack)) if count]
+    return Dataset(
+        sets[0],
+        sets[1] if device.attack else None,
+        name=f"a simulated device (seed {device.seed})",
+        notes=(SIMULATED,),
+        unsupported_masking="it splits each secret into 3 shares" if device.shares == 3 else None,
+    )
+
+
+def _capture(device: Device, part: int, count: int) -> TraceSet:
+    rng = device.random(1, part)
+    plaintext, masks, other, key = (rng.integers(0, 256, (count, width), np.uint8) for width in (16, 18, 8, 16))
+    if device.keys == "fixed" or (device.keys == "variable" and part == 1):
+        key = device.random(2).integers(0, 256, (1, 16), np.uint8)
+    secret = aes.SBOX[plaintext ^ key]
+    handled = np.column_stack([*_handled_values(device, plaintext, secret, masks, rng), other])
+    return TraceSet(
+        in_memory_if_small(_Waveforms(device, part, handled)),
+        plaintext=plaintext,
+        key=key,
+        ciphertext=aes.encrypt(plaintext, key),
+        masks=masks if device.shares > 1 else None,
+        labels=secret[:, device.leaking_bytes[0]],
+    )
+
+
+def _handled_values(
+    device: Device, plaintext: ByteArray, secret: ByteArray, masks: ByteArray, rng: np.random.Generator
+) -> Iterator[ByteArray]:
+    """For each byte its plaintext, then its shares. What must not leak is replaced by a random byte."""
+    for byte in device.leaking_bytes:
+        own, shared = masks[:, byte], masks[:, SHARED_MASK]
+        decoys = rng.integers(0, 256, (2, len(own)), np.uint8)
+        value = secret[:, byte] if device.leak == "secret" else decoys[0]
+        yield decoys[1] if device.leak == "nothing" else plaintext[:, byte]
+        yield from {1: [value], 2: [own, value ^ own], 3: [own, shared, value ^ own ^ shared]}[device.shares]
+        if device.shares == device.pairs == 2:
+            yield from (shared, value ^ shared)
+
+
+class _Waveforms(LazyRows):
+    def __init__(self, device: Device, part: int, handled: ByteArray) -> None:
+        super().__init__((len(handled), device.samples), np.int8)
+        self._device, self._part, self._handled = device, part, handled
+        self._step = max(CHUNK_VALUES // device.samples, 1)
+        self._unit = 14 / max(np.hypot(device.noise, device.drift), device.nuisance, 2)
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        first, last = rows.start // self._step, (rows.stop - 1) // self._step
+        block = np.concatenate([self._chunk(index)[:, columns] for index in range(first, last + 1)])
+        return block[rows.start - first * self._step : rows.stop - first * self._step]
+
+    def _chunk(self, index: int) -> Array:
+        device, rows = self._device, slice(index * self._step, (index + 1) * self._step)
+        handled, rng = self._handled[rows], device.random(3, self._part, index)
+        white, coloured = rng.standard_normal((2, len(handled), device.samples + device.jitter), np.float32)
+        coloured[:, 0] /= 0.6  # so that the filter starts in its steady state
+        wave = lfilter(np.float32([0.6]), np.float32([1, -0.8]), coloured)
+        wave += white
+        wave *= np.float32(device.noise * 0.5**0.5)
+        for values, (start, shape) in zip(handled.T, self._pulses, strict=True):
+            wave[:, start : start + shape.shape[1]] += shape[values]
+        wave += self._level[rows, None]
+        wave *= np.float32(self._unit)
+        wave += self._clock
+        if device.jitter:
+            shifts = device.random(4, self._part, index).integers(0, device.jitter + 1, len(wave))
+            wave = np.lib.stride_tricks.sliding_window_view(wave, device.samples, axis=1)[np.arange(len(wave)), shifts]
+        return np.asarray(np.clip(np.rint(wave), -128, 127), np.int8)
+
+    @cached_property
+    def _clock(self) -> FloatArray:
+        """A pulse a cycle, whose height depends on the instruction, and so is the same in every trace."""
+        device = self._device
+        cycle, phase = np.divmod((np.arange(device.samples + device.jitter) - device.jitter // 2) / CLOCK_PERIOD, 1)
+        heights = device.random(5).uniform(0.4, 1.6, 4096)[cycle.astype(int) % 4096]
+        return np.asarray(CLOCK_HEIGHT * (heights * np.exp(-0.5 * ((phase - 0.4) / 0.14) ** 2) - 0.6), np.float32)
+
+    @cached_property
+    def _level(self) -> FloatArray:
+        rng, time = self._device.random(6, self._part), np.linspace(0, np.pi, len(self))
+        waves = [np.cos(speed * time + rng.uniform(0, 2 * np.pi)) for speed in rng.uniform(0.5, 5, 4)]
+        return np.asarray(self._device.drift * np.sum(waves, axis=0) / 2**0.5, np.float32)
+
+    @cached_property
+    def _pulses(self) -> list[tuple[int, FloatArray]]:
+        """For each handled value: its first sample, and (256, width) what each value adds from there on."""
+        device, rng = self._device, self._device.random(7)
+        events = self._handled.shape[1] - 8
+        times = (0.15 + 0.7 * (np.arange(events) + rng.uniform(0.25, 0.75, events)) / events) * device.samples
+        by_byte = times.reshape(len(device.leaking_bytes), -1)
+        if device.overlap:
+            by_byte[:, 2::2] = by_byte[:, 1:-1:2] + rng.uniform(0, 2)
+        nearby = rng.choice(by_byte[:, 1:].ravel(), 8) + rng.choice([-1, 1], 8) * rng.uniform(4, 20, 8)
+        pulses = []
+        for event, time in enumerate(np.concatenate([times, nearby]) + device.jitter // 2):
+            time = np.clip(time, 0, device.samples - 1)
+            start = max(int(time) - 24, 0)
+            samples = np.arange(start, min(start + 49, device.samples + device.jitter))
+            weights = 1 + device.unequal_bits * rng.standard_normal((8, 1))
+            centres = time + device.bit_skew * rng.standard_normal((8, 1))
+            bits = weights * np.exp(-0.5 * ((samples - centres) / rng.uniform(1.2, 2.5)) ** 2)
+            strength = 1 if event < events else device.nuisance
+            pulses.append((start, (aes.SIGNS @ bits * strength / np.linalg.norm(weights)).astype(np.float32)))
+        return pulses

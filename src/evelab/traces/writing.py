@@ -1,0 +1,56 @@
+"""Writing a dataset in ASCAD's layout."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from evelab.arrays import Array, chunks
+from evelab.files import check_output, replacing
+from evelab.progress import Progress, silent
+from evelab.store import FORMAT_VERSION
+from evelab.targets import FIRST_ROUND
+from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
+
+
+
+def write_ascad(
+    path: Path, data: Dataset, byte: int, shifts: Mapping[str, Array] | None = None, progress: Progress = silent
+) -> None:
+    """Stream both sets to a file.
+
+    Args:
+        byte: the byte whose S-box output becomes the labels.
+        shifts: each trace's shift, by the name of its set, for the `desync` field.
+    """
+    check_output(path, data.sources)
+    with replacing(path) as partial, h5py.File(partial, "w") as file:
+        file.attrs["evelab_format_version"] = FORMAT_VERSION
+        file.attrs["simulated"] = SIMULATED in data.notes
+        if data.unsupported_masking:
+            file.attrs["unsupported_masking"] = data.unsupported_masking
+        for group_name, (name, part) in zip(("Profiling_traces", "Attack_traces"), data.sets.items(), strict=False):
+            group = file.create_group(group_name)
+            _write_fields(group, part, byte, (shifts or {}).get(name, np.zeros(len(part))))
+            traces = group.create_dataset("traces", part.traces.shape, part.traces.dtype.newbyteorder("="))
+            for rows, block in chunks(part.traces):
+                traces[rows] = block
+                progress(f"Writing {group_name}", rows.stop / len(part))
+        if data.attack is None:  # ANSSI's loader expects both groups
+            empty = file.create_group("Attack_traces")
+            for name, dataset in file["Profiling_traces"].items():
+                empty[name] = dataset[:0]
+
+
+def _write_fields(group: Any, data: TraceSet, byte: int, shifts: Array) -> None:
+    fields = {name: values for name, values in data.fields.items() if name != "labels"}
+    layout = [(name, np.uint8, values.shape[1:]) for name, values in fields.items()]
+    metadata = np.zeros(len(data), [*layout, ("desync", np.uint32, (1,))])
+    for name, values in fields.items():
+        metadata[name] = values
+    metadata["desync"][:, 0] = shifts
+    group["metadata"] = metadata
+    if data.plaintext is not None and data.key is not None:
+        group["labels"] = data.hypotheses(FIRST_ROUND, byte).secret().astype(np.int64)
