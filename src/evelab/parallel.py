@@ -4,12 +4,18 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Mapper(Protocol):
+    """Applies a picklable function to every item, here or on other machines."""
+
+    def __call__(self, work: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]: ...
 
 
 def thread_count() -> int:

@@ -17,8 +17,8 @@ from evelab.progress import Progress, silent
 from evelab.targets import Target, TargetLike, as_target
 from evelab.traces.dataset import TraceSet
 
-FOUND_LEVEL = 0.0002
-"""The part of the 0.1% that `evaluate` spends on each round's CPA, so that both commands agree."""
+FOUND_LEVEL = 0.0001
+"""The part of the 0.1% that `evaluate` spends on each CPA that it runs, so that both commands agree."""
 TRIED_KEYS = 1 << 15
 
 

@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from evelab.arrays import FloatArray
+from evelab.arrays import Array, FloatArray
 
 PULSES = ((0.3, 1), (1.2, 2), (2.5, 3), (5.0, 6), (10.0, 12))
 """The deviation of each kind of Gaussian pulse, and the spacing of its centres, in samples."""
 PRINCIPAL_COMPONENTS = 8
+NEAR = 10
 VARIANCE_FLOOR = 1e-5
 """Added to each standardised sample, since the covariance is summed in float32."""
 
@@ -31,13 +32,31 @@ class Atoms:
         filters = np.hstack([pulses, self.matched(pulses), self._axes[:, -PRINCIPAL_COMPONENTS:]])
         return np.asarray(filters / np.sqrt(np.vecdot(filters, self.covariance @ filters, axis=0)))
 
+    def near(self, filters: FloatArray) -> Array:
+        """Which atoms lie within a few samples of where any of some filters' outputs shows most."""
+        peaks = np.abs(self.covariance @ filters).argmax(axis=0)
+        return np.asarray(np.abs(np.abs(self.filters).argmax(axis=0)[:, None] - peaks).min(axis=1) <= NEAR)
+
     def whitener(self) -> FloatArray:
         """Whitens all but the directions whose variance is too small to have been measured well."""
         return np.asarray(self._axes / np.sqrt(self._variances + 0.5 * len(self._axes) / self.traces))
 
     def matched(self, patterns: FloatArray) -> FloatArray:
-        whitener = self.whitener()
+        """The filters that best pick each pattern out of the noise."""
+        whitener = self.whitener() if self.traces >= 40 * len(self.covariance) else self._local_whitener
         return np.asarray(whitener @ (whitener.T @ patterns))
+
+    @cached_property
+    def _local_whitener(self) -> FloatArray:
+        """Each sample less its regression on a few before it, which takes far fewer traces to measure."""
+        samples, order = len(self.covariance), int(np.clip(self.traces // 150, 2, 48))
+        padded = np.eye(samples + order)
+        padded[order:, order:] = self.covariance + np.eye(samples) * order / self.traces
+        near = np.arange(samples)[:, None] + np.arange(order + 1)
+        weights = np.linalg.inv(padded[near[:, :, None], near[:, None]])[:, -1]
+        whitener = np.zeros((samples + order, samples))
+        whitener[near, np.arange(samples)[:, None]] = weights / np.sqrt(weights[:, -1:])
+        return whitener[order:]
 
     def orthonormal(self, filters: FloatArray) -> FloatArray:
         """Filters with the same span whose outputs are uncorrelated and of unit variance."""
@@ -45,12 +64,12 @@ class Atoms:
         variances, axes = np.linalg.eigh(scaled.T @ self.covariance @ scaled)
         return np.asarray(scaled @ (axes[:, variances > 1e-6] / np.sqrt(variances[variances > 1e-6])))
 
-    def pursue(self, basis: FloatArray, cross: FloatArray, level: float, most: int) -> FloatArray:
+    def pursue(self, basis: FloatArray, cross: FloatArray, level: float | FloatArray, most: int) -> FloatArray:
         """Extend an orthonormal basis, greedily, by atoms that predict some features significantly better.
 
         Args:
             cross: (samples, features) covariance with features that are uncorrelated and of unit variance.
-            level: the chance that an atom which predicts nothing is taken.
+            level: the chance that an atom which predicts nothing is taken; one for all, or one each.
         """
         filters, threshold = self.filters, special.chdtri(cross.shape[1], level)
         overlap, explained = (self.covariance @ basis).T @ filters, basis.T @ cross
@@ -58,11 +77,12 @@ class Atoms:
         left, axes = np.linalg.eigh(np.eye(cross.shape[1]) - explained.T @ explained)
         residual = (filters.T @ cross - overlap.T @ explained) @ (axes / np.sqrt(np.maximum(left, 1e-4)))
         for _ in range(most):
-            gains = np.vecdot(residual, residual) / np.maximum(variance, 1e-3)
-            best = int(gains.argmax())
-            share = min(gains[best], 1 - 1e-4)
-            if -(self.traces - basis.shape[1] - cross.shape[1] / 2 - 2) * np.log1p(-share) < threshold:
+            shares = np.minimum(np.vecdot(residual, residual) / np.maximum(variance, 1e-3), 1 - 1e-4)
+            excess = -(self.traces - basis.shape[1] - cross.shape[1] / 2 - 2) * np.log1p(-shares) - threshold
+            best = int(excess.argmax())
+            if excess[best] < 0:
                 break
+            share = shares[best]
             new = filters[:, best] - basis @ (basis.T @ (self.covariance @ filters[:, best]))
             norm = np.sqrt(new @ self.covariance @ new)
             basis, step = np.column_stack([basis, new / norm]), residual[best] / norm

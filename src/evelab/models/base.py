@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, as_bytes, as_rows, require_finite, require_rows, spans
+from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, as_bytes, as_rows, require_finite, require_rows, spans, evenly_spaced, take_rows
 from evelab.errors import InputError
 from evelab.models.component import normalised
 from evelab.parallel import thread_map
@@ -16,8 +16,10 @@ from evelab.progress import Progress, silent
 from evelab.store import Stored, write_stored
 from evelab.traces.alignment import Alignment
 from evelab.traces.framing import Framing
+from evelab.traces.survey import fingerprints_of
 
 MOST_VALIDATION = 10_000
+FINGERPRINTS = 256
 
 
 class Predictor(Protocol):
@@ -44,6 +46,7 @@ class Model(ABC):
     family: ClassVar[str]
     """Names the class in a saved file."""
     name: str
+    block_traces = 512
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
@@ -78,7 +81,8 @@ class Model(ABC):
             masks = masks.reshape(len(matrix), -1)
         self._fit(matrix, values.reshape(-1), masks, progress)
         self.framing, self.origin = Framing(matrix.shape[1]), Origin(len(matrix))
-        self.fingerprints = np.empty(0, np.uint64)
+        examples = evenly_spaced(len(matrix), min(FINGERPRINTS, (1 << 24) // matrix.shape[1] + 1))
+        self.fingerprints = fingerprints_of(take_rows(matrix, examples))
         return self
 
     def log_proba(self, traces: Any) -> FloatArray:
@@ -95,7 +99,7 @@ class Model(ABC):
                 row = rows.start + int(np.isfinite(result[rows]).all(axis=1).argmin())
                 raise InputError(f"trace {row} is so far from those that the model was fitted on that it overflows")
 
-        self._run_blocks(fill, list(spans(len(matrix), min(512, (1 << 22) // matrix.shape[1]))))
+        thread_map(fill, spans(len(matrix), min(self.block_traces, (1 << 22) // matrix.shape[1])))
         return result
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -125,13 +129,21 @@ class Model(ABC):
         model.origin, model.fingerprints = Origin(**settings["origin"]), stored.tensors["fingerprints"]
         return model
 
+    def check(self) -> None:
+        """Raise unless the model turns a trace into 256 scores, so that a damaged file fails as it is loaded."""
+        framing = self._fitted_framing()
+        if framing.alignment is not None and not 0 < min(framing.alignment.reach, framing.alignment.pieces) <= max(framing.alignment.reach, framing.alignment.pieces) <= framing.samples:
+            raise ValueError("its alignment is impossible")
+        block = np.asarray(framing.apply(np.zeros((1, framing.samples), np.float32)))
+        with np.errstate(all="ignore"):
+            shape = self._log_likelihood(block).shape
+        if shape != (1, 256):
+            raise InputError(f"the model {self.name} gives outputs of shape {shape[1:]}, and evelab needs 256, one for each value")
+
     def _fitted_framing(self) -> Framing:
         if self.framing is None:
             raise InputError(f"the {self.name} model is not fitted yet; call fit first")
         return self.framing
-
-    def _run_blocks(self, fill: Any, blocks: list[slice]) -> None:
-        thread_map(fill, blocks)
 
     @abstractmethod
     def _fit(self, traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None: ...

@@ -19,6 +19,7 @@ from evelab.views import select_rows
 MOST_VALUES = 140_000_000
 """Samples held in memory; further profiling traces are not used."""
 MOST_ATOMS = 96
+NEAR_LEVEL, FAR_LEVEL = 1.5e-3, 0.01
 LADDER = (Prior(0.3, 0.0), Prior(0.3, 0.03), Prior(0.5, 0.1), Prior(1.0, 0.4))
 
 
@@ -70,7 +71,9 @@ class _Learner:
         for _ in range(6):
             before = best
             best = self._climbed(self._grown(best))
-            if best.gain.mean < 1.02 * before.gain.mean + 1e-4:
+            if not best.gain.beats(before.gain, -1):
+                return before
+            if best.pair.basis.shape[1] <= before.pair.basis.shape[1] or best.gain.mean < 1.01 * before.gain.mean:
                 break
         return best
 
@@ -94,14 +97,16 @@ class _Learner:
 
     def _climbed(self, fit: _Fit) -> _Fit:
         """Let the bits differ more, for as long as that predicts better."""
+        latest = fit
         for prior in LADDER[LADDER.index(fit.prior) + 1 :]:
-            if not (freer := self._scored(fit.pair, prior)).gain.beats(fit.gain):
+            latest = self._scored(latest.pair, prior)
+            if fit.gain.beats(latest.gain, 1):
                 break
-            fit = freer
+            fit = latest if latest.gain.beats(fit.gain, 0.5) else fit
         return fit
 
     def _grown(self, fit: _Fit) -> _Fit:
-        """Add the filters that predict the expected bits better, and keep them if validation agrees."""
+        """Add the filters that predict the expected bits better. One beside a share needs less proof."""
         pair, atoms = fit.pair, self._atoms
         bits = pair.posterior(self._points(pair), self._secret).bits
         bits -= bits.mean(axis=0)
@@ -114,13 +119,16 @@ class _Learner:
             variances, axes = np.linalg.eigh(weights.T @ covariance[share, share] @ weights)
             crosses.append(cross[:, share] @ weights @ (axes[:, variances > 1e-7] / np.sqrt(variances[variances > 1e-7])))
         basis = pair.basis
-        for own in crosses:
+        nearby = [atoms.near(basis @ pair.patterns[share].T) for share in shares]
+        for own, near in zip(crosses, nearby * 2, strict=True):
             if own.size:
-                basis = atoms.pursue(basis, own, 0.3 / atoms.filters.shape[1], min(16, MOST_ATOMS - basis.shape[1]))
+                level = np.where(near, NEAR_LEVEL, FAR_LEVEL / len(near))
+                basis = atoms.pursue(basis, own, level, min(16, MOST_ATOMS - basis.shape[1]))
         sparse = self._moved(fit, basis)
-        best = sparse if sparse.gain.beats(fit.gain, -1) else fit
+        if atoms.traces < 8 * len(basis):
+            return sparse
         dense = self._moved(fit, atoms.orthonormal(np.hstack([basis, atoms.matched(np.hstack(crosses[:2]))])))
-        return dense if dense.gain.beats(best.gain, 1) else best
+        return dense if dense.gain.beats(sparse.gain, 1.5) else sparse
 
     def _moved(self, fit: _Fit, basis: FloatArray) -> _Fit:
         return self._scored(fit.pair.extended(basis, fit.pair.basis.T @ self._atoms.covariance @ basis), fit.prior)

@@ -54,6 +54,11 @@ def _screened(traces: Rows, labels: ByteArray, progress: Progress) -> FloatArray
     return surprise(select_rows(traces, rows), labels[rows], progress)
 
 
+def leaking_columns(traces: Rows, labels: ByteArray, progress: Progress) -> IndexArray:
+    """Which of several labelled values leak anywhere, judged on the first traces."""
+    return np.flatnonzero(_significant(_screened(traces, labels, progress)))
+
+
 def labelled_interest(traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> list[FloatArray]:
     """A score of each sample for the secret, and for both shares of every pair that leaks."""
     scores = list(surprise(traces, secret[:, None], progress))
@@ -66,7 +71,7 @@ def labelled_interest(traces: Rows, secret: ByteArray, masks: ByteArray | None, 
 
 def leaks_in_three_shares(traces: Rows, secret: ByteArray, masks: ByteArray, progress: Progress) -> bool:
     """Whether the secret leaks under two masks at once."""
-    leaking = np.flatnonzero(_significant(_screened(traces, masks, progress)))[:32]
+    leaking = leaking_columns(traces, masks, progress)[:32]
     doubly = [secret ^ masks[:, first] ^ masks[:, second] for first, second in combinations(leaking, 2) if (masks[:, first] != masks[:, second]).any()]
     return bool(doubly) and bool(_significant(_screened(traces, np.column_stack(doubly), progress).ravel() - 5))
 

@@ -73,6 +73,12 @@ class ShareModel(Model):
         self.validation_information = 0.0
         self.three_shares = self.masks_used = False
 
+    def fresh(self) -> Self:
+        """An unfitted model with the same options."""
+        model = type(self)(self._most_dimensions, self._most_components, self.seed)
+        model.name = self.name
+        return model
+
     @property
     def parameters(self) -> int:
         return sum(component.parameters for component in self.components)

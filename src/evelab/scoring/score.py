@@ -83,7 +83,7 @@ def score_predictions(log_proba: FloatArray, hypotheses: Hypotheses, scoring: Sc
     if curve is None or len(curve.mean_rank) < length:
         curve = rank_curve(scores, truth, scoring.runs, length, scoring.seed)
     steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
-    checkpoints = np.append(steps[steps < len(scores)], len(scores))
+    checkpoints = np.unique(np.minimum(np.append(steps, scoring.traces or 1), len(scores)))
     return replace(
         result,
         truth=truth,

@@ -34,6 +34,12 @@ class Alignment:
         """The aligned traces, lazily. Samples shifted in from outside take the reference's value."""
         return _Shifted(traces, self, self.shifts(traces))
 
+    def reaching(self, traces: Rows) -> "Alignment":
+        """The same alignment, with a longer reach if these traces stray further than those it was made from."""
+        search = Alignment(self.reference, max(min(traces.shape[1] // 4, MOST_SHIFT), self.reach))
+        spread = int(np.quantile(np.abs(search.shifts(take_rows(traces, evenly_spaced(len(traces), 100)))), 0.95))
+        return self if spread <= self.reach else replace(self, reach=min(search.reach, spread + spread // 4 + 8))
+
     def shifts(self, traces: Rows) -> Array:
         """(traces, pieces): how much later than the reference each piece comes."""
         work = self.pieces * 2 * self.reach + traces.shape[1]

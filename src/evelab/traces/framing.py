@@ -30,10 +30,13 @@ class Framing:
     def columns(self) -> slice:
         return window_slice(self.window, self.samples)
 
-    def apply(self, traces: Rows) -> Rows:
+    def require_length(self, traces: Rows) -> None:
         if traces.shape[1] != self.samples:
             raise InputError(
                 f"the model was fitted on traces of {self.samples:,} samples, and these have {traces.shape[1]:,}"
             )
+
+    def apply(self, traces: Rows) -> Rows:
+        self.require_length(traces)
         windowed = select_columns(traces, self.columns)
-        return windowed if self.alignment is None else self.alignment.apply(windowed)
+        return windowed if self.alignment is None else self.alignment.reaching(windowed).apply(windowed)

@@ -1,12 +1,13 @@
 """One pass over a set that finds, and mends, blank rows, repeated rows and clipped samples."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from evelab.arrays import CHUNK_VALUES, Array, IndexArray, LazyRows, Rows, spans
 from evelab.errors import InputError
-from evelab.parallel import thread_map
+from evelab.parallel import Mapper, thread_map
 from evelab.simd import kernel
 from evelab.traces.dataset import TraceSet
 
@@ -47,17 +48,24 @@ class Cleaned:
         return Cleaned(self.data.take(rows), self.rows[rows], fingerprints, self.notes)
 
 
-def survey(traces: Rows, columns: slice = slice(None)) -> Survey:
-    """Only NaN within `columns` is an error."""
-    words = -(-traces.shape[1] * traces.dtype.itemsize // 4) + 4
+class NotANumberError(InputError):
+    pass
+
+
+def fingerprints_of(block: Array) -> Array:
     # Stored fingerprints must stay valid, and the raw output of a bit generator is fixed for good.
-    factors = np.random.PCG64(0).random_raw(min(words, 1 << 16)) | np.uint64(1)
+    factors = np.random.PCG64(0).random_raw(4096) | np.uint64(1)
+    return _fingerprints(np.ascontiguousarray(block).view(np.uint8), factors)
 
-    def inspect(rows: slice) -> tuple[Array, float, float, int]:
-        block = np.ascontiguousarray(traces[rows])
-        return _fingerprints(block.view(np.uint8), factors), *_extremes(block, rows.start, columns)
 
-    parts = thread_map(inspect, spans(len(traces), CHUNK_VALUES // traces.shape[1]))
+def _inspect(traces: Rows, columns: slice, rows: slice) -> tuple[Array, float, float, int]:
+    block = np.asarray(traces[rows])
+    return fingerprints_of(block), *_extremes(block, rows.start, columns)
+
+
+def survey(traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_map) -> Survey:
+    """Only NaN within `columns` is an error."""
+    parts = mapper(partial(_inspect, traces, columns), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
     fingerprints = np.concatenate([part[0] for part in parts])
     _, firsts = np.unique(fingerprints, return_index=True)
     identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and len(firsts) > 0.1 * np.count_nonzero(fingerprints)
@@ -67,9 +75,9 @@ def survey(traces: Rows, columns: slice = slice(None)) -> Survey:
     return Survey(fingerprints, blank, duplicate, identifies, lowest, highest, sum(part[3] for part in parts))
 
 
-def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None)) -> Cleaned:
+def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None), mapper: Mapper = thread_map) -> Cleaned:
     """The set without blank and repeated traces, and with infinite samples at the largest finite level."""
-    found = survey(data.traces, columns)
+    found = survey(data.traces, columns, mapper)
     if not len(found.kept) or found.lowest > found.highest:
         raise InputError(f"all {name} are blank")
     notes = [
@@ -105,7 +113,7 @@ def _extremes(block: Array, first_row: int, columns: slice) -> tuple[float, floa
         return lowest, highest, 0
     if np.isnan(block).any():
         row, column = np.argwhere(np.isnan(block))[0]
-        raise InputError(
+        raise NotANumberError(
             f"trace {first_row + row} holds NaN at sample {first_column + column}; "
             "remove that trace, or leave the sample out with --window"
         )

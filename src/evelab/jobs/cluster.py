@@ -1,0 +1,75 @@
+"""Running passes on a Dask cluster, each worker reading its own rows from the shared file."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from evelab.arrays import spans
+from evelab.errors import InputError
+from evelab.leakage.streaming import Pass, Runner, State, locally
+from evelab.parallel import Item, Mapper, Result, thread_map
+
+WAIT_SECONDS = 20
+FEWEST_TASK_ROWS = 256
+
+
+@contextmanager
+def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
+    """This machine's threads, or the cluster at the scheduler's address."""
+    if scheduler is None:
+        yield locally, thread_map
+        return
+    if find_spec("distributed") is None:
+        raise InputError("--scheduler needs Dask; install it with: pip install 'evelab[cluster]'")
+    from distributed import Client, KilledWorker
+
+    try:
+        client = Client(scheduler, timeout=WAIT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+            cluster = _Cluster(client)
+            yield cluster.run, cluster.map
+        except TimeoutError as error:
+            raise InputError(f"the scheduler at {scheduler} has no workers") from error
+        except FileNotFoundError as error:
+            raise InputError(f"a worker cannot see {error.filename}; every worker needs the file at that path") from error
+        except KilledWorker as error:
+            raise InputError("workers died again and again on the same rows; give each at least 2 GB") from error
+
+
+class _Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def _parts(self, total: int, fewest: int) -> Iterator[slice]:
+        return spans(total, max(-(-total // (2 * max(len(self._client.nthreads()), 1))), fewest))
+
+    def _results(self, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+        """In order, so that float sums do not depend on which worker was quicker. Dask redoes a lost part."""
+        futures = [self._client.submit(job, pure=False) for job in jobs]
+        while futures:
+            yield futures.pop(0).result()
+
+    def run(self, work: Pass[State]) -> State:
+        first = work.rows.start
+        states = self._results(
+            replace(work, rows=slice(first + part.start, first + part.stop), labels=np.asarray(work.labels[part])).run
+            for part in self._parts(len(work.labels), FEWEST_TASK_ROWS)
+        )
+        total = work.start()
+        for state in states:
+            total.merge(state)
+        return total
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        listed = list(items)
+        batches = self._results(partial(thread_map, work, listed[part]) for part in self._parts(len(listed), 1))
+        return [result for batch in batches for result in batch]

@@ -1,0 +1,112 @@
+"""The `convert` job: any dataset as an ASCAD-layout file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from evelab.arrays import Array, LazyRows, Rows
+from evelab.errors import InputError, require_at_least
+from evelab.files import check_output
+from evelab.jobs.preparation import clean_sets, framed_on_request, held_out_from, joined, notes_of
+from evelab.progress import Progress, silent
+from evelab.traces.dataset import Dataset
+from evelab.traces.framing import Window, window_slice
+from evelab.traces.survey import survey
+from evelab.traces.writing import write_ascad
+from evelab.views import select_rows
+
+
+def convert(
+    data: Dataset,
+    path: Path,
+    *,
+    byte: int | None = None,
+    window: Window | None = None,
+    attack_traces: int | None = None,
+    attack_every: int | None = None,
+    shift: int = 0,
+    align: bool = False,
+    int8: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> tuple[Dataset, list[str]]:
+    """Write the file, and return what it holds with notes on what was done.
+
+    Args:
+        byte: whose S-box output becomes the labels; by default that of the data's own labels, else 2.
+        attack_traces: the last so many become the attack set. By default two sets stay as they are, and a
+            single one gives its last fifth.
+        attack_every: every so-manieth trace becomes an attack trace instead.
+        shift: move each trace's window right by a random 0 to `shift` samples.
+        int8: scale the samples to fill 8 bits, which ANSSI's loader assumes.
+    """
+    check_output(path, data.sources)
+    require_at_least("--shift", shift, 0)
+    require_at_least("--seed", seed, 0)
+    samples = data.profiling.samples
+    columns = window_slice(window or (0, max(samples - shift, 1)), samples)
+    if columns.stop + shift > samples:
+        raise InputError(f"shifts of up to {shift} need that many samples after the window, and there are {samples - columns.stop}")
+    wide = (columns.start, columns.stop + shift)
+    sets = clean_sets(data, wide)
+    notes = notes_of(data, sets)
+    whole = framed_on_request(joined([part.data for part in sets]), wide, align, notes)
+    shifts = np.random.default_rng(seed).integers(0, shift + 1, len(whole))
+    traces = _Cropped(whole.traces, shifts, shift) if shift else whole.traces
+    if int8 and traces.dtype != np.int8:
+        traces = _Quantised(traces)
+    elif traces.dtype != np.int8:
+        notes.append(f"Kept the samples as {traces.dtype.name}. ANSSI's loader casts them to int8; for it, add --int8.")
+    if len(sets) == 2 and attack_traces is None and attack_every is None:
+        is_attack = np.arange(len(whole)) >= len(sets[0].data)
+        parts = [part.data.with_traces(select_rows(traces, np.flatnonzero(rows))) for part, rows in zip(sets, (~is_attack, is_attack), strict=True)]
+    else:
+        if any(part.data.fields.keys() - whole.fields.keys() - {"labels"} for part in sets):
+            raise InputError("the two sets have different fields, so they cannot be split anew")
+        is_attack = _attack_rows(len(whole), attack_traces, attack_every)
+        parts = [whole.with_traces(traces).take(np.flatnonzero(rows)) for rows in (~is_attack, is_attack) if rows.any()]
+    result = replace(data, profiling=parts[0], attack=parts[1] if len(parts) > 1 else None)
+    if parts[0].plaintext is None or parts[0].key is None:
+        notes.append("Wrote no labels, which need the plaintexts and the key.")
+    if byte is None and (byte := data.profiling.labelled_byte()) is None:
+        byte = 2 if parts[0].plaintext is None or parts[0].plaintext.shape[1] > 2 else 0
+    write_ascad(path, result, byte, dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False)), progress)
+    return result, notes
+
+
+def _attack_rows(traces: int, last: int | None, every: int | None) -> Array:
+    if every is not None:
+        if last is not None:
+            raise InputError("give --attack-traces or --attack-every, not both")
+        require_at_least("--attack-every", every, 2)
+        return np.arange(traces) % every == every - 1
+    if last is not None and not 0 <= last < traces:
+        raise InputError(f"--attack-traces must be from 0 to {traces - 1:,}, not {last:,}")
+    return np.arange(traces) >= (max(held_out_from(traces), 1) if last is None else traces - last)
+
+
+class _Cropped(LazyRows):
+    def __init__(self, source: Rows, shifts: Array, most: int) -> None:
+        super().__init__((len(source), source.shape[1] - most), source.dtype)
+        self._source, self._shifts, self._most = source, shifts, most
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        wide = np.asarray(self._source[rows, columns.start : columns.stop + self._most])
+        windows = np.lib.stride_tricks.sliding_window_view(wide, columns.stop - columns.start, axis=1)
+        return np.asarray(windows[np.arange(len(wide)), self._shifts[rows]])
+
+
+class _Quantised(LazyRows):
+    """Whole numbers that span at most 256 levels are only moved, so nothing is lost of them."""
+
+    def __init__(self, source: Rows) -> None:
+        super().__init__(source.shape, np.int8)
+        found = survey(source)
+        span = found.highest - found.lowest
+        self._source, self._lowest = source, found.lowest
+        self._scale = 1 if (source.dtype.kind != "f" and span <= 255) or not span else 255 / span
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        block = np.asarray(self._source[rows, columns], float)
+        return np.asarray(np.rint((block - self._lowest) * self._scale) - 128, np.int8)

@@ -1,0 +1,79 @@
+"""The `info` job: what was understood of a dataset, and what is odd about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evelab import aes
+from evelab.arrays import Array, evenly_spaced, take_rows
+from evelab.traces.alignment import find_alignment
+from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.survey import NotANumberError, bounded, survey
+
+
+@dataclass(frozen=True)
+class SetInfo:
+    name: str
+    traces: int
+    samples: int
+    dtype: str
+    fields: Sequence[str]
+    key: str
+    """fixed, varying or unknown."""
+    labelled_byte: int | None
+    ciphertexts_match: bool | None
+    """Whether AES-128 turns the plaintexts into the ciphertexts, if all three are known."""
+    problem: str | None = None
+    """Why the samples could not be checked."""
+    blank_rows: int | None = None
+    duplicate_rows: int | None = None
+    infinite_samples: int | None = None
+    clipped_share: float | None = None
+    """Of the samples, piled up at the lowest or highest level."""
+    misaligned: bool | None = None
+
+
+@dataclass(frozen=True)
+class Info:
+    dataset: str
+    sets: Sequence[SetInfo]
+    notes: Sequence[str]
+
+
+def describe_dataset(data: Dataset) -> Info:
+    notes = list(data.notes)
+    if data.unsupported_masking:
+        notes.append(f"The device's masking is not supported: {data.unsupported_masking}.")
+    return Info(data.name, [_describe(name, part) for name, part in data.sets.items()], notes)
+
+
+def _describe(name: str, data: TraceSet) -> SetInfo:
+    key = "unknown" if data.key is None else "varying" if data.fixed_key is None else "fixed"
+    basics = (name, len(data), data.samples, data.traces.dtype.name, list(data.fields), key, data.labelled_byte(), _ciphertexts_match(data))
+    try:
+        found = survey(data.traces)
+    except NotANumberError as error:
+        return SetInfo(*basics, problem=str(error))
+    if found.lowest > found.highest:
+        return SetInfo(*basics, problem="no sample is finite")
+    rows = found.kept[evenly_spaced(len(found.kept), max(2_000_000 // data.samples, 32))]
+    examples = take_rows(bounded(data.traces, found), rows)
+    counts = (int(found.blank.sum()), int(found.duplicate.sum()), found.infinite_samples)
+    return SetInfo(*basics, None, *counts, _clipped_share(examples), find_alignment(examples) is not None)
+
+
+def _ciphertexts_match(data: TraceSet) -> bool | None:
+    if data.plaintext is None or data.ciphertext is None or data.key is None:
+        return None
+    if not data.plaintext.shape[1] == data.ciphertext.shape[1] == data.key.shape[1] == 16:
+        return None
+    rows = evenly_spaced(len(data), 100_000)
+    return bool((aes.encrypt(data.plaintext[rows], data.key[rows]) == data.ciphertext[rows]).all())
+
+
+def _clipped_share(samples: Array) -> float:
+    """An extreme level that is much commoner than its neighbours holds what lay beyond it."""
+    counts = np.unique(samples, return_counts=True)[1]
+    ends = (counts, counts[::-1]) if len(counts) > 16 else ()
+    return sum(int(end[0]) for end in ends if end[0] > 10 + 2 * end[1:4].max()) / samples.size

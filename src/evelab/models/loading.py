@@ -1,0 +1,51 @@
+"""Models by name, and from files of any supported kind."""
+
+from os import PathLike
+from pathlib import Path
+
+import h5py
+
+from evelab.errors import InputError, reading
+from evelab.models import published
+from evelab.models.base import Model
+from evelab.models.networks.architectures import ARCHITECTURES
+from evelab.models.networks.keras_files import read_keras
+from evelab.models.networks.network import Network
+from evelab.models.networks.schedule import Training, require_torch
+from evelab.models.share import ShareModel, TemplateModel
+from evelab.store import read_stored
+from evelab.traces.catalogue import MODELS, fetched
+
+BLIND = "share-blind"
+"""The share model, never shown the masks."""
+NAMES = ("share", BLIND, "template", *ARCHITECTURES)
+_FAMILIES: dict[str, type[Model]] = {kind.family: kind for kind in (ShareModel, TemplateModel, Network)}
+
+
+def new_model(name: str, training: Training | None = None, seed: int = 0) -> Model:
+    if name not in NAMES:
+        raise InputError(f"{name!r} is neither a model file nor one of {', '.join(NAMES)}")
+    if name in ARCHITECTURES:
+        require_torch(name)
+        return Network(name, training, seed)
+    model = TemplateModel(seed=seed) if name == "template" else ShareModel(seed=seed)
+    model.name = name
+    return model
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras HDF5 file."""
+    file = fetched(str(path)) if str(path) in MODELS and not Path(path).exists() else Path(path)
+    if not file.is_file():
+        raise InputError(f"there is no model file {file}")
+    with reading(file, "a model"):
+        model: Model
+        if h5py.is_hdf5(file):
+            model = read_keras(file)
+        elif file.suffix.lower() == ".bin":
+            model = ShareModel.from_component(published.read(file))
+        else:
+            stored = read_stored(file, "model")
+            model = _FAMILIES[stored.settings["family"]].from_stored(stored)
+        model.check()
+    return model

@@ -1,0 +1,1 @@
+"""Deep networks: their layers, published architectures, training, and import from Keras."""

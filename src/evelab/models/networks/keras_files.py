@@ -1,0 +1,94 @@
+"""Keras HDF5 files, read as data: nothing in the file is run."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from evelab.arrays import FloatArray
+from evelab.errors import InputError, reading
+from evelab.models.networks.layers import ACTIVATIONS, Layer
+from evelab.models.networks.network import Network
+from evelab.traces.framing import Framing
+
+_IDLE_WHEN_PREDICTING = {"InputLayer", "Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D"}
+_POOLS = {"AveragePooling1D": "average", "MaxPooling1D": "maximum"}
+_USUAL = {"data_format": ["channels_last"], "padding": ["same", "valid"], "dilation_rate": [[1], 1], "groups": [1], "max_value": [], "negative_slope": [0], "threshold": [0]}
+MOST_SAMPLES = 10_000_000
+
+
+def read_keras(path: Path) -> Network:
+    with reading(path, "a Keras model"), h5py.File(path) as file:
+        if "model_config" not in file.attrs:
+            raise InputError(f"{path} is an HDF5 file, but holds no Keras model; save the model, not only its weights")
+        config = json.loads(file.attrs["model_config"])["config"]
+        entries = config if isinstance(config, list) else config["layers"]
+        layers = []
+        for index, entry in enumerate(entries):
+            if entry["class_name"] not in _IDLE_WHEN_PREDICTING:
+                layers += _layers(entry, _weights(file["model_weights"], entry["config"]["name"], path), path)
+            if index and entry.get("inbound_nodes") and json.dumps(entries[index - 1]["config"]["name"]) not in json.dumps(entry["inbound_nodes"]):
+                raise InputError(f"{path} branches at {entry['config']['name']}; evelab reads plain chains of layers")
+        first = entries[0]["config"]
+        shape = (first.get("batch_input_shape") or first.get("batch_shape") or config["build_input_shape"])[1:]
+        samples = int(np.prod(shape))
+        if not 0 < samples <= MOST_SAMPLES:
+            raise ValueError(f"its input has shape {shape}")
+        if layers[-1].activation == "softmax":  # normalising the logits ourselves keeps small probabilities
+            layers[-1] = replace(layers[-1], activation="linear")
+    network = Network(path.name)
+    network.layers, network.framing = [Layer("reshape", shape=shape), *layers], Framing(samples)
+    return network
+
+
+def _weights(groups: Any, name: str, path: Path) -> list[FloatArray]:
+    names = groups[name].attrs["weight_names"] if name in groups else []
+    datasets = [groups[name][weight] for weight in names]
+    if any(dataset.external or dataset.file != groups.file or dataset.nbytes > 100 * path.stat().st_size for dataset in datasets):
+        raise InputError(f"the weights of {name} are not stored in {path}")
+    weights = [np.asarray(dataset, np.float32) for dataset in datasets]
+    if not all(np.isfinite(weight).all() for weight in weights):
+        raise InputError(f"the weights of {name} in {path} are not finite")
+    return weights
+
+
+def _layers(entry: dict[str, Any], weights: list[FloatArray], path: Path) -> list[Layer]:
+    kind, config = entry["class_name"], entry["config"]
+
+    def unsupported(what: str) -> InputError:
+        return InputError(f"the layer {config['name']} in {path} {what}, which evelab does not support")
+
+    def number(name: str) -> int:
+        return int(np.ravel(config[name])[0])
+
+    activation = config.get("activation", "linear")
+    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+        raise unsupported(f"has the activation {activation}")
+    for name, usual in _USUAL.items():
+        if config.get(name) is not None and config[name] not in usual:
+            raise unsupported(f"is a {kind} with {name} {config[name]}")
+    same = config.get("padding") == "same"
+    if kind in ("Dense", "Conv1D") and len(weights) == 1:
+        weights = [*weights, np.zeros(weights[0].shape[-1], np.float32)]
+    match kind:
+        case "Dense":
+            return [Layer("dense", weights, activation)]
+        case "Conv1D":
+            return [Layer("convolution", weights, activation, stride=number("strides"), same_padding=same)]
+        case "AveragePooling1D" | "MaxPooling1D":
+            return [Layer(_POOLS[kind], width=number("pool_size"), stride=number("strides"), same_padding=same)]
+        case "GlobalAveragePooling1D" | "GlobalMaxPooling1D":
+            return [Layer(_POOLS[kind.removeprefix("Global")], width=0), Layer("reshape", shape=(-1,))]
+        case "BatchNormalization":
+            *learned, mean, variance = weights
+            scale = learned.pop(0) if config.get("scale", True) else np.ones_like(mean)
+            offset = learned.pop(0) if config.get("center", True) else np.zeros_like(mean)
+            return [Layer("normalisation", (scale, offset, mean, variance), epsilon=config["epsilon"], axis=number("axis"))]
+        case "Flatten" | "Reshape":
+            return [Layer("reshape", shape=config.get("target_shape", (-1,)))]
+        case "Activation" | "ReLU" | "Softmax":
+            return [Layer("activation", activation=activation if kind == "Activation" else kind.lower())]
+    raise unsupported(f"is a {kind}")

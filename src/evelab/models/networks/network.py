@@ -1,0 +1,97 @@
+"""A deep network as one of evelab's models."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, Self
+
+import numpy as np
+
+from evelab.arrays import Array, ByteArray, FloatArray, Rows, as_rows, chunks, require_finite
+from evelab.errors import InputError
+from evelab.leakage.moments import PowerSums
+from evelab.models.base import Model
+from evelab.models.networks.architectures import ARCHITECTURES, Builder
+from evelab.models.networks.layers import Layer, forward
+from evelab.models.networks.schedule import Training, require_torch
+from evelab.progress import Progress
+from evelab.store import Stored
+
+SCALINGS = ("none", "standard", "min-max")
+MOST_TRAINING_BYTES = 16 << 30
+
+
+class Network(Model):
+    """One of the published networks, by name; fitting it needs PyTorch, and predicting does not."""
+
+    family = "network"
+    block_traces = 128
+
+    def __init__(self, name: str, training: Training | None = None, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.name, self._training = name, training or Training()
+        self.layers: Sequence[Layer] = ()
+        self._input: FloatArray = np.array([[0.0], [1.0]])
+        """What is taken from each sample, and what it is then multiplied by."""
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for layer in self.layers for weight in layer.weights)
+
+    def scale_input(self, scaling: str, traces: Any) -> Self:
+        """Scale each sample as the network expects, by its statistics over the traces that it was trained on.
+
+        Args:
+            scaling: `standard` for mean 0 and deviation 1, `min-max` for the range 0 to 1, or `none`.
+        """
+        if scaling not in SCALINGS:
+            raise InputError(f"there is no scaling {scaling!r}; choose from {', '.join(SCALINGS)}")
+        matrix = as_rows(traces) if self.framing is None else self.framing.apply(as_rows(traces))
+        sums, lowest, highest = PowerSums(), np.full(matrix.shape[1], np.inf), np.full(matrix.shape[1], -np.inf)
+        for rows, block in chunks(matrix):
+            require_finite(block, rows.start)
+            sums.update(block)
+            lowest, highest = np.minimum(lowest, block.min(axis=0)), np.maximum(highest, block.max(axis=0))
+        origin, spread = {
+            "none": (np.zeros(1), np.ones(1)),
+            "standard": (sums.mean(), np.sqrt(sums.central()[2])),
+            "min-max": (lowest, highest - lowest),
+        }[scaling]
+        self._input = np.array([origin, 1 / np.where(spread > 0, spread, 1)])
+        return self
+
+    def _scaled(self, block: Array) -> FloatArray:
+        return np.asarray((block - self._input[0]) * self._input[1], np.float32)
+
+    def _fit(self, traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None:
+        if self.name not in ARCHITECTURES:
+            raise InputError(f"there is no network {self.name!r} to train; choose from {', '.join(ARCHITECTURES)}")
+        require_torch(self.name)
+        if len(traces) < 20:
+            raise InputError(f"training {self.name} needs at least 20 traces, not {len(traces)}")
+        if np.prod(traces.shape) * traces.dtype.itemsize > MOST_TRAINING_BYTES:
+            raise InputError("a network trains on at most 16 GB of traces; use --window or --first")
+        from evelab.models.networks.training import Trainer
+
+        published, held = ARCHITECTURES[self.name], np.asarray(traces)
+        layers = published.build(Builder(held.shape[1], self.seed, he=published.he_initialisation))
+        self.framing = None
+        self.scale_input(published.scaling, held)
+        self.layers = Trainer(self.name, layers, published, self._training, held, secret, self._scaled, self.seed).run(progress)
+
+    def _log_likelihood(self, block: Array) -> FloatArray:
+        return forward(self.layers, self._scaled(block))
+
+    def _stored(self) -> Stored:
+        tensors = {f"layer.{index}.{place}": weight for index, layer in enumerate(self.layers) for place, weight in enumerate(layer.weights)}
+        layers = [{part.name: getattr(layer, part.name) for part in fields(layer)} | {"weights": len(layer.weights)} for layer in self.layers]
+        return Stored({**tensors, "input": self._input}, {"layers": layers})
+
+    @classmethod
+    def _restored(cls, stored: Stored) -> Self:
+        network = cls(stored.settings["name"])
+        network._input = stored.tensors["input"]
+        network.layers = [
+            Layer(**layer | {"weights": [stored.tensors[f"layer.{index}.{place}"] for place in range(layer["weights"])]})
+            for index, layer in enumerate(stored.settings["layers"])
+        ]
+        return network

@@ -1,0 +1,35 @@
+"""How a network is trained."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from evelab.errors import InputError, require_at_least
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is None follows the network's published schedule."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    last_epoch: bool = False
+    """Train on all traces and keep the last epoch, as published, rather than the best one on validation."""
+    device: str = "auto"
+    checkpoints: Path | None = None
+    """A folder in which an unfinished training is kept, and from which the same training resumes."""
+
+    def __post_init__(self) -> None:
+        for name, lowest in (("epochs", 1), ("batch_size", 2), ("learning_rate", 1e-12)):
+            if getattr(self, name) is not None:
+                require_at_least(name, getattr(self, name), lowest)
+
+
+def has_torch() -> bool:
+    return find_spec("torch") is not None
+
+
+def require_torch(name: str) -> None:
+    if not has_torch():
+        raise InputError(f"training {name} needs PyTorch; install it with: pip install 'evelab[torch]'")
