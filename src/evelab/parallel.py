@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import current_thread
 from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_WORKER = "evelab"
 
 
 class Mapper(Protocol):
@@ -29,12 +32,22 @@ def _native_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Apply `work` to every item, in threads; the results keep the items' order."""
+def thread_map(
+    work: Callable[[Item], Result], items: Iterable[Item], on_failure: Callable[[], None] = lambda: None
+) -> list[Result]:
+    """Apply `work` to every item, in threads; the results keep the items' order.
+
+    Args:
+        on_failure: tells long work to stop, after an error or an interrupt.
+    """
     listed = list(items)
     threads = min(thread_count(), len(listed))
-    if threads <= 1:
+    if threads <= 1 or current_thread().name.startswith(_WORKER):
         return [work(item) for item in listed]
     # BLAS would start a second set of threads inside each of ours.
-    with _native_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, listed))
+    with _native_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads, _WORKER) as pool:
+        try:
+            return list(pool.map(work, listed))
+        except BaseException:
+            on_failure()
+            raise

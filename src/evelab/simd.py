@@ -10,12 +10,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Vector = Any
+
+_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
+"""Kernels size their vectors by this, so that accumulators fit; Arm's 32 half-size registers count as AVX2's."""
 
 
 def kernel(function: Function) -> Function:
@@ -124,21 +130,60 @@ def convert(typing: Any, vector: Any, like: Any) -> Any:
     return result(vector, like), generate
 
 
+def _halved(builder: Any, value: Any, lanes: int) -> Any:
+    """Add the two halves of a float vector until it has `lanes` lanes."""
+    while (half := value.type.count // 2) >= lanes:
+        picks = (ir.VectorType(ir.IntType(32), half)(list(range(start, start + half))) for start in (0, half))
+        value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks), flags=["contract"])
+    return value
+
+
+@_primitive
+def fold(typing: Any, vector: Any, lanes: Any) -> Any:
+    """A shorter float vector with the same total; both lengths are powers of two."""
+    result = _VectorType(vector.element, lanes.literal_value)
+    return result(vector, lanes), lambda _, builder, __, arguments: _halved(builder, arguments[0], result.lanes)
+
+
 @_primitive
 def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes of a float vector whose length is a power of two."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, word = arguments[0], ir.IntType(32)
-        while (half := value.type.count // 2) > 0:
-            low, high = (
-                builder.shuffle_vector(value, value, ir.VectorType(word, half)(list(range(start, start + half))))
-                for start in (0, half)
-            )
-            value = builder.fadd(low, high)
-        return builder.extract_element(value, word(0))
+        return builder.extract_element(_halved(builder, arguments[0], 1), ir.IntType(32)(0))
 
     return vector.element(vector), generate
+
+
+@_primitive
+def signs(typing: Any, word: Any) -> Any:
+    """The 64 bits of a word as float32 lanes of −1 and 1."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits, lanes = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), 64)), ir.VectorType(ir.FloatType(), 64)
+        return builder.select(bits, lanes([1.0] * 64), lanes([-1.0] * 64))
+
+    return _VectorType(types.float32, 64)(types.uint64), generate
+
+
+@_primitive
+def fetch_add(typing: Any, array: Any, offset: Any, amount: Any) -> Any:
+    """Add to an element of an int64 array atomically, and return what it held."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments, ir.IntType(64))
+        return builder.atomic_rmw("add", address, arguments[2], "seq_cst")
+
+    return types.int64(array, offset, types.int64), generate
+
+
+@helper
+def random_word(state: Any) -> Any:
+    """The next output of SplitMix64, whose state is a uint64 array of one element."""
+    state[0] += np.uint64(0x9E3779B97F4A7C15)
+    word = (state[0] ^ (state[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
 
 
 def _lanewise(emit: Callable[[Any, bool, Any, Any], Any]) -> Callable[..., Vector]:

@@ -7,7 +7,7 @@ import numpy as np
 from evelab.arrays import Array, FloatArray, IndexArray, spans
 from evelab.parallel import thread_count, thread_map
 from evelab.scoring.predictions import FLOOR
-from evelab.simd import kernel
+from evelab.simd import kernel, random_word
 from evelab.targets import Hypotheses
 
 USUAL_LENGTH = 1000
@@ -74,12 +74,10 @@ def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> 
     ranks, wins, marked = np.zeros(length), np.zeros(length), np.empty((len(seeds), len(marks)), np.float32)
     order, swaps = np.arange(traces), np.empty(length, np.intp)
     for run in range(len(seeds)):
-        state = seeds[run]
-        for step in range(length):  # the first steps of Fisher and Yates's shuffle, driven by SplitMix64
-            state += np.uint64(0x9E3779B97F4A7C15)
-            word = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            swaps[step] = other = step + np.intp((word >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32))
+        state = seeds[run : run + 1].copy()
+        for step in range(length):  # the first steps of Fisher and Yates's shuffle
+            draw = (random_word(state) >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32)
+            swaps[step] = other = step + np.intp(draw)
             order[step], order[other] = order[other], order[step]
         totals, mark = np.zeros(256), 0
         for step in range(length):
