@@ -1,0 +1,75 @@
+"""What can an eavesdropper learn? Side-channel evaluation of AES devices, and audits of learned ciphers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evelab import cipher
+    from evelab.api import evaluate, run_cpa, run_leakage, score
+    from evelab.errors import InputError
+    from evelab.leakage.cpa import cpa
+    from evelab.leakage.snr import snr
+    from evelab.leakage.ttest import ttest
+    from evelab.models.loading import load_model
+    from evelab.models.networks.network import Network
+    from evelab.models.networks.schedule import Training
+    from evelab.models.share import ShareModel, TemplateModel
+    from evelab.scoring.key_rank import key_rank
+    from evelab.traces.dataset import Dataset, TraceSet
+    from evelab.traces.opening import open_dataset
+    from evelab.traces.simulator import Device, simulate
+
+__all__ = [
+    "Dataset",
+    "Device",
+    "InputError",
+    "Network",
+    "ShareModel",
+    "TemplateModel",
+    "TraceSet",
+    "Training",
+    "cipher",
+    "cpa",
+    "evaluate",
+    "key_rank",
+    "load_model",
+    "open_dataset",
+    "run_cpa",
+    "run_leakage",
+    "score",
+    "simulate",
+    "snr",
+    "ttest",
+]
+
+# Loaded on first use, since importing numba and scipy takes most of a second.
+_HOMES = {
+    "api": ("evaluate", "run_cpa", "run_leakage", "score"),
+    "errors": ("InputError",),
+    "leakage.cpa": ("cpa",),
+    "leakage.snr": ("snr",),
+    "leakage.ttest": ("ttest",),
+    "models.loading": ("load_model",),
+    "models.networks.network": ("Network",),
+    "models.networks.schedule": ("Training",),
+    "models.share": ("ShareModel", "TemplateModel"),
+    "scoring.key_rank": ("key_rank",),
+    "traces.dataset": ("Dataset", "TraceSet"),
+    "traces.opening": ("open_dataset",),
+    "traces.simulator": ("Device", "simulate"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "cipher":
+        return import_module("evelab.cipher")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("evelab")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"evelab.{module}"), name)
+    raise AttributeError(f"module 'evelab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -160,7 +160,10 @@ def signs(typing: Any, word: Any) -> Any:
     """The 64 bits of a word as float32 lanes of −1 and 1."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits, lanes = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), 64)), ir.VectorType(ir.FloatType(), 64)
+        bits, lanes = (
+            builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), 64)),
+            ir.VectorType(ir.FloatType(), 64),
+        )
         return builder.select(bits, lanes([1.0] * 64), lanes([-1.0] * 64))
 
     return _VectorType(types.float32, 64)(types.uint64), generate

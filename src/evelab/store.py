@@ -37,7 +37,9 @@ def write_stored(path: Path, kind: str, stored: Stored) -> None:
 
 def require_known_version(path: Path, version: int) -> None:
     if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, and this evelab reads up to {FORMAT_VERSION}; upgrade evelab")
+        raise InputError(
+            f"{path} has format version {version}, and this evelab reads up to {FORMAT_VERSION}; upgrade evelab"
+        )
 
 
 def read_stored(path: Path, kind: str) -> Stored:

@@ -39,8 +39,8 @@ class Hypotheses:
         """(traces, 256): the secret under every guess."""
         public = self.public[rows]
         if self.offset[rows].any():
-            return self.table[public[:, None], XOR[self.offset[rows]]] ^ self.overlay[rows, None]
-        return self.table[public] ^ self.overlay[rows, None]
+            return np.asarray(self.table[public[:, None], XOR[self.offset[rows]]] ^ self.overlay[rows, None])
+        return np.asarray(self.table[public] ^ self.overlay[rows, None])
 
     def secret(self, guess: int | None = None) -> ByteArray:
         """(traces,): the secret under one guess, by default the right one."""

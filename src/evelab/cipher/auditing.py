@@ -82,7 +82,12 @@ class Audit:
 
 
 def audit(
-    cipher: Cipher | Callable[[Any, Any], Any], bits: int = 16, key_bits: int | None = None, *, seed: int = 0, progress: Progress = silent
+    cipher: Cipher | Callable[[Any, Any], Any],
+    bits: int = 16,
+    key_bits: int | None = None,
+    *,
+    seed: int = 0,
+    progress: Progress = silent,
 ) -> Audit:
     """Find out what an eavesdropper learns from one ciphertext under a fresh key.
 
@@ -122,13 +127,22 @@ class _Source:
 
     def __post_init__(self) -> None:
         if not 1 <= min(self.bits, self.key_bits) <= max(self.bits, self.key_bits) <= 2 * MOST_BITS:
-            raise InputError(f"an audit takes messages and keys of 1 to {2 * MOST_BITS} bits, not {self.bits} and {self.key_bits}")
+            raise InputError(
+                f"an audit takes messages and keys of 1 to {2 * MOST_BITS} bits, not {self.bits} and {self.key_bits}"
+            )
 
     def examples(self, message: ByteArray, key: ByteArray) -> Examples:
         # Signed copies, so that a function may compute 2·m − 1, or work in place.
         ciphertext = np.asarray(self.encrypt(message.astype(np.int64), key.astype(np.int64)))
-        if ciphertext.ndim != 2 or len(ciphertext) != len(message) or not 1 <= ciphertext.shape[1] <= MOST_CIPHER_VALUES:
-            raise InputError(f"for {len(message):,} messages, encrypt must return as many rows of 1 to {MOST_CIPHER_VALUES} values, not shape {ciphertext.shape}")
+        if (
+            ciphertext.ndim != 2
+            or len(ciphertext) != len(message)
+            or not 1 <= ciphertext.shape[1] <= MOST_CIPHER_VALUES
+        ):
+            raise InputError(
+                f"for {len(message):,} messages, encrypt must return as many rows of 1 to {MOST_CIPHER_VALUES} "
+                f"values, not shape {ciphertext.shape}"
+            )
         if ciphertext.dtype.kind not in "biuf" or not np.isfinite(ciphertext).all():
             raise InputError("encrypt must return finite numbers")
         return Examples(message, key, ciphertext.astype(float))
@@ -137,7 +151,9 @@ class _Source:
         return self.examples(random_bits(self.rng, count, self.bits), random_bits(self.rng, count, self.key_bits))
 
 
-def _learners(cipher: Cipher | None, training: Examples, rng: np.random.Generator) -> Iterator[Callable[[], Reader] | str]:
+def _learners(
+    cipher: Cipher | None, training: Examples, rng: np.random.Generator
+) -> Iterator[Callable[[], Reader] | str]:
     yield lambda: attacks.linear(training)
     yield lambda: attacks.key_first(training)
     yield lambda: find_parities(training.first(10_000))
@@ -153,7 +169,9 @@ def _learners(cipher: Cipher | None, training: Examples, rng: np.random.Generato
 
 def _chance(right: Array | int, trials: int, bits: int) -> float:
     """Of so many right guesses of fair bits, corrected for each attack's tests: every bit, all, and a parity."""
-    return float(np.clip(np.min(special.bdtrc(np.asarray(right) - 1, trials, 0.5)) * len(LADDER) * (bits + 2), SMALLEST_P, 1))
+    return float(
+        np.clip(np.min(special.bdtrc(np.asarray(right) - 1, trials, 0.5)) * len(LADDER) * (bits + 2), SMALLEST_P, 1)
+    )
 
 
 def _scored(name: str, read: Reader, fresh: Examples, calibration: Examples | None) -> Attack:
@@ -194,7 +212,16 @@ def _known_plaintext(source: _Source) -> Attack:
     errors = np.array(wrong)
     p_value = _chance(int(errors.size - errors.sum()), errors.size, source.bits)
     estimate = Estimate.of_mean(errors.sum(axis=2).mean(axis=1))
-    return Attack(KNOWN_PLAINTEXT, None, estimate, None, p_value, 16 * 250, time.perf_counter() - started, f"from {known:,} known messages")
+    return Attack(
+        KNOWN_PLAINTEXT,
+        None,
+        estimate,
+        None,
+        p_value,
+        16 * 250,
+        time.perf_counter() - started,
+        f"from {known:,} known messages",
+    )
 
 
 def _dependence(source: _Source) -> FloatArray:

@@ -69,7 +69,9 @@ class Cipher(ABC):
 
 
 class NetworkCipher(Cipher):
-    def __init__(self, recipe: Recipe, parameters: FloatArray, eve: Eve | None = None, networks: Networks | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe, parameters: FloatArray, eve: Eve | None = None, networks: Networks | None = None
+    ) -> None:
         super().__init__(recipe, parameters, eve)
         self._networks = networks or Networks(recipe.network, recipe.bits, recipe.key_bits)
 
@@ -80,7 +82,11 @@ class NetworkCipher(Cipher):
         return respond(self._networks.wiring, BOB, self.parameters, _side_by_side(key, ciphertext), self.bits)
 
     def tensors(self) -> dict[str, Array]:
-        return {name: self.parameters[places] for name, places in self._networks.places.items() if not name.startswith("eve")}
+        return {
+            name: self.parameters[places]
+            for name, places in self._networks.places.items()
+            if not name.startswith("eve")
+        }
 
 
 class PadCipher(Cipher):

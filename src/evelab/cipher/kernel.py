@@ -9,8 +9,33 @@ from typing import NamedTuple
 import numpy as np
 
 from evelab.arrays import Array, FloatArray
-from evelab.cipher.wiring import ALICE, BACK_THROUGH_BOB_AND_ALICE, BACK_THROUGH_EVE, BOB, EVE, LINEAR, SIGMOID, TANH, Wiring
-from evelab.simd import REGISTER_BYTES, Vector, fetch_add, fold, helper, kernel, load, maximum, minimum, random_word, signs, store, total, zeros
+from evelab.cipher.wiring import (
+    ALICE,
+    BACK_THROUGH_BOB_AND_ALICE,
+    BACK_THROUGH_EVE,
+    BOB,
+    EVE,
+    LINEAR,
+    SIGMOID,
+    TANH,
+    Wiring,
+)
+from evelab.simd import (
+    REGISTER_BYTES,
+    Vector,
+    fetch_add,
+    fold,
+    helper,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    random_word,
+    signs,
+    store,
+    total,
+    zeros,
+)
 
 LANES = 64
 STRIP = REGISTER_BYTES
@@ -55,7 +80,7 @@ def _propagate(wiring: Wiring, section: int, parameters: FloatArray, work: Float
         for strip in range(0, LANES, STRIP):
             row, source = operations[index, 0] * LANES + strip, half + operations[index, 1] * LANES + strip
             at, activation = np.intp(operations[index, 3]), operations[index, 4]
-            first, second = zeros(work, STRIP) + parameters[names[at]], zeros(work, STRIP) + parameters[names[at + 1]]
+            first, second = (zeros(work, STRIP) + parameters[names[at]], zeros(work, STRIP) + parameters[names[at + 1]])
             for tap in range(operations[index, 2]):
                 value, place = load(work, source + tap * LANES, STRIP), np.uintp(at + 2 + 2 * tap)
                 first += value * parameters[names[place]]
@@ -81,8 +106,8 @@ def _collect(wiring: Wiring, player: int, work: FloatArray, partials: FloatArray
     names, operations = wiring.names, wiring.operations
     for index in range(wiring.sections[player], wiring.sections[player + 1]):
         for strip in range(0, LANES, STRIP):
-            row, source = (wiring.rows + operations[index, 0]) * LANES + strip, operations[index, 1] * LANES + strip
-            at, first, second = np.intp(operations[index, 3]), load(work, row, STRIP), load(work, row + LANES, STRIP)
+            row, source = ((wiring.rows + operations[index, 0]) * LANES + strip, operations[index, 1] * LANES + strip)
+            at, first, second = (np.intp(operations[index, 3]), load(work, row, STRIP), load(work, row + LANES, STRIP))
             _add(partials, names[at], first)
             _add(partials, names[at + 1], second)
             for tap in range(operations[index, 2]):
@@ -111,7 +136,13 @@ def _start_backwards(wiring: Wiring, player: int, work: FloatArray, by_bits_wron
 
 @kernel
 def add_gradient(
-    wiring: Wiring, of_eve: bool, averaged: bool, examples: int, parameters: FloatArray, work: FloatArray, partials: FloatArray
+    wiring: Wiring,
+    of_eve: bool,
+    averaged: bool,
+    examples: int,
+    parameters: FloatArray,
+    work: FloatArray,
+    partials: FloatArray,
 ) -> None:
     """For the first `examples` lanes of the inputs in `work`, add the gradient of one of the two losses:
 
@@ -184,7 +215,9 @@ TAKEN, READY, DONE = 0, 16, 32
 
 
 @kernel
-def play(wiring: Wiring, schedule: Schedule, state: FloatArray, steps: Array, gradients: FloatArray, counters: Array) -> None:
+def play(
+    wiring: Wiring, schedule: Schedule, state: FloatArray, steps: Array, gradients: FloatArray, counters: Array
+) -> None:
     """Take the schedule's steps. Any number of threads may call this together, and then share each batch.
 
     A step lasts under a millisecond, so threads wait for each other by spinning, not by sleeping.
@@ -208,7 +241,9 @@ def play(wiring: Wiring, schedule: Schedule, state: FloatArray, steps: Array, gr
         turn, random[0] = schedule.turns[step], schedule.seeds[step, part]
         for done in range(part * LANES, schedule.batch, parts * LANES):
             _draw_inputs(wiring, schedule.pool, random, work)
-            add_gradient(wiring, turn == 1, schedule.averaged, min(schedule.batch - done, LANES), state[0], work, partials)
+            add_gradient(
+                wiring, turn == 1, schedule.averaged, min(schedule.batch - done, LANES), state[0], work, partials
+            )
         first, end = (wiring.first_of_eve, state.shape[1] - 1) if turn else (0, wiring.first_of_eve)
         for name in range(first, end):
             gradients[part, name] = total(load(partials, name * PARTIALS, PARTIALS))

@@ -69,7 +69,9 @@ class PadPlayers:
                 state[0, player, :, :, output] = rng.normal(0, 0.1, state.shape[2:4])
         with np.errstate(all="ignore"):
             for step in range(first, first + count):
-                message, key = as_signs(random_bits(rng, 2 * recipe.batch_size, recipe.bits)).reshape(2, -1, recipe.bits)
+                message, key = as_signs(random_bits(rng, 2 * recipe.batch_size, recipe.bits)).reshape(
+                    2, -1, recipe.bits
+                )
                 draws = 2 * rng.random(message.shape, np.float32) - 1
                 rate = recipe.learning_rate * min(1, max(4 * (1 - step / horizon), 0))
                 adam_step(state, gradient(state[0], message, key, draws), step + 1, rate, DECAY)

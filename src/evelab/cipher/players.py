@@ -37,12 +37,21 @@ class Players:
 
     def after(self, turns: list[int], repeats: int, recipe: Recipe, pool: FloatArray = _NO_POOL) -> Self:
         """A copy that has taken the turns so many times, so that an interruption never leaves half a step."""
-        state, steps, rng = self.state.copy(), self.steps.copy(), np.random.default_rng([*self.random, *self.steps])
-        parts = 4 if recipe.batch_size * recipe.bits >= 1 << 18 else 2 if recipe.batch_size * recipe.bits >= 1 << 13 else 1
+        state, steps, rng = (self.state.copy(), self.steps.copy(), np.random.default_rng([*self.random, *self.steps]))
+        parts = (
+            4 if recipe.batch_size * recipe.bits >= 1 << 18 else 2 if recipe.batch_size * recipe.bits >= 1 << 13 else 1
+        )
         order = np.tile(np.array(turns, np.int64), repeats)
         seeds = rng.integers(0, 2**64, (len(order), parts), np.uint64)
         schedule = Schedule(order, seeds, recipe.batch_size, float(recipe.learning_rate), recipe.averaged_loss, pool)
-        shared = (self.networks.wiring, schedule, state, steps, np.empty((parts, state.shape[1]), np.float32), np.zeros(48, np.int64))
+        shared = (
+            self.networks.wiring,
+            schedule,
+            state,
+            steps,
+            np.empty((parts, state.shape[1]), np.float32),
+            np.zeros(48, np.int64),
+        )
         thread_map(lambda _: play(*shared), range(parts))
         require_stable(state[0])
         return type(self)(self.networks, state, steps, self.random)
@@ -69,4 +78,6 @@ class Eve:
 def pool_of(message: Array, ciphertext: Array) -> FloatArray:
     """Examples of a cipher that the kernel cannot compute, laid out for an Eve to train on."""
     rows = np.hstack([2.0 * message - 1, ciphertext])[: len(message) // LANES * LANES]
-    return np.ascontiguousarray(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1), np.float32).reshape(-1, rows.shape[1] * LANES)
+    return np.ascontiguousarray(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1), np.float32).reshape(
+        -1, rows.shape[1] * LANES
+    )

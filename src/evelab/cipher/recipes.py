@@ -7,7 +7,15 @@ from evelab.errors import InputError, require_at_least
 
 MOST_BITS = 128
 MOST_BATCH = 1 << 20
-_MAY_BE_ZERO = ("eve_steps", "eve_extra_steps", "eve_resets", "eve_rounds", "patience", "bob_threshold", "eve_threshold")
+_MAY_BE_ZERO = (
+    "eve_steps",
+    "eve_extra_steps",
+    "eve_resets",
+    "eve_rounds",
+    "patience",
+    "bob_threshold",
+    "eve_threshold",
+)
 
 
 @dataclass(frozen=True)
@@ -40,29 +48,59 @@ class Recipe:
             if option.type is int and not isinstance(value, int):
                 raise InputError(f"{option.name} must be a whole number, not {value!r}")
             if option.type in (int, float):
-                require_at_least(option.name, value, 0 if option.name in _MAY_BE_ZERO else 1 if option.type is int else 1e-12)
+                require_at_least(
+                    option.name, value, 0 if option.name in _MAY_BE_ZERO else 1 if option.type is int else 1e-12
+                )
         if max(self.bits, self.key_bits) > MOST_BITS or self.batch_size > MOST_BATCH:
-            raise InputError(f"messages and keys have at most {MOST_BITS} bits, and a batch at most {MOST_BATCH:,} examples")
+            raise InputError(
+                f"messages and keys have at most {MOST_BITS} bits, and a batch at most {MOST_BATCH:,} examples"
+            )
         if self.network not in ("reference", "paper", "pad"):
             raise InputError(f"network must be reference, paper or pad, not {self.network!r}")
         if self.network == "pad" and self.key_bits < self.bits:
-            raise InputError(f"a one-time pad needs a key as long as the message, not {self.key_bits} bits for {self.bits}")
+            raise InputError(
+                f"a one-time pad needs a key as long as the message, not {self.key_bits} bits for {self.bits}"
+            )
         if self.eve_threshold >= self.bits:
-            raise InputError(f"Eve cannot get more than {self.eve_threshold} of {self.bits} bits wrong; lower eve_threshold")
+            raise InputError(
+                f"Eve cannot get more than {self.eve_threshold} of {self.bits} bits wrong; lower eve_threshold"
+            )
 
 
-_SHORT_RETRAINING: dict[str, Any] = {"eve_extra_steps": 1000, "eve_resets": 3, "eve_rounds": 10, "eve_round_steps": 1000}
+_SHORT_RETRAINING: dict[str, Any] = {
+    "eve_extra_steps": 1000,
+    "eve_resets": 3,
+    "eve_rounds": 10,
+    "eve_round_steps": 1000,
+}
 _PAPER_RULE: dict[str, Any] = {"bob_threshold": 0.05, "eve_threshold": 7.3}
 RECIPES = {
     "fast": Recipe(
-        "fast", batch_size=512, learning_rate=0.003, max_loops=200_000, check_every=100, averaged_loss=True, patience=1500,
-        **_PAPER_RULE, **_SHORT_RETRAINING,
+        "fast",
+        batch_size=512,
+        learning_rate=0.003,
+        max_loops=200_000,
+        check_every=100,
+        averaged_loss=True,
+        patience=1500,
+        **_PAPER_RULE,
+        **_SHORT_RETRAINING,
     ),
     "reference": Recipe("reference"),
     "paper": Recipe("paper", "paper", **_PAPER_RULE),
     "pad": Recipe(
-        "pad", "pad", batch_size=128, learning_rate=0.04, max_loops=100_000, check_every=250, patience=10_000,
-        eve_extra_steps=1000, eve_resets=0, eve_rounds=10, eve_round_steps=1000, **_PAPER_RULE,
+        "pad",
+        "pad",
+        batch_size=128,
+        learning_rate=0.04,
+        max_loops=100_000,
+        check_every=250,
+        patience=10_000,
+        eve_extra_steps=1000,
+        eve_resets=0,
+        eve_rounds=10,
+        eve_round_steps=1000,
+        **_PAPER_RULE,
     ),
 }
 
@@ -76,5 +114,9 @@ def make_recipe(name: str, **options: Any) -> Recipe:
         raise InputError(f"a recipe has no option {', '.join(sorted(unknown))}")
     bits = given.get("bits", base.bits)
     scale = bits / base.bits
-    scaled = {"key_bits": bits, "bob_threshold": base.bob_threshold * scale, "eve_threshold": base.eve_threshold * scale}
+    scaled = {
+        "key_bits": bits,
+        "bob_threshold": base.bob_threshold * scale,
+        "eve_threshold": base.eve_threshold * scale,
+    }
     return replace(base, **scaled | given)

@@ -58,7 +58,10 @@ class Run:
         stored = read_stored(path, "game checkpoint")
         with reading(path, "a checkpoint"):
             settings, tensors = stored.settings, dict(stored.tensors)
-            if replace(Recipe(**settings["recipe"]), max_loops=self.recipe.max_loops) != self.recipe or settings["seed"] != self.seed:
+            if (
+                replace(Recipe(**settings["recipe"]), max_loops=self.recipe.max_loops) != self.recipe
+                or settings["seed"] != self.seed
+            ):
                 raise InputError(f"{path} is an unfinished game with other options; repeat those, or delete it")
             alone, best = eve_networks(self.recipe), tensors.pop("best_eve", None)
             expected = [(value, tensors[name]) for name, value in vars(self.players).items() if name != "networks"]

@@ -70,7 +70,12 @@ class Game:
 
 
 def train(
-    recipe: str = "fast", *, seed: int = 0, checkpoint: str | PathLike[str] | None = None, progress: Progress = silent, **options: Any
+    recipe: str = "fast",
+    *,
+    seed: int = 0,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: Progress = silent,
+    **options: Any,
 ) -> Game:
     """Play one game. It returns at `max_loops` too, with `converged` false.
 
@@ -79,7 +84,7 @@ def train(
         options: any field of `Recipe`, such as bits, learning_rate, max_loops or eve_resets.
     """
     require_at_least("seed", seed, 0)
-    run, path = Run.started(make_recipe(recipe, **options), seed), None if checkpoint is None else Path(checkpoint)
+    run, path = (Run.started(make_recipe(recipe, **options), seed), None if checkpoint is None else Path(checkpoint))
     if path is not None and path.exists():
         run = run.resumed(path)
     started = time.perf_counter()
@@ -87,7 +92,10 @@ def train(
         while not run.converged and run.loops < run.recipe.max_loops:
             run = _advanced(run)
             loop, bob, eve = run.history[-1]
-            progress(f"Loop {loop:,}: Bob {bob:.3f}{'' if eve is None else f', Eve {eve:.2f}'} bits wrong", loop / run.recipe.max_loops)
+            progress(
+                f"Loop {loop:,}: Bob {bob:.3f}{'' if eve is None else f', Eve {eve:.2f}'} bits wrong",
+                loop / run.recipe.max_loops,
+            )
         seconds = time.perf_counter() - started
         while len(run.retrained) <= (run.recipe.eve_resets if run.converged else 0):
             run = _with_next_eve(run, progress)
@@ -100,17 +108,37 @@ def train(
     bob_errors, eve_errors = _measure(run, _game_eve(run) or run.best_eve, CONFIRMING_EXAMPLES, run.random(2))
     assert eve_errors is not None
     retraining = time.perf_counter() - started - seconds
-    return Game(run.recipe, seed, run.cipher(), run.converged, run.loops, run.restarts, bob_errors, eve_errors, run.history, run.retrained[1:], seconds, retraining)
+    return Game(
+        run.recipe,
+        seed,
+        run.cipher(),
+        run.converged,
+        run.loops,
+        run.restarts,
+        bob_errors,
+        eve_errors,
+        run.history,
+        run.retrained[1:],
+        seconds,
+        retraining,
+    )
 
 
 def train_many(
-    runs: int, recipe: str = "fast", *, seed: int = 0, checkpoint: str | PathLike[str] | None = None, progress: Progress = silent, **options: Any
+    runs: int,
+    recipe: str = "fast",
+    *,
+    seed: int = 0,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: Progress = silent,
+    **options: Any,
 ) -> list[Game]:
     """Play the seeds from `seed` on, in parallel. Each unfinished game has a checkpoint of its own."""
     require_at_least("runs", runs, 1)
     if runs == 1:
         return [train(recipe, seed=seed, checkpoint=checkpoint, progress=progress, **options)]
-    stop, finished = Event(), []
+    stop = Event()
+    finished: list[int] = []
 
     def one(own_seed: int) -> Game:
         def watch(task: str, fraction: float) -> None:
@@ -123,7 +151,9 @@ def train_many(
         finished.append(own_seed)
         return game
 
-    return thread_map(one, range(seed, seed + runs), on_failure=stop.set)
+    seeds = range(seed, seed + runs)
+    # The pad's many small NumPy calls hold the GIL, so threads would only slow it down.
+    return list(map(one, seeds)) if recipe == "pad" else thread_map(one, seeds, on_failure=stop.set)
 
 
 def _game_eve(run: Run) -> Eve | None:
@@ -151,17 +181,25 @@ def _advanced(run: Run) -> Run:
     if isinstance(run.players, PadPlayers):
         run = replace(run, players=run.players.after(count, recipe, run.random(3)), loops=run.loops + count)
     else:
-        run = replace(run, players=run.players.after([_ALICE_AND_BOB] + [_EVE] * recipe.eve_steps, count, recipe), loops=run.loops + count)
+        run = replace(
+            run,
+            players=run.players.after([_ALICE_AND_BOB] + [_EVE] * recipe.eve_steps, count, recipe),
+            loops=run.loops + count,
+        )
     eve = _game_eve(run)
 
     def passes(bob: Errors, other: Errors | None, margin: float) -> bool:
         if bob.soft + margin * bob.soft_error >= recipe.bob_threshold:
             return False
-        return is_proven(run.cipher()) if other is None else other.soft - margin * other.soft_error > recipe.eve_threshold
+        return (
+            is_proven(run.cipher()) if other is None else other.soft - margin * other.soft_error > recipe.eve_threshold
+        )
 
     bob, other = _measure(run, eve, CHECK_EXAMPLES, run.random(1))
     converged = passes(bob, other, 0) and passes(*_measure(run, eve, CONFIRMING_EXAMPLES, run.random(2)), 3)
-    return replace(run, converged=converged, history=(*run.history, (run.loops, bob.soft, None if other is None else other.soft)))
+    return replace(
+        run, converged=converged, history=(*run.history, (run.loops, bob.soft, None if other is None else other.soft))
+    )
 
 
 def _stalled(run: Run) -> bool:
@@ -174,7 +212,10 @@ def _stalled(run: Run) -> bool:
     shortfalls: tuple[list[float], list[float]] = ([], [])
     for loop, bob, eve in run.history:
         if loop > began:
-            shortfall = max(bob / (recipe.bob_threshold or 1), (recipe.bits / 2 - (eve or 0)) / max(recipe.bits / 2 - recipe.eve_threshold, 1e-9))
+            shortfall = max(
+                bob / (recipe.bob_threshold or 1),
+                (recipe.bits / 2 - (eve or 0)) / max(recipe.bits / 2 - recipe.eve_threshold, 1e-9),
+            )
             shortfalls[loop > run.loops - recipe.patience].append(shortfall)
     earlier, lately = shortfalls
     return bool(earlier) and min(lately) > 0.8 * min(earlier)
@@ -183,9 +224,19 @@ def _stalled(run: Run) -> bool:
 def _with_next_eve(run: Run, progress: Progress) -> Run:
     """Train the game's Eve on, or a new one with a fresh optimiser, and keep her if she is the best so far."""
     recipe, index = run.recipe, len(run.retrained)
-    rounds = [recipe.eve_round_steps] * recipe.eve_rounds if index else [recipe.eve_extra_steps * (run.converged or recipe.network == "pad")]
-    curve, best, lowest = [], run.best_eve, min((min(own) for own in run.retrained if own), default=np.inf)
-    for eve in _eve_after_each(run, index, rounds, lambda: progress(f"Retraining Eve ({index} of {recipe.eve_resets})", len(curve) / len(rounds))):
+    rounds = (
+        [recipe.eve_round_steps] * recipe.eve_rounds
+        if index
+        else [recipe.eve_extra_steps * (run.converged or recipe.network == "pad")]
+    )
+    curve: list[float] = []
+    best, lowest = run.best_eve, min((min(own) for own in run.retrained if own), default=np.inf)
+    for eve in _eve_after_each(
+        run,
+        index,
+        rounds,
+        lambda: progress(f"Retraining Eve ({index} of {recipe.eve_resets})", len(curve) / len(rounds)),
+    ):
         errors = _measure(run, eve, RETRAINING_EXAMPLES, run.random(5))[1]
         assert errors is not None
         curve.append(errors.soft)

@@ -46,7 +46,7 @@ class Networks:
     """
 
     def __init__(self, network: str, bits: int, key_bits: int, cipher_width: int | None = None) -> None:
-        self.network, self.bits, self.key_bits, self.cipher_width = network, bits, key_bits, cipher_width or bits
+        self.network, self.bits, self.key_bits, self.cipher_width = (network, bits, key_bits, cipher_width or bits)
         self.players = [EVE] if cipher_width else [ALICE, BOB, EVE]
         self.places: dict[str, Array] = {}
         """By name, such as `alice.0.weight`; dense weights are (in, out), and convolutions (width, in, out)."""
@@ -108,17 +108,33 @@ class Networks:
             source = (0, self.bits, cipher)[player]
             for layer, (weights, bias, activation) in enumerate(own):
                 row = first_row[player, layer]
-                matrix[row : row + len(bias), source : source + weights.shape[1]], biases[row : row + len(bias)] = weights, bias
+                (matrix[row : row + len(bias), source : source + weights.shape[1]], biases[row : row + len(bias)]) = (
+                    weights,
+                    bias,
+                )
                 pairs[player].append([(pair, activation) for pair in range(row, row + len(bias), 2)])
                 source = row
         sections = [*pairs, pairs[EVE][-2::-1], pairs[BOB][-2::-1] + pairs[ALICE][::-1]]
-        operations, names = [], []
+        operations = []
+        names: list[int] = []
         for index, section in enumerate(sections):
             for row, activation in (pair for layer in section for pair in layer):
                 band = (matrix if index <= EVE else matrix.T)[row : row + 2]
                 first, last = np.flatnonzero((band != self.size).any(axis=0))[[0, -1]]
                 operations.append((row, first, last + 1 - first, len(names), activation))
-                names += [*(biases[row : row + 2] if index <= EVE else [self.size] * 2), *band[:, first : last + 1].T.ravel()]
+                names += [
+                    *(biases[row : row + 2] if index <= EVE else [self.size] * 2),
+                    *band[:, first : last + 1].T.ravel(),
+                ]
         starts = np.cumsum([0, *(sum(map(len, section)) for section in sections)])
         outputs = np.array([first_row.get((player, depth - 1), 0) for player in (ALICE, BOB, EVE)])
-        return Wiring(np.array(operations, np.uint32), np.array(names, np.uint32), starts, outputs, rows, self.bits, self.key_bits, self.first_of_eve)
+        return Wiring(
+            np.array(operations, np.uint32),
+            np.array(names, np.uint32),
+            starts,
+            outputs,
+            rows,
+            self.bits,
+            self.key_bits,
+            self.first_of_eve,
+        )

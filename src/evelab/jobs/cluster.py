@@ -40,7 +40,9 @@ def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
         except TimeoutError as error:
             raise InputError(f"the scheduler at {scheduler} has no workers") from error
         except FileNotFoundError as error:
-            raise InputError(f"a worker cannot see {error.filename}; every worker needs the file at that path") from error
+            raise InputError(
+                f"a worker cannot see {error.filename}; every worker needs the file at that path"
+            ) from error
         except KilledWorker as error:
             raise InputError("workers died again and again on the same rows; give each at least 2 GB") from error
 

@@ -47,7 +47,9 @@ def convert(
     samples = data.profiling.samples
     columns = window_slice(window or (0, max(samples - shift, 1)), samples)
     if columns.stop + shift > samples:
-        raise InputError(f"shifts of up to {shift} need that many samples after the window, and there are {samples - columns.stop}")
+        raise InputError(
+            f"shifts of up to {shift} need that many samples after the window, and there are {samples - columns.stop}"
+        )
     wide = (columns.start, columns.stop + shift)
     sets = clean_sets(data, wide)
     notes = notes_of(data, sets)
@@ -60,7 +62,10 @@ def convert(
         notes.append(f"Kept the samples as {traces.dtype.name}. ANSSI's loader casts them to int8; for it, add --int8.")
     if len(sets) == 2 and attack_traces is None and attack_every is None:
         is_attack = np.arange(len(whole)) >= len(sets[0].data)
-        parts = [part.data.with_traces(select_rows(traces, np.flatnonzero(rows))) for part, rows in zip(sets, (~is_attack, is_attack), strict=True)]
+        parts = [
+            part.data.with_traces(select_rows(traces, np.flatnonzero(rows)))
+            for part, rows in zip(sets, (~is_attack, is_attack), strict=True)
+        ]
     else:
         if any(part.data.fields.keys() - whole.fields.keys() - {"labels"} for part in sets):
             raise InputError("the two sets have different fields, so they cannot be split anew")
@@ -71,7 +76,9 @@ def convert(
         notes.append("Wrote no labels, which need the plaintexts and the key.")
     if byte is None and (byte := data.profiling.labelled_byte()) is None:
         byte = 2 if parts[0].plaintext is None or parts[0].plaintext.shape[1] > 2 else 0
-    write_ascad(path, result, byte, dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False)), progress)
+    write_ascad(
+        path, result, byte, dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False)), progress
+    )
     return result, notes
 
 
@@ -80,7 +87,7 @@ def _attack_rows(traces: int, last: int | None, every: int | None) -> Array:
         if last is not None:
             raise InputError("give --attack-traces or --attack-every, not both")
         require_at_least("--attack-every", every, 2)
-        return np.arange(traces) % every == every - 1
+        return np.asarray(np.arange(traces) % every == every - 1)
     if last is not None and not 0 <= last < traces:
         raise InputError(f"--attack-traces must be from 0 to {traces - 1:,}, not {last:,}")
     return np.arange(traces) >= (max(held_out_from(traces), 1) if last is None else traces - last)

@@ -76,17 +76,25 @@ def run_cpa(
         part = framed_on_request(whole, window, align, notes)
         products = part.with_traces(at_order(part.traces, order))
         step, stages = -(-products.samples // CURVE_POINTS), STAGES if products.samples <= 20_000 else 4
-        result = attack(products, chosen_target, key_bytes, stage_count=stages, curve_step=step, runner=runner, progress=progress)
+        result = attack(
+            products, chosen_target, key_bytes, stage_count=stages, curve_step=step, runner=runner, progress=progress
+        )
     if not all(result.found) and not align and find_alignment(part.traces):
         notes.append("The traces look misaligned; try --align.")
     if not any(result.found) and target is None and chosen_target.field == "plaintext" and whole.ciphertext is not None:
         notes.append("Hardware often leaks in the last round; try --target last-round.")
     key = result.key if result.confirmed else whole.fixed_key
-    if result.confirmed and whole.fixed_key is not None and not np.array_equal(key, whole.fixed_key):
+    if key is not None and whole.fixed_key is not None and not np.array_equal(key, whole.fixed_key):
         notes.append("The key that the ciphertexts confirm differs from the one that the data states.")
     truth = None if key is None else chosen_target.round_key(key)
     columns = window_slice(window, whole.samples)
-    settings = {"traces": len(whole), "window": [columns.start, columns.stop], "target": chosen_target.name, "order": order, "align": align}
+    settings = {
+        "traces": len(whole),
+        "window": [columns.start, columns.stop],
+        "target": chosen_target.name,
+        "order": order,
+        "align": align,
+    }
     ranks = _key_ranks(result, truth[:16]) if truth is not None and len(key_bytes) == 16 else {}
     return CpaRun(data.name, result, truth, ranks, notes, settings)
 

@@ -3,45 +3,27 @@
 import copy
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
-from typing import TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
 from evelab.arrays import require_rows
 from evelab.errors import InputError
 from evelab.jobs import fitting
+from evelab.jobs.entrants import Entrant, ModelLike, entrants_from, input_framing
 from evelab.jobs.preparation import Bytes, Split, chosen_bytes, clean_sets, seen_before, split
 from evelab.jobs.results import Evaluation, ModelResult, obstacles_of
 from evelab.jobs.screen import screen
 from evelab.jobs.verdict import MODELS_SHARE
 from evelab.models.base import Model, Predictor
-from evelab.models.loading import BLIND, NAMES, load_model, new_model
 from evelab.models.networks.schedule import Training
 from evelab.models.share import FEWEST_BLIND, ShareModel, require_blind_length
 from evelab.progress import Progress, silent
 from evelab.scoring.predictions import as_log_proba
 from evelab.scoring.score import Score, Scoring, score_predictions
 from evelab.targets import FIRST_ROUND, TARGETS, Target, TargetLike
-from evelab.traces.catalogue import MODELS
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.framing import Framing, Window
-
-ModelLike: TypeAlias = str | PathLike[str] | Predictor
-
-
-@dataclass(frozen=True)
-class _Entrant:
-    name: str
-    model: Predictor
-    use_masks: bool
-
-    @property
-    def trained(self) -> Model | None:
-        """The model, if it came fitted and so is not fitted again."""
-        return self.model if isinstance(self.model, Model) and self.model.fitted else None
 
 
 def evaluate(
@@ -72,9 +54,11 @@ def evaluate(
         training: options for the networks.
     """
     scoring = Scoring(runs, traces, seed)
-    entrants = _entrants(models, ignore_masks, training, seed)
+    entrants = entrants_from(models, ignore_masks, training, seed)
     trained = [model for entrant in entrants if (model := entrant.trained)]
-    chosen_target = fitting.default_target(target or next((TARGETS.get(model.origin.target or "") for model in trained), None), data.profiling)
+    chosen_target = fitting.default_target(
+        target or next((TARGETS.get(model.origin.target or "") for model in trained), None), data.profiling
+    )
     key_bytes = _key_bytes(data, byte, chosen_target, trained)
     _refuse_early(data, entrants, window)
     progress("Checking the traces", 0)
@@ -89,7 +73,9 @@ def evaluate(
         for entrant in entrants:
             own = _labelled(progress, f"Byte {key_byte}: " if len(key_bytes) > 1 else "")
             if entrant.trained:
-                results.append(_apply_trained(entrant, entrant.trained, parts, candidates, chosen_target, key_byte, scoring, own))
+                results.append(
+                    _apply_trained(entrant, entrant.trained, parts, candidates, chosen_target, key_byte, scoring, own)
+                )
             else:
                 results.append(_fit_and_apply(entrant, views, parts, key_byte, scoring, own))
     screened = screen([part.data for part in sets], candidates, None if byte is None else key_bytes, progress)
@@ -116,35 +102,6 @@ def _labelled(progress: Progress, prefix: str) -> Progress:
     return lambda task, fraction: progress(prefix + task, fraction)
 
 
-def _entrants(
-    models: Sequence[ModelLike] | Mapping[str, ModelLike], ignore_masks: bool, training: Training | None, seed: int
-) -> list[_Entrant]:
-    if isinstance(models, Mapping):
-        named: list[tuple[str | None, ModelLike]] = list(models.items())
-    else:
-        named = [(None, given) for given in ([models] if isinstance(models, str) or not isinstance(models, Sequence) else models)]
-    if not named:
-        raise InputError("give at least one model")
-    entrants: list[_Entrant] = []
-    for label, given in named:
-        model = resolve_model(given, training, seed)
-        own_name = str(getattr(model, "name", type(model).__name__))
-        name = label or (Path(given).name if isinstance(given, str | PathLike) else own_name)
-        if any(other.name == name for other in entrants):
-            name = f"{name} ({len(entrants) + 1})"
-        entrants.append(_Entrant(name, model, not ignore_masks and own_name != BLIND))
-    return entrants
-
-
-def resolve_model(given: ModelLike, training: Training | None = None, seed: int = 0) -> Predictor:
-    if not isinstance(given, str | PathLike):
-        if not (hasattr(given, "fit") and hasattr(given, "log_proba")):
-            raise InputError(f"a model needs the methods fit and log_proba, and {type(given).__name__} lacks one")
-        return given
-    is_file = given not in NAMES and (Path(given).exists() or given in MODELS)
-    return load_model(given) if is_file else new_model(str(given), training, seed)
-
-
 def _key_bytes(data: Dataset, byte: Bytes, target: Target, trained: list[Model]) -> list[int]:
     available = min(part.byte_count(target) for part in data.sets.values())
     fitted_on = sorted({model.origin.byte for model in trained if model.origin.byte is not None})
@@ -153,30 +110,35 @@ def _key_bytes(data: Dataset, byte: Bytes, target: Target, trained: list[Model])
     return chosen_bytes(byte, available, data.profiling.labelled_byte() if target.field == FIRST_ROUND.field else None)
 
 
-def _refuse_early(data: Dataset, entrants: list[_Entrant], window: Window | None) -> None:
+def _refuse_early(data: Dataset, entrants: list[Entrant], window: Window | None) -> None:
     """What would fail after minutes of reading or training fails now."""
     framing = Framing(data.profiling.samples, window)
     for entrant in entrants:
         if entrant.trained:
-            entrant.trained.log_proba(np.zeros_like(_input_framing(entrant.trained, framing).apply(data.profiling.traces)[:1]))
+            entrant.trained.log_proba(
+                np.zeros_like(input_framing(entrant.trained, framing).apply(data.profiling.traces)[:1])
+            )
         elif type(entrant.model) is ShareModel and not (entrant.use_masks and data.profiling.masks is not None):
             require_blind_length(framing.columns.stop - framing.columns.start)
 
 
-def _input_framing(model: Model, asked: Framing) -> Framing:
-    """A model that was fitted on whole traces of this length applies its own window."""
-    assert model.framing is not None
-    return Framing(asked.samples, None if model.framing.samples == asked.samples else asked.window)
-
-
 def _apply_trained(
-    entrant: _Entrant, model: Model, parts: Split, candidates: list[Framing], target: Target, byte: int, scoring: Scoring, progress: Progress
+    entrant: Entrant,
+    model: Model,
+    parts: Split,
+    candidates: list[Framing],
+    target: Target,
+    byte: int,
+    scoring: Scoring,
+    progress: Progress,
 ) -> ModelResult:
     if seen_before(parts.tested or parts.attack, model.fingerprints).any():
-        raise InputError(f"{entrant.name} was fitted on some of the traces that it would be tested on; give others with --attack")
+        raise InputError(
+            f"{entrant.name} was fitted on some of the traces that it would be tested on; give others with --attack"
+        )
     own_target = TARGETS.get(model.origin.target or "", target)
     target = own_target if own_target.field == target.field and target.name in TARGETS else target
-    result = _attack(entrant.name, model, _input_framing(model, candidates[0]), target, parts, byte, scoring, progress)
+    result = _attack(entrant.name, model, input_framing(model, candidates[0]), target, parts, byte, scoring, progress)
     aligned = model.framing is not None and model.framing.alignment is not None
     if candidates[0].alignment and not aligned:
         result = _obstructed(result, f"the traces look misaligned, and {entrant.name} was not fitted with an alignment")
@@ -184,10 +146,12 @@ def _apply_trained(
 
 
 def _fit_and_apply(
-    entrant: _Entrant, views: list[fitting.View], parts: Split, byte: int, scoring: Scoring, progress: Progress
+    entrant: Entrant, views: list[fitting.View], parts: Split, byte: int, scoring: Scoring, progress: Progress
 ) -> ModelResult:
     model = copy.deepcopy(entrant.model) if isinstance(entrant.model, Model) else entrant.model
-    model, view, masks_used, seconds = fitting.fit_best_view(model, views, byte, entrant.use_masks, scoring.seed, progress)
+    model, view, masks_used, seconds = fitting.fit_best_view(
+        model, views, byte, entrant.use_masks, scoring.seed, progress
+    )
     result = _attack(entrant.name, model, view.framing, view.target, parts, byte, scoring, progress)
     if len(view.profiling) < FEWEST_BLIND:
         result = _obstructed(result, f"there are only {len(view.profiling)} traces to fit a model on")
@@ -197,11 +161,22 @@ def _fit_and_apply(
 
 
 def _obstructed(result: ModelResult, reason: str) -> ModelResult:
-    return result if result.leaks or result.score.obstacle else replace(result, score=replace(result.score, obstacle=reason))
+    return (
+        result
+        if result.leaks or result.score.obstacle
+        else replace(result, score=replace(result.score, obstacle=reason))
+    )
 
 
 def _attack(
-    name: str, model: Predictor, framing: Framing, target: Target, parts: Split, byte: int, scoring: Scoring, progress: Progress
+    name: str,
+    model: Predictor,
+    framing: Framing,
+    target: Target,
+    parts: Split,
+    byte: int,
+    scoring: Scoring,
+    progress: Progress,
 ) -> ModelResult:
     def scored(data: TraceSet, own: Scoring) -> tuple[Score, float]:
         progress(f"Attacking with {name}", 0)
@@ -215,7 +190,6 @@ def _attack(
     score, seconds = scored(parts.attack.data, scoring)
     if parts.tested is not None:
         score = score.with_verdict_of(scored(parts.tested.data, scoring)[0])
-    first = framing.columns.start + (model.framing.columns.start if isinstance(model, Model) and model.framing else 0)
     result = ModelResult(
         name,
         byte,
@@ -224,8 +198,10 @@ def _attack(
         parts.attack.data.hypotheses(target, byte).key_varies,
         parameters=model.parameters if isinstance(model, Model) else None,
         predict_seconds=seconds,
-        shares=[replace(share, samples=share.samples + first) for share in model.shares] if isinstance(model, ShareModel) else (),
+        shares=[share.moved(framing.columns.start) for share in model.shares] if isinstance(model, ShareModel) else (),
     )
     if isinstance(model, ShareModel) and model.three_shares:
-        return _obstructed(result, "the secret leaks under two masks at once, and the share model handles two shares, not three")
+        return _obstructed(
+            result, "the secret leaks under two masks at once, and the share model handles two shares, not three"
+        )
     return result

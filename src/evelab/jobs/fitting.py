@@ -78,10 +78,18 @@ def fit_best_view(
         return model, options[0], *fit(model, options[0], byte, use_masks, seed, progress)
     trials = []
     for view in options:
-        judge = model.fresh() if isinstance(model, ShareModel) else (ShareModel if view.profiling.samples <= 5000 else TemplateModel)(seed=seed)
-        trials.append((judge, view, *fit(judge, view, byte, use_masks or not isinstance(model, ShareModel), seed, progress)))
+        judge = (
+            model.fresh()
+            if isinstance(model, ShareModel)
+            else (ShareModel if view.profiling.samples <= 5000 else TemplateModel)(seed=seed)
+        )
+        trials.append(
+            (judge, view, *fit(judge, view, byte, use_masks or not isinstance(model, ShareModel), seed, progress))
+        )
     # Validation cannot see that only the attack traces are misaligned, so the aligned view wins a near tie.
-    judge, view, used, _ = max(trials, key=lambda trial: trial[0].validation_information * (1.25 if trial[1].framing.alignment else 1))
+    judge, view, used, _ = max(
+        trials, key=lambda trial: trial[0].validation_information * (1.25 if trial[1].framing.alignment else 1)
+    )
     if isinstance(model, ShareModel):
         return judge, view, used, sum(trial[3] for trial in trials)
     return model, view, *fit(model, view, byte, use_masks, seed, progress)

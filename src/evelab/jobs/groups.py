@@ -31,7 +31,10 @@ def fixed_against_random(data: TraceSet) -> Grouping | None:
     largest, others = counts.max(), np.sort(counts)[:-1]
     if largest < max(FIXED_SHARE * len(data), 10) or others.sum() < 2 or (len(others) > 1 and largest < 4 * others[-1]):
         return None
-    return Grouping("fixed against fixed" if len(others) == 1 else "fixed against random", (which != counts.argmax()).astype(np.uint8))
+    return Grouping(
+        "fixed against fixed" if len(others) == 1 else "fixed against random",
+        (which != counts.argmax()).astype(np.uint8),
+    )
 
 
 def bit_groupings(data: TraceSet, target: Target, key_bytes: Sequence[int], bit: int | None) -> list[Grouping]:

@@ -50,7 +50,16 @@ def describe_dataset(data: Dataset) -> Info:
 
 def _describe(name: str, data: TraceSet) -> SetInfo:
     key = "unknown" if data.key is None else "varying" if data.fixed_key is None else "fixed"
-    basics = (name, len(data), data.samples, data.traces.dtype.name, list(data.fields), key, data.labelled_byte(), _ciphertexts_match(data))
+    basics = (
+        name,
+        len(data),
+        data.samples,
+        data.traces.dtype.name,
+        list(data.fields),
+        key,
+        data.labelled_byte(),
+        _ciphertexts_match(data),
+    )
     try:
         found = survey(data.traces)
     except NotANumberError as error:

@@ -75,12 +75,14 @@ def run_leakage(
         known = chosen_target.field in whole.fields
         default_byte = whole.labelled_byte() if chosen_target.field == "plaintext" else None
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen_target), default_byte) if known else []
-        groupings = [Grouping("given groups", kept)] if kept is not None else _groupings(whole, chosen_target, key_bytes, bit)
+        groupings = (
+            [Grouping("given groups", kept)] if kept is not None else _groupings(whole, chosen_target, key_bytes, bit)
+        )
         limit = threshold(groupings, orders, whole.samples) if groupings else None
         tests = run_t_tests(whole.traces, groupings, orders, limit, runner, progress) if limit else []
         variables = _variables(whole, chosen_target, key_bytes, progress)
         progress("Computing the SNR", 0)
-        ratios = snr(whole.traces, np.column_stack(list(variables.values())), runner=runner) if variables else []
+        ratios: Any = snr(whole.traces, np.column_stack(list(variables.values())), runner=runner) if variables else []
     obstacles = list(dict.fromkeys(test.dismissed for test in tests if test.dismissed))
     if not groupings:
         obstacles.append("there are no groups to compare; give --groups, or the key with --key, and inputs that vary")
@@ -88,18 +90,28 @@ def run_leakage(
         obstacles.append(f"there are only {len(whole)} traces to test on")
     if not align and not any(len(test.leaking_samples) for test in tests) and find_alignment(whole.traces):
         obstacles.append("the traces look misaligned; run it again with --align")
-    if any(np.count_nonzero(np.abs(test.t) > limit) > len(test.leaking_samples) and not test.dismissed for test in tests if limit):
-        notes.append("Some samples pass the threshold only because the plaintext itself leaks there; they do not count.")
+    if any(
+        np.count_nonzero(np.abs(test.t) > limit) > len(test.leaking_samples) and not test.dismissed
+        for test in tests
+        if limit
+    ):
+        notes.append(
+            "Some samples pass the threshold only because the plaintext itself leaks there; they do not count."
+        )
     columns = window_slice(window, data.profiling.samples)
     settings = {"traces": len(whole), "window": [columns.start, columns.stop], "orders": orders, "align": align}
     return LeakageRun(data.name, limit, tests, dict(zip(variables, ratios, strict=True)), obstacles, notes, settings)
 
 
-def _traces_and_groups(data: Dataset, groups: Any, window: Window | None, mapper: Mapper) -> tuple[TraceSet, Array | None, list[str]]:
+def _traces_and_groups(
+    data: Dataset, groups: Any, window: Window | None, mapper: Mapper
+) -> tuple[TraceSet, Array | None, list[str]]:
     sizes = [len(part) for part in data.sets.values()]
     labels = None if groups is None else checked_groups(groups)[:, 0]
     if labels is not None and len(labels) not in (sizes[0], sum(sizes)):
-        raise InputError(f"groups has {len(labels):,} rows, but there are {' + '.join(f'{size:,}' for size in sizes)} traces")
+        raise InputError(
+            f"groups has {len(labels):,} rows, but there are {' + '.join(f'{size:,}' for size in sizes)} traces"
+        )
     sets = clean_sets(data, window, mapper)
     notes = notes_of(data, sets)
     key_withheld = sets[-1].data.key is None and sets[0].data.key is not None
@@ -107,7 +119,7 @@ def _traces_and_groups(data: Dataset, groups: Any, window: Window | None, mapper
         sets = sets[:1]
         notes.append("Used the profiling traces only.")
     rows = np.concatenate([part.rows + first for part, first in zip(sets, (0, sizes[0]), strict=False)])
-    return joined([part.data for part in sets]), None if labels is None else checked_groups(labels[rows])[:, 0], notes
+    return (joined([part.data for part in sets]), None if labels is None else checked_groups(labels[rows])[:, 0], notes)
 
 
 def _groupings(data: TraceSet, target: Target, key_bytes: list[int], bit: int | None) -> list[Grouping]:
@@ -129,10 +141,14 @@ def _variables(data: TraceSet, target: Target, key_bytes: list[int], progress: P
         if target.field == "plaintext" and hypotheses.key_varies:
             variables[f"S-box input {byte}"] = hypotheses.public ^ hypotheses.offset
         # Under one key, the input and the output split the traces alike, and so have one SNR.
-        variables[f"S-box input and output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name] = secret
+        variables[
+            f"S-box input and output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name
+        ] = secret
         if data.masks is not None:
             masked = data.masks ^ secret[:, None]
-            variables |= {f"{name} ^ mask {mask}": masked[:, mask] for mask in leaking_columns(data.traces, masked, progress)}
+            variables |= {
+                f"{name} ^ mask {mask}": masked[:, mask] for mask in leaking_columns(data.traces, masked, progress)
+            }
     if data.masks is not None:
         variables |= {f"mask {index}": mask for index, mask in enumerate(data.masks.T)}
     return variables

@@ -36,10 +36,14 @@ def held_out_from(traces: int) -> int:
 def clean_sets(data: Dataset, window: Window | None, mapper: Mapper = thread_map) -> list[Cleaned]:
     """Each set cleaned, and the attack set without the traces that are in the profiling set too."""
     columns = window_slice(window, data.profiling.samples)
-    sets = [clean(part, name if name == "traces" else f"{name} traces", columns, mapper) for name, part in data.sets.items()]
+    sets = [
+        clean(part, name if name == "traces" else f"{name} traces", columns, mapper) for name, part in data.sets.items()
+    ]
     if len(sets) == 2 and (repeated := seen_before(sets[1], sets[0].fingerprints)).any():
         if repeated.all():
-            raise InputError("the attack traces are copies of profiling traces; leave --attack out, and a part is held out")
+            raise InputError(
+                "the attack traces are copies of profiling traces; leave --attack out, and a part is held out"
+            )
         note = f"Left out {repeated.sum():,} of the attack traces: copies of profiling traces."
         sets[1] = replace(sets[1].take(np.flatnonzero(~repeated)), notes=(*sets[1].notes, note))
     return sets
@@ -70,7 +74,9 @@ def split(data: Dataset, sets: Sequence[Cleaned], *, hold_out: bool = True) -> S
     if len(sets) == 1:
         notes.append(f"There is no attack set, so the last {len(rest.data):,} traces were held out as one.")
         return Split(profiling, rest, None, tuple(notes))
-    notes.append(f"The attack key is unknown, so the last {len(rest.data):,} profiling traces were held out for the verdict.")
+    notes.append(
+        f"The attack key is unknown, so the last {len(rest.data):,} profiling traces were held out for the verdict."
+    )
     return Split(profiling, sets[1], rest, tuple(notes))
 
 

@@ -48,11 +48,11 @@ class ModelResult:
 
     @property
     def perceived_information(self) -> float | None:
-        return self.score.information and self.score.information.value
+        return self.score.information.value if self.score.information else None
 
     @property
     def mean_rank(self) -> list[float] | None:
-        return self.score.curve and self.score.curve.mean_rank.tolist()
+        return self.score.curve.mean_rank.tolist() if self.score.curve else None
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,26 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict:
-        return decide(any(result.leaks for result in self.results) or any(test.leaks for test in self.screen), self.obstacles)
+        return decide(
+            any(result.leaks for result in self.results) or any(test.leaks for test in self.screen), self.obstacles
+        )
 
     def key_ranks(self) -> dict[str, dict[int, KeyRank]]:
         """For each model that attacked all 16 bytes and found a leak: the whole key's rank by number of traces."""
         ranks = {}
         for model in dict.fromkeys(result.model for result in self.results):
-            scores = [result.score for result in self.results if result.model == model and result.score.totals is not None]
-            if len(scores) == 16 and any(score.leaks for score in scores) and (counts := scores[0].checkpoints) is not None:
-                totals, key = np.array([score.totals for score in scores]), np.array([score.truth for score in scores])
+            scores = [
+                result.score for result in self.results if result.model == model and result.score.totals is not None
+            ]
+            if (
+                len(scores) == 16
+                and any(score.leaks for score in scores)
+                and (counts := scores[0].checkpoints) is not None
+            ):
+                totals, key = (
+                    np.array([score.totals for score in scores]),
+                    np.array([score.truth for score in scores]),
+                )
                 ranks[model] = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
         return ranks
 

@@ -33,7 +33,9 @@ class Screening:
         return bool(self.leaking_bytes)
 
 
-def screen(sets: Sequence[TraceSet], framings: Sequence[Framing], key_bytes: list[int] | None, progress: Progress) -> list[Screening]:
+def screen(
+    sets: Sequence[TraceSet], framings: Sequence[Framing], key_bytes: list[int] | None, progress: Progress
+) -> list[Screening]:
     """
     Args:
         key_bytes: None for every byte.
@@ -57,12 +59,21 @@ def _fixed_key(data: TraceSet, key_bytes: list[int] | None, suffix: str, progres
         result = attack(data, target, key_bytes, progress=progress)
         leaking = tuple(byte.byte for byte in result.bytes if byte.found)
         obstacle = None
-        if key is not None and (len(key) == 16 or not target.overwritten) and len(key) > result.bytes[-1].byte and not result.confirmed:
+        if (
+            key is not None
+            and (len(key) == 16 or not target.overwritten)
+            and len(key) > result.bytes[-1].byte
+            and not result.confirmed
+        ):
             truth = target.round_key(key)
             wrong = [byte for byte in result.bytes if byte.found and byte.best_guess != truth[byte.byte]]
-            leaking = tuple(byte for byte in leaking if byte not in [other.byte for other in wrong]) or _ranks_high(result, truth)
+            leaking = tuple(byte for byte in leaking if byte not in [other.byte for other in wrong]) or _ranks_high(
+                result, truth
+            )
             if wrong:
-                obstacle = f"CPA finds 0x{wrong[0].best_guess:02x} for byte {wrong[0].byte}, not the stated key; check the key"
+                obstacle = (
+                    f"CPA finds 0x{wrong[0].best_guess:02x} for byte {wrong[0].byte}, not the stated key; check the key"
+                )
         whole = None if result.key is None else result.key.tobytes().hex()
         yield Screening(f"{target.name} CPA{suffix}", len(data), leaking, whole, obstacle)
 
@@ -81,7 +92,12 @@ def _varying_keys(data: TraceSet, key_bytes: list[int] | None, suffix: str, prog
     """Under random keys, plaintext ^ key is independent of the plaintext, so any trace of it is a leak."""
     assert data.plaintext is not None and data.key is not None
     width = data.byte_count(FIRST_ROUND)
-    result = attack(TraceSet(data.traces, data.plaintext[:, :width] ^ data.key[:, :width]), FIRST_ROUND, key_bytes, progress=progress)
+    result = attack(
+        TraceSet(data.traces, data.plaintext[:, :width] ^ data.key[:, :width]),
+        FIRST_ROUND,
+        key_bytes,
+        progress=progress,
+    )
     leaking = []
     for byte in result.bytes:
         peaks = byte.history[-1]

@@ -84,7 +84,9 @@ def run_t_tests(
                     growth[test, :, index] = np.maximum(growth[test, :, index], np.abs(t[test, :, columns]).max(axis=1))
     ends = np.array([rows.stop for rows in steps])
     return [
-        _rechecked(TTest(grouping.name, order, own, ends, grown, np.flatnonzero(np.abs(own) > limit)), grouping, traces, limit)
+        _rechecked(
+            TTest(grouping.name, order, own, ends, grown, np.flatnonzero(np.abs(own) > limit)), grouping, traces, limit
+        )
         for grouping, by_order, growths in zip(groupings, t, growth, strict=True)
         for order, own, grown in zip(orders, by_order, growths, strict=True)
     ]

@@ -8,16 +8,18 @@ import numpy as np
 from evelab.arrays import FloatArray, evenly_spaced
 from evelab.errors import InputError
 from evelab.jobs import fitting
+from evelab.jobs.entrants import input_framing
 from evelab.jobs.preparation import chosen_bytes, clean_sets, held_out_from, split
 from evelab.jobs.results import Evaluation, ModelResult, obstacles_of
 from evelab.models.base import FINGERPRINTS, Model
 from evelab.models.loading import BLIND
+from evelab.models.share import ShareModel
 from evelab.progress import Progress, silent
 from evelab.scoring.predictions import as_log_proba
 from evelab.scoring.score import Scoring, score_predictions
 from evelab.targets import Target, TargetLike
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.framing import Window
+from evelab.traces.framing import Framing, Window
 from evelab.traces.survey import bounded, survey
 from evelab.views import select_rows
 
@@ -46,28 +48,35 @@ def train(
     parts = split(data, clean_sets(data, window))
     candidates = fitting.framings([parts.profiling.data, parts.attack.data], window, align)
     views = fitting.views(parts.profiling.data, candidates, chosen_target)
-    fitted, view, *_ = fitting.fit_best_view(model, views, byte, not ignore_masks and model.name != BLIND, model.seed, progress)
+    fitted, view, *_ = fitting.fit_best_view(
+        model, views, byte, not ignore_masks and model.name != BLIND, model.seed, progress
+    )
     assert isinstance(fitted, Model)
     fitted.framing = view.framing
     fitted.origin = replace(fitted.origin, dataset=data.name, byte=byte, target=view.target.name)
+    if isinstance(fitted, ShareModel):
+        fitted.shares = [share.moved(view.framing.columns.start) for share in fitted.shares]
     if (fingerprints := parts.profiling.fingerprints) is not None:
         fitted.fingerprints = fingerprints[evenly_spaced(len(fingerprints), FINGERPRINTS)]
     return fitted, list(parts.notes)
 
 
-def predict(model: Model, data: Dataset) -> tuple[FloatArray, list[str]]:
+def predict(model: Model, data: Dataset, window: Window | None = None) -> tuple[FloatArray, list[str]]:
     """One row for each attack trace; of a single set, for every trace unless the model was fitted on it."""
     assert model.framing is not None
     traces, notes = (data.attack or data.profiling).traces, list(data.notes)
-    model.framing.require_length(traces)
-    found = survey(traces, model.framing.columns)
+    framing = input_framing(model, Framing(traces.shape[1], window))
+    model.framing.require_length(framing.apply(traces))
+    found = survey(traces, (framing if framing.window else model.framing).columns)
     seen = np.isin(found.fingerprints, model.fingerprints) & found.identifies & ~found.blank & ~found.duplicate
     first = held_out_from(len(traces)) if data.attack is None and seen.any() else 0
     if seen[first:].any() and data.attack is None:
         raise InputError("the model was fitted on these traces, so its predictions for them would flatter it")
     if first:
-        notes.append(f"The model was fitted on this file, so only its last {len(traces) - first:,} traces were predicted.")
-    return model.log_proba(select_rows(bounded(traces, found), slice(first, None))), notes
+        notes.append(
+            f"The model was fitted on this file, so only its last {len(traces) - first:,} traces were predicted."
+        )
+    return model.log_proba(framing.apply(select_rows(bounded(traces, found), slice(first, None)))), notes
 
 
 def score(

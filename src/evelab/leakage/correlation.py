@@ -19,7 +19,9 @@ class ClassLabels(LazyRows):
 
     def __init__(self, blocks: ByteArray, target: Target, key_bytes: list[int]) -> None:
         self._blocks, self._bytes, self._overlaid = blocks, key_bytes, target.overwritten
-        super().__init__((len(blocks), len(key_bytes) * (9 if self._overlaid else 1)), np.uint16 if self._overlaid else np.uint8)
+        super().__init__(
+            (len(blocks), len(key_bytes) * (9 if self._overlaid else 1)), np.uint16 if self._overlaid else np.uint8
+        )
 
     def read(self, rows: slice, columns: slice) -> Array:
         public = self._blocks[rows][:, self._bytes]
@@ -89,7 +91,9 @@ class ByteModel:
         rest = _inverse_root(1 - np.square(shared).sum(axis=1), 1e-4)[:, None]
         return _flat(forms).astype(np.float32), shared.astype(np.float32), rest.astype(np.float32)
 
-    def correlate(self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray, columns: slice) -> Correlations:
+    def correlate(
+        self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray, columns: slice
+    ) -> Correlations:
         """
         Args:
             index: this byte's place among those that were summed.

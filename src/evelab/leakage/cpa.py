@@ -123,7 +123,7 @@ def attack(
 
 
 def log_likelihood(correlation: FloatArray, traces: int) -> FloatArray:
-    return np.asarray(-traces / 2 * np.log1p(-np.minimum(correlation, 1 - 1e-7) ** 2))
+    return np.asarray(-traces / 2 * np.log1p(-(np.minimum(correlation, 1 - 1e-7) ** 2)))
 
 
 def _judged(byte: int, history: list[Peaks], samples: int) -> ByteGuess:
@@ -140,22 +140,35 @@ def _judged(byte: int, history: list[Peaks], samples: int) -> ByteGuess:
     if p_value <= FOUND_LEVEL and scores[best] - np.delete(scores, best).max() >= np.log(1000):
         return ByteGuess(byte, best, True, p_value, peaks.best_sample, scores, history)
     best = int(peaks.plain.argmax())
-    return ByteGuess(byte, best, False, p_value, int(peaks.samples[best]), log_likelihood(peaks.plain, peaks.traces), history)
+    return ByteGuess(
+        byte, best, False, p_value, int(peaks.samples[best]), log_likelihood(peaks.plain, peaks.traces), history
+    )
 
 
 def _with_key(result: Cpa, data: TraceSet) -> Cpa:
     def cipher_keys(round_keys: ByteArray) -> ByteArray:
         return round_keys if result.target.field == "plaintext" else aes.cipher_key(round_keys)
 
-    if data.plaintext is None or data.ciphertext is None or not data.plaintext.shape[1] == data.ciphertext.shape[1] == 16:
+    if (
+        data.plaintext is None
+        or data.ciphertext is None
+        or not data.plaintext.shape[1] == data.ciphertext.shape[1] == 16
+    ):
         return replace(result, key=cipher_keys(result.guesses) if all(result.found) else None)
-    candidates = best_keys(np.array([byte.scores for byte in result.bytes]), TRIED_KEYS if any(result.found) or len(data) < 1000 else 256)
+    candidates = best_keys(
+        np.array([byte.scores for byte in result.bytes]), TRIED_KEYS if any(result.found) or len(data) < 1000 else 256
+    )
     keys = cipher_keys(candidates)
     for row, tried in zip(evenly_spaced(len(data), 3)[::-1], (len(keys), 256, 256), strict=False):
         fits = np.flatnonzero((aes.encrypt(data.plaintext[row], keys[:tried]) == data.ciphertext[row]).all(axis=1))
         if len(fits):
             settled = [
-                replace(byte, found=True, best_guess=int(guess), sample=byte.sample if guess == byte.best_guess else int(byte.history[-1].samples[guess]))
+                replace(
+                    byte,
+                    found=True,
+                    best_guess=int(guess),
+                    sample=byte.sample if guess == byte.best_guess else int(byte.history[-1].samples[guess]),
+                )
                 for byte, guess in zip(result.bytes, candidates[fits[0]], strict=True)
             ]
             return replace(result, bytes=settled, key=keys[fits[0]], confirmed=True)

@@ -105,7 +105,8 @@ class PowerSums:
     def central(self) -> FloatArray:
         """(powers + 1, samples): row k is the mean of (sample − mean)^k."""
         sums = self._about(self._nearest_pivot())
-        return np.array([np.full(len(self.pivot), self.count), *_shifted(sums, self.count, -sums[0] / self.count)]) / self.count
+        about_mean = _shifted(sums, self.count, -sums[0] / self.count)
+        return np.array([np.ones(len(self.pivot)), *(own / self.count for own in about_mean)])
 
     def _start(self, examples: Array) -> None:
         whole = is_small_integer(examples.dtype)

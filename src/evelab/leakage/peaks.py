@@ -81,7 +81,10 @@ def sweep(
     for columns in column_blocks(samples, 8 * 256 * variables):
         sums = start()
         for stage, own in zip(stages, peaks, strict=True):
-            progress(f"Correlating ({target.name})", (columns.start + (columns.stop - columns.start) * stage.start / len(traces)) / samples)
+            progress(
+                f"Correlating ({target.name})",
+                (columns.start + (columns.stop - columns.start) * stage.start / len(traces)) / samples,
+            )
             added = runner(Pass(start, traces, stage, columns, ClassLabels(blocks[stage], target, key_bytes)))
             sums = sums.merge(added) if sums.total.count else added
             del added

@@ -30,7 +30,7 @@ class Atoms:
         distances = np.hstack([(time[:, None] - time[::spacing]) / width for width, spacing in PULSES])
         pulses = np.where(np.abs(distances) < 3, np.exp(-0.5 * np.minimum(distances**2, 9)), 0)
         filters = np.hstack([pulses, self.matched(pulses), self._axes[:, -PRINCIPAL_COMPONENTS:]])
-        return np.asarray(filters / np.sqrt(np.vecdot(filters, self.covariance @ filters, axis=0)))
+        return np.asarray(filters / np.sqrt(np.einsum("ij,ij->j", filters, self.covariance @ filters)))
 
     def near(self, filters: FloatArray) -> Array:
         """Which atoms lie within a few samples of where any of some filters' outputs shows most."""
@@ -60,7 +60,7 @@ class Atoms:
 
     def orthonormal(self, filters: FloatArray) -> FloatArray:
         """Filters with the same span whose outputs are uncorrelated and of unit variance."""
-        scaled = filters / np.sqrt(np.maximum(np.vecdot(filters, self.covariance @ filters, axis=0), 1e-300))
+        scaled = filters / np.sqrt(np.maximum(np.einsum("ij,ij->j", filters, self.covariance @ filters), 1e-300))
         variances, axes = np.linalg.eigh(scaled.T @ self.covariance @ scaled)
         return np.asarray(scaled @ (axes[:, variances > 1e-6] / np.sqrt(variances[variances > 1e-6])))
 

@@ -8,7 +8,20 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, as_bytes, as_rows, require_finite, require_rows, spans, evenly_spaced, take_rows
+from evelab.arrays import (
+    Array,
+    ByteArray,
+    FloatArray,
+    IndexArray,
+    Rows,
+    as_bytes,
+    as_rows,
+    evenly_spaced,
+    require_finite,
+    require_rows,
+    spans,
+    take_rows,
+)
 from evelab.errors import InputError
 from evelab.models.component import normalised
 from evelab.parallel import thread_map
@@ -132,13 +145,21 @@ class Model(ABC):
     def check(self) -> None:
         """Raise unless the model turns a trace into 256 scores, so that a damaged file fails as it is loaded."""
         framing = self._fitted_framing()
-        if framing.alignment is not None and not 0 < min(framing.alignment.reach, framing.alignment.pieces) <= max(framing.alignment.reach, framing.alignment.pieces) <= framing.samples:
+        if (
+            framing.alignment is not None
+            and not 0
+            < min(framing.alignment.reach, framing.alignment.pieces)
+            <= max(framing.alignment.reach, framing.alignment.pieces)
+            <= framing.samples
+        ):
             raise ValueError("its alignment is impossible")
         block = np.asarray(framing.apply(np.zeros((1, framing.samples), np.float32)))
         with np.errstate(all="ignore"):
             shape = self._log_likelihood(block).shape
         if shape != (1, 256):
-            raise InputError(f"the model {self.name} gives outputs of shape {shape[1:]}, and evelab needs 256, one for each value")
+            raise InputError(
+                f"the model {self.name} gives outputs of shape {shape[1:]}, and evelab needs 256, one for each value"
+            )
 
     def _fitted_framing(self) -> Framing:
         if self.framing is None:

@@ -31,7 +31,13 @@ class _Fit:
 
 
 def learn_pairs(
-    traces: Rows, secret: ByteArray, held_out: IndexArray, profile: Profile, most_pairs: int, most_dimensions: int, progress: Progress
+    traces: Rows,
+    secret: ByteArray,
+    held_out: IndexArray,
+    profile: Profile,
+    most_pairs: int,
+    most_dimensions: int,
+    progress: Progress,
 ) -> Iterator[Component]:
     """Components that each add to what the validation traces' evidence already holds."""
     rows = np.delete(np.arange(len(traces)), held_out)
@@ -59,7 +65,9 @@ def learn_pairs(
 
 
 class _Learner:
-    def __init__(self, traces: FloatArray, secret: ByteArray, atoms: Atoms, validation: Validation, dimensions: int) -> None:
+    def __init__(
+        self, traces: FloatArray, secret: ByteArray, atoms: Atoms, validation: Validation, dimensions: int
+    ) -> None:
         self._traces, self._secret, self._atoms = traces, secret, atoms
         self._validation, self._dimensions = validation, dimensions
 
@@ -84,8 +92,12 @@ class _Learner:
         points -= points.mean(axis=0)
         variances, axes = np.linalg.eigh((points.T @ points).astype(float) / len(points))
         rotation = axes / np.sqrt(np.maximum(variances, 1e-6))
-        pair = HiddenPair(fit.pair.basis @ rotation, fit.pair.patterns @ rotation, rotation.T @ fit.pair.noise @ rotation)
-        return pair.improved(points @ rotation.astype(np.float32), np.concatenate([self._secret, held.secret]), fit.prior, 2)
+        pair = HiddenPair(
+            fit.pair.basis @ rotation, fit.pair.patterns @ rotation, rotation.T @ fit.pair.noise @ rotation
+        )
+        return pair.improved(
+            points @ rotation.astype(np.float32), np.concatenate([self._secret, held.secret]), fit.prior, 2
+        )
 
     def _points(self, pair: HiddenPair) -> FloatArray:
         points = self._traces @ pair.basis.astype(np.float32)
@@ -117,7 +129,9 @@ class _Learner:
         crosses = []
         for share, weights in [*zip(shares, signals, strict=True), *((share, np.eye(8)) for share in shares)]:
             variances, axes = np.linalg.eigh(weights.T @ covariance[share, share] @ weights)
-            crosses.append(cross[:, share] @ weights @ (axes[:, variances > 1e-7] / np.sqrt(variances[variances > 1e-7])))
+            crosses.append(
+                cross[:, share] @ weights @ (axes[:, variances > 1e-7] / np.sqrt(variances[variances > 1e-7]))
+            )
         basis = pair.basis
         nearby = [atoms.near(basis @ pair.patterns[share].T) for share in shares]
         for own, near in zip(crosses, nearby * 2, strict=True):

@@ -52,7 +52,7 @@ class Component:
         offset, weights = self._centred
         points = np.ones((len(traces), len(offset) + 1))
         points[:, :-1] = traces @ self.projection.astype(traces.dtype, copy=False) - offset
-        scores = points @ weights[0] if len(weights) == 1 else self._sum_over_mask(points)
+        scores: FloatArray = points @ weights[0] if len(weights) == 1 else self._sum_over_mask(points)
         scores -= scores.max(axis=1, keepdims=True)
         return scores
 

@@ -107,10 +107,17 @@ def _shrunk(patterns: FloatArray, prior: Prior, traces: int) -> FloatArray:
     direction = right[:1]
     along = patterns @ direction.T
     # Flipping a bit of the mask flips that bit's sign in both shares, so the mean bit has a sign for each.
-    typical = np.where(left[:, :1] * (left[:, :1].T @ along) < 0, -1, 1) * np.abs(along).mean() if prior.weights else along.mean()
+    typical = (
+        np.where(left[:, :1] * (left[:, :1].T @ along) < 0, -1, 1) * np.abs(along).mean()
+        if prior.weights
+        else along.mean()
+    )
 
     def kept(deviation: float) -> float:
         precision = traces * (deviation * strengths[0]) ** 2 / 8
         return float(precision / (1 + precision))
 
-    return np.asarray((typical + kept(prior.weights) * (along - typical)) @ direction + kept(prior.shapes) * (patterns - along @ direction))
+    return np.asarray(
+        (typical + kept(prior.weights) * (along - typical)) @ direction
+        + kept(prior.shapes) * (patterns - along @ direction)
+    )

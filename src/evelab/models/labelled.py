@@ -51,7 +51,7 @@ class Profile:
             gram += scaled.T @ scaled
         assert rough is not None
         self.scaling = self._scaling(constant=0)
-        shift, factor = (self.scaling.mean - rough.mean) * self.scaling.scale, self.scaling.scale / rough.scale
+        shift, factor = ((self.scaling.mean - rough.mean) * self.scaling.scale, self.scaling.scale / rough.scale)
         self.covariance = gram * np.outer(factor, factor) / self.count - np.outer(shift, shift)
         self.validation = Validation(self.scaling.apply(take_rows(traces, held_out)), labels[held_out, 0])
 
@@ -73,7 +73,9 @@ class Profile:
 
     def moments(self, columns: list[int]) -> ShareMoments:
         sums = [self._sums.deviations(column, self.scaling.mean) * self.scaling.scale for column in columns]
-        return ShareMoments(self.covariance + 1e-5 * np.eye(len(self.covariance)), np.array(sums), _counts(self._labels[:, columns]))
+        return ShareMoments(
+            self.covariance + 1e-5 * np.eye(len(self.covariance)), np.array(sums), _counts(self._labels[:, columns])
+        )
 
     def training_moments(self, columns: list[int]) -> ShareMoments:
         whole, labels = self.moments(columns), self._labels[self._held_out][:, columns]
@@ -87,19 +89,36 @@ class Profile:
         sums = self._sums.deviations(column, self.scaling.mean) * self.scaling.scale
         whitener = self._whitener
         for size in _sizes(self.count):
-            cross = whitened_cross(sums, counts, size) if size < 255 else (sums / np.sqrt(np.maximum(counts, 1) * self.count)[:, None]).T
+            cross = (
+                whitened_cross(sums, counts, size)
+                if size < 255
+                else (sums / np.sqrt(np.maximum(counts, 1) * self.count)[:, None]).T
+            )
             freedom = min(cross.shape[1], np.count_nonzero(counts) - 1)
             filters = self.atoms.filters if size < 255 else None
-            each = np.square(cross).sum(axis=1) if filters is None else np.square(filters.T @ cross).sum(axis=1) / self._atom_variances
-            if freedom and special.betainc((self.count - 1 - freedom) / 2, freedom / 2, max(1 - each.max(), 0)) * len(each) < FALSE_LEAD:
+            each = (
+                np.square(cross).sum(axis=1)
+                if filters is None
+                else np.square(filters.T @ cross).sum(axis=1) / self._atom_variances
+            )
+            if (
+                freedom
+                and special.betainc((self.count - 1 - freedom) / 2, freedom / 2, max(1 - each.max(), 0)) * len(each)
+                < FALSE_LEAD
+            ):
                 return True
-            if freedom and size < 255 and special.chdtrc(whitener.shape[1] * freedom, self.count * np.square(whitener.T @ cross).sum()) < FALSE_LEAD:
+            if (
+                freedom
+                and size < 255
+                and special.chdtrc(whitener.shape[1] * freedom, self.count * np.square(whitener.T @ cross).sum())
+                < FALSE_LEAD
+            ):
                 return True
         return False
 
     @cached_property
     def _atom_variances(self) -> FloatArray:
-        return np.asarray(np.vecdot(self.atoms.filters, self.covariance @ self.atoms.filters, axis=0) + 1e-5)
+        return np.asarray(np.einsum("ij,ij->j", self.atoms.filters, self.covariance @ self.atoms.filters) + 1e-5)
 
     @cached_property
     def _whitener(self) -> FloatArray:
@@ -109,7 +128,9 @@ class Profile:
 
 def _counts(labels: ByteArray) -> FloatArray:
     shape = (256,) * labels.shape[1]
-    return np.bincount(np.ravel_multi_index(tuple(labels.T), shape), minlength=np.prod(shape)).reshape(shape).astype(float)
+    return (
+        np.bincount(np.ravel_multi_index(tuple(labels.T), shape), minlength=np.prod(shape)).reshape(shape).astype(float)
+    )
 
 
 def _sizes(traces: float) -> list[int]:
@@ -129,9 +150,17 @@ def fit_labelled(profile: Profile, columns: list[int], most_dimensions: int) -> 
     usual, widest = sizes[min(1, len(sizes) - 1)], min(most_dimensions, DIMENSIONS[-1])
     bases = _bases(profile.atoms, training)
     basis, _ = validation.best(((basis, component(training, basis, usual, widest)) for basis in bases), errors=0.5)
-    size, _ = validation.best(((size, component(training, basis, size, widest)) for size in [usual, *(size for size in sizes if size != usual)]), errors=0.5)
+    size, _ = validation.best(
+        (
+            (size, component(training, basis, size, widest))
+            for size in [usual, *(size for size in sizes if size != usual)]
+        ),
+        errors=0.5,
+    )
     fitted = component(training, basis, size, widest)
-    options = sorted({min(count, fitted.tables.shape[2], widest) for count in DIMENSIONS}, key=lambda count: (count > 10, -count))
+    options = sorted(
+        {min(count, fitted.tables.shape[2], widest) for count in DIMENSIONS}, key=lambda count: (count > 10, -count)
+    )
     dimensions, _ = validation.best(((count, component(training, basis, size, count)) for count in options), errors=1)
     fitted = component(training, basis, size, dimensions)
     sharpness, gain = validation.sharpness(fitted)
@@ -164,7 +193,10 @@ def _bases(atoms: Atoms, moments: ShareMoments) -> Iterator[FloatArray]:
 def _with_mask_prior(component: Component, moments: ShareMoments) -> Component:
     """Where masks are not uniform, one more dimension, in which u is 0, carries their log-prior."""
     counts = moments.margins()[0]
-    if len(component.tables) == 1 or special.chdtrc(255, np.square(counts - counts.mean()).sum() / counts.mean()) > 1e-6:
+    if (
+        len(component.tables) == 1
+        or special.chdtrc(255, np.square(counts - counts.mean()).sum() / counts.mean()) > 1e-6
+    ):
         return component
     prior = np.sqrt(-2 * np.log((counts + 0.01) / (counts.max() + 0.01)))
     tables = np.dstack([component.tables, np.array([prior, np.zeros(256)])])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import h5py
 
-from evelab.errors import InputError, reading
+from evelab.errors import InputError, reading, require_at_least
 from evelab.models import published
 from evelab.models.base import Model
 from evelab.models.networks.architectures import ARCHITECTURES
@@ -23,12 +23,25 @@ _FAMILIES: dict[str, type[Model]] = {kind.family: kind for kind in (ShareModel, 
 
 
 def new_model(name: str, training: Training | None = None, seed: int = 0) -> Model:
+    require_at_least("seed", seed, 0)
     if name not in NAMES:
         raise InputError(f"{name!r} is neither a model file nor one of {', '.join(NAMES)}")
     if name in ARCHITECTURES:
         require_torch(name)
         return Network(name, training, seed)
     model = TemplateModel(seed=seed) if name == "template" else ShareModel(seed=seed)
+    model.name = name
+    return model
+
+
+def model_for_file(name: str, path: Path, training: Training | None = None, seed: int = 0) -> Model:
+    """An unfitted model that can be saved at `path`."""
+    model = new_model(name, training, seed)
+    if path.suffix.lower() != ".bin":
+        return model
+    if type(model) is not ShareModel:
+        raise InputError(f"a .bin file holds only a share model; save {name} as .safetensors")
+    model = ShareModel(published.DIMENSIONS, 1, seed)
     model.name = name
     return model
 

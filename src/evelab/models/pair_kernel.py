@@ -24,7 +24,11 @@ def xor_sums(first: FloatArray, second: FloatArray, coupling: FloatArray) -> Flo
     """
     traces = len(first)
     sums = np.empty_like(first)
-    a, b, out = np.ones(256 * LANES, first.dtype), np.ones(256 * LANES, first.dtype), np.empty(256 * LANES, first.dtype)
+    a, b, out = (
+        np.ones(256 * LANES, first.dtype),
+        np.ones(256 * LANES, first.dtype),
+        np.empty(256 * LANES, first.dtype),
+    )
     for start in range(0, traces, LANES):
         count = min(LANES, traces - start)
         for lane in range(count):

@@ -7,7 +7,18 @@ import numpy as np
 from scipy import ndimage
 
 from evelab.aes import HAMMING_WEIGHT
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, chunks, evenly_spaced, require_finite, spans, take_rows
+from evelab.arrays import (
+    Array,
+    ByteArray,
+    FloatArray,
+    IndexArray,
+    Rows,
+    chunks,
+    evenly_spaced,
+    require_finite,
+    spans,
+    take_rows,
+)
 from evelab.leakage.correlation import sample_scale
 from evelab.leakage.moments import ClassSums
 from evelab.leakage.streaming import Pass, column_blocks
@@ -35,12 +46,18 @@ def surprise(traces: Rows, labels: ByteArray, progress: Progress) -> FloatArray:
 
 def _surprise(sums: ClassSums, mean: FloatArray, scale: FloatArray, variable: int) -> FloatArray:
     counts, deviations, traces = sums.counts[variable], sums.deviations(variable, mean), sums.total.count
-    shares = [(np.square(cross := whitened_cross(deviations, counts, size)).sum(axis=1), cross.shape[1]) for size in (1, 8)]
-    shares.append(((1 / (np.maximum(counts, 1) * traces)) @ np.square(deviations, out=deviations), np.count_nonzero(counts) - 1))
+    shares = [
+        (np.square(cross := whitened_cross(deviations, counts, size)).sum(axis=1), cross.shape[1]) for size in (1, 8)
+    ]
+    shares.append(
+        ((1 / (np.maximum(counts, 1) * traces)) @ np.square(deviations, out=deviations), np.count_nonzero(counts) - 1)
+    )
     best = np.zeros(len(mean))
     for explained, freedom in shares:
         if 0 < 4 * freedom <= traces:
-            ratio = np.maximum(-(traces - freedom / 2 - 2) * np.log1p(-np.minimum(explained * scale**2, 1 - 1e-9)) / freedom, 1)
+            ratio = np.maximum(
+                -(traces - freedom / 2 - 2) * np.log1p(-np.minimum(explained * scale**2, 1 - 1e-9)) / freedom, 1
+            )
             best = np.maximum(best, freedom / 2 * (ratio - 1 - np.log(ratio)))  # Chernoff's bound on χ²
     return best
 
@@ -72,7 +89,11 @@ def labelled_interest(traces: Rows, secret: ByteArray, masks: ByteArray | None, 
 def leaks_in_three_shares(traces: Rows, secret: ByteArray, masks: ByteArray, progress: Progress) -> bool:
     """Whether the secret leaks under two masks at once."""
     leaking = leaking_columns(traces, masks, progress)[:32]
-    doubly = [secret ^ masks[:, first] ^ masks[:, second] for first, second in combinations(leaking, 2) if (masks[:, first] != masks[:, second]).any()]
+    doubly = [
+        secret ^ masks[:, first] ^ masks[:, second]
+        for first, second in combinations(leaking, 2)
+        if (masks[:, first] != masks[:, second]).any()
+    ]
     return bool(doubly) and bool(_significant(_screened(traces, np.column_stack(doubly), progress).ravel() - 5))
 
 
@@ -131,7 +152,10 @@ def _best_products(coded: Array, weight: FloatArray, progress: Progress) -> Floa
     useful = np.r_[0 : np.searchsorted(weight, 4), np.searchsorted(weight, 4, "right") : len(weight)]
     weight = weight[useful] - weight[useful].mean() if len(useful) else weight[:0]
     weight /= np.linalg.norm(weight) or 1
-    blocks, best = list(spans(coded.shape[1], min(2048, 60_000_000 // len(coded)))), np.zeros(coded.shape[1], np.float32)
+    blocks, best = (
+        list(spans(coded.shape[1], min(2048, 60_000_000 // len(coded)))),
+        np.zeros(coded.shape[1], np.float32),
+    )
     centre = coded.mean(axis=0, dtype=np.float32)
     for index, left in enumerate(blocks):
         progress("Scanning pairs of samples", 1 - (1 - index / len(blocks)) ** 2)

@@ -48,8 +48,8 @@ def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 
         cross = np.concatenate([SIGNS.T @ by_secret, SIGNS.T @ by_public])
         both, alone = np.linalg.pinv(gram) @ cross, np.linalg.pinv(gram[:8, :8]) @ cross[:8]
         energy = sums.total.central()[2] * count
-        left = [energy - np.vecdot(fit, cross[: len(fit)], axis=0) for fit in (both, alone)]
-        ratio = np.clip(np.divide(*left, out=np.ones_like(energy), where=left[1] > 1e-9 * energy), 0, 1)
+        left = [energy - np.einsum("ij,ij->j", fit, cross[: len(fit)]) for fit in (both, alone)]
+        ratio = np.clip(np.divide(left[0], left[1], out=np.ones_like(energy), where=left[1] > 1e-9 * energy), 0, 1)
         chance = special.betainc((count - 17) / 2, freedom / 2, ratio)
         # The faint edges of a certain leak are hidden with it.
         leaking = ndimage.maximum_filter1d(chance < 1e-3 / traces.shape[1], 25) & (chance < 0.05)

@@ -37,6 +37,9 @@ class Share:
     strength: FloatArray
     """The part of the variance of each of those samples that the value explains."""
 
+    def moved(self, offset: int) -> "Share":
+        return Share(self.name, self.samples + offset, self.strength)
+
     @property
     def peak(self) -> int:
         return int(self.samples[self.strength.argmax()])
@@ -112,7 +115,14 @@ class ShareModel(Model):
         return interest
 
     def _fit_columns(
-        self, traces: Rows, columns: IndexArray, secret: ByteArray, masks: ByteArray | None, *, blind: bool, progress: Progress
+        self,
+        traces: Rows,
+        columns: IndexArray,
+        secret: ByteArray,
+        masks: ByteArray | None,
+        *,
+        blind: bool,
+        progress: Progress,
     ) -> None:
         if len(columns) < traces.shape[1]:
             traces = in_memory_if_small(select_columns(traces, columns))
@@ -122,17 +132,23 @@ class ShareModel(Model):
         profile = Profile(traces, labels, held_out, progress)
         self.columns, self.centre = columns, profile.scaling.mean
         distinct = [] if masks is None else sorted(np.unique(masks[:256], axis=1, return_index=True)[1].tolist())
-        groups = {(f"mask {mask}", f"secret ^ mask {mask}"): [1 + mask, 1 + count + mask] for mask in distinct if np.ptp(labels[:, 1 + mask])}
+        groups = {
+            (f"mask {mask}", f"secret ^ mask {mask}"): [1 + mask, 1 + count + mask]
+            for mask in distinct
+            if np.ptp(labels[:, 1 + mask])
+        }
         for index, (names, group) in enumerate([*groups.items(), (("secret",), [0])]):
             progress("Fitting the shares", index / (len(groups) + 1))
-            if len(self.components) < self._most_components and all(map(profile.leaks, group[::-1])):
-                if component := fit_labelled(profile, group, self._most_dimensions):
-                    self._add(component, names, profile)
-                    self.masks_used |= len(group) == 2
+            wanted = len(self.components) < self._most_components and all(map(profile.leaks, group[::-1]))
+            if wanted and (component := fit_labelled(profile, group, self._most_dimensions)):
+                self._add(component, names, profile)
+                self.masks_used |= len(group) == 2
         self.validation_information = profile.validation.information
         if blind and self._wants_shares(len(traces)):
             room = self._most_components - len(self.components)
-            for index, pair in enumerate(learn_pairs(traces, secret, held_out, profile, room, self._most_dimensions, progress), 1):
+            for index, pair in enumerate(
+                learn_pairs(traces, secret, held_out, profile, room, self._most_dimensions, progress), 1
+            ):
                 self._add(pair, (f"pair {index}, one share", f"pair {index}, other share"), profile)
             self.validation_information = profile.validation.information
 
@@ -140,7 +156,9 @@ class ShareModel(Model):
         covariance = profile.covariance @ component.projection
         patterns = covariance @ np.linalg.pinv(component.projection.T @ covariance)
         for name, table in zip(names, component.tables, strict=True):
-            self.shares.append(Share(name, self.columns, np.minimum((table @ patterns.T).var(axis=0), 1).astype(np.float32)))
+            self.shares.append(
+                Share(name, self.columns, np.minimum((table @ patterns.T).var(axis=0), 1).astype(np.float32))
+            )
         projection = component.projection * profile.scaling.scale[:, None]
         self.components.append(Component(projection.astype(np.float32), component.tables.astype(np.float32)))
 
@@ -159,7 +177,9 @@ class ShareModel(Model):
             return super().save(path)
         framing = self._fitted_framing()
         if framing.alignment is not None or [len(component.tables) for component in self.components] != [2]:
-            raise InputError("a .bin file holds exactly one pair of shares, and no alignment; save this model as .safetensors")
+            raise InputError(
+                "a .bin file holds exactly one pair of shares, and no alignment; save this model as .safetensors"
+            )
         (pair,) = self.components
         projection = np.zeros((framing.samples, pair.projection.shape[1]))
         projection[framing.columns][self.columns] = pair.projection
@@ -191,11 +211,21 @@ class ShareModel(Model):
     def _restored(cls, stored: Stored) -> Self:
         model, tensors, settings = cls(), stored.tensors, stored.settings
         model.columns, model.centre = tensors["columns"].astype(np.intp), tensors["centre"]
-        model.components = [Component(tensors[f"projection.{index}"], tensors[f"tables.{index}"]) for index in range(settings["components"])]
+        model.components = [
+            Component(tensors[f"projection.{index}"], tensors[f"tables.{index}"])
+            for index in range(settings["components"])
+        ]
         if any(component.tables.shape[:2] not in ((1, 256), (2, 256)) for component in model.components):
             raise ValueError("its tables have the wrong shape")
-        model.shares = [Share(name, model.columns, tensors[f"strength.{index}"]) for index, name in enumerate(settings["shares"])]
-        model.validation_information, model.three_shares = settings["validation_information"], settings["three_shares"]
+        first = (settings["window"] or [0])[0] or 0
+        model.shares = [
+            Share(name, model.columns + first, tensors[f"strength.{index}"])
+            for index, name in enumerate(settings["shares"])
+        ]
+        model.validation_information, model.three_shares = (
+            settings["validation_information"],
+            settings["three_shares"],
+        )
         return model
 
 

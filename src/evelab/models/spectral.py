@@ -4,6 +4,7 @@ If bit b of the two shares leaks along a_b and b_b, then E[σ_b(s) z zᵀ] = −
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +47,17 @@ class Spectrum:
         """Significant starting points, apart from the orthonormal filters `known`, cheapest search first."""
         covariance = self._atoms.covariance
         filters = self._atoms.filters - known @ (known.T @ covariance @ self._atoms.filters)
-        variances = np.vecdot(filters, covariance @ filters, axis=0)
+        variances = np.einsum("ij,ij->j", filters, covariance @ filters)
         filters = (filters[:, variances > 0.05] / np.sqrt(variances[variances > 0.05])).astype(np.float32)
         if not filters.size:
             return
         weight = self._matrices.sum(axis=0, keepdims=True)
-        for search in (lambda: self._scan(filters, weight), lambda: self._dense(known, weight[0]), lambda: self._scan(filters, self._matrices)):
+        searches = (
+            partial(self._scan, filters, weight),
+            partial(self._dense, known, weight[0]),
+            partial(self._scan, filters, self._matrices),
+        )
+        for search in searches:
             chance, lead = min(((self._chance(lead, validation), lead) for lead in search()), key=lambda pair: pair[0])
             if chance < FALSE_START:
                 yield self._start(lead)
@@ -75,7 +81,10 @@ class Spectrum:
         whitener = whitener - known @ (known.T @ self._atoms.covariance @ whitener)
         leads = []
         for count in {min(count, whitener.shape[1]) for count in (32, 128, whitener.shape[1])}:
-            axes = whitener[:, -count:] @ np.linalg.eigh(whitener[:, -count:].T @ weight @ whitener[:, -count:])[1][:, [0, -1]]
+            axes = (
+                whitener[:, -count:]
+                @ np.linalg.eigh(whitener[:, -count:].T @ weight @ whitener[:, -count:])[1][:, [0, -1]]
+            )
             leads.append(Lead(axes @ np.array([[1, 1], [1, -1]]), np.inf, False))
         return leads
 
@@ -98,9 +107,14 @@ class Spectrum:
         values, axes = np.linalg.eigh(combined)
         # The floor breaks the symmetry of two shares that leak at the same time.
         floor = 0.05 * np.abs(values).max()
-        total, difference = axes[:, 0] * (max(-values[0], floor) / 2) ** 0.5, axes[:, -1] * (max(values[-1], floor) / 2) ** 0.5
+        total, difference = (
+            axes[:, 0] * (max(-values[0], floor) / 2) ** 0.5,
+            axes[:, -1] * (max(values[-1], floor) / 2) ** 0.5,
+        )
         root = np.sqrt(np.abs(weights))
-        patterns = np.concatenate([np.outer(root, total + difference), np.outer(root * np.sign(weights), total - difference)])
+        patterns = np.concatenate(
+            [np.outer(root, total + difference), np.outer(root * np.sign(weights), total - difference)]
+        )
         patterns /= max(1, np.linalg.norm(patterns, 2) / 0.95)
         return HiddenPair(basis, patterns, np.eye(len(values)) - patterns.T @ patterns)
 

@@ -19,7 +19,7 @@ def _features() -> FloatArray:
     parities = 1 - 2.0 * (HAMMING_WEIGHT[VALUES[:, None] & VALUES] & 1)
     first, second = parities[:, HAMMING_WEIGHT == 1], parities[:, HAMMING_WEIGHT == 2]
     columns = [first.sum(axis=1), first[:, 1:], second.sum(axis=1), second[:, 1:], parities[:, HAMMING_WEIGHT > 2]]
-    return 16 * np.linalg.qr(np.column_stack(columns))[0]
+    return np.asarray(16 * np.linalg.qr(np.column_stack(columns))[0])
 
 
 FEATURES = _features()
@@ -41,7 +41,9 @@ class ShareMoments:
         return float(self.counts.sum())
 
     def margins(self) -> FloatArray:
-        return self.counts[None] if self.counts.ndim == 1 else np.array([self.counts.sum(axis=1), self.counts.sum(axis=0)])
+        return (
+            self.counts[None] if self.counts.ndim == 1 else np.array([self.counts.sum(axis=1), self.counts.sum(axis=0)])
+        )
 
     def within(self, basis: FloatArray) -> "ShareMoments":
         return ShareMoments(basis.T @ self.covariance @ basis, self.sums @ basis, self.counts)

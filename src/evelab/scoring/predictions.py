@@ -22,7 +22,9 @@ def as_log_proba(predictions: Any) -> FloatArray:
     for rows, block in chunks(matrix):
         if not (top := block.max()) < np.inf:
             row = rows.start + int(np.argmin(block.max(axis=1) < np.inf))
-            raise InputError(f"row {row} of the predictions holds {'NaN' if np.isnan(matrix[row]).any() else 'infinity'}")
+            raise InputError(
+                f"row {row} of the predictions holds {'NaN' if np.isnan(matrix[row]).any() else 'infinity'}"
+            )
         lowest, highest = min(lowest, block.min()), max(highest, top)
     probabilities = lowest >= 0 and highest > 0
     if probabilities and highest > 1.001:

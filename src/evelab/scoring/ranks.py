@@ -35,7 +35,9 @@ class RankCurve:
 
     def cut(self, length: int) -> "RankCurve":
         kept = self.spread_traces <= length
-        return RankCurve(self.mean_rank[:length], self.success_rate[:length], self.spread_traces[kept], self.spread[:, kept])
+        return RankCurve(
+            self.mean_rank[:length], self.success_rate[:length], self.spread_traces[kept], self.spread[:, kept]
+        )
 
 
 def key_scores(log_proba: FloatArray, hypotheses: Hypotheses) -> FloatArray:

@@ -78,7 +78,7 @@ def score_predictions(log_proba: FloatArray, hypotheses: Hypotheses, scoring: Sc
     if (truth := hypotheses.truth) is None:
         return result
     curve = curve_to_disclosure(scores, truth, scoring.runs, scoring.seed) if result.leaks else None
-    disclosure = curve and curve.traces_to_disclosure
+    disclosure = curve.traces_to_disclosure if curve else None
     length = min(scoring.traces or (len(curve.mean_rank) if curve else USUAL_LENGTH), len(scores))
     if curve is None or len(curve.mean_rank) < length:
         curve = rank_curve(scores, truth, scoring.runs, length, scoring.seed)

@@ -74,7 +74,9 @@ class KeyTest:
         """The score of each guess."""
         totals = np.zeros(256)
         for rows in spans(len(self._terms), 2048):
-            totals += np.take_along_axis(self._terms[rows], self._hypotheses.values(rows), axis=1).sum(axis=0, dtype=float)
+            totals += np.take_along_axis(self._terms[rows], self._hypotheses.values(rows), axis=1).sum(
+                axis=0, dtype=float
+            )
         return totals
 
     def testable_share(self, guess: int) -> float:
@@ -128,7 +130,7 @@ def is_uniform(values: Array) -> bool:
 
 def _bounded(log_proba: FloatArray) -> FloatArray:
     """Centred rows, none with a range far beyond the usual, so that one wild row decides nothing."""
-    terms = np.subtract(log_proba, log_proba.max(axis=1, keepdims=True), dtype=np.float32)
+    terms: FloatArray = np.subtract(log_proba, log_proba.max(axis=1, keepdims=True), dtype=np.float32)
     ranges = np.minimum(-terms.min(axis=1), LARGEST_GAP)
     np.maximum(terms, -LARGEST_GAP, out=terms)
     if ranges.any():
@@ -139,7 +141,7 @@ def _bounded(log_proba: FloatArray) -> FloatArray:
 
 
 def _slow_waves(traces: int, count: int) -> FloatArray:
-    return np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1)))
+    return np.asarray(np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1))))
 
 
 def _follows_time(values: Array) -> bool:
@@ -153,7 +155,11 @@ def _follows_time(values: Array) -> bool:
     by_bits = np.square(np.linalg.qr(centred)[0].T @ waves).sum(axis=0)
     for explained, freedom in ((by_class.sum(axis=1), classes - 1), (by_bits, 5)):
         share, rest = min(explained.max() / (traces / 2), 1.0), traces - 1 - freedom
-        if rest > 0 and 1 - (1 - share) * (traces - 1) / rest > 0.25 and special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6:
+        if (
+            rest > 0
+            and 1 - (1 - share) * (traces - 1) / rest > 0.25
+            and special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6
+        ):
             return True
     return False
 

@@ -106,7 +106,9 @@ class _Shifted(LazyRows):
             if start < reach or stop > samples - reach:
                 times, filler = np.arange(start, stop, dtype=np.int32), self._alignment.reference[start:stop]
                 outside = (times < -shifts[:, None]) | (times >= samples - shifts[:, None])
-                np.copyto(part, (filler if self.dtype.kind == "f" else filler.round()).astype(self.dtype), where=outside)
+                np.copyto(
+                    part, (filler if self.dtype.kind == "f" else filler.round()).astype(self.dtype), where=outside
+                )
             block[:, start - columns.start : stop - columns.start] = part
         return block
 
@@ -122,7 +124,9 @@ def find_alignment(traces: Rows, *, insist: bool = False) -> Alignment | None:
     examples = take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
     alignment = _whole(examples)
     # Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is.
-    patterned = alignment.reference.var() > min(20 / traces.shape[1] + 2 / len(examples), 0.5) * _scatter(examples, alignment)
+    patterned = alignment.reference.var() > min(20 / traces.shape[1] + 2 / len(examples), 0.5) * _scatter(
+        examples, alignment
+    )
     if not patterned:
         return None
     alignment = _in_pieces(alignment, examples)

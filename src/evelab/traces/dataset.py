@@ -91,7 +91,9 @@ class TraceSet:
         return None
 
     def _for_each_trace(self, key: Any) -> ByteArray:
-        values = as_bytes(parse_key(key) if isinstance(key, str) else list(key) if isinstance(key, bytes) else key, "key")
+        values = as_bytes(
+            parse_key(key) if isinstance(key, str) else list(key) if isinstance(key, bytes) else key, "key"
+        )
         single_bytes = self.plaintext is not None and self.plaintext.shape[1] == 1
         if values.ndim == 1 and len(values) == len(self) and (single_bytes or len(values) not in (16, 24, 32)):
             return values

@@ -67,7 +67,9 @@ def open_dataset(
     given = {"plaintext": attack_plaintext, "ciphertext": attack_ciphertext, "key": attack_key}
     if attack is None:
         if any(value is not None for value in given.values()):
-            raise InputError("--attack-plaintext, --attack-ciphertext and --attack-key describe --attack, which is not given")
+            raise InputError(
+                "--attack-plaintext, --attack-ciphertext and --attack-key describe --attack, which is not given"
+            )
         return data
     other = _open(Path(attack), options, given)
     return replace(
@@ -111,10 +113,10 @@ def _forget_blank_key(raw: RawSet, notes: list[str]) -> None:
     """A compound type cannot leave a field out, so a withheld key is stored as zeros."""
     if "key" not in raw.fields or raw.fields["key"].any() or "plaintext" not in raw.fields:
         return
-    if "labels" in raw.fields and len(raw.fields["labels"]) == len(raw.fields["plaintext"]) == len(raw.traces):
-        if TraceSet(raw.traces, **raw.fields).labelled_byte() is None:
-            del raw.fields["key"]
-            notes.append("A key of all zeros that does not match the labels was taken as unknown.")
+    labelled = len(raw.fields.get("labels", ())) == len(raw.fields["plaintext"]) == len(raw.traces)
+    if labelled and TraceSet(raw.traces, **raw.fields).labelled_byte() is None:
+        del raw.fields["key"]
+        notes.append("A key of all zeros that does not match the labels was taken as unknown.")
 
 
 def _loaded(value: Any, role: str, sources: list[Path]) -> Array:
@@ -147,7 +149,9 @@ def _supply(contents: Contents, role: str, values: Array) -> None:
     else:
         counts = [len(raw.traces) for raw in chosen]
         if len(values) != sum(counts):
-            raise InputError(f"{role} has {len(values):,} rows, but the two sets have {counts[0]:,} + {counts[1]:,} traces")
+            raise InputError(
+                f"{role} has {len(values):,} rows, but the two sets have {counts[0]:,} + {counts[1]:,} traces"
+            )
         parts = np.split(values, counts[:1])
     for raw, part in zip(chosen, parts, strict=True):
         raw.fields[role] = part
@@ -156,7 +160,9 @@ def _supply(contents: Contents, role: str, values: Array) -> None:
 def _matched(raw: RawSet, options: ReadOptions) -> TraceSet:
     traces = select_rows(raw.traces, slice(options.first))
     fields = {role: values[: options.first] for role, values in raw.fields.items()}
-    if "labels" in fields and not (fields["labels"].shape == (len(traces), 1) and np.isin(fields["labels"], range(256)).all()):
+    if "labels" in fields and not (
+        fields["labels"].shape == (len(traces), 1) and np.isin(fields["labels"], range(256)).all()
+    ):
         del fields["labels"]
     for role, values in fields.items():
         if len(values) != len(traces) and not (role == "key" and len(values) == 1):

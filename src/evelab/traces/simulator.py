@@ -94,7 +94,7 @@ def _capture(device: Device, part: int, count: int) -> TraceSet:
         key=key,
         ciphertext=aes.encrypt(plaintext, key),
         masks=masks if device.shares > 1 else None,
-        labels=secret[:, device.leaking_bytes[0]],
+        labels=secret[:, device.leaking_bytes[0]] if len(device.leaking_bytes) == 1 else None,
     )
 
 
@@ -129,7 +129,7 @@ class _Waveforms(LazyRows):
         handled, rng = self._handled[rows], device.random(3, self._part, index)
         white, coloured = rng.standard_normal((2, len(handled), device.samples + device.jitter), np.float32)
         coloured[:, 0] /= 0.6  # so that the filter starts in its steady state
-        wave = lfilter(np.float32([0.6]), np.float32([1, -0.8]), coloured)
+        wave = lfilter(np.array([0.6], np.float32), np.array([1, -0.8], np.float32), coloured)
         wave += white
         wave *= np.float32(device.noise * 0.5**0.5)
         for values, (start, shape) in zip(handled.T, self._pulses, strict=True):

@@ -68,7 +68,7 @@ def survey(traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_m
     parts = mapper(partial(_inspect, traces, columns), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
     fingerprints = np.concatenate([part[0] for part in parts])
     _, firsts = np.unique(fingerprints, return_index=True)
-    identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and len(firsts) > 0.1 * np.count_nonzero(fingerprints)
+    identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and len(firsts) > 0.1 * int(np.count_nonzero(fingerprints))
     blank, duplicate = (fingerprints == 0) & identifies, (fingerprints != 0) & identifies
     duplicate[firsts] = False
     lowest, highest = min(part[1] for part in parts), max(part[2] for part in parts)
@@ -86,7 +86,9 @@ def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None), ma
         if count
     ]
     if found.infinite_samples:
-        notes.append(f"Set {found.infinite_samples:,} clipped (infinite) samples of the {name} to the extreme finite level.")
+        notes.append(
+            f"Set {found.infinite_samples:,} clipped (infinite) samples of the {name} to the extreme finite level."
+        )
     fingerprints = found.fingerprints if found.identifies else None
     whole = Cleaned(data.with_traces(bounded(data.traces, found)), np.arange(len(data)), fingerprints, tuple(notes))
     return whole if len(found.kept) == len(data) else whole.take(found.kept)

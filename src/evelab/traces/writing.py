@@ -15,14 +15,13 @@ from evelab.targets import FIRST_ROUND
 from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
 
-
 def write_ascad(
-    path: Path, data: Dataset, byte: int, shifts: Mapping[str, Array] | None = None, progress: Progress = silent
+    path: Path, data: Dataset, byte: int | None, shifts: Mapping[str, Array] | None = None, progress: Progress = silent
 ) -> None:
     """Stream both sets to a file.
 
     Args:
-        byte: the byte whose S-box output becomes the labels.
+        byte: the byte whose S-box output becomes the labels; None writes none.
         shifts: each trace's shift, by the name of its set, for the `desync` field.
     """
     check_output(path, data.sources)
@@ -44,7 +43,7 @@ def write_ascad(
                 empty[name] = dataset[:0]
 
 
-def _write_fields(group: Any, data: TraceSet, byte: int, shifts: Array) -> None:
+def _write_fields(group: Any, data: TraceSet, byte: int | None, shifts: Array) -> None:
     fields = {name: values for name, values in data.fields.items() if name != "labels"}
     layout = [(name, np.uint8, values.shape[1:]) for name, values in fields.items()]
     metadata = np.zeros(len(data), [*layout, ("desync", np.uint32, (1,))])
@@ -52,5 +51,5 @@ def _write_fields(group: Any, data: TraceSet, byte: int, shifts: Array) -> None:
         metadata[name] = values
     metadata["desync"][:, 0] = shifts
     group["metadata"] = metadata
-    if data.plaintext is not None and data.key is not None:
+    if byte is not None and data.plaintext is not None and data.key is not None:
         group["labels"] = data.hypotheses(FIRST_ROUND, byte).secret().astype(np.int64)

@@ -22,11 +22,15 @@ class Builder:
 
     def _weighted(self, kind: str, shape: tuple[int, ...], activation: str, stride: int = 1) -> Self:
         if np.prod(shape) > MOST_PARAMETERS:
-            raise InputError(f"these traces would need a layer of {np.prod(shape):,} weights; shorten them with --window")
+            raise InputError(
+                f"these traces would need a layer of {np.prod(shape):,} weights; shorten them with --window"
+            )
         fan_in = np.prod(shape[:-1])
         fans = fan_in if self._he and activation != "linear" else fan_in + np.prod(shape[:-2]) * shape[-1]
         kernel = (2 * self._rng.random(shape, np.float32) - 1) * np.float32(np.sqrt(6 / fans))
-        self.layers.append(Layer(kind, (kernel, np.zeros(shape[-1], np.float32)), activation, stride=stride, same_padding=True))
+        self.layers.append(
+            Layer(kind, (kernel, np.zeros(shape[-1], np.float32)), activation, stride=stride, same_padding=True)
+        )
         self._channels = shape[-1]
         return self
 
@@ -37,7 +41,9 @@ class Builder:
         return self._weighted("convolution", (width, self._channels, filters), activation, stride)
 
     def normalisation(self) -> Self:
-        self.layers.append(Layer("normalisation", [np.full(self._channels, value, np.float32) for value in (1, 0, 0, 1)]))
+        self.layers.append(
+            Layer("normalisation", [np.full(self._channels, value, np.float32) for value in (1, 0, 0, 1)])
+        )
         return self
 
     def pooling(self, width: int) -> Self:

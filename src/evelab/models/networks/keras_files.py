@@ -14,9 +14,24 @@ from evelab.models.networks.layers import ACTIVATIONS, Layer
 from evelab.models.networks.network import Network
 from evelab.traces.framing import Framing
 
-_IDLE_WHEN_PREDICTING = {"InputLayer", "Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D"}
+_IDLE_WHEN_PREDICTING = {
+    "InputLayer",
+    "Dropout",
+    "AlphaDropout",
+    "GaussianDropout",
+    "GaussianNoise",
+    "SpatialDropout1D",
+}
 _POOLS = {"AveragePooling1D": "average", "MaxPooling1D": "maximum"}
-_USUAL = {"data_format": ["channels_last"], "padding": ["same", "valid"], "dilation_rate": [[1], 1], "groups": [1], "max_value": [], "negative_slope": [0], "threshold": [0]}
+_USUAL: dict[str, list[Any]] = {
+    "data_format": ["channels_last"],
+    "padding": ["same", "valid"],
+    "dilation_rate": [[1], 1],
+    "groups": [1],
+    "max_value": [],
+    "negative_slope": [0],
+    "threshold": [0],
+}
 MOST_SAMPLES = 10_000_000
 
 
@@ -30,7 +45,11 @@ def read_keras(path: Path) -> Network:
         for index, entry in enumerate(entries):
             if entry["class_name"] not in _IDLE_WHEN_PREDICTING:
                 layers += _layers(entry, _weights(file["model_weights"], entry["config"]["name"], path), path)
-            if index and entry.get("inbound_nodes") and json.dumps(entries[index - 1]["config"]["name"]) not in json.dumps(entry["inbound_nodes"]):
+            if (
+                index
+                and entry.get("inbound_nodes")
+                and json.dumps(entries[index - 1]["config"]["name"]) not in json.dumps(entry["inbound_nodes"])
+            ):
                 raise InputError(f"{path} branches at {entry['config']['name']}; evelab reads plain chains of layers")
         first = entries[0]["config"]
         shape = (first.get("batch_input_shape") or first.get("batch_shape") or config["build_input_shape"])[1:]
@@ -47,7 +66,10 @@ def read_keras(path: Path) -> Network:
 def _weights(groups: Any, name: str, path: Path) -> list[FloatArray]:
     names = groups[name].attrs["weight_names"] if name in groups else []
     datasets = [groups[name][weight] for weight in names]
-    if any(dataset.external or dataset.file != groups.file or dataset.nbytes > 100 * path.stat().st_size for dataset in datasets):
+    if any(
+        dataset.external or dataset.file != groups.file or dataset.nbytes > 100 * path.stat().st_size
+        for dataset in datasets
+    ):
         raise InputError(f"the weights of {name} are not stored in {path}")
     weights = [np.asarray(dataset, np.float32) for dataset in datasets]
     if not all(np.isfinite(weight).all() for weight in weights):
@@ -86,7 +108,9 @@ def _layers(entry: dict[str, Any], weights: list[FloatArray], path: Path) -> lis
             *learned, mean, variance = weights
             scale = learned.pop(0) if config.get("scale", True) else np.ones_like(mean)
             offset = learned.pop(0) if config.get("center", True) else np.zeros_like(mean)
-            return [Layer("normalisation", (scale, offset, mean, variance), epsilon=config["epsilon"], axis=number("axis"))]
+            return [
+                Layer("normalisation", (scale, offset, mean, variance), epsilon=config["epsilon"], axis=number("axis"))
+            ]
         case "Flatten" | "Reshape":
             return [Layer("reshape", shape=config.get("target_shape", (-1,)))]
         case "Activation" | "ReLU" | "Softmax":

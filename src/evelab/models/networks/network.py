@@ -46,7 +46,7 @@ class Network(Model):
         if scaling not in SCALINGS:
             raise InputError(f"there is no scaling {scaling!r}; choose from {', '.join(SCALINGS)}")
         matrix = as_rows(traces) if self.framing is None else self.framing.apply(as_rows(traces))
-        sums, lowest, highest = PowerSums(), np.full(matrix.shape[1], np.inf), np.full(matrix.shape[1], -np.inf)
+        sums, lowest, highest = (PowerSums(), np.full(matrix.shape[1], np.inf), np.full(matrix.shape[1], -np.inf))
         for rows, block in chunks(matrix):
             require_finite(block, rows.start)
             sums.update(block)
@@ -76,14 +76,23 @@ class Network(Model):
         layers = published.build(Builder(held.shape[1], self.seed, he=published.he_initialisation))
         self.framing = None
         self.scale_input(published.scaling, held)
-        self.layers = Trainer(self.name, layers, published, self._training, held, secret, self._scaled, self.seed).run(progress)
+        self.layers = Trainer(self.name, layers, published, self._training, held, secret, self._scaled, self.seed).run(
+            progress
+        )
 
     def _log_likelihood(self, block: Array) -> FloatArray:
         return forward(self.layers, self._scaled(block))
 
     def _stored(self) -> Stored:
-        tensors = {f"layer.{index}.{place}": weight for index, layer in enumerate(self.layers) for place, weight in enumerate(layer.weights)}
-        layers = [{part.name: getattr(layer, part.name) for part in fields(layer)} | {"weights": len(layer.weights)} for layer in self.layers]
+        tensors = {
+            f"layer.{index}.{place}": weight
+            for index, layer in enumerate(self.layers)
+            for place, weight in enumerate(layer.weights)
+        }
+        layers = [
+            {part.name: getattr(layer, part.name) for part in fields(layer)} | {"weights": len(layer.weights)}
+            for layer in self.layers
+        ]
         return Stored({**tensors, "input": self._input}, {"layers": layers})
 
     @classmethod
@@ -91,7 +100,9 @@ class Network(Model):
         network = cls(stored.settings["name"])
         network._input = stored.tensors["input"]
         network.layers = [
-            Layer(**layer | {"weights": [stored.tensors[f"layer.{index}.{place}"] for place in range(layer["weights"])]})
+            Layer(
+                **layer | {"weights": [stored.tensors[f"layer.{index}.{place}"] for place in range(layer["weights"])]}
+            )
             for index, layer in enumerate(stored.settings["layers"])
         ]
         return network

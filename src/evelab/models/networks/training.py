@@ -61,7 +61,7 @@ class Trainer:
             if published.optimiser == "adam"
             else torch.optim.RMSprop(self._network.parameters(), alpha=0.9, eps=1e-7)
         )
-        self._step, self._best_loss = 0, np.finfo(float).max
+        self._step, self._best_loss = 0, float(np.finfo(float).max)
         self._best: dict[str, torch.Tensor] = {}
         self._checkpoint = training.checkpoints and training.checkpoints / f"{name}-{self._digest()}.checkpoint"
 
@@ -87,7 +87,9 @@ class Trainer:
 
     def _loss(self, rows: IndexArray) -> torch.Tensor:
         inputs = torch.from_numpy(self._scaled(self._traces[rows])).to(self._device)
-        return functional.cross_entropy(self._network(inputs), torch.from_numpy(self._secret[rows]).to(self._device).long())
+        return functional.cross_entropy(
+            self._network(inputs), torch.from_numpy(self._secret[rows]).to(self._device).long()
+        )
 
     def _learn(self, rows: IndexArray, fraction: float) -> None:
         cycle = np.interp(fraction, [0, 0.4, 0.8, 1], [0.1, 1, 0.1, 0.001]) if self._plan.one_cycle else 1
@@ -100,7 +102,9 @@ class Trainer:
     def _keep_if_best(self) -> None:
         self._network.eval()
         with torch.no_grad():
-            loss = sum(float(self._loss(rows := self._held_out[part])) * len(rows) for part in spans(len(self._held_out), 500))
+            loss = sum(
+                float(self._loss(rows := self._held_out[part])) * len(rows) for part in spans(len(self._held_out), 500)
+            )
         self._network.train()
         state = self._network.state_dict()
         if not np.isfinite(loss) or not all(tensor.isfinite().all() for tensor in state.values()):
@@ -116,7 +120,9 @@ class Trainer:
 
     def _save(self, path: Path) -> None:
         groups = {"now": self._network.state_dict(), "best": self._best, **self._optimiser.state_dict()["state"]}
-        tensors = {f"{group}/{name}": tensor.cpu().numpy() for group, own in groups.items() for name, tensor in own.items()}
+        tensors = {
+            f"{group}/{name}": tensor.cpu().numpy() for group, own in groups.items() for name, tensor in own.items()
+        }
         write_stored(path, "checkpoint", Stored(tensors, {"step": self._step, "best_loss": self._best_loss}))
 
     def _resume(self, path: Path) -> None:

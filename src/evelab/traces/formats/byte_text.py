@@ -34,7 +34,9 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
         if wrong := [cell for cell in row if not _CELL.fullmatch(cell)]:
             raise InputError(f"line {number} of {where} holds {wrong[0][:40]!r}, which is not hex or decimal bytes")
         if len(row) != len(table[0]):
-            raise InputError(f"line {number} of {where} has {len(row)} values, and line {numbers[0]} has {len(table[0])}")
+            raise InputError(
+                f"line {number} of {where} has {len(row)} values, and line {numbers[0]} has {len(table[0])}"
+            )
     if len(table) > 2 and len(table[0]) not in (1, 16) and _counts_up([row[0] for row in table]):
         table = [row[1:] for row in table]
     return _values(table, numbers, where)
@@ -58,7 +60,9 @@ def _values(table: list[list[str]], numbers: list[int], where: object) -> ByteAr
     cells = {cell for row in table for cell in row}
     is_hex = any(re.search("[a-fx]", cell) and "." not in cell for cell in cells)
     if not is_hex and all(len(cell) == 2 for cell in cells) and any(cell[0] != "0" for cell in cells):
-        raise InputError(f"the bytes in {where} could be hex or decimal; write 0x before hex ones, or 3 digits for decimal")
+        raise InputError(
+            f"the bytes in {where} could be hex or decimal; write 0x before hex ones, or 3 digits for decimal"
+        )
     value_of = {cell: int(cell, 16) if is_hex and "." not in cell else float(cell) for cell in cells}
     values = np.array([[value_of[cell] for cell in row] for row in table])
     if len(wrong := np.argwhere((values > 255) | (values != np.round(np.minimum(values, 256))))):

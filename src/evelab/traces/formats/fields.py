@@ -26,6 +26,12 @@ def read_field(path: Path, role: str) -> Array:
     return parse_bytes(read_lines(path), path)
 
 
+def read_groups(path: Path) -> Array:
+    """One number for each trace, whether they were saved as a row or as a column."""
+    values = read_field(path, "groups")
+    return values.reshape(-1) if 1 in values.shape else values
+
+
 def _only(arrays: dict[str, Rows], role: str, path: Path) -> Array:
     names = [name for name in arrays if role_of(name) == role] or list(arrays)
     if len(names) != 1:

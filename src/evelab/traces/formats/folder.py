@@ -24,8 +24,8 @@ def read_folder(path: Path, options: ReadOptions, read: Callable[[Path, ReadOpti
     if projects := [entry for entry in entries if entry.suffix.lower() == ".cwp"]:
         chosen = [project for project in projects if options.variable in (None, project.name, project.stem)]
         if len(chosen) != 1:
-            names = ", ".join(project.name for project in projects)
-            raise InputError(f"{path} holds the projects {names}; name one with --variable")
+            listed = ", ".join(project.name for project in projects)
+            raise InputError(f"{path} holds the projects {listed}; name one with --variable")
         contents = read(chosen[0], options)
         contents.sources.append(chosen[0])
         return contents
@@ -57,7 +57,9 @@ def _series(entries: list[Path]) -> dict[str, list[Path]]:
     series = defaultdict(list)
     for entry in entries:
         if entry.suffix.lower() in SUFFIXES and entry.is_file():
-            pattern = re.sub(r"((?<![a-z])(?:c|ch|channel)[1-8](?!\d))|\d+", lambda found: found[1] or "*", entry.name.lower())
+            pattern = re.sub(
+                r"((?<![a-z])(?:c|ch|channel)[1-8](?!\d))|\d+", lambda found: found[1] or "*", entry.name.lower()
+            )
             series[pattern].append(entry)
     found = {files[0].name if len(files) == 1 else pattern: files for pattern, files in series.items()}
     if not any(role_of(name) in ("traces", None) for name in found):
@@ -75,18 +77,25 @@ def _joined(files: list[Path], parts: list[Contents], options: ReadOptions) -> C
         sets.append(one_trace_a_row(part.sets[0], options, part.notes))
         if sets[-1].traces.shape[1] != sets[0].traces.shape[1]:
             raise InputError(
-                f"{file} has {sets[-1].traces.shape[1]:,} samples a trace, and {files[0].name} has {sets[0].traces.shape[1]:,}"
+                f"{file} has {sets[-1].traces.shape[1]:,} samples a trace, and {files[0].name} has "
+                f"{sets[0].traces.shape[1]:,}"
             )
     fields = {}
     for role in set.intersection(*(set(raw.fields) for raw in sets)):
         tables = [raw.fields[role] for raw in sets]
         if role == "key":
-            tables = [np.repeat(table, len(raw.traces), axis=0) if len(table) == 1 else table for table, raw in zip(tables, sets, strict=True)]
+            tables = [
+                np.repeat(table, len(raw.traces), axis=0) if len(table) == 1 else table
+                for table, raw in zip(tables, sets, strict=True)
+            ]
         for file, table, raw in zip(files, tables, sets, strict=True):
             if table.shape != (len(raw.traces), tables[0].shape[1]):
                 raise InputError(f"{file} has {len(raw.traces):,} traces, but its {role} has shape {table.shape}")
         fields[role] = np.concatenate(tables)
-    notes = [f"Joined {len(files):,} files in natural order, from {files[0].name} to {files[-1].name}.", *parts[0].notes]
+    notes = [
+        f"Joined {len(files):,} files in natural order, from {files[0].name} to {files[-1].name}.",
+        *parts[0].notes,
+    ]
     return Contents([RawSet(stack_rows([raw.traces for raw in sets]), fields)], notes)
 
 

@@ -48,7 +48,9 @@ def _opened(path: Path, dataset: Any) -> Rows:
     if dataset.external:
         raise InputError(f"{dataset.name} in {path} keeps its data in another file, which evelab does not follow")
     if dataset.nbytes > max(MOST_UNSTORED_BYTES, 1000 * dataset.id.get_storage_size()):
-        raise InputError(f"{path} is damaged or unfinished: {dataset.name} claims shape {dataset.shape} without the data")
+        raise InputError(
+            f"{path} is damaged or unfinished: {dataset.name} claims shape {dataset.shape} without the data"
+        )
     if dataset.ndim != 2 or dataset.dtype.kind not in "iuf":
         return np.asarray(dataset[()])
     offset = dataset.id.get_offset() if dataset.id.get_storage_size() == dataset.nbytes else None
@@ -70,7 +72,14 @@ def read_hdf5(path: Path, options: ReadOptions) -> Contents:
             contents.notes.append(SIMULATED)
         if "unsupported_masking" in file.attrs:
             contents.unsupported_masking = str(file.attrs["unsupported_masking"])
-    mask_bytes = max((array.shape[-1] for name, array in arrays.items() if name.endswith("metadata/masks") and len(array.shape) == 2), default=0)
+    mask_bytes = max(
+        (
+            array.shape[-1]
+            for name, array in arrays.items()
+            if name.endswith("metadata/masks") and len(array.shape) == 2
+        ),
+        default=0,
+    )
     if mask_bytes >= 19 or any("labels/" in name for name in everything):
         contents.unsupported_masking = contents.unsupported_masking or AFFINE
     return contents

@@ -33,7 +33,9 @@ def open_variables(path: Path) -> dict[str, Rows]:
             arrays |= {f"{name}/{field}": value[field].item() for field in value.dtype.names}
         else:
             arrays[name] = value
-    return {name: value for name, value in arrays.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iufU"}
+    return {
+        name: value for name, value in arrays.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iufU"
+    }
 
 
 def _open_version_7(path: Path) -> dict[str, Rows]:

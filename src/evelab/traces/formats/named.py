@@ -91,7 +91,9 @@ def fields_beside(traces: str, names: Collection[str], where: object) -> dict[st
         group = traces.rpartition("/")[0] + "/"
         own = [name for name in fitting if set_of(name) == set_of(traces) and (group == "/" or name.startswith(group))]
         own = own or [name for name in fitting if set_of(name) is None or set_of(traces) is None]
-        exact = [name for name in own if _words(name.rpartition("/")[2])[-1].rstrip("s") in (role.rstrip("s"), "keylist")]
+        exact = [
+            name for name in own if _words(name.rpartition("/")[2])[-1].rstrip("s") in (role.rstrip("s"), "keylist")
+        ]
         own = exact if len(exact) == 1 else own
         if len(own) > 1 and role != "labels":
             raise InputError(f"in {where}, any of {', '.join(own[:12])} could be the {role}; rename all but one")

@@ -24,7 +24,9 @@ def open_npy(path: Path, offset: int = 0) -> Rows:
     with reading(path, "a NumPy array"), path.open("rb") as file:
         file.seek(offset)
         old = np.lib.format.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
+        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+            file
+        )
         if dtype.hasobject:
             raise PickledError(f"{path} holds pickled objects, which evelab never loads; save a plain numeric array")
         if len(shape) == 2:

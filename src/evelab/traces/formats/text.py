@@ -9,6 +9,7 @@ import numpy as np
 
 from evelab.arrays import Array
 from evelab.errors import InputError
+from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import has_content, read_lines
 from evelab.traces.formats.named import choose_traces, role_of
@@ -43,9 +44,8 @@ def read_text(path: Path, options: ReadOptions) -> Contents:
             notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
     if len(names) > 1 and (options.variable or all(map(_CHANNEL.fullmatch, names))):
         values = values[:, [names.index(choose_traces(names, options.variable, path)[0])]]
-    elif known := [name for name in names if role_of(name) in ("plaintext", "ciphertext", "key", "masks", "labels")]:
-        if len(names) > 1:
-            raise InputError(f"{path} mixes samples with the column {known[0]!r}; save those bytes in a file of their own")
+    elif len(names) > 1 and (known := [name for name in names if role_of(name) in FIELDS]):
+        raise InputError(f"{path} mixes samples with the column {known[0]!r}; save those bytes in a file of their own")
     if timed and options.traces_in is None:
         return Contents([RawSet(np.ascontiguousarray(values.T))], notes)
     return Contents([RawSet(values, oriented=False)], notes)
@@ -84,7 +84,9 @@ def _separator(sample: list[str], path: Path) -> str | None:
         if len(pairs) < len(numeric) or any(re.fullmatch(r"0\d.*|.*e.*", pair[2], re.IGNORECASE) for pair in pairs):
             return None
         if len(pairs) < 3 or not (np.diff([float(pair[1]) for pair in pairs]) > 0).all():
-            raise InputError(f"in {path}, {pairs[0][0]!r} could be two numbers or a decimal comma; save it with decimal points")
+            raise InputError(
+                f"in {path}, {pairs[0][0]!r} could be two numbers or a decimal comma; save it with decimal points"
+            )
     return ","
 
 
@@ -95,7 +97,9 @@ def _parse(lines: dict[int, str], path: Path) -> _Table:
         start = next((index for index, line in enumerate(listed) if _is_numeric(_cells(line, separator))), None)
         if start is None:
             raise InputError(f"{path} holds no rows of numbers")
-        first, following = (_cells(line, separator) for line in (listed[start], listed[min(start + 1, len(listed) - 1)]))
+        first, following = (
+            _cells(line, separator) for line in (listed[start], listed[min(start + 1, len(listed) - 1)])
+        )
         if not first[0] and following[0]:  # pandas leaves the corner of its header empty
             start, first = start + 1, following
         header = _cells(listed[start - 1], separator) if start else []
@@ -138,4 +142,6 @@ def _refuse_mixed_marks(rows: list[str], path: Path) -> None:
     cells = re.findall(r"[^\s;|\"]+", "\n".join(rows[:200])[:1_000_000])
     marked = [cell for cell in cells if "," in cell or "." in cell]
     if marked and len(marked) < len(cells) and all(map(_GROUPED.fullmatch, marked)):
-        raise InputError(f"in {path}, {marked[0]!r} could hold a thousands mark or a decimal one; save it without grouping")
+        raise InputError(
+            f"in {path}, {marked[0]!r} could hold a thousands mark or a decimal one; save it without grouping"
+        )

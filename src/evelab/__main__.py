@@ -1,0 +1,3 @@
+from evelab.cli import main
+
+main()

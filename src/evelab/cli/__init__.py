@@ -1,0 +1,57 @@
+"""The command line. It only parses arguments, and imports a job when that job is run."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from evelab.cli import analysis, cipher, data, profiling
+from evelab.cli.running import command
+
+app = typer.Typer(
+    help="What can an eavesdropper learn?", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+cipher_app = typer.Typer(
+    help="Alice, Bob and Eve learn a cipher, and an audit shows how secret it is.", no_args_is_help=True
+)
+
+for function in (
+    profiling.demo,
+    profiling.evaluate,
+    profiling.train,
+    profiling.predict,
+    profiling.score,
+    analysis.leakage,
+    analysis.cpa,
+    data.info,
+    data.convert,
+    data.simulate,
+    data.fetch,
+):
+    app.command()(command(function))
+for of_cipher in (cipher.train, cipher.audit, cipher.send):
+    cipher_app.command()(command(of_cipher))
+app.add_typer(cipher_app, name="cipher")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"evelab {version('evelab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # OpenBLAS's idle threads otherwise spin for a while, on the cores that our own kernels need next.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="evelab")

@@ -1,0 +1,81 @@
+"""The commands that need no model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from evelab.cli import options
+from evelab.cli.options import REPORT_FOLDER, Source, parse_bytes, parse_numbers, parse_window
+from evelab.cli.running import Output
+from evelab.files import check_output
+
+
+def leakage(
+    output: Output,
+    data: options.Data,
+    source: Source,
+    groups: Annotated[
+        Path | None, Option(help="A file with 0 or 1 for each trace. By default a fixed plaintext is looked for.")
+    ] = None,
+    order: Annotated[str, Option(help="1, 2 or 3, or several, such as 1,2.")] = "1",
+    byte: options.Bytes = None,
+    bit: Annotated[
+        int | None, Option(help="Test only this bit of the target. Without groups, all 8 are tested.")
+    ] = None,
+    target: options.Target = None,
+    window: options.Window = None,
+    align: options.Align = False,
+    scheduler: options.Scheduler = None,
+    out: options.ReportFolder = REPORT_FOLDER,
+    fail_on_leak: options.FailOnLeak = False,
+) -> None:
+    """SNR, and Welch's t-tests with a corrected threshold."""
+    from evelab import api
+    from evelab.traces.formats.fields import read_groups
+
+    check_output(out, folder=True)
+    dataset = source.open(data)
+    result = api.run_leakage(
+        dataset,
+        groups and read_groups(groups),
+        parse_numbers(order, "--order", "2 or 1,2"),
+        byte=parse_bytes(byte),
+        bit=bit,
+        target=target,
+        window=parse_window(window),
+        align=align,
+        scheduler=scheduler,
+        progress=output.progress,
+    )
+    output.report(result.document(), out, [*dataset.sources, *filter(None, [groups])], fail_on_leak=fail_on_leak)
+
+
+def cpa(
+    output: Output,
+    data: options.Data,
+    source: Source,
+    target: options.Target = None,
+    byte: Annotated[str | None, Option(help="Such as 2 or 0,5. By default all.")] = None,
+    order: Annotated[int, Option(help="2 correlates the centred products of all pairs of samples.")] = 1,
+    window: options.Window = None,
+    align: options.Align = False,
+    scheduler: options.Scheduler = None,
+    out: options.ReportFolder = REPORT_FOLDER,
+) -> None:
+    """Correlation power analysis of an AES-128 key."""
+    from evelab import api
+
+    check_output(out, folder=True)
+    dataset = source.open(data)
+    result = api.run_cpa(
+        dataset,
+        parse_bytes(byte),
+        target=target,
+        order=order,
+        window=parse_window(window),
+        align=align,
+        scheduler=scheduler,
+        progress=output.progress,
+    )
+    output.report(result.document(), out, dataset.sources)

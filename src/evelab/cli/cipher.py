@@ -1,0 +1,94 @@
+"""The commands of the cipher game."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evelab.cli import options
+from evelab.cli.options import REPORT_FOLDER
+from evelab.cli.running import Output
+from evelab.files import check_output
+
+CipherFile = Annotated[Path, Argument(metavar="CIPHER", help="A file from evelab cipher train.")]
+ReportFolder = Annotated[Path, Option("--report", help="The folder for the report.")]
+
+
+def _constant(text: str, *names: str) -> object:
+    return Option(*names, help=text, rich_help_panel="Constants, by default the recipe's")
+
+
+@dataclass(frozen=True)
+class Constants:
+    bits: Annotated[int | None, _constant("Of a message; 16 by default.")] = None
+    key_bits: Annotated[int | None, _constant("Of a key; as many by default.")] = None
+    learning_rate: Annotated[float | None, _constant("Adam's rate.", "--learning-rate", "--learning_rate")] = None
+    batch_size: Annotated[int | None, _constant("Examples in a step.", "--batch-size", "--batch_size")] = None
+    bob_threshold: Annotated[float | None, _constant("Stop once Bob gets fewer bits wrong, and Eve is past hers.")] = (
+        None
+    )
+    eve_threshold: Annotated[float | None, _constant("Eve must get more bits wrong.")] = None
+    max_loops: Annotated[int | None, _constant("Give up after so many loops.")] = None
+    check_every: Annotated[int | None, _constant("Loops between checks of the thresholds.")] = None
+    patience: Annotated[int | None, _constant("Loops without progress before a restart; 0 never restarts.")] = None
+    averaged_loss: Annotated[bool | None, _constant("Average Eve's error before squaring it.")] = None
+    eve_steps: Annotated[int | None, _constant("Eve's steps in a loop.")] = None
+    eve_extra_steps: Annotated[int | None, _constant("Her steps after the game stops.")] = None
+    eve_resets: Annotated[int | None, _constant("How often she is then drawn afresh and retrained.")] = None
+    eve_rounds: Annotated[int | None, _constant("Rounds of each retraining.")] = None
+    eve_round_steps: Annotated[int | None, _constant("Steps in a round.")] = None
+
+
+def train(
+    output: Output,
+    constants: Constants,
+    recipe: Annotated[str, Option(help="fast, reference, paper or pad.")] = "fast",
+    out: Annotated[
+        Path | None, Option(help="The cipher's file. By default cipher.safetensors in the report's folder.")
+    ] = None,
+    runs: Annotated[int, Option(help="Play so many seeds, report the success rate, and save the first success.")] = 1,
+    audit: Annotated[bool, Option(help="End with the audit.")] = True,
+    report: ReportFolder = REPORT_FOLDER,
+    seed: options.Seed = 0,
+) -> None:
+    """Let Alice and Bob learn a cipher against Eve, and audit it."""
+    from evelab import cipher
+    from evelab.report.cipher import game_document, representative
+
+    out = out or report / "cipher.safetensors"
+    check_output(out)
+    check_output(report, folder=True)
+    games = cipher.train_many(
+        runs, recipe, seed=seed, checkpoint=f"{out}.checkpoint", progress=output.progress, **vars(constants)
+    )
+    games[representative(games)].save(out)
+    audits = [cipher.audit(game.cipher, seed=seed, progress=output.progress) for game in games if audit]
+    output.report(game_document(games, audits), report, [out])
+    output.message(f"Cipher: {out}")
+
+
+def audit(
+    output: Output,
+    file: CipherFile,
+    report: Annotated[Path, Option("--report", "--out", help="The folder for the report.")] = REPORT_FOLDER,
+    seed: options.Seed = 0,
+) -> None:
+    """Find out what an eavesdropper learns from a cipher's ciphertexts."""
+    from evelab import cipher
+    from evelab.report.cipher import audit_document
+
+    check_output(report, folder=True)
+    output.report(
+        audit_document(cipher.audit(cipher.load(file), seed=seed, progress=output.progress), file.name), report, [file]
+    )
+
+
+def send(
+    output: Output, file: CipherFile, text: Annotated[str, Argument(help="Any text.")], seed: options.Seed = 0
+) -> None:
+    """Show what Bob, Eve and the audit's best attacker read of one text."""
+    from evelab import cipher
+    from evelab.report.cipher import transmission_document
+
+    output.report(transmission_document(cipher.send(cipher.load(file), text, seed=seed, progress=output.progress)))

@@ -1,0 +1,113 @@
+"""Options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from evelab.errors import InputError
+
+if TYPE_CHECKING:
+    from evelab.models.networks.schedule import Training
+    from evelab.traces.dataset import Dataset
+
+REPORT_FOLDER = Path("evelab-report")
+_DATA, _NETWORKS = "Data", "Networks"
+
+Data = Annotated[Path, Argument(help="A file or folder of traces, or the name of a fetched set.", show_default=False)]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Bytes = Annotated[
+    str | None, Option("--byte", help="Such as 2, 0,5 or all. By default the one that the labels match, else all.")
+]
+OneByte = Annotated[int | None, Option("--byte", help="The key byte. By default the one that the labels match.")]
+Target = Annotated[str | None, Option(help="first-round (the default, given plaintexts) or last-round.")]
+Window = Annotated[str | None, Option(metavar="A:B", help="Use only the samples from A up to B.")]
+Runs = Annotated[int, Option(help="Random orders of the attack traces that the mean rank is taken over.")]
+CurveLength = Annotated[
+    int | None, Option("--traces", help="The length of the rank curves; the verdict uses all attack traces.")
+]
+ReportFolder = Annotated[Path, Option("--out", help="The folder for the report.")]
+FailOnLeak = Annotated[bool, Option("--fail-on-leak", help="Exit with 1 unless the verdict is no-leak-found.")]
+IgnoreMasks = Annotated[bool, Option("--ignore-masks", help="Learn the shares without the masks.")]
+Align = Annotated[bool, Option("--align", help="Align the traces first.")]
+AlignOrNot = Annotated[
+    bool | None,
+    Option("--align/--no-align", help="By default, misaligned traces are tried both ways.", show_default=False),
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
+
+
+def _data_option(text: str, *names: str, metavar: str | None = None) -> object:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=_DATA)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What completes DATA."""
+
+    plaintext: Annotated[Path | None, _data_option("A file with the plaintexts, as an array or as text.")] = None
+    ciphertext: Annotated[Path | None, _data_option("A file with the ciphertexts.")] = None
+    key: Annotated[
+        str | None, _data_option("The key as hex, or a file with one key or one for each trace.", metavar="HEX|FILE")
+    ] = None
+    masks: Annotated[Path | None, _data_option("A file with the masks.")] = None
+    attack: Annotated[Path | None, _data_option("Separate attack traces.")] = None
+    attack_plaintext: Annotated[Path | None, _data_option("The plaintexts of --attack.")] = None
+    attack_ciphertext: Annotated[Path | None, _data_option("The ciphertexts of --attack.")] = None
+    attack_key: Annotated[str | None, _data_option("The key of --attack, if it is known.", metavar="HEX|FILE")] = None
+    variable: Annotated[str | None, _data_option("Which array, column or series of files holds the traces.")] = None
+    traces_in: Annotated[
+        str | None, _data_option("Which of a matrix's axes are the traces.", metavar="rows|columns")
+    ] = None
+    first: Annotated[int | None, _data_option("Use only the first so many traces, and as many rows of each field.")] = (
+        None
+    )
+
+    def open(self, path: Path) -> "Dataset":
+        from evelab.traces.opening import open_dataset
+
+        return open_dataset(path, **vars(self))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How networks are trained; by default as published."""
+
+    epochs: Annotated[int | None, Option(help="By default as published.", rich_help_panel=_NETWORKS)] = None
+    batch_size: Annotated[int | None, Option(help="By default as published.", rich_help_panel=_NETWORKS)] = None
+    learning_rate: Annotated[float | None, Option(help="By default as published.", rich_help_panel=_NETWORKS)] = None
+    last_epoch: Annotated[
+        bool, Option("--last-epoch", help="Keep the last epoch, as published, not the best.", rich_help_panel=_NETWORKS)
+    ] = False
+    device: Annotated[
+        str, Option(help="Such as cpu or cuda; auto takes a GPU if there is one.", rich_help_panel=_NETWORKS)
+    ] = "auto"
+
+    def training(self, checkpoints: Path) -> "Training":
+        from evelab.models.networks.schedule import Training
+
+        return Training(**vars(self), checkpoints=checkpoints)
+
+
+def parse_numbers(text: str, option: str, example: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"{option} must be like {example}, not {text!r}") from None
+
+
+def parse_bytes(text: str | None) -> list[int] | str | None:
+    if text is None or text.lower() == "all":
+        return text and "all"
+    return parse_numbers(text, "--byte", "2, 0,5 or all")
+
+
+def parse_window(text: str | None) -> tuple[int | None, int | None] | None:
+    if text is None:
+        return None
+    try:
+        start, stop = (int(part) if part.strip() else None for part in text.split(":"))
+    except ValueError:
+        raise InputError(f"--window must be like 100:800, not {text!r}") from None
+    return start, stop

@@ -1,0 +1,194 @@
+"""The commands that fit, apply and score models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evelab.cli import options
+from evelab.cli.options import REPORT_FOLDER, Schedule, Source, parse_bytes, parse_window
+from evelab.cli.running import Output
+from evelab.errors import InputError
+from evelab.files import check_output, replacing
+
+MODEL_NAMES = "share, share-blind, template, mlp-small, ascad-mlp, ascad-cnn, zaid-cnn or zaid-cnn-desync50"
+Scaling = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[FILE=]KIND",
+        help="The input that Keras models, or one of them, expect: none, standard or min-max, by the profiling traces.",
+    ),
+]
+
+
+def demo(output: Output, out: options.ReportFolder = REPORT_FOLDER, seed: options.Seed = 0) -> None:
+    """Simulate a masked device, evaluate it, and write the report."""
+    from evelab import api
+    from evelab.models.networks.schedule import has_torch
+    from evelab.traces.simulator import Device, simulate
+
+    check_output(out, folder=True)
+    output.progress("Simulating a masked device", 0)
+    data = simulate(Device(profiling=40_000, attack=5000, samples=120, noise=0.5, keys="variable", seed=seed))
+    models = ["share", "share-blind", *["mlp-small"] * has_torch()]
+    output.report(api.evaluate(data, models=models, seed=seed, progress=output.progress).document(), out)
+
+
+def evaluate(
+    output: Output,
+    data: options.Data,
+    source: Source,
+    schedule: Schedule,
+    byte: options.Bytes = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|FILE", help=f"{MODEL_NAMES}, or a model file. Repeat it to compare. By default share."),
+    ] = None,
+    scaling: Scaling = None,
+    ignore_masks: options.IgnoreMasks = False,
+    target: options.Target = None,
+    runs: options.Runs = 1000,
+    traces: options.CurveLength = None,
+    window: options.Window = None,
+    align: options.AlignOrNot = None,
+    out: options.ReportFolder = REPORT_FOLDER,
+    fail_on_leak: options.FailOnLeak = False,
+    seed: options.Seed = 0,
+) -> None:
+    """Fit models, attack the key, and give a verdict and a report."""
+    from evelab import api
+    from evelab.jobs.entrants import with_scalings
+
+    check_output(out, folder=True)
+    dataset, names, columns = source.open(data), model or ["share"], parse_window(window)
+    result = api.evaluate(
+        dataset,
+        parse_bytes(byte),
+        with_scalings(names, scaling or [], dataset.profiling.traces, columns),
+        ignore_masks=ignore_masks,
+        target=target,
+        runs=runs,
+        traces=traces,
+        window=columns,
+        align=align,
+        training=schedule.training(out),
+        seed=seed,
+        progress=output.progress,
+    )
+    output.report(result.document(), out, [*dataset.sources, *map(Path, names)], fail_on_leak=fail_on_leak)
+
+
+def train(
+    output: Output,
+    data: options.Data,
+    out: Annotated[Path, Option(help="The model file: .safetensors, or .bin for the published layout.")],
+    source: Source,
+    schedule: Schedule,
+    model: Annotated[str, Option(metavar="NAME", help=MODEL_NAMES)] = "share",
+    byte: options.OneByte = None,
+    ignore_masks: options.IgnoreMasks = False,
+    target: options.Target = None,
+    window: options.Window = None,
+    align: options.AlignOrNot = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Fit one model on the profiling traces, and save it."""
+    from evelab.jobs import train as job
+    from evelab.models.loading import model_for_file
+    from evelab.models.share import ShareModel
+
+    dataset = source.open(data)
+    check_output(out, dataset.sources)
+    unfitted = model_for_file(model, out, schedule.training(out.parent), seed)
+    fitted, notes = job.train(
+        dataset,
+        unfitted,
+        byte,
+        ignore_masks=ignore_masks,
+        target=target,
+        window=parse_window(window),
+        align=align,
+        progress=output.progress,
+    )
+    fitted.save(out)
+    shares = (
+        [{"name": share.name, "peak_sample": share.peak} for share in fitted.shares]
+        if isinstance(fitted, ShareModel)
+        else []
+    )
+    notes += [f"Found {share['name']} at sample {share['peak_sample']}." for share in shares]
+    if isinstance(fitted, ShareModel) and not shares:
+        notes.append("The model found no leak, so it predicts every value alike.")
+    facts = {
+        "path": str(out),
+        "model": fitted.name,
+        "parameters": fitted.parameters,
+        "masks_used": fitted.masks_used,
+        "shares": shares,
+    }
+    output.done(
+        f"Saved {fitted.name} for byte {fitted.origin.byte}, with {fitted.parameters:,} parameters, as {out}",
+        facts | vars(fitted.origin),
+        notes,
+    )
+
+
+def predict(
+    output: Output,
+    model: Annotated[Path, Argument(help="A .safetensors, .bin or Keras file.")],
+    data: options.Data,
+    out: Annotated[Path, Option(help="The .npy file for the (attack traces, 256) log-probabilities.")],
+    source: Source,
+    scaling: Scaling = None,
+    window: Annotated[
+        str | None, Option(metavar="A:B", help="The samples for a model that does not know its own window.")
+    ] = None,
+) -> None:
+    """Predict the secret of each attack trace. This needs no key."""
+    import numpy as np
+
+    from evelab.jobs import train as job
+    from evelab.jobs.entrants import with_scalings
+    from evelab.models.base import Model
+    from evelab.models.loading import load_model
+
+    dataset, columns = source.open(data), parse_window(window)
+    check_output(out, [model, *dataset.sources])
+    (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns)
+    log_proba, notes = job.predict(given if isinstance(given, Model) else load_model(model), dataset, columns)
+    with replacing(out) as partial, partial.open("wb") as file:
+        np.save(file, log_proba)
+    output.done(
+        f"Saved the log-probabilities of {len(log_proba):,} traces as {out}",
+        {"path": str(out), "traces": len(log_proba)},
+        notes,
+    )
+
+
+def score(
+    output: Output,
+    predictions: Annotated[
+        Path, Argument(help="An .npy file of (attack traces, 256) probabilities or log-probabilities.")
+    ],
+    data: options.Data,
+    source: Source,
+    byte: options.OneByte = None,
+    target: options.Target = None,
+    runs: options.Runs = 1000,
+    traces: options.CurveLength = None,
+    out: options.ReportFolder = REPORT_FOLDER,
+    fail_on_leak: options.FailOnLeak = False,
+    seed: options.Seed = 0,
+) -> None:
+    """Score predictions that any tool made."""
+    from evelab import api
+    from evelab.traces.formats.numpy_files import open_npy
+
+    check_output(out, folder=True)
+    if not predictions.is_file():
+        raise InputError(f"there is no file of predictions {predictions}")
+    dataset = source.open(data)
+    result = api.score(
+        open_npy(predictions), dataset, byte, name=predictions.name, target=target, runs=runs, traces=traces, seed=seed
+    )
+    output.report(result.document(), out, [predictions, *dataset.sources], fail_on_leak=fail_on_leak)

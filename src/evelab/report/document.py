@@ -1,0 +1,77 @@
+"""What a report holds, apart from how it is shown."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from platform import python_version
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    in_terminal: bool = True
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    """Of its file."""
+    title: str
+    caption: str
+    draw: Callable[["Figure"], None]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    verdict: str
+    headline: str
+    """A sentence or two that a manager can read."""
+    data: Mapping[str, Any]
+    """The JSON object."""
+    tables: Sequence[Table] = ()
+    plots: Sequence[Plot] = ()
+    lists: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Further sections of the page, by their titles."""
+    notes: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+def versions() -> dict[str, str]:
+    return {
+        "evelab": version("evelab"),
+        "python": python_version(),
+        **{name: version(name) for name in ("numpy", "scipy", "numba")},
+    }
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_list(key_bytes: Sequence[int]) -> str:
+    if len(key_bytes) == 16:
+        return "all 16 key bytes"
+    return f"key byte{'s' if len(key_bytes) > 1 else ''} {', '.join(map(str, key_bytes))}"
+
+
+def chance(p_value: float) -> str:
+    return f"{p_value:.2g}" if p_value >= 0.001 else f"{p_value:.0e}"
+
+
+def ranges(samples: Sequence[int], most: int = 4) -> str:
+    """Such as 3–7, 12, …"""
+    runs: list[list[int]] = []
+    for sample in samples:
+        if runs and sample == runs[-1][1] + 1:
+            runs[-1][1] = sample
+        else:
+            runs.append([sample, sample])
+    words = [str(first) if first == last else f"{first}–{last}" for first, last in runs[:most]]
+    return ", ".join(words + ["…"] * (len(runs) > most)) or "none"

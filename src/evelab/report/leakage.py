@@ -1,0 +1,175 @@
+"""The report of `leakage`."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evelab.jobs.leakage import LeakageRun
+from evelab.jobs.t_tests import TTest
+from evelab.report.document import Document, Plot, Table, counted, ranges
+from evelab.report.drawing import GREY, colour, legend, thinned
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+CUSTOMARY_THRESHOLD = 4.5
+SHOWN = 6
+
+
+def leakage_document(run: LeakageRun) -> Document:
+    first = run.settings["window"][0]
+    tests = sorted(run.tests, key=lambda test: (not len(test.leaking_samples), -test.largest_t))
+    ratios = sorted(run.snr.items(), key=lambda item: -item[1].max())
+    headline = _headline(run, tests)
+    data = {
+        "verdict": run.verdict,
+        "summary": headline,
+        "reasons": list(run.obstacles),
+        "threshold": run.threshold,
+        "customary_threshold": CUSTOMARY_THRESHOLD,
+        "tests": [
+            {
+                "name": test.name,
+                "order": test.order,
+                "largest_t": test.largest_t,
+                "largest_t_sample": first + int(np.abs(test.t).argmax()),
+                "leaking_samples": (test.leaking_samples + first).tolist(),
+                "samples_past_customary_threshold": _past_customary(test),
+                "growth": {"traces": test.growth_traces.tolist(), "largest_t": test.growth.tolist()},
+            }
+            for test in run.tests
+        ],
+        "snr": [
+            {"name": name, "peak": float(own.max()), "peak_sample": first + int(own.argmax())} for name, own in ratios
+        ],
+    }
+    test_rows = [
+        [
+            test.name,
+            str(test.order),
+            f"{test.largest_t:.1f}",
+            f"{_past_customary(test):,}",
+            ranges((test.leaking_samples + first).tolist()),
+        ]
+        for test in tests[:SHOWN]
+    ]
+    tables = [
+        Table(
+            f"The strongest of {counted(len(tests), 't-test')}",
+            ["t-test", "order", "largest |t|", "samples past 4.5", "leaking samples"],
+            test_rows,
+        ),
+        Table(
+            "The highest SNRs",
+            ["value", "peak SNR", "at sample"],
+            [[name, f"{own.max():.3g}", str(first + own.argmax())] for name, own in ratios[:SHOWN]],
+        ),
+    ]
+    plots = []
+    if tests:
+        caption = (
+            "Dots mark leaking samples. The solid line is the corrected threshold, and the dashed one the "
+            "customary 4.5."
+        )
+        plots.append(Plot("t-test", "Welch's t at each sample", caption, partial(_draw_t, run, tests[:3])))
+        plots.append(
+            Plot(
+                "t-growth",
+                "The largest |t| as traces are added",
+                "A leak grows with the square root of the traces, and noise stays level.",
+                partial(_draw_growth, run, tests),
+            )
+        )
+    if ratios:
+        caption = (
+            "Noise alone gives about 255 / traces, the dashed line. Under one key, a leak of the plaintext "
+            "shows here too."
+        )
+        plots.append(
+            Plot("snr", "Signal-to-noise ratio", caption, partial(_draw_snr, run, [name for name, _ in ratios[:SHOWN]]))
+        )
+    return Document(
+        f"Leakage tests of {run.dataset}",
+        run.verdict,
+        headline,
+        data,
+        tables,
+        plots,
+        notes=run.notes,
+        settings=run.settings,
+    )
+
+
+def _past_customary(test: TTest) -> int:
+    return int(np.count_nonzero(np.abs(test.t) > CUSTOMARY_THRESHOLD))
+
+
+def _headline(run: LeakageRun, tests: list[TTest]) -> str:
+    if run.verdict == "inconclusive":
+        return f"No leak was found, but the data cannot rule one out: {'; '.join(run.obstacles)}."
+    traces, orders = counted(run.settings["traces"], "trace"), " and ".join(map(str, run.settings["orders"]))
+    if run.verdict == "leaks":
+        return (
+            f"The {traces} depend on the data being handled: |t| reaches {tests[0].largest_t:.1f} "
+            f"({tests[0].name}, order "
+            f"{tests[0].order}), past the corrected threshold of {run.threshold:.1f}."
+        )
+    return (
+        f"In {traces}, {counted(len(tests), 't-test')} of order {orders} found no leak at the corrected "
+        f"threshold of {run.threshold:.1f}. "
+        "A t-test looks at one sample at a time, so it misses shares that leak at different times; evelab "
+        "evaluate looks for those."
+    )
+
+
+def _thresholds(axes: "Axes", run: LeakageRun, signs: tuple[int, ...]) -> None:
+    for sign in signs:
+        axes.axhline(sign * (run.threshold or 0), color="black", linewidth=0.8)
+        axes.axhline(sign * CUSTOMARY_THRESHOLD, color="black", linewidth=0.8, linestyle="--")
+
+
+def _draw_t(run: LeakageRun, tests: list[TTest], figure: "Figure") -> None:
+    axes, first = figure.subplots(), run.settings["window"][0]
+    for index, test in enumerate(tests):
+        places, values = thinned(test.t)
+        axes.plot(places + first, values, color=colour(index), linewidth=0.8, label=f"{test.name}, order {test.order}")
+        leaking = np.isin(places, test.leaking_samples)
+        axes.plot(places[leaking] + first, values[leaking], ".", color=colour(index))
+    _thresholds(axes, run, (1, -1))
+    axes.set(xlabel="sample", ylabel="t")
+    legend(axes)
+
+
+def _draw_growth(run: LeakageRun, tests: list[TTest], figure: "Figure") -> None:
+    axes = figure.subplots()
+    for index, test in enumerate(tests):
+        shown, named = test.growth > 0, index < 3
+        label = f"{test.name}, order {test.order}" if named else None
+        axes.plot(
+            test.growth_traces[shown],
+            test.growth[shown],
+            color=colour(index) if named else GREY,
+            linewidth=1.4 if named else 0.4,
+            zorder=2 + named,
+            label=label,
+        )
+    _thresholds(axes, run, (1,))
+    axes.set(
+        xscale="log",
+        xlabel="traces",
+        ylabel="largest |t|",
+        xlim=(tests[0].growth_traces[0] * 0.9, run.settings["traces"] * 1.1),
+        ylim=(0, None),
+    )
+    legend(axes)
+
+
+def _draw_snr(run: LeakageRun, names: list[str], figure: "Figure") -> None:
+    axes = figure.subplots()
+    for index, name in enumerate(names):
+        axes.plot(*thinned(run.snr[name], run.settings["window"][0]), color=colour(index), linewidth=1, label=name)
+    axes.axhline(255 / run.settings["traces"], color="black", linewidth=0.8, linestyle="--")
+    axes.set(xlabel="sample", ylabel="SNR", ylim=(0, None))
+    legend(axes)

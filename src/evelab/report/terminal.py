@@ -1,0 +1,40 @@
+"""A document as a short summary in the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from evelab.report.document import Document
+
+_STYLES = {
+    "leaks": "red",
+    "broken": "red",
+    "found": "red",
+    "inconclusive": "yellow",
+    "not-converged": "yellow",
+    "proven": "green",
+}
+
+
+def printable(text: str) -> Text:
+    """Text that can neither carry markup nor drive the terminal."""
+    return Text("".join(letter if letter.isprintable() else "·" for letter in text))
+
+
+def show(document: Document, console: Console) -> None:
+    label = Text(
+        document.verdict.replace("-", " ").upper() + "  " * bool(document.verdict),
+        f"bold {_STYLES.get(document.verdict, 'cyan')}",
+    )
+    console.print(Text.assemble(label, printable(document.headline)))
+    for table in document.tables:
+        if table.in_terminal and table.rows:
+            grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+            for name in table.header:
+                grid.add_column(printable(name), overflow="fold")
+            for row in table.rows:
+                grid.add_row(*map(printable, row))
+            console.print(grid)
+    for note in document.notes:
+        console.print(printable(note), style="dim")
