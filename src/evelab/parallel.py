@@ -1,8 +1,9 @@
 """Threads for kernels that release the GIL."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from threading import current_thread
 from typing import Protocol, TypeVar
@@ -32,6 +33,13 @@ def _native_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small products, which BLAS's threads only slow down, and badly so on a busy machine."""
+    with _native_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
 def thread_map(
     work: Callable[[Item], Result], items: Iterable[Item], on_failure: Callable[[], None] = lambda: None
 ) -> list[Result]:
@@ -45,7 +53,7 @@ def thread_map(
     if threads <= 1 or current_thread().name.startswith(_WORKER):
         return [work(item) for item in listed]
     # BLAS would start a second set of threads inside each of ours.
-    with _native_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads, _WORKER) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads, _WORKER) as pool:
         try:
             return list(pool.map(work, listed))
         except BaseException:

@@ -10,6 +10,7 @@ import numpy as np
 from evelab.arrays import Array, ByteArray, FloatArray
 from evelab.cipher.adam import adam_step
 from evelab.cipher.ciphers import Cipher, as_signs
+from evelab.cipher.kernel import EVES_TURN
 from evelab.cipher.players import Eve, Players, pool_of
 from evelab.cipher.recipes import RECIPES
 from evelab.cipher.wiring import Networks
@@ -79,7 +80,7 @@ def fresh_eve(examples: Examples, rng: np.random.Generator) -> Reader:
     mean, deviation = examples.ciphertext.mean(axis=0), examples.ciphertext.std() or 1
     networks = Networks("reference", examples.message.shape[1], 0, examples.ciphertext.shape[1])
     pool = pool_of(examples.message, (examples.ciphertext - mean) / deviation)
-    eve = Eve.of(Players.drawn(networks, rng).after([1], 2000, RECIPES["fast"], pool))
+    eve = Eve.of(Players.drawn(networks, rng).after([EVES_TURN], 2000, RECIPES["fast"], pool))
     return lambda ciphertext: eve((ciphertext - mean) / deviation)
 
 

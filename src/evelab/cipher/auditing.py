@@ -16,6 +16,7 @@ from evelab.cipher.parities import Parities, find_parities
 from evelab.cipher.proof import is_proven
 from evelab.cipher.recipes import MOST_BITS
 from evelab.errors import InputError, require_at_least
+from evelab.parallel import one_blas_thread
 from evelab.progress import Progress, silent
 from evelab.scoring.information import Estimate, perceived_information
 from evelab.scoring.tail import SMALLEST_P
@@ -81,6 +82,7 @@ class Audit:
         return best.value
 
 
+@one_blas_thread()
 def audit(
     cipher: Cipher | Callable[[Any, Any], Any],
     bits: int = 16,

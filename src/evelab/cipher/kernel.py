@@ -15,7 +15,6 @@ from evelab.cipher.wiring import (
     BACK_THROUGH_EVE,
     BOB,
     EVE,
-    LINEAR,
     SIGMOID,
     TANH,
     Wiring,
@@ -37,6 +36,7 @@ from evelab.simd import (
     zeros,
 )
 
+ALICE_AND_BOBS_TURN, EVES_TURN = 0, 1
 LANES = 64
 STRIP = REGISTER_BYTES
 """The lanes in four registers, which one sweep over an operation computes."""
@@ -45,11 +45,11 @@ PARTIALS = STRIP // 4
 
 
 @helper
-def _activate(work: FloatArray, row: int, activation: int) -> None:
+def _activate(work: FloatArray, row: int, rows: int, activation: int) -> None:
     """tanh by a minimax rational function, within 1.1e-6; the sigmoid is ½ + ½ tanh(x / 2)."""
     half = np.float32(0.5 if activation == SIGMOID else 1.0)
-    for at in range(row, row + 2 * LANES, PARTIALS):
-        x = minimum(maximum(load(work, at, PARTIALS) * half, -7.0), 7.0)
+    for at in range(row * LANES, (row + rows) * LANES, STRIP):
+        x = minimum(maximum(load(work, at, STRIP) * half, -7.0), 7.0)
         square = x * x
         above = ((square + 574.073121) * square + 30853.0195) * square + 250396.007
         below = ((square + 146.939876) * square + 3171.8692) * square + 6947.57249
@@ -91,8 +91,9 @@ def _propagate(wiring: Wiring, section: int, parameters: FloatArray, work: Float
             else:
                 store(work, row, first)
                 store(work, row + LANES, second)
-        if not backwards and operations[index, 4] != LINEAR:
-            _activate(work, operations[index, 0] * LANES, operations[index, 4])
+        count = operations[index, 5]
+        if count:
+            _activate(work, np.intp(operations[index, 0]) + 2 - count, count, operations[index, 4])
 
 
 @helper
@@ -105,15 +106,13 @@ def _collect(wiring: Wiring, player: int, work: FloatArray, partials: FloatArray
     """Add each weight's input times its unit's derivative to that weight's gradient."""
     names, operations = wiring.names, wiring.operations
     for index in range(wiring.sections[player], wiring.sections[player + 1]):
-        for strip in range(0, LANES, STRIP):
-            row, source = ((wiring.rows + operations[index, 0]) * LANES + strip, operations[index, 1] * LANES + strip)
-            at, first, second = (np.intp(operations[index, 3]), load(work, row, STRIP), load(work, row + LANES, STRIP))
-            _add(partials, names[at], first)
-            _add(partials, names[at + 1], second)
+        source, at = operations[index, 1] * LANES, np.uintp(operations[index, 3])
+        for side in range(2):
+            derivative = load(work, (wiring.rows + operations[index, 0] + side) * LANES, LANES)
+            _add(partials, names[at + np.uintp(side)], derivative)
             for tap in range(operations[index, 2]):
-                value, place = load(work, source + tap * LANES, STRIP), np.uintp(at + 2 + 2 * tap)
-                _add(partials, names[place], value * first)
-                _add(partials, names[place + np.uintp(1)], value * second)
+                value = load(work, source + tap * LANES, LANES)
+                _add(partials, names[at + np.uintp(2 + side + 2 * tap)], value * derivative)
 
 
 @helper
@@ -200,7 +199,7 @@ def _draw_inputs(wiring: Wiring, pool: FloatArray, random: Array, work: FloatArr
 
 class Schedule(NamedTuple):
     turns: Array
-    """One step each: 0 is Alice and Bob's, and 1 is Eve's."""
+    """Whose each step is."""
     seeds: Array
     """(turns, parts): each batch is drawn in parts, so that the result does not depend on the threads."""
     batch: int
@@ -242,7 +241,13 @@ def play(
         for done in range(part * LANES, schedule.batch, parts * LANES):
             _draw_inputs(wiring, schedule.pool, random, work)
             add_gradient(
-                wiring, turn == 1, schedule.averaged, min(schedule.batch - done, LANES), state[0], work, partials
+                wiring,
+                turn == EVES_TURN,
+                schedule.averaged,
+                min(schedule.batch - done, LANES),
+                state[0],
+                work,
+                partials,
             )
         first, end = (wiring.first_of_eve, state.shape[1] - 1) if turn else (0, wiring.first_of_eve)
         for name in range(first, end):

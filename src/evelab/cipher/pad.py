@@ -14,6 +14,7 @@ from evelab.cipher.adam import adam_step
 from evelab.cipher.ciphers import as_signs, random_bits
 from evelab.cipher.players import require_stable
 from evelab.cipher.recipes import Recipe
+from evelab.parallel import one_blas_thread
 
 DECAY = 0.1
 PROBES = 512
@@ -67,7 +68,7 @@ class PadPlayers:
             for player, output in np.argwhere(_stuck(state[0], rng)):
                 state[:, player, :, :, output] = 0
                 state[0, player, :, :, output] = rng.normal(0, 0.1, state.shape[2:4])
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             for step in range(first, first + count):
                 message, key = as_signs(random_bits(rng, 2 * recipe.batch_size, recipe.bits)).reshape(
                     2, -1, recipe.bits

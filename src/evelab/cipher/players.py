@@ -39,7 +39,7 @@ class Players:
         """A copy that has taken the turns so many times, so that an interruption never leaves half a step."""
         state, steps, rng = (self.state.copy(), self.steps.copy(), np.random.default_rng([*self.random, *self.steps]))
         parts = (
-            4 if recipe.batch_size * recipe.bits >= 1 << 18 else 2 if recipe.batch_size * recipe.bits >= 1 << 13 else 1
+            4 if recipe.batch_size * recipe.bits >= 1 << 18 else 2 if recipe.batch_size * recipe.bits >= 1 << 15 else 1
         )
         order = np.tile(np.array(turns, np.int64), repeats)
         seeds = rng.integers(0, 2**64, (len(order), parts), np.uint64)

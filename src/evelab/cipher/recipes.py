@@ -40,7 +40,7 @@ class Recipe:
     averaged_loss: bool = False
     """Whether Eve's error is averaged over 64 examples before Alice and Bob's loss squares it."""
     patience: int = 0
-    """Loops without progress after which the networks are drawn afresh; 0 never does."""
+    """Loops without progress after which the networks are drawn afresh. With 0, nothing is ever redrawn."""
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -113,10 +113,13 @@ def make_recipe(name: str, **options: Any) -> Recipe:
     if unknown := given.keys() - {option.name for option in fields(base)}:
         raise InputError(f"a recipe has no option {', '.join(sorted(unknown))}")
     bits = given.get("bits", base.bits)
+    require_at_least("bits", bits, 1)
     scale = bits / base.bits
     scaled = {
         "key_bits": bits,
         "bob_threshold": base.bob_threshold * scale,
         "eve_threshold": base.eve_threshold * scale,
     }
+    if name == "fast" and scale > 1:  # wider layers need smaller steps, and more of them
+        scaled |= {"learning_rate": base.learning_rate / scale**0.5, "patience": round(base.patience * scale**0.5)}
     return replace(base, **scaled | given)

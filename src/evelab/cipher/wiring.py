@@ -24,7 +24,8 @@ CONVOLUTIONS = {
 
 class Wiring(NamedTuple):
     operations: Array
-    """(operations, 5): first row written, first row read, rows read, place in `names`, activation."""
+    """(operations, 6): first row written, first row read, rows read, place in `names`, activation, and the
+    number of rows to activate, which is 0 until a layer is complete."""
     names: Array
     """For each operation two biases, then two weights for each row read. The last parameter is always 0."""
     sections: Array
@@ -118,10 +119,13 @@ class Networks:
         operations = []
         names: list[int] = []
         for index, section in enumerate(sections):
-            for row, activation in (pair for layer in section for pair in layer):
+            for layer_pairs, (row, activation) in ((own, pair) for own in section for pair in own):
                 band = (matrix if index <= EVE else matrix.T)[row : row + 2]
                 first, last = np.flatnonzero((band != self.size).any(axis=0))[[0, -1]]
-                operations.append((row, first, last + 1 - first, len(names), activation))
+                completes = index <= EVE and activation != LINEAR and row == layer_pairs[-1][0]
+                operations.append(
+                    (row, first, last + 1 - first, len(names), activation, 2 * len(layer_pairs) * completes)
+                )
                 names += [
                     *(biases[row : row + 2] if index <= EVE else [self.size] * 2),
                     *band[:, first : last + 1].T.ravel(),

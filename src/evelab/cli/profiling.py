@@ -29,7 +29,7 @@ def demo(output: Output, out: options.ReportFolder = REPORT_FOLDER, seed: option
 
     check_output(out, folder=True)
     output.progress("Simulating a masked device", 0)
-    data = simulate(Device(profiling=40_000, attack=5000, samples=120, noise=0.5, keys="variable", seed=seed))
+    data = simulate(Device(profiling=40_000, attack=5000, samples=100, noise=0.2, keys="variable", seed=seed))
     models = ["share", "share-blind", *["mlp-small"] * has_torch()]
     output.report(api.evaluate(data, models=models, seed=seed, progress=output.progress).document(), out)
 

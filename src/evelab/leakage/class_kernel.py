@@ -8,10 +8,10 @@ import numpy as np
 from evelab.arrays import Array, spans
 from evelab.leakage.flat import flatten
 from evelab.parallel import thread_count, thread_map
-from evelab.simd import convert, kernel, load, prefetch, store, zeros
+from evelab.simd import REGISTER_BYTES, convert, kernel, load, prefetch, store, zeros
 
 TILE_ROWS = 4096
-"""With 128 bytes of each row, a tile fills half of a 1 MB cache."""
+"""With two registers of each row, a tile fills half of the usual second-level cache."""
 REGISTER_ROWS = 128
 """So many bytes add up within int16."""
 MOST_ROWS = 32768
@@ -25,7 +25,7 @@ def add_class_sums(block: Array, labels: Array, sums: Array) -> None:
     class adds up in registers while a tile of columns stays in the cache.
     """
     dtype, width = flatten(block[:1]).values.dtype, block.shape[1]
-    lanes = max(128 // dtype.itemsize, 32)
+    lanes = max(2 * REGISTER_BYTES // dtype.itemsize, 32)
     if width < lanes:
         block = np.pad(block, ((0, 0), (0, lanes - width)))
     register, carry = (
@@ -99,3 +99,23 @@ def _tile_kernel(lanes: int) -> Callable[..., None]:
                 store(carried, slot * lanes, zeros(carry, lanes))
 
     return add_tiles
+
+
+@kernel
+def between_classes(sums: Array, counts: Array, mean: Array, first: int, out: Array) -> None:
+    """out[t] = Σ_c (sums[c, first + t] − counts[c] · mean[t])² / counts[c]"""
+    out[:] = 0
+    for label in np.flatnonzero(counts):
+        own, count = sums[label, first : first + len(out)], np.float64(counts[label])
+        weight = 1 / count
+        for t in range(len(out)):
+            out[t] += (own[t] - count * mean[t]) ** 2 * weight
+
+
+@kernel
+def scaled_deviations(sums: Array, counts: Array, mean: Array, scale: Array, first: int, out: Array) -> None:
+    """out[c, t] = (sums[c, first + t] − counts[c] · mean[t]) · scale[t]"""
+    for label in range(len(counts)):
+        own, count, row = sums[label, first : first + len(mean)], np.float64(counts[label]), out[label]
+        for t in range(len(mean)):
+            row[t] = (own[t] - count * mean[t]) * scale[t]

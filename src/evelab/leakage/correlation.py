@@ -7,6 +7,7 @@ import numpy as np
 
 from evelab.aes import SHIFT_ROWS, SIGNS
 from evelab.arrays import Array, ByteArray, FloatArray, LazyRows
+from evelab.leakage.class_kernel import scaled_deviations
 from evelab.leakage.moments import ClassSums
 from evelab.targets import Target
 
@@ -102,9 +103,10 @@ class ByteModel:
         forms, shared, rest = self._forms
         variables = forms.shape[1] // 256
         deviations = np.empty((variables, 256, columns.stop - columns.start), np.float32)
-        for variable, out in enumerate(deviations):
-            own = sums.deviations(index * variables + variable, mean, columns)
-            np.multiply(own, scale[columns], out=out, casting="same_kind")
+        for variable, out in enumerate(deviations, index * variables):
+            scaled_deviations(
+                sums.sums[variable], sums.counts[variable], mean[columns], scale[columns], columns.start, out
+            )
         products = forms @ deviations.reshape(forms.shape[1], -1)
         plain, public = products[:256], products[256:]
         share = np.square(public).sum(axis=0)

@@ -7,9 +7,9 @@ import numpy as np
 
 from evelab.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows, spans
 from evelab.errors import InputError
-from evelab.leakage.class_kernel import add_class_sums
+from evelab.leakage.class_kernel import add_class_sums, scaled_deviations
 from evelab.leakage.flat import flatten, is_small_integer
-from evelab.leakage.power_kernel import MOST_ROWS, power_sums
+from evelab.leakage.power_kernel import MOST_ROWS, add_power_sums, byte_pivot
 from evelab.parallel import thread_count, thread_map
 
 MOST_TRACES = 2**31 - 1
@@ -51,43 +51,37 @@ class PowerSums:
         """Add a batch of traces, or only the given rows of it."""
         rows = np.arange(len(traces)) if rows is None else rows
         if len(rows):
-            self.update_parts(traces, [rows])
+            self.update_parts(traces, [rows], np.empty((0, 0)))
         return self
 
-    def update_parts(self, traces: Array, parts: list[IndexArray]) -> list[Array]:
-        """Add several sets of rows, and return the sum of (trace − pivot) over each."""
+    def update_parts(self, traces: Array, parts: list[IndexArray], by_part: Array) -> None:
+        """Add several sets of rows, and add the plain sum of each to its row of `by_part`, if it has one."""
         added = sum(map(len, parts))
         if not self.count:
             rows = np.concatenate(parts)
             self._start(traces[rows[evenly_spaced(len(rows), 9)]])
         self._require_room(added, traces.shape[1], is_small_integer(traces.dtype))
         block, threads = flatten(traces), thread_count() if traces.size > 1 << 18 else 1
-        pieces = [
-            (index, rows[piece])
-            for index, rows in enumerate(parts)
-            for piece in spans(len(rows), min(MOST_ROWS, -(-added // threads)))
-        ]
+        shares: list[list[tuple[int, IndexArray]]] = [[] for _ in range(threads)]
+        loads = [0] * threads
+        for index, rows in enumerate(parts):
+            # One thread takes all of a part that has a row of its own, so that no two write to that row.
+            for piece in np.array_split(rows, threads) if index >= len(by_part) else [rows]:
+                thread = loads.index(min(loads))
+                loads[thread] += len(piece)
+                shares[thread] += [(index, piece[own]) for own in spans(len(piece), MOST_ROWS)]
 
-        def add(mine: list[tuple[int, IndexArray]]) -> tuple[list[Array], list[tuple[int, Array]]]:
-            totals, firsts = [np.zeros_like(sums) for sums in self.sums], []
-            for index, rows in mine:
-                sums = power_sums(block, rows, self.pivot, self.powers)
-                for total, row in zip(totals, sums, strict=True):
-                    total += row.astype(total.dtype, copy=False)
-                firsts.append((index, sums[0]))
-            return totals, firsts
+        def add(share: list[tuple[int, IndexArray]]) -> list[Array]:
+            totals = [np.zeros_like(sums) for sums in self.sums]
+            add_power_sums(block, share, self.pivot, totals, by_part)
+            return totals
 
-        results = thread_map(add, [pieces[thread::threads] for thread in range(threads)])
-        if not all(np.isfinite(totals[-1]).all() for totals, _ in results):
+        results = thread_map(add, shares)
+        if not all(np.isfinite(totals[-1]).all() for totals in results):
             require_finite(traces)
             raise InputError("the samples are so large that their powers overflow; scale the traces down")
-        by_part: list[list[Array]] = [[] for _ in parts]
-        for totals, firsts in results:
-            self.sums = [old + new for old, new in zip(self.sums, totals, strict=True)]
-            for index, first in firsts:
-                by_part[index].append(first)
+        self.sums = [sum(own) for own in zip(self.sums, *results, strict=True)]
         self.count += added
-        return [own[0] if len(own) == 1 else np.sum(own, axis=0) for own in by_part]
 
     def merge(self, other: "PowerSums") -> Self:
         if not self.count:
@@ -111,6 +105,8 @@ class PowerSums:
     def _start(self, examples: Array) -> None:
         whole = is_small_integer(examples.dtype)
         self.pivot = np.sort(examples, axis=0)[len(examples) // 2].astype(np.int64 if whole else np.float64)
+        if (middle := byte_pivot(examples.dtype, self.powers)) is not None:
+            self.pivot[:] = middle
         self.sums = [
             np.zeros(len(self.pivot), self.pivot.dtype if power < 2 else np.float64) for power in range(self.powers)
         ]
@@ -186,19 +182,13 @@ class ClassSums:
             raise InputError(f"this batch has {labels.shape[1]} variables, and earlier ones had {len(self.counts)}")
         counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
         if len(counts) == 1 and traces.shape[1] >= 512:
-            self._add_in_one_sweep(traces, labels[:, 0], counts[0])
+            parts = np.split(np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0])[:-1])
+            self.total.update_parts(traces, parts, self.sums[0])
         else:
             self.total.update(traces)
             add_class_sums(traces, labels, self.sums)
         self.counts += counts[:, : self.classes]
         return self
-
-    def _add_in_one_sweep(self, traces: Array, labels: Array, counts: Array) -> None:
-        present = np.flatnonzero(counts)
-        parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts[present])[:-1])
-        for label, deviation in zip(present, self.total.update_parts(traces, parts), strict=True):
-            if label < self.classes:
-                self.sums[0, label] += deviation.astype(self.sums.dtype) + counts[label] * self.total.pivot
 
     def merge(self, other: "ClassSums") -> Self:
         empty = not self.total.count
@@ -210,7 +200,8 @@ class ClassSums:
             self.sums += other.sums
         return self
 
-    def deviations(self, variable: int, mean: FloatArray, columns: slice = slice(None)) -> FloatArray:
+    def deviations(self, variable: int, mean: FloatArray) -> FloatArray:
         """(classes, samples): the sum of (trace − mean) over each class, given `self.total.mean()`."""
-        expected = np.multiply.outer(self.counts[variable].astype(float), mean[columns])
-        return np.asarray(np.subtract(self.sums[variable, :, columns], expected, out=expected))
+        result = np.empty(self.sums.shape[1:])
+        scaled_deviations(self.sums[variable], self.counts[variable], mean, np.ones(len(mean)), 0, result)
+        return result

@@ -7,9 +7,10 @@ import numpy as np
 
 from evelab.arrays import FloatArray, as_rows, require_rows, spans
 from evelab.errors import InputError
+from evelab.leakage.class_kernel import between_classes
 from evelab.leakage.moments import MOST_CLASSES, ClassSums, checked_labels
 from evelab.leakage.streaming import Pass, Runner, column_blocks, locally
-from evelab.parallel import thread_map
+from evelab.parallel import thread_count, thread_map
 
 LARGEST_SNR = 1e12
 """What a sample without any noise is given, in place of infinity."""
@@ -47,10 +48,9 @@ def signal_to_noise(sums: ClassSums) -> FloatArray:
 
     def fill(columns: slice) -> None:
         for variable, counts in enumerate(sums.counts):
-            deviations = sums.deviations(variable, mean, columns)
-            weights = 1 / (np.maximum(counts, 1) * sums.total.count)
-            signal[variable, columns] = weights @ np.square(deviations, out=deviations)
+            between_classes(sums.sums[variable], counts, mean[columns], columns.start, signal[variable, columns])
 
-    thread_map(fill, spans(len(mean), 256))
+    thread_map(fill, spans(len(mean), -(-len(mean) // thread_count()) if sums.sums.size > 1 << 22 else len(mean)))
+    signal /= sums.total.count
     noise = np.maximum(variance - signal, signal / LARGEST_SNR)
     return np.asarray(np.divide(signal, noise, out=np.zeros_like(signal), where=variance > 0))

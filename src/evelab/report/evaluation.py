@@ -177,7 +177,7 @@ def _details_table(evaluation: Evaluation) -> Table:
             result.model,
             str(result.byte),
             chance(result.p_value),
-            "–" if information is None else f"{information.value:.4f} ± {information.error:.4f}",
+            "–" if information is None else f"{round(information.value, 4) + 0:.4f} ± {information.error:.4f}",
             f"0x{result.best_guess:02x} by {result.score.margin:.1f} σ" if not result.key_varies else "–",
             ", ".join(
                 [result.target, "masks used" if result.masks_used else "no masks", *["aligned"] * result.aligned]
