@@ -22,6 +22,21 @@ def fitted(peer, classes):
     return peer
 
 
+def exact(name, traces):
+    """In float64, for the first variable."""
+    if name.startswith("SNR"):
+        signal = np.array([traces[labels[:, 0] == value].mean(axis=0) for value in range(256)])[labels[:, 0]]
+        return signal.var(axis=0) / (traces - signal).var(axis=0)
+    if name.startswith("CPA"):
+        guesses = HAMMING_WEIGHT[SBOX[labels[:, :1] ^ np.arange(256)]]
+        return np.abs(np.corrcoef(guesses.T, traces.T)[:256, 256:]).max(axis=1)
+    parts = [traces[groups == group] for group in (0, 1)]
+    first, second = parts if name.endswith("1") else [(part - part.mean(axis=0)) ** 2 for part in parts]
+    return (first.mean(axis=0) - second.mean(axis=0)) / np.sqrt(
+        first.var(axis=0) / len(first) + second.var(axis=0) / len(second)
+    )
+
+
 TASKS = {
     "SNR, 16 variables": (lambda traces: evelab.snr(traces, labels), lambda: fitted(SNR(256), many).get_snr()),
     "SNR, 1 variable": (lambda traces: evelab.snr(traces, labels[:, :1]), lambda: fitted(SNR(256), one).get_snr()),
@@ -36,18 +51,10 @@ TASKS = {
     ),
 }
 
-header("task", "SCALib (s)", "int8 (s)", "ratio", "int16 (s)", "ratio", "largest difference")
+header("task", "SCALib (s)", "int8 (s)", "ratio", "int16 (s)", "ratio", "difference from NumPy")
 for name, (ours, theirs) in TASKS.items():
-    peer, short, long = fastest(theirs, lambda run=ours: run(narrow), lambda run=ours: run(wide))
-    expected = np.abs(theirs()).max(axis=2) if name.startswith("CPA") else theirs()
-    row(
-        name,
-        peer,
-        short,
-        f"{peer / short:.1f}",
-        long,
-        f"{peer / long:.1f}",
-        f"{np.abs(ours(narrow) - expected).max():.0e}",
-    )
+    peer, short, long = fastest(theirs, lambda run=ours: run(narrow), lambda run=ours: run(wide), repeats=7)
+    error = np.abs(np.atleast_2d(ours(narrow[:, :600]))[0] - exact(name, narrow[:, :600].astype(float))).max()
+    row(name, peer, short, f"{peer / short:.1f}", long, f"{peer / long:.1f}", f"{error:.0e}")
 reads = fastest(*(lambda own=own: thread_map(np.max, np.array_split(own, 2)) for own in (narrow, wide)))
 row("reading the array once", "", reads[0], "", reads[1], "", "")

@@ -22,4 +22,5 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{path} is damaged, truncated or not {kind}: {error}") from error
+        detail = "".join(filter(str.isprintable, str(error)))[:160]
+        raise InputError(f"{path} is damaged, truncated or not {kind}: {detail}") from error

@@ -20,6 +20,7 @@ Reader: TypeAlias = Callable[[Array], FloatArray]
 """From ciphertexts to a score for each message bit, positive for a 1."""
 
 MOST_SEARCHED_KEY_BITS = 20
+LOOKUP_BINS = 32
 WIDE_UNITS, WIDE_STEPS, WIDE_BATCH = 128, 800, 256
 
 
@@ -74,6 +75,24 @@ def key_first(examples: Examples) -> Reader:
     rows = right if right.mean() > 0.2 else slice(None)
     read_message = regression(inputs[rows], targets[rows])
     return lambda ciphertext: read_message(with_key(ciphertext))
+
+
+def lookup(examples: Examples) -> Reader:
+    """For each message bit, a table over the quantiles of the one ciphertext value that says most about it.
+
+    This sees any leak within one value, however faint beside that value's range.
+    """
+    edges = np.quantile(examples.ciphertext, np.arange(1, LOOKUP_BINS) / LOOKUP_BINS, axis=0, method="lower").T
+    signs = as_signs(examples.message)
+
+    def bins(ciphertext: Array) -> Array:
+        return np.array([np.searchsorted(own, values) for own, values in zip(edges, ciphertext.T, strict=True)])
+
+    places, unit = bins(examples.ciphertext), np.eye(LOOKUP_BINS, dtype=np.float32)
+    sums = np.array([unit[own].T @ signs for own in places])
+    means = sums / np.array([np.bincount(own, minlength=LOOKUP_BINS) + 1 for own in places])[:, :, None]
+    best = (sums * means).sum(axis=1).argmax(axis=0)
+    return lambda ciphertext: means[best, bins(ciphertext)[best].T, np.arange(len(best))]
 
 
 def fresh_eve(examples: Examples, rng: np.random.Generator) -> Reader:

@@ -26,7 +26,7 @@ LEVEL = 1e-6
 TRAINING_EXAMPLES, FRESH_EXAMPLES = 50_000, 20_000
 MOST_CIPHER_VALUES = 256
 KEY_SEARCH, KNOWN_PLAINTEXT = "exhaustive key search", "known plaintext, reused key"
-LADDER = ("linear", "key-first linear", "parities", "reset Eve", "wide network", KEY_SEARCH)
+LADDER = ("linear", "key-first linear", "parities", "lookup", "reset Eve", "wide network", KEY_SEARCH)
 """Cheapest first."""
 
 
@@ -159,6 +159,7 @@ def _learners(
     yield lambda: attacks.linear(training)
     yield lambda: attacks.key_first(training)
     yield lambda: find_parities(training.first(10_000))
+    yield lambda: attacks.lookup(training)
     yield lambda: (cipher and cipher.eve) or attacks.fresh_eve(training, rng)
     yield lambda: attacks.wide_network(training, rng)
     if cipher is None:

@@ -104,7 +104,7 @@ def most_interesting(scores: list[FloatArray]) -> IndexArray:
         floor = np.log(len(score) * 30)
         near = ndimage.maximum_filter1d(score, 2 * NEIGHBOURS + 1)
         count = np.clip(np.count_nonzero(near > floor), 2 * NEIGHBOURS + 1, MOST_MODELLED // len(scores))
-        picked.append(np.argsort(-np.maximum(score, np.minimum(near, floor + np.log1p(near) / 100)))[:count])
+        picked.append(np.argsort(-np.maximum(score, np.minimum(near, floor + np.log1p(np.abs(near)) / 100)))[:count])
     return np.unique(np.concatenate(picked))
 
 

@@ -14,6 +14,8 @@ SHORTEST_TRACE = 16
 MOST_SHIFT = 5000
 PIECE_LENGTHS = (1600, 400, 100)
 MOST_PIECES = 256
+NOTICED_SAMPLES = 20_000
+"""Of far longer traces, so many show whether the rest is worth a look."""
 SLIP_COST = 1.0
 """Correlation that a path of shifts gives up for slipping by one whole piece."""
 
@@ -120,18 +122,21 @@ def find_alignment(traces: Rows, *, insist: bool = False) -> Alignment | None:
     """
     if traces.shape[1] < SHORTEST_TRACE or len(traces) < 2:
         return None
+    if not insist and traces.shape[1] > 2 * NOTICED_SAMPLES:
+        middle = slice(traces.shape[1] // 2, traces.shape[1] // 2 + NOTICED_SAMPLES)
+        if find_alignment(take_rows(traces, evenly_spaced(len(traces), 100), middle)) is None:
+            return None
     count = int(np.clip(2_000_000 // traces.shape[1], 32, 400))
     examples = take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
     alignment = _whole(examples)
     # Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is.
-    patterned = alignment.reference.var() > min(20 / traces.shape[1] + 2 / len(examples), 0.5) * _scatter(
-        examples, alignment
-    )
-    if not patterned:
+    by_chance = min(30 / traces.shape[1] + 2 / len(examples), 0.5)
+    if alignment.reference.var() <= by_chance * _scatter(examples, alignment):
         return None
     alignment = _in_pieces(alignment, examples)
-    moved = np.mean(alignment.shifts(examples) != 0) > 0.05
-    return alignment if insist or (moved and _scatter(examples, alignment) < 0.98 * _scatter(examples)) else None
+    if np.mean(alignment.shifts(examples) != 0) > 0.05:
+        return alignment if _scatter(examples, alignment) < 0.98 * _scatter(examples) else None
+    return alignment if insist else None
 
 
 def _with_gaps(examples: FloatArray, alignment: Alignment, shifts: Array) -> FloatArray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 import numpy as np
 
@@ -23,11 +24,10 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
         for number, line in enumerate(lines, 1)
         if has_content(line)
     }
-    valid = [number for number, row in rows.items() if row and all(map(_CELL.fullmatch, row))]
-    if not valid:
+    numbers = list(dropwhile(lambda number: _is_heading(rows[number]), rows))
+    if not numbers:
         raise InputError(f"{where} holds no line of hex or decimal bytes")
-    table = [row for number, row in rows.items() if number >= valid[0]]
-    numbers = [number for number in rows if number >= valid[0]]
+    table = [rows[number] for number in numbers]
     if len(table) > 2 and len(table[0]) + 1 == len(table[1]) and _counts_up(table[0]):
         table, numbers = table[1:], numbers[1:]  # pandas numbers the columns
     for number, row in zip(numbers, table, strict=True):
@@ -40,6 +40,15 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
     if len(table) > 2 and len(table[0]) not in (1, 16) and _counts_up([row[0] for row in table]):
         table = [row[1:] for row in table]
     return _values(table, numbers, where)
+
+
+def _is_heading(row: list[str]) -> bool:
+    """A line that is mostly bytes is data, flawed or not; b0, b1, b2 … are names although they are hex."""
+    named = len(row) > 3 and row[0][0].isalpha() and _counts_up([cell.removeprefix(row[0][0]) for cell in row])
+    like_bytes = sum(
+        bool(_CELL.fullmatch(cell) or (len(cell) > 9 and len(re.findall("[^0-9a-fx]", cell)) < 2)) for cell in row
+    )
+    return named or like_bytes <= 0.75 * len(row)
 
 
 def _counts_up(cells: list[str]) -> bool:

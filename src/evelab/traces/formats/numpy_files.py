@@ -2,6 +2,7 @@
 
 import struct
 import zipfile
+from io import BytesIO
 from math import prod
 from pathlib import Path
 
@@ -23,16 +24,17 @@ def open_npy(path: Path, offset: int = 0) -> Rows:
     """The array stored at `offset`; a matrix is read lazily."""
     with reading(path, "a NumPy array"), path.open("rb") as file:
         file.seek(offset)
-        old = np.lib.format.read_magic(file) == (1, 0)
+        head = BytesIO(file.read(1 << 16))  # a damaged header may claim any length
+        old = np.lib.format.read_magic(head) == (1, 0)
         shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-            file
+            head
         )
         if dtype.hasobject:
             raise PickledError(f"{path} holds pickled objects, which evelab never loads; save a plain numeric array")
         if len(shape) == 2:
             strides = (dtype.itemsize, shape[0] * dtype.itemsize) if fortran else None
-            return MappedRows(path, file.tell(), shape, dtype, strides)
-        flat = MappedRows(path, file.tell(), (1, prod(shape)), dtype)[:]
+            return MappedRows(path, offset + head.tell(), shape, dtype, strides)
+        flat = MappedRows(path, offset + head.tell(), (1, prod(shape)), dtype)[:]
         return np.asarray(flat).reshape(shape, order="F" if fortran else "C")
 
 

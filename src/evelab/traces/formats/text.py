@@ -90,6 +90,11 @@ def _separator(sample: list[str], path: Path) -> str | None:
     return ","
 
 
+def _numbers_columns(cells: list[str]) -> bool:
+    """Whether this is a header like pandas's: an empty corner, then 0, 1, 2 and so on."""
+    return len(cells) > 1 and any(cells == ["", *map(str, range(start, start + len(cells) - 1))] for start in (0, 1))
+
+
 def _parse(lines: dict[int, str], path: Path) -> _Table:
     listed = list(lines.values())
     try:
@@ -97,12 +102,15 @@ def _parse(lines: dict[int, str], path: Path) -> _Table:
         start = next((index for index, line in enumerate(listed) if _is_numeric(_cells(line, separator))), None)
         if start is None:
             raise InputError(f"{path} holds no rows of numbers")
-        first, following = (
-            _cells(line, separator) for line in (listed[start], listed[min(start + 1, len(listed) - 1)])
-        )
-        if not first[0] and following[0]:  # pandas leaves the corner of its header empty
-            start, first = start + 1, following
-        header = _cells(listed[start - 1], separator) if start else []
+        if _numbers_columns(_cells(listed[start], separator)) and start + 1 < len(listed):
+            start += 1
+        first, header = _cells(listed[start], separator), _cells(listed[start - 1], separator) if start else []
+        if (
+            len(header) == len(first)
+            and sum(map(bool, map(_NUMBER.fullmatch, header))) > len(header) / 2
+            and not _numbers_columns(["", *header[1:]])
+        ):
+            start, header = start - 1, []  # not a header, but a row with a flaw
         used = [index for index, cell in enumerate(first) if cell]
         body = dict(list(lines.items())[start:])
         if len(used) <= used[-1] - used[0]:

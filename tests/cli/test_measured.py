@@ -1,0 +1,84 @@
+"""The right answers for measured traces and other people's files."""
+
+import numpy as np
+import pytest
+from support import KEY
+
+import evelab
+
+
+@pytest.mark.parametrize(("options", "most"), [([], 80), (["--ignore-masks"], 120)])
+def test_two_share_gives_its_byte(cli, measured, options, most):
+    (result,) = cli("evaluate", measured / "two-share.h5", *options)["results"]
+    assert (result["byte"], result["best_guess"], result["masks_used"]) == (2, 0xE0, not options)
+    assert result["traces_to_disclosure"] <= most
+    assert sorted(share["peak_sample"] for share in result["shares"]) == pytest.approx([24, 112], abs=2)
+
+
+def test_two_shares_other_bytes_and_first_order_show_nothing(cli, measured):
+    others = ",".join(str(byte) for byte in range(16) if byte != 2)
+    assert cli("evaluate", measured / "two-share.h5", "--byte", others, "--runs", 10)["verdict"] == "no-leak-found"
+    assert cli("leakage", measured / "two-share.h5")["verdict"] == "no-leak-found"
+
+
+def test_ascads_far_window_shows_nothing(cli, measured):
+    result = cli("evaluate", measured / "ascad-far-window", "--runs", 10)
+    assert result["verdict"] == "no-leak-found"
+    assert max(abs(own["perceived_information"]) for own in result["results"]) < 0.005
+    assert not any(own["found"] for own in cli("cpa", measured / "ascad-far-window")["bytes"])
+
+
+def test_evaluate_says_that_the_dpa_contests_traces_leak(cli, measured):
+    assert cli("evaluate", measured / "dpa_v2_sub.ets", "--runs", 10)["verdict"] == "leaks"
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "key"),
+    [
+        ("dpa_v2_sub.ets", ["--target", "last-round"], "0000000000000003243f6a8885a308d3"),
+        ("chipwhisperer/Tutorial_B5.cwp", [], KEY.tobytes().hex()),
+        ("chipwhisperer/jittertime.cwp", [], None),
+        ("chipwhisperer/jittertime.cwp", ["--align"], KEY.tobytes().hex()),
+        ("chipwhisperer/sclive_cal1_swaes_onefile.zip", [], KEY.tobytes().hex()),
+        ("stm32-em", ["--first", 300], "179e481628aed2a6abf7158809cf4f3c"),
+        (
+            "formats/aes128_sb_ciph_0fec9ca47fb2f2fd4df14dcb93aa4967.trs",
+            ["--align"],
+            "0fec9ca47fb2f2fd4df14dcb93aa4967",
+        ),
+    ],
+)
+def test_cpa_gives_the_key(cli, measured, path, options, key):
+    assert cli("cpa", measured / path, *options)["key"] == key
+
+
+def test_evaluate_notices_the_jitter(cli, measured):
+    assert KEY.tobytes().hex() in cli("evaluate", measured / "chipwhisperer/jittertime.cwp", "--runs", 10)["summary"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shape"),
+    [
+        ("90x500xfloat.trs", (90, 500)),
+        ("example.trs", (1, 528)),
+        ("*.ets", (200, 33)),
+        ("pulse.trc", (1, 502)),
+        ("pulse_sequence.trc", (20, 502)),
+        ("lecroy-csv", (5, 502)),
+        ("analog_*", (1, 50_000)),
+        ("cmos_*.mat", (100, 673)),
+    ],
+)
+def test_other_tools_files_have_their_shape(cli, measured, pattern, shape):
+    sets = [cli("info", path)["sets"][0] for path in (measured / "formats").glob(pattern)]
+    assert {(own["traces"], own["samples"]) for own in sets} == {shape}
+
+
+def test_other_tools_files_have_their_values(cli, measured):
+    waveforms = [evelab.open_dataset(path).profiling.traces[0] for path in (measured / "formats").glob("analog_*")]
+    assert np.corrcoef(waveforms).min() > 0.999999
+    # As lecroyscope reads them.
+    assert evelab.open_dataset(measured / "formats/pulse.trc").profiling.traces[0][[0, -1]] == pytest.approx(
+        [-0.02395904, 0.07203712]
+    )
+    assert "no samples" in cli.error("info", measured / "formats/header.trc")

@@ -1,0 +1,52 @@
+"""Small devices for tests, written apart from the simulator."""
+
+import numpy as np
+
+import evelab
+from evelab.aes import HAMMING_WEIGHT, SBOX
+
+KEY = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
+
+
+def random_bytes(rng, *shape):
+    return rng.integers(0, 256, shape, np.uint8)
+
+
+def leaking(rng, *values, noise=1.0, samples=24):
+    """Noise, with the Hamming weight of each value added at samples 3, 6, 9 and so on."""
+    traces = rng.normal(0, noise, (len(values[0]), samples))
+    for place, value in enumerate(values, 1):
+        traces[:, 3 * place] += HAMMING_WEIGHT[value]
+    return traces
+
+
+def capture(rng, count, leak, key=KEY, plaintext=None, **options):
+    """`leak` is given byte 0's plaintext, secret and mask, and returns the values that leak."""
+    plaintext = random_bytes(rng, count, 16) if plaintext is None else plaintext
+    masks = random_bytes(rng, count, 3)
+    values = leak(plaintext[:, 0], SBOX[plaintext[:, 0] ^ key[..., 0]], masks[:, 1])
+    return evelab.TraceSet(leaking(rng, *values, **options), plaintext=plaintext, key=key, masks=masks)
+
+
+def masked(plaintext, secret, mask):
+    return plaintext, mask, secret ^ mask
+
+
+def unmasked(plaintext, secret, mask):
+    return plaintext, secret
+
+
+def only_plaintext(plaintext, secret, mask):
+    return (plaintext,)
+
+
+def dataset(rng, leak, profiling=4000, attack=2000, **options):
+    return evelab.Dataset(capture(rng, profiling, leak, **options), capture(rng, attack, leak, **options))
+
+
+def without(data, *names):
+    return evelab.TraceSet(data.traces, **{name: values for name, values in data.fields.items() if name not in names})
+
+
+def small_device(**options):
+    return evelab.simulate(evelab.Device(**{"profiling": 6000, "attack": 2000, "samples": 100, "noise": 0.5} | options))

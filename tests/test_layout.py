@@ -1,0 +1,25 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import evelab
+
+FLOW = ["traces", "leakage", "models", "scoring", "cipher", "jobs", "report", "api", "cli"]
+
+
+def test_no_part_imports_a_later_one():
+    root = Path(evelab.__file__).parent
+    for index, part in enumerate(FLOW):
+        for file in [*(root / part).rglob("*.py"), *root.glob(f"{part}.py")]:
+            imported = re.findall(r"from evelab(?:\.| import )(\w+)", file.read_text())
+            assert not set(imported) & set(FLOW[index + 1 :]), file
+
+
+def test_every_public_name_loads():
+    assert all(getattr(evelab, name) for name in evelab.__all__)
+
+
+def test_the_command_line_starts_without_the_heavy_libraries():
+    code = "import sys, evelab.cli; print({'numpy', 'numba', 'torch', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,15 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evelab.views import select_columns, select_rows, stack_rows, transposed
+
+
+@given(st.integers(0, 99), st.slices(30), st.slices(9))
+def test_nested_lazy_views_slice_like_an_array(seed, rows, columns):
+    rng = np.random.default_rng(seed)
+    matrix, chosen, kept = rng.normal(size=(40, 12)), rng.integers(0, 40, 30), np.sort(rng.permutation(12)[:9])
+    stacked = stack_rows([matrix[:7], matrix[7:8], matrix[8:]])
+    view = select_columns(select_rows(stacked, chosen), kept)
+    np.testing.assert_array_equal(view[rows, columns], matrix[chosen][:, kept][rows, columns])
+    np.testing.assert_array_equal(transposed(view)[columns, rows], matrix[chosen][:, kept].T[columns, rows])

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from support import small_device
+
+import evelab
+from evelab import aes
+from evelab.traces.alignment import find_alignment
+from evelab.traces.survey import clean, fingerprints_of
+
+
+def test_fingerprints_equal_their_linear_form(rng):
+    block = rng.integers(0, 256, (5, 22), np.uint8)
+    factors = np.random.PCG64(0).random_raw(4096) | np.uint64(1)
+    expected = block[:, :20].copy().view(np.uint32) @ factors[:5] + block[:, 20:] @ factors[:-3:-1]
+    np.testing.assert_array_equal(fingerprints_of(block), expected)
+
+
+def test_cleaning_drops_blank_and_repeated_rows_and_bounds_clipped_samples(rng):
+    traces = rng.uniform(-1, 1, (50, 20))
+    traces[7], traces[49], traces[3, 4], traces[5, 6] = traces[2], 0, np.inf, -9.9e37
+    cleaned = clean(evelab.TraceSet(traces, plaintext=np.arange(50)))
+    assert sorted(set(range(50)) - set(cleaned.data.plaintext[:, 0])) == [7, 49]
+    values = np.asarray(cleaned.data.traces)
+    assert -1 < values[5, 6] == values.min() < values.max() == values[3, 4] < 1
+    assert len(cleaned.notes) == 3
+
+
+def test_short_traces_that_repeat_by_chance_are_kept(rng):
+    assert len(clean(evelab.TraceSet(rng.integers(0, 3, (500, 4)))).data) == 500
+
+
+def test_whole_shifts_are_recovered_exactly(rng):
+    pattern, shifts = ndimage.gaussian_filter1d(rng.normal(0, 9, 700), 2), rng.integers(0, 100, 300)
+    traces = pattern[shifts[:, None] + np.arange(600)] + rng.normal(size=(300, 600))
+    alignment = find_alignment(traces)
+    assert alignment.pieces == 1
+    assert np.ptp(alignment.shifts(traces)[:, 0] + shifts) == 0
+    np.testing.assert_array_equal(
+        alignment.apply(traces)[5:9, 20:300], np.asarray(alignment.apply(traces))[5:9, 20:300]
+    )
+
+
+def test_jitter_within_a_trace_is_aligned_piece_by_piece(rng):
+    pattern = ndimage.gaussian_filter1d(rng.normal(0, 9, 2400), 2)
+    times = np.arange(2000) + np.cumsum((rng.random((200, 2000)) < 0.002) * rng.integers(1, 15, (200, 2000)), axis=1)
+    traces = pattern[times] + rng.normal(0, 0.3, (200, 2000))
+    alignment = find_alignment(traces)
+    assert alignment.pieces > 4
+    assert np.asarray(alignment.apply(traces)).var(axis=0).mean() < 0.25 * traces.var(axis=0).mean()
+
+
+def test_aligned_traces_and_pure_noise_are_left_alone(rng):
+    assert find_alignment(small_device().profiling.traces) is None
+    assert find_alignment(rng.normal(size=(300, 500)), insist=True) is None
+
+
+def test_the_simulator_is_repeatable_and_encrypts_with_aes():
+    first, again, other = (small_device(profiling=200, seed=seed, keys="variable") for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first.profiling.traces, again.profiling.traces)
+    assert (first.profiling.traces != other.profiling.traces).any()
+    assert (first.profiling.fixed_key is None, first.attack.fixed_key is None) == (True, False)
+    np.testing.assert_array_equal(aes.encrypt(first.attack.plaintext, first.attack.key), first.attack.ciphertext)
+
+
+@pytest.mark.parametrize(
+    ("leak", "expected"), [("secret", [1, 0, 1, 1]), ("plaintext", [1, 0, 1, 0]), ("nothing", [0, 0, 1, 0])]
+)
+def test_the_simulator_leaks_what_it_is_told_to(leak, expected):
+    data = small_device(leak=leak, keys="variable").profiling
+    secret, mask = data.labels[:, 0], data.masks[:, 2]
+    ratios = evelab.snr(data.traces, np.column_stack([data.plaintext[:, 2], secret, mask, secret ^ mask]))
+    assert (ratios.max(axis=1) > 0.1).tolist() == expected

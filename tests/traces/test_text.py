@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from evelab import InputError, open_dataset
+from evelab.traces.formats.byte_text import parse_bytes
+
+MATRIX = [[0.5, -1.25, 3], [2, 0.125, -4.5]]
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "traces.csv").write_bytes(text.encode(encoding))
+    return np.asarray(open_dataset(tmp_path / "traces.csv").profiling.traces).tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,-1.25,3\n2,0.125,-4.5",
+        "0,5;-1,25;3\r\n2;0,125;-4,5\r\n;;\r\n",
+        "Capture of Monday\n\na\tb\tc\n0.5\t-1.25\t3\n\n2\t0.125\t-4.5\n",
+        "# comment\n  5E-1  −1.25  +3\n  2  .125  -4.5\n",
+        '"0,5","-1,25","3"\n"2","0,125","-4,5"\n',
+        ",0,1,2\n0,0.5,-1.25,3\n1,2,0.125,-4.5\n",
+        "0.5,-1.25,3,\n2,0.125,-4.5,\n",
+        "Time,first,second\n0,0.5,2\n1e-9,-1.25,0.125\n2e-9,3,-4.5\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
+    assert read(tmp_path, text, encoding) == MATRIX
+
+
+def test_one_column_with_decimal_commas_is_one_trace(tmp_path):
+    assert read(tmp_path, "Ampl\n0,5\n0,025\n-1,5\n") == [[0.5, 0.025, -1.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("1,2,3\n4,5\n6,7,8", "line 2 .* has 2 values"),
+        ("1,2,3\n4,oops,6\n7,8,9", "line 2 .* 'oops'"),
+        ("1,2,3\n4,,6\n7,8,9", "line 2"),
+        ("1,oops,3\n4,5,6\n7,8,9", "line 1 .* 'oops'"),
+        (",7,3\n4,5,6\n7,8,9", "line 1"),
+        ("5,5\n3,25\n4,5", "decimal comma"),
+        ("1,234;567\n89;2,345", "thousands"),
+        ("Time,CH1,CH2\n0,1,2\n1,3,4\n2,5,6", "--variable"),
+        ("", "no rows of numbers"),
+    ],
+)
+def test_a_flawed_or_ambiguous_table_names_the_cause(tmp_path, text, reason):
+    with pytest.raises(InputError, match=reason):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "000aff10\n12345678",
+        "Plaintext\n0x000AFF10\n\n0x12345678\n",
+        "00 0a ff 10\n12 34 56 78",
+        "b0;b1;b2;b3\n0;10;255;16\n18;52;86;120",
+        "[0x0, 0xa, 0xff, 0x10]\n[0x12, 0x34, 0x56, 0x78]",
+        "0.0e+00 1.0e+01 2.55e+02 1.6e+01\n18.0 52.0 86.0 120.0",
+    ],
+)
+def test_bytes_read_the_same_as_hex_or_decimal(text):
+    assert parse_bytes(text.splitlines(), "the file").tolist() == [[0, 10, 255, 16], [0x12, 0x34, 0x56, 0x78]]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("10 20\n30 40", "hex or decimal"),
+        ("1 2\n3 256", "line 2 .* '256'"),
+        ("00aabbccdd11\n00aabbccdd", "line 2"),
+        ("00aabbccdd1\n00aabbccdd11", "line 1"),
+    ],
+)
+def test_flawed_or_ambiguous_bytes_name_the_cause(text, reason):
+    with pytest.raises(InputError, match=reason):
+        parse_bytes(text.splitlines(), "the file")
