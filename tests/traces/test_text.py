@@ -30,6 +30,12 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     assert read(tmp_path, text, encoding) == MATRIX
 
 
+def test_a_column_of_words_is_left_out_and_time_may_come_last(tmp_path):
+    assert read(tmp_path, "Ampl,Remark,Time\n" + "".join(f"{n * n}.5,fine,{n}e-9\n" for n in range(6))) == [
+        [0.5, 1.5, 4.5, 9.5, 16.5, 25.5]
+    ]
+
+
 def test_one_column_with_decimal_commas_is_one_trace(tmp_path):
     assert read(tmp_path, "Ampl\n0,5\n0,025\n-1,5\n") == [[0.5, 0.025, -1.5]]
 
@@ -42,6 +48,8 @@ def test_one_column_with_decimal_commas_is_one_trace(tmp_path):
         ("1,2,3\n4,,6\n7,8,9", "line 2"),
         ("1,oops,3\n4,5,6\n7,8,9", "line 1 .* 'oops'"),
         (",7,3\n4,5,6\n7,8,9", "line 1"),
+        ("#DIV/0!,2,3\n4,5,6\n7,8,9", "line 1 .* '#DIV/0!'"),
+        ("Time,Ampl\nn/a,5\n1,6\n2,7.5", "line 2 .* 'n/a'"),
         ("5,5\n3,25\n4,5", "decimal comma"),
         ("1,234;567\n89;2,345", "thousands"),
         ("Time,CH1,CH2\n0,1,2\n1,3,4\n2,5,6", "--variable"),

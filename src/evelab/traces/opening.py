@@ -105,6 +105,9 @@ def _open(path: Path, options: ReadOptions, given: dict[str, Any]) -> Dataset:
         if value is not None:
             _supply(contents, role, _loaded(value, role, contents.sources))
     sets = [_matched(one_trace_a_row(raw, options, contents.notes), options) for raw in contents.sets]
+    for role, values in sets[0].fields.items():
+        if role in ("plaintext", "ciphertext") and values.shape[1] not in (1, 16):
+            contents.notes.append(f"The {role} has {values.shape[1]} bytes a trace, where AES has 16.")
     notes, sources = tuple(dict.fromkeys(contents.notes)), (path, *contents.sources)
     return Dataset(sets[0], sets[1] if len(sets) > 1 else None, name, notes, contents.unsupported_masking, sources)
 

@@ -11,7 +11,8 @@ from evelab.errors import InputError
 from evelab.traces.formats.lines import has_content
 
 _SEPARATORS = re.compile(r"[\s,;:|\"'\[\](){}\x1a]+")
-_CELL = re.compile(r"(0x)?[0-9a-f]{1,2}|(0x)?([0-9a-f]{2}){3,}|\d{1,9}(\.\d*(e[+-]?\d+)?)?")
+_CELL = re.compile(r"(0x)?[0-9a-f]{1,2}|(0x)?([0-9a-f]{2}){3,}|\d{1,9}(\.\d*)?(e[+-]\d\d?)?")
+_HEX_ONLY = re.compile(r"[0-9]*[a-fx][0-9a-fx]*")
 _PACKED = re.compile(r"(0x)?([0-9a-f]{2}){4,}")
 
 
@@ -20,7 +21,7 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
     if len(set(map(len, lines))) == 1 and all(map(_PACKED.fullmatch, lines)):
         return _packed(list(lines))
     rows = {
-        number: [cell for cell in _SEPARATORS.split(line.partition("#")[0].lower()) if cell]
+        number: [cell for cell in _SEPARATORS.split(line.partition(" # ")[0].lower()) if cell]
         for number, line in enumerate(lines, 1)
         if has_content(line)
     }
@@ -67,12 +68,12 @@ def _values(table: list[list[str]], numbers: list[int], where: object) -> ByteAr
                 raise InputError(f"line {number} of {where} must be one word of {len(words[0])} hex digits")
         return _packed(words)
     cells = {cell for row in table for cell in row}
-    is_hex = any(re.search("[a-fx]", cell) and "." not in cell for cell in cells)
+    is_hex = any(map(_HEX_ONLY.fullmatch, cells))
     if not is_hex and all(len(cell) == 2 for cell in cells) and any(cell[0] != "0" for cell in cells):
         raise InputError(
             f"the bytes in {where} could be hex or decimal; write 0x before hex ones, or 3 digits for decimal"
         )
-    value_of = {cell: int(cell, 16) if is_hex and "." not in cell else float(cell) for cell in cells}
+    value_of = {cell: int(cell, 16) if is_hex and cell.isalnum() else float(cell) for cell in cells}
     values = np.array([[value_of[cell] for cell in row] for row in table])
     if len(wrong := np.argwhere((values > 255) | (values != np.round(np.minimum(values, 256))))):
         row, column = wrong[0]

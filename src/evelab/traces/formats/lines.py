@@ -1,23 +1,22 @@
 """Text files as lines."""
 
+import re
+from json import detect_encoding
 from pathlib import Path
-
-from charset_normalizer import from_path
 
 from evelab.errors import InputError
 
 MOST_TEXT_BYTES = 2 << 30
+_NO_CONTENT = re.compile(r"[\s,;|\"'\x1a]*($|%|#(?![A-Z/0]+[!?]|N/A))")
 
 
 def read_lines(path: Path) -> list[str]:
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is past the limit of 2 GB for text; save one trace a file, or use .npy")
-    text = from_path(path).best()
-    if text is None:
-        raise InputError(f"{path} is neither text nor a trace format that evelab reads")
-    return str(text).splitlines()
+    content = path.read_bytes()
+    return content.decode(detect_encoding(content), errors="replace").splitlines()
 
 
 def has_content(line: str) -> bool:
-    """False for comments, and for the empty rows that spreadsheets write."""
-    return line.lstrip(" \t\xa0,;|\"'\x1a")[:1] not in ("", "#", "%")
+    """False for comments and for the empty rows that spreadsheets write, but not for their errors, like #N/A."""
+    return not _NO_CONTENT.match(line)
