@@ -44,9 +44,7 @@ def train(
     output: Output,
     constants: Constants,
     recipe: Annotated[str, Option(help="fast, reference, paper or pad.")] = "fast",
-    out: Annotated[
-        Path | None, Option(help="The cipher's file. By default cipher.safetensors in the report's folder.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="The cipher's file. By default one in the report's folder.")] = None,
     runs: Annotated[int, Option(help="Play so many seeds, report the success rate, and save the first success.")] = 1,
     audit: Annotated[bool, Option(help="End with the audit.")] = True,
     report: ReportFolder = REPORT_FOLDER,
@@ -56,7 +54,7 @@ def train(
     from evelab import cipher
     from evelab.report.cipher import game_document, representative
 
-    out = out or report / "cipher.safetensors"
+    out = out or report / f"cipher-{recipe}-{seed}.safetensors"
     check_output(out)
     check_output(report, folder=True)
     games = cipher.train_many(

@@ -11,12 +11,14 @@ from jinja2 import Environment, PackageLoader
 from evelab.files import check_output, replacing
 from evelab.report.document import Document, versions
 from evelab.report.drawing import as_png
+from evelab.store import FORMAT_VERSION
 
 PAGE, DATA = "report.html", "result.json"
 
 
 def as_json(document: Document, command: str | None = None) -> str:
     provenance = {
+        "format_version": FORMAT_VERSION,
         "notes": list(document.notes),
         "settings": document.settings,
         "command": command,

@@ -1,6 +1,6 @@
 """One pass over a set that finds, and mends, blank rows, repeated rows and clipped samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,14 +20,22 @@ LARGEST_SAMPLE = 1e30
 class Survey:
     fingerprints: Array
     """A 64-bit hash of each trace; 0 for a trace of zeros."""
-    blank: Array
-    duplicate: Array
-    """Traces equal to an earlier one."""
     identifies: bool
     """Whether traces are so varied that two equal ones must be the same measurement."""
     lowest: float
     highest: float
     infinite_samples: int
+
+    @property
+    def blank(self) -> Array:
+        return np.asarray((self.fingerprints == 0) & self.identifies)
+
+    @property
+    def duplicate(self) -> Array:
+        """Traces equal to an earlier one."""
+        repeats = (self.fingerprints != 0) & self.identifies
+        repeats[np.unique(self.fingerprints, return_index=True)[1]] = False
+        return np.asarray(repeats)
 
     @property
     def kept(self) -> IndexArray:
@@ -67,19 +75,23 @@ def survey(traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_m
     """Only NaN within `columns` is an error."""
     parts = mapper(partial(_inspect, traces, columns), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
     fingerprints = np.concatenate([part[0] for part in parts])
-    _, firsts = np.unique(fingerprints, return_index=True)
-    identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and len(firsts) > 0.1 * int(np.count_nonzero(fingerprints))
-    blank, duplicate = (fingerprints == 0) & identifies, (fingerprints != 0) & identifies
-    duplicate[firsts] = False
+    varied = len(np.unique(fingerprints)) > 0.1 * int(np.count_nonzero(fingerprints))
     lowest, highest = min(part[1] for part in parts), max(part[2] for part in parts)
-    return Survey(fingerprints, blank, duplicate, identifies, lowest, highest, sum(part[3] for part in parts))
+    identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and varied
+    return Survey(fingerprints, identifies, lowest, highest, sum(part[3] for part in parts))
 
 
 def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None), mapper: Mapper = thread_map) -> Cleaned:
     """The set without blank and repeated traces, and with infinite samples at the largest finite level."""
     found = survey(data.traces, columns, mapper)
-    if not len(found.kept) or found.lowest > found.highest:
+    if found.lowest > found.highest or not found.fingerprints.any():
         raise InputError(f"all {name} are blank")
+    if len(data) > 1 and (found.lowest == found.highest or (found.fingerprints == found.fingerprints[0]).all()):
+        raise InputError(f"all {name} are the same, so the capture recorded nothing")
+    if not found.identifies and data.samples >= IDENTIFYING_SAMPLES and data.plaintext is not None:
+        # Traces that repeat only together with their plaintexts are copies, however many there are.
+        pairs = np.column_stack([found.fingerprints, fingerprints_of(data.plaintext)])
+        found = replace(found, identifies=16 <= len(np.unique(found.fingerprints)) == len(np.unique(pairs, axis=0)))
     notes = [
         f"Left out {count:,} of the {name}: {reason}."
         for reason, count in (("all zeros", found.blank.sum()), ("copies of earlier ones", found.duplicate.sum()))

@@ -1,0 +1,33 @@
+"""The docs' `sh` and `python` examples run, in order. `console` ones need files that we do not have."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_examples_run(cli, page):
+    names = {}
+    for language, code in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            exec(code, names)
+            continue
+        for program, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
+            assert program == "evelab"
+            result = cli(*arguments)
+            if arguments == ["demo"]:
+                assert [bool(own["traces_to_disclosure"]) for own in result["results"]] == [True] * 3
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
