@@ -8,6 +8,7 @@ VALUES = np.arange(256, dtype=np.uint8)
 BITS = (VALUES[:, None] >> np.arange(8, dtype=np.uint8)) & 1
 """(256, 8): the bits of each value, lowest first."""
 SIGNS = 2.0 * BITS - 1
+BIT_PAIRS = np.column_stack([SIGNS[:, low] * SIGNS[:, high] for high in range(8) for low in range(high)])
 HAMMING_WEIGHT = BITS.sum(axis=1, dtype=np.uint8)
 XOR = VALUES[:, None] ^ VALUES
 SHIFT_ROWS = (np.arange(16) * 5) % 16

@@ -53,6 +53,23 @@ def test_a_leak_of_the_plaintext_alone_is_no_leak(rng, varying_profiling_keys):
     assert "bits a trace would have been noticed" in result.document().headline
 
 
+@pytest.mark.parametrize("shape", [np.tanh, np.abs])
+def test_a_distorted_leak_of_the_plaintext_is_no_leak_and_hides_none(rng, shape):
+    plaintext = random_bytes(rng, 20_000, 16)
+    traces = shape(aes.SIGNS[plaintext[:, 0]] @ rng.normal(size=(8, 6))) + rng.normal(0, 0.05, (20_000, 6))
+    assert evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY))).verdict == "no-leak-found"
+    traces += 0.3 * aes.HAMMING_WEIGHT[aes.SBOX[plaintext[:, :1] ^ KEY[0]]]
+    assert evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY))).results[0].leaks
+
+
+def test_a_few_glitched_traces_hide_no_leak(rng):
+    data = capture(rng, 6000, masked, noise=0.5)
+    data.traces[::700, 6], data.traces[350::700] = 1e4, 300 * data.traces[350::700]
+    result = evaluate(evelab.Dataset(data), ignore_masks=True)
+    assert result.results[0].traces_to_disclosure < 100
+    assert "left out 18" in result.notes[-1]
+
+
 def test_a_varying_attack_key_is_never_read_from_row_zero(rng):
     data = evelab.Dataset(capture(rng, 3000, unmasked), capture(rng, 1000, unmasked, random_bytes(rng, 1000, 16)))
     (result,) = evaluate(data).results
@@ -110,6 +127,22 @@ def test_a_wrongly_stated_attack_key_is_not_a_pass(rng):
     result = evaluate(data)
     assert result.verdict == "inconclusive"
     assert "0x2b stands out" in result.obstacles[0]
+
+
+def test_a_model_that_works_only_on_the_profiling_traces_is_not_a_pass(rng):
+    attack = capture(rng, 3000, masked, noise=0.5)
+    shuffled = evelab.TraceSet(attack.traces, attack.plaintext[::-1], KEY)
+    result = evaluate(evelab.Dataset(capture(rng, 4000, masked, noise=0.5), shuffled))
+    assert result.verdict == "inconclusive"
+    assert "not on the attack traces" in result.obstacles[0]
+
+
+def test_a_masked_sbox_input_under_random_profiling_keys_is_not_a_pass(rng):
+    def leak(plaintext, secret, mask):
+        return mask, mask ^ aes.INVERSE_SBOX[secret]
+
+    profiling = capture(rng, 8000, leak, random_bytes(rng, 8000, 16), noise=0.3)
+    assert evaluate(evelab.Dataset(profiling, capture(rng, 5000, leak, noise=0.3))).verdict != "no-leak-found"
 
 
 def test_a_byte_outside_the_window_gives_no_leak_found(rng):

@@ -26,6 +26,13 @@ def test_cleaning_drops_blank_and_repeated_rows_and_bounds_clipped_samples(rng):
     assert len(cleaned.notes) == 3
 
 
+def test_a_few_traces_repeated_many_times_are_copies_and_a_dead_capture_is_refused(rng):
+    data = evelab.TraceSet(rng.normal(size=(40, 20)), rng.integers(0, 256, (40, 16)))
+    assert len(clean(data.take(np.tile(np.arange(40), 50))).data) == 40
+    with pytest.raises(evelab.InputError, match="recorded nothing"):
+        clean(data.take(np.zeros(500, int)))
+
+
 def test_short_traces_that_repeat_by_chance_are_kept(rng):
     assert len(clean(evelab.TraceSet(rng.integers(0, 3, (500, 4)))).data) == 500
 

@@ -29,6 +29,7 @@ def leakage(
     scheduler: options.Scheduler = None,
     out: options.ReportFolder = REPORT_FOLDER,
     fail_on_leak: options.FailOnLeak = False,
+    seed: options.Seed = 0,
 ) -> None:
     """SNR, and Welch's t-tests with a corrected threshold."""
     from evelab import api
@@ -46,6 +47,7 @@ def leakage(
         window=parse_window(window),
         align=align,
         scheduler=scheduler,
+        seed=seed,
         progress=output.progress,
     )
     output.report(result.document(), out, [*dataset.sources, *filter(None, [groups])], fail_on_leak=fail_on_leak)

@@ -11,13 +11,13 @@ from evelab.arrays import require_rows
 from evelab.errors import InputError
 from evelab.jobs import fitting
 from evelab.jobs.entrants import Entrant, ModelLike, entrants_from, input_framing
-from evelab.jobs.preparation import Bytes, Split, chosen_bytes, clean_sets, seen_before, split
+from evelab.jobs.preparation import Bytes, Split, chosen_bytes, clean_sets, seen_before, split, without_glitches
 from evelab.jobs.results import Evaluation, ModelResult, obstacles_of
 from evelab.jobs.screen import screen
-from evelab.jobs.verdict import MODELS_SHARE
+from evelab.jobs.verdict import MODELS_SHARE, doubt_about_fit
 from evelab.models.base import Model, Predictor
 from evelab.models.networks.schedule import Training
-from evelab.models.share import FEWEST_BLIND, ShareModel, require_blind_length
+from evelab.models.share import ShareModel, require_blind_length
 from evelab.progress import Progress, silent
 from evelab.scoring.predictions import as_log_proba
 from evelab.scoring.score import Score, Scoring, score_predictions
@@ -64,7 +64,7 @@ def evaluate(
     progress("Checking the traces", 0)
     sets = clean_sets(data, window)
     known = any(seen_before(sets[0], model.fingerprints).any() for model in trained)
-    parts = split(data, sets, hold_out=len(trained) < len(entrants) or known)
+    parts = without_glitches(split(data, sets, hold_out=len(trained) < len(entrants) or known), window)
     candidates = fitting.framings([parts.profiling.data, parts.attack.data], window, align)
     scoring = replace(scoring, tests=len(entrants) * len(key_bytes) / MODELS_SHARE)
     views = fitting.views(parts.profiling.data, candidates, chosen_target) if len(trained) < len(entrants) else []
@@ -153,10 +153,8 @@ def _fit_and_apply(
         model, views, byte, entrant.use_masks, scoring.seed, progress
     )
     result = _attack(entrant.name, model, view.framing, view.target, parts, byte, scoring, progress)
-    if len(view.profiling) < FEWEST_BLIND:
-        result = _obstructed(result, f"there are only {len(view.profiling)} traces to fit a model on")
-    elif (values := len(np.unique(view.profiling.hypotheses(view.target, byte).secret()))) < 16:
-        result = _obstructed(result, f"the secret takes only {values} of its values in the profiling traces")
+    if doubt := doubt_about_fit(model, view.profiling.hypotheses(view.target, byte), result.score):
+        result = _obstructed(result, doubt)
     return replace(result, masks_used=masks_used, aligned=view.framing.alignment is not None, fit_seconds=seconds)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evelab.arrays import Array, FloatArray
-from evelab.errors import InputError
+from evelab.errors import InputError, require_at_least
 from evelab.jobs.cluster import workers
 from evelab.jobs.fitting import default_target
 from evelab.jobs.groups import Grouping, bit_groupings, fixed_against_random
@@ -54,6 +54,7 @@ def run_leakage(
     window: Window | None = None,
     align: bool = False,
     scheduler: str | None = None,
+    seed: int = 0,
     progress: Progress = silent,
 ) -> LeakageRun:
     """T-tests between the given groups, else fixed against random inputs, else on each bit of the target.
@@ -62,6 +63,7 @@ def run_leakage(
         groups: 0 or 1 for each trace of both sets, or of the first.
         bit: test only this bit of the target, even where the data has a fixed input.
     """
+    require_at_least("seed", seed, 0)
     orders = sorted(set(np.atleast_1d(order).tolist()))
     for own in orders:
         check_order(own)
@@ -79,7 +81,7 @@ def run_leakage(
             [Grouping("given groups", kept)] if kept is not None else _groupings(whole, chosen_target, key_bytes, bit)
         )
         limit = threshold(groupings, orders, whole.samples) if groupings else None
-        tests = run_t_tests(whole.traces, groupings, orders, limit, runner, progress) if limit else []
+        tests = run_t_tests(whole.traces, groupings, orders, limit, seed, runner, progress) if limit else []
         variables = _variables(whole, chosen_target, key_bytes, progress)
         progress("Computing the SNR", 0)
         ratios: Any = snr(whole.traces, np.column_stack(list(variables.values())), runner=runner) if variables else []
@@ -99,7 +101,13 @@ def run_leakage(
             "Some samples pass the threshold only because the plaintext itself leaks there; they do not count."
         )
     columns = window_slice(window, data.profiling.samples)
-    settings = {"traces": len(whole), "window": [columns.start, columns.stop], "orders": orders, "align": align}
+    settings = {
+        "traces": len(whole),
+        "window": [columns.start, columns.stop],
+        "orders": orders,
+        "align": align,
+        "seed": seed,
+    }
     return LeakageRun(data.name, limit, tests, dict(zip(variables, ratios, strict=True)), obstacles, notes, settings)
 
 

@@ -12,6 +12,7 @@ from evelab.parallel import Mapper, thread_map
 from evelab.traces.alignment import find_alignment
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.framing import Framing, Window, window_slice
+from evelab.traces.glitches import glitched
 from evelab.traces.survey import Cleaned, clean
 from evelab.views import select_columns, stack_rows
 
@@ -78,6 +79,19 @@ def split(data: Dataset, sets: Sequence[Cleaned], *, hold_out: bool = True) -> S
         f"The attack key is unknown, so the last {len(rest.data):,} profiling traces were held out for the verdict."
     )
     return Split(profiling, sets[1], rest, tuple(notes))
+
+
+def without_glitches(parts: Split, window: Window | None) -> Split:
+    """An attacker would discard such traces too."""
+    kept, dropped = [], 0
+    for part in (parts.profiling, parts.attack, parts.tested):
+        if part is not None and (odd := glitched(Framing(part.data.samples, window).apply(part.data.traces))).any():
+            part, dropped = part.take(np.flatnonzero(~odd)), dropped + int(odd.sum())
+        kept.append(part)
+    profiling, attack, tested = kept
+    assert profiling is not None and attack is not None
+    note = f"The models left out {dropped:,} of the traces: glitches, with samples far outside the usual range."
+    return Split(profiling, attack, tested, (*parts.notes, note)) if dropped else parts
 
 
 def joined(sets: Sequence[TraceSet]) -> TraceSet:

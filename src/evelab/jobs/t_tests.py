@@ -65,7 +65,13 @@ def threshold(groupings: Sequence[Grouping], orders: Sequence[int], samples: int
 
 
 def run_t_tests(
-    traces: Rows, groupings: Sequence[Grouping], orders: Sequence[int], limit: float, runner: Runner, progress: Progress
+    traces: Rows,
+    groupings: Sequence[Grouping],
+    orders: Sequence[int],
+    limit: float,
+    seed: int,
+    runner: Runner,
+    progress: Progress,
 ) -> list[TTest]:
     count, samples = traces.shape
     steps, powers = stages(count, STAGES), 2 * max(orders)
@@ -85,14 +91,18 @@ def run_t_tests(
     ends = np.array([rows.stop for rows in steps])
     return [
         _rechecked(
-            TTest(grouping.name, order, own, ends, grown, np.flatnonzero(np.abs(own) > limit)), grouping, traces, limit
+            TTest(grouping.name, order, own, ends, grown, np.flatnonzero(np.abs(own) > limit)),
+            grouping,
+            traces,
+            limit,
+            seed,
         )
         for grouping, by_order, growths in zip(groupings, t, growth, strict=True)
         for order, own, grown in zip(orders, by_order, growths, strict=True)
     ]
 
 
-def _rechecked(test: TTest, grouping: Grouping, traces: Rows, limit: float) -> TTest:
+def _rechecked(test: TTest, grouping: Grouping, traces: Rows, limit: float, seed: int) -> TTest:
     """Take back what the plaintext's own leak, or a drift, explains."""
     if not len(test.leaking_samples):
         return test
@@ -108,7 +118,7 @@ def _rechecked(test: TTest, grouping: Grouping, traces: Rows, limit: float) -> T
                     return replace(test, leaking_samples=strongest[:0], dismissed=reason)
     if (hypotheses := grouping.hypotheses) is not None and not hypotheses.key_varies:
         suspects = in_memory_if_small(select_columns(traces, strongest))
-        hidden = hide_public(suspects, hypotheses.public, hypotheses.secret())
+        hidden = hide_public(suspects, hypotheses.public, hypotheses.secret(), seed)
         if hidden is not suspects:
             explained = strongest[np.abs(ttest(hidden, grouping.groups, test.order)) <= limit]
             return replace(test, leaking_samples=np.setdiff1d(test.leaking_samples, explained))

@@ -9,7 +9,7 @@ from evelab.arrays import FloatArray, evenly_spaced
 from evelab.errors import InputError
 from evelab.jobs import fitting
 from evelab.jobs.entrants import input_framing
-from evelab.jobs.preparation import chosen_bytes, clean_sets, held_out_from, split
+from evelab.jobs.preparation import chosen_bytes, clean_sets, held_out_from, split, without_glitches
 from evelab.jobs.results import Evaluation, ModelResult, obstacles_of
 from evelab.models.base import FINGERPRINTS, Model
 from evelab.models.loading import BLIND
@@ -45,7 +45,7 @@ def train(
     """A model that remembers its window, alignment and origin, and notes on the data."""
     chosen_target = fitting.default_target(target, data.profiling)
     byte = _one_byte(data.profiling, byte, chosen_target)
-    parts = split(data, clean_sets(data, window))
+    parts = without_glitches(split(data, clean_sets(data, window)), window)
     candidates = fitting.framings([parts.profiling.data, parts.attack.data], window, align)
     views = fitting.views(parts.profiling.data, candidates, chosen_target)
     fitted, view, *_ = fitting.fit_best_view(

@@ -3,6 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+import numpy as np
+
+from evelab.models.share import FEWEST_BLIND, ShareModel
+from evelab.scoring.score import Score
+from evelab.scoring.significance import is_uniform
+from evelab.targets import Hypotheses
+
 Verdict: TypeAlias = Literal["leaks", "no-leak-found", "inconclusive"]
 
 MODELS_SHARE = 0.5
@@ -13,3 +20,26 @@ KNOWN_KEY_LEVEL = 0.0001 / 6
 
 def decide(leaks: bool, obstacles: Sequence[str]) -> Verdict:
     return "leaks" if leaks else "inconclusive" if obstacles else "no-leak-found"
+
+
+def doubt_about_fit(model: object, profiling: Hypotheses, score: Score) -> str | None:
+    """Why a freshly fitted model's failure to find a leak would prove little."""
+    if len(profiling) < FEWEST_BLIND:
+        return f"there are only {len(profiling)} traces to fit a model on"
+    if (values := len(np.unique(profiling.secret()))) < 16:
+        return f"the secret takes only {values} of its values in the profiling traces"
+    if not isinstance(model, ShareModel) or score.information is None:
+        return None
+    if model.validation_information < max(0.01, score.weakest_leak or 0):
+        return None
+    if score.information.value < model.validation_information / 4:
+        return (
+            "the model works on held-out profiling traces but not on the attack traces; check their plaintexts, "
+            "key and scale"
+        )
+    if is_uniform(profiling.offset):
+        return (
+            "the model predicts the secret under random keys, but under the one attack key that cannot be told "
+            "from a leak of the plaintext"
+        )
+    return None

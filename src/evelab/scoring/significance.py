@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
-from evelab.aes import BITS, HAMMING_WEIGHT, SIGNS, VALUES
+from evelab.aes import BIT_PAIRS, BITS, HAMMING_WEIGHT, SIGNS, VALUES
 from evelab.arrays import Array, FloatArray, spans
 from evelab.scoring.tail import SMALLEST_P, sum_tail
 from evelab.targets import Hypotheses
@@ -18,8 +18,7 @@ ENOUGH_TRACES = 100
 """With fewer, finding nothing says nothing."""
 NONLINEAR_TRACES = 200
 LARGEST_GAP = 100.0
-_PAIRS = np.column_stack([SIGNS[:, low] * SIGNS[:, high] for high in range(8) for low in range(high)])
-_NONLINEAR = np.column_stack([_PAIRS, HAMMING_WEIGHT[:, None] == np.arange(9)])
+_NONLINEAR = np.column_stack([BIT_PAIRS, HAMMING_WEIGHT[:, None] == np.arange(9)])
 
 
 @dataclass(frozen=True)
