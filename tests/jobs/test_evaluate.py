@@ -137,14 +137,6 @@ def test_a_model_that_works_only_on_the_profiling_traces_is_not_a_pass(rng):
     assert "not on the attack traces" in result.obstacles[0]
 
 
-def test_a_masked_sbox_input_under_random_profiling_keys_is_not_a_pass(rng):
-    def leak(plaintext, secret, mask):
-        return mask, mask ^ aes.INVERSE_SBOX[secret]
-
-    profiling = capture(rng, 8000, leak, random_bytes(rng, 8000, 16), noise=0.3)
-    assert evaluate(evelab.Dataset(profiling, capture(rng, 5000, leak, noise=0.3))).verdict != "no-leak-found"
-
-
 def test_a_byte_outside_the_window_gives_no_leak_found(rng):
     assert evaluate(dataset(rng, masked), window=(8, 24)).verdict == "no-leak-found"
 

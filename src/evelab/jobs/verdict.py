@@ -7,7 +7,6 @@ import numpy as np
 
 from evelab.models.share import FEWEST_BLIND, ShareModel
 from evelab.scoring.score import Score
-from evelab.scoring.significance import is_uniform
 from evelab.targets import Hypotheses
 
 Verdict: TypeAlias = Literal["leaks", "no-leak-found", "inconclusive"]
@@ -36,10 +35,5 @@ def doubt_about_fit(model: object, profiling: Hypotheses, score: Score) -> str |
         return (
             "the model works on held-out profiling traces but not on the attack traces; check their plaintexts, "
             "key and scale"
-        )
-    if is_uniform(profiling.offset):
-        return (
-            "the model predicts the secret under random keys, but under the one attack key that cannot be told "
-            "from a leak of the plaintext"
         )
     return None

@@ -1,6 +1,7 @@
 """A document as a short summary in the terminal."""
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -30,11 +31,15 @@ def show(document: Document, console: Console) -> None:
     console.print(Text.assemble(label, printable(document.headline)))
     for table in document.tables:
         if table.in_terminal and table.rows:
-            grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-            for name in table.header:
-                grid.add_column(printable(name), overflow="fold")
+            grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+            for name, *cells in zip(table.header, *table.rows, strict=True):
+                # Left alone, rich narrows all columns alike, and breaks words to keep a header on one line.
+                longest = max(map(len, name.split()), default=0)
+                grid.add_column(printable(name), overflow="fold", max_width=max(longest, *map(cell_len, cells)))
             for row in table.rows:
                 grid.add_row(*map(printable, row))
+            console.print()
             console.print(grid)
+    console.print()
     for note in document.notes:
         console.print(printable(note), style="dim")
