@@ -1,5 +1,7 @@
 """The command line. It only parses arguments, and imports a job when that job is run."""
 
+import atexit
+import gc
 import os
 import signal
 from typing import Annotated
@@ -53,5 +55,8 @@ def _options(
 def main() -> None:
     # OpenBLAS's idle threads otherwise spin for a while, on the cores that our own kernels need next.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # The imports make a million lasting objects, which the collector would otherwise walk again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     app(prog_name="evelab")

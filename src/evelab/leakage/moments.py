@@ -80,7 +80,7 @@ class PowerSums:
         if not all(np.isfinite(totals[-1]).all() for totals in results):
             require_finite(traces)
             raise InputError("the samples are so large that their powers overflow; scale the traces down")
-        self.sums = [sum(own) for own in zip(self.sums, *results, strict=True)]
+        self.sums = [np.sum(own, axis=0) for own in zip(self.sums, *results, strict=True)]
         self.count += added
 
     def merge(self, other: "PowerSums") -> Self:

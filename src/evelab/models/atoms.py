@@ -32,6 +32,10 @@ class Atoms:
         filters = np.hstack([pulses, self.matched(pulses), self._axes[:, -PRINCIPAL_COMPONENTS:]])
         return np.asarray(filters / np.sqrt(np.einsum("ij,ij->j", filters, self.covariance @ filters)))
 
+    @cached_property
+    def single_filters(self) -> FloatArray:
+        return self.filters.astype(np.float32)
+
     def near(self, filters: FloatArray) -> Array:
         """Which atoms lie within a few samples of where any of some filters' outputs shows most."""
         peaks = np.abs(self.covariance @ filters).argmax(axis=0)
@@ -72,23 +76,24 @@ class Atoms:
             level: the chance that an atom which predicts nothing is taken; one for all, or one each.
         """
         filters, threshold = self.filters, special.chdtri(cross.shape[1], level)
-        overlap, explained = (self.covariance @ basis).T @ filters, basis.T @ cross
-        variance = 1 - np.square(overlap).sum(axis=0)
+        through, explained = self.covariance @ basis, basis.T @ cross
+        variance = 1 - np.square(through.T @ filters).sum(axis=0)
         left, axes = np.linalg.eigh(np.eye(cross.shape[1]) - explained.T @ explained)
-        residual = (filters.T @ cross - overlap.T @ explained) @ (axes / np.sqrt(np.maximum(left, 1e-4)))
+        unexplained = (cross - through @ explained) @ (axes / np.sqrt(np.maximum(left, 1e-4)))
+        residual = self.single_filters.T @ unexplained.astype(np.float32)
         for _ in range(most):
             shares = np.minimum(np.vecdot(residual, residual) / np.maximum(variance, 1e-3), 1 - 1e-4)
             excess = -(self.traces - basis.shape[1] - cross.shape[1] / 2 - 2) * np.log1p(-shares) - threshold
             best = int(excess.argmax())
             if excess[best] < 0:
                 break
-            share = shares[best]
+            share = float(shares[best])
             new = filters[:, best] - basis @ (basis.T @ (self.covariance @ filters[:, best]))
             norm = np.sqrt(new @ self.covariance @ new)
-            basis, step = np.column_stack([basis, new / norm]), residual[best] / norm
+            basis, step = np.column_stack([basis, new / norm]), (residual[best] / norm).astype(np.float32)
             overlap = (self.covariance @ basis[:, -1]) @ filters
             variance -= overlap**2
-            residual -= np.outer(overlap, step)
+            residual -= np.outer(overlap.astype(np.float32), step)
             # Whiten the features again, so that gains are measured against what is still unexplained.
-            residual += np.outer(residual @ step, step * (1 / np.sqrt(1 - share) - 1) / (step @ step))
+            residual += np.outer(residual @ step, step * ((1 - share) ** -0.5 - 1) / (step @ step))
         return basis

@@ -31,7 +31,7 @@ from evelab.traces.alignment import Alignment
 from evelab.traces.framing import Framing
 from evelab.traces.survey import fingerprints_of
 
-MOST_VALIDATION = 10_000
+MOST_VALIDATION = 5000
 FINGERPRINTS = 256
 
 

@@ -9,7 +9,7 @@ from evelab.arrays import ByteArray, FloatArray, IndexArray, Rows, chunks, evenl
 from evelab.models.atoms import Atoms
 from evelab.models.component import Component
 from evelab.models.hidden_pair import HiddenPair, Prior
-from evelab.models.labelled import Profile
+from evelab.models.profile import Profile
 from evelab.models.spectral import Spectrum
 from evelab.models.tables import strongest_dimensions
 from evelab.models.validation import Gain, Validation
@@ -58,7 +58,7 @@ def learn_pairs(
         if fit is None:
             return
         component = learner.component(fit.pair)
-        sharpness, _ = profile.validation.sharpness(component)
+        sharpness, _ = profile.validation.sharpness(component, fit.gain)
         profile.validation.accept(component.sharpened(sharpness))
         known = atoms.orthonormal(np.hstack([known, component.projection]))
         yield learner.component(learner.refitted(fit)).sharpened(sharpness)

@@ -1,180 +1,64 @@
 """Fitting components whose values are known: the secret itself, and pairs of a mask and a masked value."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import special
 
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, chunks, require_finite, take_rows
-from evelab.leakage.moments import ClassSums
+from evelab.arrays import FloatArray
 from evelab.models.atoms import Atoms
 from evelab.models.component import Component
+from evelab.models.profile import Profile, supported_sizes
 from evelab.models.tables import FEATURES, RUNGS, ShareMoments, regress, strongest_dimensions, whitened_cross
-from evelab.models.validation import Validation
-from evelab.progress import Progress
+from evelab.models.validation import Gain, best_of
 
 DIMENSIONS = (2, 4, 10, 16)
-FALSE_LEAD = 1e-3
-"""The chance that a value which does not leak is taken to leak."""
-
-
-@dataclass(frozen=True)
-class Scaling:
-    mean: FloatArray
-    scale: FloatArray
-    """One over the deviation; 0 for a constant sample."""
-
-    def apply(self, block: Array) -> FloatArray:
-        exact = block.dtype.itemsize <= 2
-        centred = np.subtract(block, self.mean, dtype=np.float32 if exact else float)
-        centred *= self.scale.astype(centred.dtype)
-        return centred.astype(np.float32, copy=False)
-
-
-class Profile:
-    """The moments of the standardised profiling traces with each labelled value, with and without validation."""
-
-    def __init__(self, traces: Rows, labels: ByteArray, held_out: IndexArray, progress: Progress) -> None:
-        self._labels, self._held_out, self._sums = labels, held_out, ClassSums()
-        self.count = len(traces)
-        gram = np.zeros((traces.shape[1],) * 2)
-        rough: Scaling | None = None
-        for rows, block in chunks(traces):
-            progress("Summing the profiling traces", rows.start / len(traces))
-            require_finite(block, rows.start)
-            self._sums.update(block, labels[rows])
-            # A centre near the mean, and a scale near the deviation, keep float32 accurate.
-            rough = rough or self._scaling(constant=1)
-            scaled = rough.apply(block)
-            gram += scaled.T @ scaled
-        assert rough is not None
-        self.scaling = self._scaling(constant=0)
-        shift, factor = ((self.scaling.mean - rough.mean) * self.scaling.scale, self.scaling.scale / rough.scale)
-        self.covariance = gram * np.outer(factor, factor) / self.count - np.outer(shift, shift)
-        self.validation = Validation(self.scaling.apply(take_rows(traces, held_out)), labels[held_out, 0])
-
-    def _scaling(self, constant: float) -> Scaling:
-        mean, deviation = self._sums.total.mean(), np.sqrt(np.maximum(self._sums.total.central()[2], 0))
-        if self._sums.sums.dtype.kind == "i":
-            mean = mean.astype(np.float32).astype(float)
-        return Scaling(mean, np.divide(1, deviation, out=np.full_like(mean, constant), where=deviation > 0))
-
-    @cached_property
-    def _training_mean(self) -> FloatArray:
-        return np.asarray(-self.validation.traces.sum(axis=0, dtype=float) / (self.count - len(self._held_out)))
-
-    @cached_property
-    def atoms(self) -> Atoms:
-        held, count = self.validation.traces, self.count - len(self._held_out)
-        second = (self.covariance * self.count - held.T @ held) / count
-        return Atoms(second - np.outer(self._training_mean, self._training_mean), count)
-
-    def moments(self, columns: list[int]) -> ShareMoments:
-        sums = [self._sums.deviations(column, self.scaling.mean) * self.scaling.scale for column in columns]
-        return ShareMoments(
-            self.covariance + 1e-5 * np.eye(len(self.covariance)), np.array(sums), _counts(self._labels[:, columns])
-        )
-
-    def training_moments(self, columns: list[int]) -> ShareMoments:
-        whole, labels = self.moments(columns), self._labels[self._held_out][:, columns]
-        held = ClassSums().update(self.validation.traces, labels)
-        rest = ShareMoments(self.atoms.covariance, whole.sums - held.sums, whole.counts - _counts(labels))
-        return replace(rest, sums=rest.sums - rest.margins()[:, :, None] * self._training_mean)
-
-    def leaks(self, column: int) -> bool:
-        """Whether any atom, or all samples together, depend on a labelled value."""
-        counts = self._sums.counts[column]
-        sums = self._sums.deviations(column, self.scaling.mean) * self.scaling.scale
-        whitener = self._whitener
-        for size in _sizes(self.count):
-            cross = (
-                whitened_cross(sums, counts, size)
-                if size < 255
-                else (sums / np.sqrt(np.maximum(counts, 1) * self.count)[:, None]).T
-            )
-            freedom = min(cross.shape[1], np.count_nonzero(counts) - 1)
-            filters = self.atoms.filters if size < 255 else None
-            each = (
-                np.square(cross).sum(axis=1)
-                if filters is None
-                else np.square(filters.T @ cross).sum(axis=1) / self._atom_variances
-            )
-            if (
-                freedom
-                and special.betainc((self.count - 1 - freedom) / 2, freedom / 2, max(1 - each.max(), 0)) * len(each)
-                < FALSE_LEAD
-            ):
-                return True
-            if (
-                freedom
-                and size < 255
-                and special.chdtrc(whitener.shape[1] * freedom, self.count * np.square(whitener.T @ cross).sum())
-                < FALSE_LEAD
-            ):
-                return True
-        return False
-
-    @cached_property
-    def _atom_variances(self) -> FloatArray:
-        return np.asarray(np.einsum("ij,ij->j", self.atoms.filters, self.covariance @ self.atoms.filters) + 1e-5)
-
-    @cached_property
-    def _whitener(self) -> FloatArray:
-        variances, axes = np.linalg.eigh(self.covariance)
-        return np.asarray(axes[:, variances > 1e-5] / np.sqrt(variances[variances > 1e-5]))
-
-
-def _counts(labels: ByteArray) -> FloatArray:
-    shape = (256,) * labels.shape[1]
-    return (
-        np.bincount(np.ravel_multi_index(tuple(labels.T), shape), minlength=np.prod(shape)).reshape(shape).astype(float)
-    )
-
-
-def _sizes(traces: float) -> list[int]:
-    """The rungs that so many traces can support."""
-    return [size for size in (RUNGS["weight"], RUNGS["bits"], RUNGS["values"]) if traces >= 4 * size]
 
 
 def fit_labelled(profile: Profile, columns: list[int], most_dimensions: int) -> Component | None:
     """Choose the filters, the rung, the dimension and the sharpness on validation traces, then refit on all."""
     training, validation = profile.training_moments(columns), profile.validation
+    bases, widest = list(_bases(profile.atoms, training)), min(most_dimensions, DIMENSIONS[-1])
 
-    def component(moments: ShareMoments, basis: FloatArray, size: int, dimensions: int) -> Component:
-        fitted = strongest_dimensions(regress(moments.within(basis), size), dimensions)
-        return _with_mask_prior(replace(fitted, projection=basis @ fitted.projection), moments)
+    def fitted(moments: ShareMoments, basis: int, size: int) -> Component:
+        within = strongest_dimensions(regress(moments.within(bases[basis]), size), widest)
+        return replace(within, projection=bases[basis] @ within.projection)
+
+    @cache
+    def trained(basis: int, size: int) -> Component:
+        return fitted(training, basis, size)
+
+    def cut(component: Component, dimensions: int) -> Component:
+        return _with_mask_prior(strongest_dimensions(component, dimensions), training)
+
+    @cache
+    def gain(basis: int, size: int, dimensions: int = 0) -> Gain:
+        if dimensions >= trained(basis, size).tables.shape[2]:
+            return gain(basis, size)
+        return validation.gain(cut(trained(basis, size), dimensions or widest))
 
     sizes = [size for size in RUNGS.values() if size == 1 or training.traces >= 4 * size * len(columns)]
-    usual, widest = sizes[min(1, len(sizes) - 1)], min(most_dimensions, DIMENSIONS[-1])
-    bases = _bases(profile.atoms, training)
-    basis, _ = validation.best(((basis, component(training, basis, usual, widest)) for basis in bases), errors=0.5)
-    size, _ = validation.best(
-        (
-            (size, component(training, basis, size, widest))
-            for size in [usual, *(size for size in sizes if size != usual)]
-        ),
-        errors=0.5,
-    )
-    fitted = component(training, basis, size, widest)
-    options = sorted(
-        {min(count, fitted.tables.shape[2], widest) for count in DIMENSIONS}, key=lambda count: (count > 10, -count)
-    )
-    dimensions, _ = validation.best(((count, component(training, basis, size, count)) for count in options), errors=1)
-    fitted = component(training, basis, size, dimensions)
-    sharpness, gain = validation.sharpness(fitted)
-    if not gain.beats(errors=-1):
+    usual = sizes[min(1, len(sizes) - 1)]
+    basis = best_of(range(len(bases)), lambda own: gain(own, usual), errors=0.5)
+    size = best_of([usual, *sizes], lambda own: gain(basis, own), errors=0.5)
+    # Up to ten dimensions fit the published layout, so more must earn their place.
+    options = sorted({min(count, widest) for count in DIMENSIONS}, key=lambda count: (count > 10, -count))
+    dimensions = best_of(options, lambda own: gain(basis, size, own), errors=1)
+    chosen = cut(trained(basis, size), dimensions)
+    sharpness, added = validation.sharpness(chosen, gain(basis, size, dimensions))
+    if not added.beats(errors=-1):
         return None
-    validation.accept(fitted.sharpened(sharpness))
-    return component(profile.moments(columns), basis, size, dimensions).sharpened(sharpness)
+    validation.accept(chosen.sharpened(sharpness))
+    return cut(fitted(profile.moments(columns), basis, size), dimensions).sharpened(sharpness)
 
 
 def _bases(atoms: Atoms, moments: ShareMoments) -> Iterator[FloatArray]:
     """Few atoms, more atoms, and then matched filters over all samples."""
     crosses = [
         cross
-        for size in _sizes(moments.traces)
+        for size in supported_sizes(moments.traces)
         for sums, counts in zip(moments.sums, moments.margins(), strict=True)
         if (cross := whitened_cross(sums, counts, size)).size
     ]

@@ -19,15 +19,21 @@ class _Swapped(LazyRows):
     """Each trace with its public byte's leak exchanged for that of a random other trace."""
 
     def __init__(self, source: Rows, samples: IndexArray, leak: FloatArray, public: ByteArray, seed: int) -> None:
-        super().__init__(source.shape, np.result_type(source.dtype, np.float32))
-        self._source, self._samples, self._leak = source, samples, leak.astype(self.dtype)
+        # Bytes stay whole numbers, which are summed several times faster.
+        super().__init__(
+            source.shape, np.int16 if source.dtype.itemsize == 1 else np.result_type(source.dtype, np.float32)
+        )
+        self._source, self._samples, self._leak = source, samples, leak
         self._public, self._decoy = public, np.random.default_rng(seed).permutation(public)
 
     def read(self, rows: slice, columns: slice) -> Array:
         block = np.array(self._source[rows, columns], self.dtype)
         inside = (self._samples >= columns.start) & (self._samples < columns.stop)
         leak = self._leak[:, inside]
-        block[:, self._samples[inside] - columns.start] += leak[self._decoy[rows]] - leak[self._public[rows]]
+        change = leak[self._decoy[rows]] - leak[self._public[rows]]
+        block[:, self._samples[inside] - columns.start] += (
+            change.round() if self.dtype.kind == "i" else change
+        ).astype(self.dtype)
         return block
 
 

@@ -13,7 +13,8 @@ from evelab.models import picking, published
 from evelab.models.base import Model, validation_rows
 from evelab.models.blind import learn_pairs
 from evelab.models.component import Component
-from evelab.models.labelled import Profile, fit_labelled
+from evelab.models.labelled import fit_labelled
+from evelab.models.profile import Profile
 from evelab.progress import Progress
 from evelab.store import Stored
 from evelab.traces.framing import Framing

@@ -1,7 +1,8 @@
 """Choosing among components by how well they predict held-out traces."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -29,6 +30,11 @@ class Gain:
         return bool(lead.mean() > errors * lead.std() / np.sqrt(len(lead)))
 
 
+def best_of(options: Iterable[Choice], gain: Callable[[Choice], Gain], errors: float) -> Choice:
+    """Options come in order of preference; a later one must be ahead by so many standard errors."""
+    return reduce(lambda best, other: other if gain(other).beats(gain(best), errors) else best, options)
+
+
 class Validation:
     """Standardised held-out traces, and the evidence of the components accepted so far."""
 
@@ -44,17 +50,9 @@ class Validation:
     def gain(self, component: Component) -> Gain:
         return Gain(self._bits_of(self._evidence + component.log_likelihood(self.traces)) - self._bits)
 
-    def best(self, options: Iterable[tuple[Choice, Component]], errors: float = 0.0) -> tuple[Choice, Gain]:
-        """Options come simplest first; a later one must be ahead by `errors` standard errors."""
-        gains = ((choice, self.gain(component)) for choice, component in options)
-        best = next(gains)
-        for other in gains:
-            best = other if other[1].beats(best[1], errors) else best
-        return best
-
-    def sharpness(self, component: Component) -> tuple[float, Gain]:
-        """The factor that cures overconfidence: 1, unless a smaller one is clearly better."""
-        best, gain = 1.0, self.gain(component)
+    def sharpness(self, component: Component, gain: Gain) -> tuple[float, Gain]:
+        """The factor that cures overconfidence, given the component's own gain: 1, unless less is clearly better."""
+        best = 1.0
         for factor in SHARPNESS:
             if not (other := self.gain(component.sharpened(factor))).beats(gain, 1):
                 break
