@@ -180,6 +180,14 @@ def fetch_add(typing: Any, array: Any, offset: Any, amount: Any) -> Any:
     return types.int64(array, offset, types.int64), generate
 
 
+@kernel
+def aligned_zeros(size: int, like: Any) -> Any:
+    """Zeros that start on a cache line, so that no vector lies across two."""
+    spare = np.zeros(size + 64, like.dtype)
+    start = -np.intp(spare.ctypes.data) % 64 // spare.itemsize
+    return spare[start : start + size]
+
+
 @helper
 def random_word(state: Any) -> Any:
     """The next output of SplitMix64, whose state is a uint64 array of one element."""

@@ -67,6 +67,13 @@ def test_integer_sums_of_extreme_values_do_not_overflow(dtype, value):
     np.testing.assert_allclose(PowerSums(4).update(traces).central()[[2, 4], 0], [(value / 2) ** 2, (value / 2) ** 4])
 
 
+def test_sums_of_bytes_outgrow_32_bits():
+    sums = ClassSums().update(np.full((5000, 2), 255, np.uint8), np.zeros(5000, int))
+    for _ in range(12):
+        sums.merge(ClassSums().merge(sums))
+    assert (sums.sums[0, 0] == 5000 * 255 << 12).all()
+
+
 @pytest.mark.parametrize(("dtype", "offset"), [("int16", 20_000), ("float32", 1e5), ("float64", 1e9), ("int8", 100)])
 @pytest.mark.parametrize("order", [1, 2, 3])
 def test_an_offset_keeps_the_t_value(rng, dtype, offset, order):

@@ -22,6 +22,7 @@ from evelab.cipher.wiring import (
 from evelab.simd import (
     REGISTER_BYTES,
     Vector,
+    aligned_zeros,
     fetch_add,
     fold,
     helper,
@@ -61,14 +62,6 @@ def _chained(derivative: Vector, output: Vector, activation: int) -> Vector:
     if activation == SIGMOID:
         return derivative * (output - output * output)
     return derivative * (1.0 - output * output) if activation == TANH else derivative
-
-
-@kernel
-def _aligned(size: int) -> FloatArray:
-    """Zeros that start on a cache line, since a vector across two lines loads at half the speed."""
-    spare = np.zeros(size + 16, np.float32)
-    start = -np.intp(spare.ctypes.data) % 64 // 4
-    return spare[start : start + size]
 
 
 @kernel
@@ -226,7 +219,10 @@ def play(
         gradients: (parts, parameters) of scratch space.
         counters: zeros.
     """
-    work, partials = _aligned((2 * wiring.rows + 1) * LANES), _aligned(state.shape[1] * PARTIALS)
+    work, partials = (
+        aligned_zeros((2 * wiring.rows + 1) * LANES, state),
+        aligned_zeros(state.shape[1] * PARTIALS, state),
+    )
     parts, random = len(gradients), np.empty(1, np.uint64)
     while True:
         # A thread takes a part only once it can start on it, so none waits for a thread that is not running.
@@ -262,7 +258,7 @@ def play(
 @kernel
 def respond(wiring: Wiring, player: int, parameters: FloatArray, inputs: FloatArray, first_row: int) -> FloatArray:
     """(examples, bits): one player's outputs for (examples, values) inputs that belong at `first_row`."""
-    work, outputs = _aligned(wiring.rows * LANES), np.empty((len(inputs), wiring.bits), np.float32)
+    work, outputs = aligned_zeros(wiring.rows * LANES, parameters), np.empty((len(inputs), wiring.bits), np.float32)
     given, taken = work[first_row * LANES :], work[wiring.outputs[player] * LANES :]
     for start in range(0, len(inputs), LANES):
         block, results = inputs[start : start + LANES], outputs[start : start + LANES]

@@ -8,7 +8,7 @@ import numpy as np
 from evelab.arrays import Array, spans
 from evelab.leakage.flat import flatten
 from evelab.parallel import thread_count, thread_map
-from evelab.simd import REGISTER_BYTES, convert, kernel, load, prefetch, store, zeros
+from evelab.simd import REGISTER_BYTES, aligned_zeros, convert, kernel, load, prefetch, store, zeros
 
 TILE_ROWS = 4096
 """With two registers of each row, a tile fills half of the usual second-level cache."""
@@ -70,8 +70,8 @@ def _tile_kernel(lanes: int) -> Callable[..., None]:
     ) -> None:
         chunk_count, variables, classes = ends.shape[0], ends.shape[1], ends.shape[2] - 2
         width = sums.shape[1]
-        tile = np.empty(TILE_ROWS * lanes, values.dtype)
-        carried = np.zeros(len(sums) * lanes, carry.dtype)
+        tile = aligned_zeros(TILE_ROWS * lanes, values)
+        carried = aligned_zeros(len(sums) * lanes, carry)
         for first_column in tiles:
             # The last tile overlaps the one before it rather than run past the row.
             origin = max(min(first_column, width - lanes), 0)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.aes import SHIFT_ROWS, SIGNS
+from evelab.aes import HAMMING_WEIGHT, SHIFT_ROWS, SIGNS
 from evelab.arrays import Array, ByteArray, FloatArray, LazyRows
 from evelab.leakage.class_kernel import scaled_deviations
 from evelab.leakage.moments import ClassSums
@@ -50,17 +50,17 @@ class ByteModel:
     """
 
     def __init__(self, blocks: ByteArray, target: Target, byte: int) -> None:
-        public, signs = blocks[:, byte].astype(np.intp), SIGNS[target.table].transpose(1, 2, 0)
+        public = blocks[:, byte].astype(np.intp)
         if target.overwritten:
             joint = np.bincount(public * 256 + blocks[:, SHIFT_ROWS[byte]], minlength=65536).reshape(256, 256)
             self._gram = (joint @ (_FEATURES[:, :, None] * _FEATURES[:, None]).reshape(256, 81)).reshape(256, 9, 9)
-            self._guesses = np.concatenate([np.zeros((256, 1, 256)), -signs], axis=1)
+            self._guesses = np.concatenate([np.zeros((256, 1, 256)), -SIGNS[target.table].transpose(1, 2, 0)], axis=1)
             bits = np.zeros((24, 9, 256))
             bits[:8, 0] = bits[8 + np.arange(8), 1 + np.arange(8)] = SIGNS.T
             bits[16 + np.arange(8), 1 + np.arange(8)] = 1
         else:
             self._gram = np.bincount(public, minlength=256).astype(float)[:, None, None]
-            self._guesses, bits = signs.sum(axis=1, keepdims=True), SIGNS.T[:, None]
+            self._guesses, bits = HAMMING_WEIGHT[target.table.T[:, None]].astype(float), SIGNS.T[:, None]
         self.traces = len(blocks)
         self._guesses, bits = self._centred(self._guesses), self._centred(bits)
         energies, directions = np.linalg.eigh(_flat(bits) @ self._weighted(bits).T)

@@ -104,9 +104,9 @@ class PowerSums:
 
     def _start(self, examples: Array) -> None:
         whole = is_small_integer(examples.dtype)
-        self.pivot = np.sort(examples, axis=0)[len(examples) // 2].astype(np.int64 if whole else np.float64)
-        if (middle := byte_pivot(examples.dtype, self.powers)) is not None:
-            self.pivot[:] = middle
+        middle = byte_pivot(examples.dtype, self.powers)
+        pivot = np.sort(examples, axis=0)[len(examples) // 2] if middle is None else np.full(examples.shape[1], middle)
+        self.pivot = pivot.astype(np.int64 if whole else np.float64)
         self.sums = [
             np.zeros(len(self.pivot), self.pivot.dtype if power < 2 else np.float64) for power in range(self.powers)
         ]
@@ -176,10 +176,13 @@ class ClassSums:
             return self
         if not self.total.count:
             self.counts = np.zeros((labels.shape[1], self.classes), np.int64)
-            dtype = np.int64 if is_small_integer(traces.dtype) else np.float64
+            dtype = (
+                np.int32 if traces.dtype.itemsize == 1 else np.int64 if is_small_integer(traces.dtype) else np.float64
+            )
             self.sums = np.zeros((*self.counts.shape, traces.shape[1]), dtype)
         if labels.shape[1] != len(self.counts):
             raise InputError(f"this batch has {labels.shape[1]} variables, and earlier ones had {len(self.counts)}")
+        self._widen(len(traces), traces.dtype.itemsize > 1)
         counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
         if len(counts) == 1 and traces.shape[1] >= 512:
             parts = np.split(np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0])[:-1])
@@ -190,12 +193,18 @@ class ClassSums:
         self.counts += counts[:, : self.classes]
         return self
 
+    def _widen(self, more_traces: int, wider_samples: bool) -> None:
+        """Sums of bytes start as int32, which halves the memory, and become int64 before they could overflow."""
+        if self.sums.dtype == np.int32 and (wider_samples or self.total.count + more_traces >= 1 << 23):
+            self.sums = self.sums.astype(np.int64)
+
     def merge(self, other: "ClassSums") -> Self:
         empty = not self.total.count
         self.total.merge(other.total)
         if empty:
             self.counts, self.sums = other.counts.copy(), other.sums.copy()
         elif other.total.count:
+            self._widen(0, other.sums.dtype != np.int32)
             self.counts += other.counts
             self.sums += other.sums
         return self

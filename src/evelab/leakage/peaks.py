@@ -78,6 +78,7 @@ def sweep(
         last.curves = np.zeros((256, -(-samples // last.step)), np.float32)
     start = partial(ClassSums, partial=target.overwritten)
     variables = ClassLabels(blocks, target, key_bytes).shape[1]
+    last_models: list[ByteModel | None] = [None] * len(key_bytes)  # kept from one block of columns to the next
     for columns in column_blocks(samples, 8 * 256 * variables):
         sums = start()
         for stage, own in zip(stages, peaks, strict=True):
@@ -88,19 +89,26 @@ def sweep(
             added = runner(Pass(start, traces, stage, columns, ClassLabels(blocks[stage], target, key_bytes)))
             sums = sums.merge(added) if sums.total.count else added
             del added
-            _absorb_block(sums, blocks[: stage.stop], target, key_bytes, own, columns.start)
+            models = last_models if stage is stages[-1] else [None] * len(key_bytes)
+            _absorb_block(sums, blocks[: stage.stop], target, key_bytes, models, own, columns.start)
     return peaks
 
 
 def _absorb_block(
-    sums: ClassSums, blocks: ByteArray, target: Target, key_bytes: list[int], peaks: list[Peaks], first_sample: int
+    sums: ClassSums,
+    blocks: ByteArray,
+    target: Target,
+    key_bytes: list[int],
+    models: list[ByteModel | None],
+    peaks: list[Peaks],
+    first_sample: int,
 ) -> None:
     mean, scale = sums.total.mean(), sample_scale(sums)
 
     def absorb(index: int) -> None:
-        model = ByteModel(blocks, target, key_bytes[index])
+        model = models[index] = models[index] or ByteModel(blocks, target, key_bytes[index])
         peaks[index].public_freedom = model.public_freedom
-        for part in spans(len(mean), 256):
+        for part in spans(len(mean), 384):
             peaks[index].absorb(model.correlate(sums, index, mean, scale, part), first_sample + part.start)
 
     thread_map(absorb, range(len(key_bytes)))

@@ -32,10 +32,11 @@ def add_power_sums(
     centre = pivot.astype(np.int32 if middle is not None and pivot.min() == middle == pivot.max() else np.float64)
     sums = np.zeros((powers, len(pivot)), centre.dtype if powers <= 2 else np.float64)
     lanes = REGISTER_BYTES // centre.itemsize * (2 if powers <= 4 else 1)
+    group = GROUP if powers > 2 else 8
     moved, flat = bool(centre.dtype.kind == "f" or middle), sums.reshape(-1)
-    grouped, singly = (_sweep(powers, lanes, group, moved) for group in (GROUP, 1))
+    grouped, singly = (_sweep(powers, lanes, size, moved) for size in (group, 1))
     for index, rows in parts:
-        starts, spare = rows * block.stride, len(rows) % GROUP
+        starts, spare = rows * block.stride, len(rows) % group
         singly(block.values, starts[:spare], centre, flat)
         grouped(block.values, starts[spare:], centre, flat)
         if index < len(by_part):
