@@ -89,7 +89,7 @@ def sweep(
             added = runner(Pass(start, traces, stage, columns, ClassLabels(blocks[stage], target, key_bytes)))
             sums = sums.merge(added) if sums.total.count else added
             del added
-            models = last_models if stage is stages[-1] else [None] * len(key_bytes)
+            models: list[ByteModel | None] = last_models if stage is stages[-1] else [None] * len(key_bytes)
             _absorb_block(sums, blocks[: stage.stop], target, key_bytes, models, own, columns.start)
     return peaks
 

@@ -20,7 +20,7 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
         caption = (
             f"The true key's mean rank and the chance that it comes first, over {evaluation.settings['runs']:,} "
             "random orders of "
-            "the attack traces. 127.5 is knowing nothing, and the dashed line is disclosure. A band holds 90% "
+            "the attack traces. 127.5 is knowing nothing, and the line at 1 is disclosure. A band holds 90% "
             "of the orders; "
             "they share one pool of traces, so it is no confidence interval for the device."
         )
@@ -62,9 +62,12 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
             if result.leaks
             else "no leak"
         )
+        dashes = "--" if few and index % 2 else "-"  # so that a curve does not hide an equal one
         traces = np.arange(1, len(curve.mean_rank) + 1)
-        ranks.plot(traces, curve.mean_rank, color=tone)
-        successes.plot(traces, curve.success_rate, color=tone, label=None if label in labelled else plain(label))
+        ranks.plot(traces, curve.mean_rank, dashes, color=tone)
+        successes.plot(
+            traces, curve.success_rate, dashes, color=tone, label=None if label in labelled else plain(label)
+        )
         labelled.add(label)
         if few:
             ranks.fill_between(
@@ -77,7 +80,7 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
         if disclosures and all(disclosures) and not asked
         else longest
     )
-    ranks.axhline(1, color="black", linestyle="--", linewidth=0.8)
+    ranks.axhline(1, color="black", linewidth=0.8)
     ranks.set_yscale("symlog", linthresh=1, linscale=0.5)
     ranks.set_yticks([0, 1, 10, 127.5], ["0", "1", "10", "127.5"])
     ranks.set(xlabel="attack traces", ylabel="mean rank of the true key", xlim=(0, shown), ylim=(0, 260))
