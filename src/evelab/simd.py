@@ -7,12 +7,14 @@ and nothing checks bounds.
 
 import operator
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -24,9 +26,22 @@ REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
 """Kernels size their vectors by this, so that accumulators fit; Arm's 32 half-size registers count as AVX2's."""
 
 
+class _NamedByContent(IndexDataCacheFile):  # type: ignore[misc]
+    """numba numbers its cache files, so two processes that compile at once can file code under the wrong types."""
+
+    def save(self, key: Any, data: Any) -> None:
+        name = self._data_name(int(sha256(repr((self._source_stamp, key)).encode()).hexdigest()[:15], 16))
+        self._save_data(name, data)
+        self._save_index({**self._load_index(), key: name})
+
+
 def kernel(function: Function) -> Function:
     """Compile a function once, keep it on disk, and run it without the GIL."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    # Closures of one function, cached by different processes, could otherwise get the same symbol.
+    function.__qualname__ += "".join(f"_{cell.cell_contents}" for cell in function.__closure__ or ())
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    compiled._cache._cache_file.__class__ = _NamedByContent
+    return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:

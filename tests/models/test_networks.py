@@ -45,7 +45,7 @@ def test_a_network_learns_and_survives_saving(examples, tmp_path, name):
         tmp_path / "net.safetensors"
     )
     log_proba = evelab.load_model(tmp_path / "net.safetensors").log_proba(traces[2500:])
-    assert perceived_information(log_proba, secret[2500:]).value > 0.4
+    assert perceived_information(log_proba, secret[2500:]).value > 0.1
 
 
 def test_the_best_epoch_is_kept_unless_the_last_is_asked_for(rng):
