@@ -100,8 +100,10 @@ def test_plaintexts_in_order_with_drift_are_inconclusive(rng):
 
 
 def test_drift_hides_no_leak_and_fakes_none():
-    verdicts = [evaluate(small_device(drift=3.0, leak=leak), 2).verdict for leak in ("secret", "plaintext")]
-    assert verdicts == ["leaks", "no-leak-found"]
+    steady, drifting = (evaluate(small_device(drift=drift), 2).results[0] for drift in (0.0, 3.0))
+    assert [share.name for share in drifting.shares] == ["mask 2", "secret ^ mask 2"]
+    assert drifting.traces_to_disclosure < 1.3 * steady.traces_to_disclosure
+    assert evaluate(small_device(drift=3.0, leak="plaintext"), 2).verdict == "no-leak-found"
 
 
 def test_data_that_cannot_be_tested_is_inconclusive(rng):

@@ -8,51 +8,58 @@ import numpy as np
 from scipy import linalg, ndimage, special
 
 from evelab.aes import BIT_PAIRS, SIGNS
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, LazyRows, Rows
+from evelab.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
 from evelab.leakage.moments import ClassSums
 from evelab.leakage.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
+FRACTION_BITS = 5
 
 
 class _Swapped(LazyRows):
-    """Each trace with its public byte's leak exchanged for that of a random other trace."""
+    """Each trace with its public byte's leak exchanged for that of a random other trace.
 
-    def __init__(self, source: Rows, samples: IndexArray, leak: FloatArray, public: ByteArray, seed: int) -> None:
-        # Bytes stay whole numbers, which are summed several times faster.
-        super().__init__(
-            source.shape, np.int16 if source.dtype.itemsize == 1 else np.result_type(source.dtype, np.float32)
-        )
-        self._source, self._samples, self._leak = source, samples, leak
-        self._public, self._decoy = public, np.random.default_rng(seed).permutation(public)
+    Bytes stay whole numbers, which are summed several times faster, so their change is rounded at random.
+    """
+
+    def __init__(self, source: Rows, leak: FloatArray, public: ByteArray, seed: int) -> None:
+        rng, self._whole = np.random.default_rng(seed), source.dtype.itemsize == 1
+        super().__init__(source.shape, np.int16 if self._whole else np.result_type(source.dtype, np.float32))
+        self._leak = (np.rint(leak * (1 << FRACTION_BITS)) if self._whole else leak).astype(self.dtype)
+        self._source, self._public, self._decoy = source, public, rng.permutation(public)
+        self._dither = rng.integers(0, 1 << FRACTION_BITS, (len(public), 1), np.int16)
 
     def read(self, rows: slice, columns: slice) -> Array:
-        block = np.array(self._source[rows, columns], self.dtype)
-        inside = (self._samples >= columns.start) & (self._samples < columns.stop)
-        leak = self._leak[:, inside]
-        change = leak[self._decoy[rows]] - leak[self._public[rows]]
-        block[:, self._samples[inside] - columns.start] += (
-            change.round() if self.dtype.kind == "i" else change
-        ).astype(self.dtype)
+        block: Array = self._leak[self._decoy[rows], columns]
+        block -= self._leak[self._public[rows], columns]
+        if self._whole:
+            block += self._dither[rows]
+            block >>= FRACTION_BITS
+        block += self._source[rows, columns]
         return block
 
 
 def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 0) -> Rows:
-    """The traces, unchanged where they do not look like a leak of the public byte."""
+    """The traces, unchanged unless they look like a leak of the public byte.
+
+    The leak's linear part is taken from every sample. Its estimate holds some noise, and against a sample that
+    kept the same noise, such as a drift, that would be a new function of the public byte.
+    """
     if len(traces) < 24 or not np.ptp(public):
         return traces
     joint = np.bincount(public * np.intp(256) + secret, minlength=65536).reshape(256, 256)
     by_class = len(traces) >= TRACES_FOR_CLASS_MEANS and np.count_nonzero(joint.any(axis=1)) >= 100
-    samples, leaks = [], []
+    leaks, leaking = np.empty((256, traces.shape[1]), np.float32), False
     for columns in column_blocks(traces.shape[1], 4 * 8 * 256 * 2):
         sums = Pass(ClassSums, traces, slice(0, len(traces)), columns, np.column_stack([secret, public])).run()
-        chance, leak = (_class_means if by_class else _linear)(sums, joint)
-        # The faint edges of a certain leak are hidden with it.
-        leaking = ndimage.maximum_filter1d(chance < 1e-3 / traces.shape[1], 25) & (chance < 0.05)
-        samples.append(columns.start + np.flatnonzero(leaking))
-        leaks.append(leak[:, leaking])
-    hidden = np.concatenate(samples)
-    return _Swapped(traces, hidden, np.hstack(leaks), public, seed) if len(hidden) else traces
+        chance, leak = _linear(sums, joint)
+        if by_class:
+            chance, distorted, means = _class_means(sums, joint)
+            # The faint edges of a certain leak are hidden with it.
+            near = ndimage.maximum_filter1d(np.maximum(chance, distorted) < 1e-3 / traces.shape[1], 25)
+            leak = np.where(near & (np.maximum(chance, distorted) < 0.05), means, leak)
+        leaks[:, columns], leaking = leak, leaking or bool(chance.min() < 1e-3 / traces.shape[1])
+    return _Swapped(traces, leaks, public, seed) if leaking else traces
 
 
 def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:
@@ -68,8 +75,8 @@ def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:
     return _chance(without - rest, 8, rest + 1e-9 * energy, count - 17), SIGNS @ both[8:]
 
 
-def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:
-    """The same for a leak of any shape, among the 256 class means.
+def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The same for a leak of any shape, among the 256 class means, with the p-value of its being more than linear.
 
     Under one key, every function of the public byte is one of the secret too. It is taken for the public byte's
     where its bits or their pairs hold more than their share. The part along the secret's bits is then kept only
@@ -90,7 +97,9 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]
         for group in groups
     )
     fit = np.linalg.pinv(np.hstack([*groups, root * present]), 1e-10) @ means
-    return np.minimum(of_bits, of_pairs), (means - groups[0] @ fit[:8] * (of_secret < 1e-4)) / root
+    within = np.maximum(sums.total.central()[2] * sums.total.count - whole, 1e-9 * whole)
+    distorted = _chance(unexplained(groups[:2]), freedom + 28, within, sums.total.count - int(present.sum()))
+    return np.minimum(of_bits, of_pairs), distorted, (means - groups[0] @ fit[:8] * (of_secret < 1e-4)) / root
 
 
 def _chance(explained: FloatArray, size: int, rest: FloatArray, freedom: int) -> FloatArray:

@@ -99,7 +99,7 @@ class ShareModel(Model):
             columns = picking.most_interesting([interest[0], *picking.pair_interest(traces, secret, progress)])
             self._forget()
             self._fit_columns(traces, columns, secret, None, blind=True, progress=progress)
-        if masks is not None and not self.components:
+        if masks is not None and self._wants_shares(len(traces)):
             self.three_shares = picking.leaks_in_three_shares(traces, secret, masks, progress)
 
     def _wants_shares(self, traces: int) -> bool:
