@@ -113,7 +113,7 @@ def _panels(run: CpaRun, draw: Callable[[CpaRun, ByteGuess, "Axes"], None], acro
     rows = -(-len(run.cpa.bytes) // columns)
     figure.set_figheight(height := 2.2 + 1.1 * rows)
     figure.set_layout_engine(None)  # laying out 16 panels automatically takes a second
-    figure.subplots_adjust(0.09, 0.6 / height, 0.97, 1 - 0.3 / height, 0.12, 0.35)
+    figure.subplots_adjust(0.11, 0.6 / height, 0.97, 1 - 0.3 / height, 0.12, 0.35)
     grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for byte, axes in zip(run.cpa.bytes, grid, strict=False):
         draw(run, byte, axes)

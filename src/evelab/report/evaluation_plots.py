@@ -85,6 +85,7 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
     ranks.set_yticks([0, 1, 10, 127.5], ["0", "1", "10", "127.5"])
     ranks.set(xlabel="attack traces", ylabel="mean rank of the true key", xlim=(0, shown), ylim=(0, 260))
     successes.set(xlabel="attack traces", ylabel="success rate", ylim=(-0.02, 1.02))
+    successes.locator_params("x", nbins=5, integer=True)
     legend(successes)
 
 
