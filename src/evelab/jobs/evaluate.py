@@ -21,7 +21,7 @@ from evelab.models.share import ShareModel, require_blind_length
 from evelab.progress import Progress, silent
 from evelab.scoring.predictions import as_log_proba
 from evelab.scoring.score import Score, Scoring, score_predictions
-from evelab.targets import FIRST_ROUND, TARGETS, Target, TargetLike
+from evelab.targets import TARGETS, Target, TargetLike
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.framing import Framing, Window
 
@@ -107,7 +107,7 @@ def _key_bytes(data: Dataset, byte: Bytes, target: Target, trained: list[Model])
     fitted_on = sorted({model.origin.byte for model in trained if model.origin.byte is not None})
     if byte is None and fitted_on:
         return chosen_bytes(fitted_on, available)
-    return chosen_bytes(byte, available, data.profiling.labelled_byte() if target.field == FIRST_ROUND.field else None)
+    return chosen_bytes(byte, available, data.profiling.labelled_byte(target))
 
 
 def _refuse_early(data: Dataset, entrants: list[Entrant], window: Window | None) -> None:

@@ -75,7 +75,7 @@ def run_leakage(
         whole, kept, notes = _traces_and_groups(data, groups, window, mapper)
         whole = framed_on_request(whole, window, align, notes)
         known = chosen_target.field in whole.fields
-        default_byte = whole.labelled_byte() if chosen_target.field == "plaintext" else None
+        default_byte = whole.labelled_byte(chosen_target)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen_target), default_byte) if known else []
         groupings = (
             [Grouping("given groups", kept)] if kept is not None else _groupings(whole, chosen_target, key_bytes, bit)

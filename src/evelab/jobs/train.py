@@ -25,7 +25,7 @@ from evelab.views import select_rows
 
 
 def _one_byte(data: TraceSet, byte: int | None, target: Target) -> int:
-    chosen = chosen_bytes(byte, data.byte_count(target), data.labelled_byte() if target.field == "plaintext" else None)
+    chosen = chosen_bytes(byte, data.byte_count(target), data.labelled_byte(target))
     if len(chosen) != 1:
         raise InputError("the data has no labels that show which key byte is meant; name it with --byte")
     return chosen[0]

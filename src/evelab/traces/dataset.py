@@ -81,9 +81,9 @@ class TraceSet:
     def byte_count(self, target: Target) -> int:
         return min(self.public(target).shape[1], 16 if self.key is None else self.key.shape[1], 16)
 
-    def labelled_byte(self) -> int | None:
-        """The byte whose first-round S-box output the labels are."""
-        if self.labels is None or self.plaintext is None or self.key is None:
+    def labelled_byte(self, target: Target = FIRST_ROUND) -> int | None:
+        """The byte whose first-round S-box output the labels are. They say nothing of a target on the ciphertext."""
+        if target.field != "plaintext" or self.labels is None or self.plaintext is None or self.key is None:
             return None
         for byte in range(self.byte_count(FIRST_ROUND)):
             if np.mean(self.hypotheses(FIRST_ROUND, byte).secret() == self.labels[:, 0]) > 0.9:

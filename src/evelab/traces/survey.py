@@ -1,7 +1,7 @@
 """One pass over a set that finds, and mends, blank rows, repeated rows and clipped samples."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -30,14 +30,14 @@ class Survey:
     def blank(self) -> Array:
         return np.asarray((self.fingerprints == 0) & self.identifies)
 
-    @property
+    @cached_property
     def duplicate(self) -> Array:
         """Traces equal to an earlier one."""
         repeats = (self.fingerprints != 0) & self.identifies
         repeats[np.unique(self.fingerprints, return_index=True)[1]] = False
         return np.asarray(repeats)
 
-    @property
+    @cached_property
     def kept(self) -> IndexArray:
         return np.flatnonzero(~(self.blank | self.duplicate))
 
