@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.caching import IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Vector = Any
@@ -46,7 +46,18 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call, and that LLVM must inline."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Like `helper`, for a function that is too large to repeat wherever it is called."""
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", _nrt=False, **unwrapped)(function))
+
+
+def spliced(function: Function) -> Function:
+    """Splice a function into its one caller. numba otherwise compiles all its callees again, for it alone."""
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 def _primitive(definition: Callable[..., Any]) -> Callable[..., Vector]:
@@ -145,19 +156,38 @@ def convert(typing: Any, vector: Any, like: Any) -> Any:
     return result(vector, like), generate
 
 
-def _halved(builder: Any, value: Any, lanes: int) -> Any:
-    """Add the two halves of a float vector until it has `lanes` lanes."""
-    while (half := value.type.count // 2) >= lanes:
-        picks = (ir.VectorType(ir.IntType(32), half)(list(range(start, start + half))) for start in (0, half))
-        value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks), flags=["contract"])
-    return value
+def _picked(builder: Any, left: Any, right: Any, lanes: range) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    """Vectors end to end; their number is a power of two."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [_picked(builder, left, right, lanes) for left, right in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
 
 
 @_primitive
-def fold(typing: Any, vector: Any, lanes: Any) -> Any:
-    """A shorter float vector with the same total; both lengths are powers of two."""
-    result = _VectorType(vector.element, lanes.literal_value)
-    return result(vector, lanes), lambda _, builder, __, arguments: _halved(builder, arguments[0], result.lanes)
+def outer(typing: Any, array: Any, offset: Any, step: Any, rows: Any, vector: Any) -> Any:
+    """array[offset + row * step] * vector for each row, end to end; `rows` is a constant power of two."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_value_type(vector.element)
+        first, factors = _address(context, builder, signature, arguments, element), []
+        for row in range(rows.literal_value):
+            address = builder.gep(first, [builder.mul(arguments[2], arguments[2].type(row))])
+            factors.append(_as_vector(context, builder, builder.load(address), vector.element, vector))
+        repeated = _joined(builder, [arguments[4]] * len(factors))
+        return builder.fmul(_joined(builder, factors), repeated, flags=["contract"])
+
+    result = _VectorType(vector.element, vector.lanes * rows.literal_value)
+    return result(array, offset, types.intp, rows, vector), generate
+
+
+@_primitive
+def lane(typing: Any, vector: Any, index: Any) -> Any:
+    return vector.element(vector, types.intp), lambda _, builder, __, arguments: builder.extract_element(*arguments)
 
 
 @_primitive
@@ -165,23 +195,55 @@ def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes of a float vector whose length is a power of two."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(_halved(builder, arguments[0], 1), ir.IntType(32)(0))
+        value = arguments[0]
+        while half := value.type.count // 2:
+            halves = (_picked(builder, value, value, range(start, start + half)) for start in (0, half))
+            value = builder.fadd(*halves, flags=["contract"])
+        return builder.extract_element(value, ir.IntType(32)(0))
 
     return vector.element(vector), generate
 
 
 @_primitive
-def signs(typing: Any, word: Any) -> Any:
-    """The 64 bits of a word as float32 lanes of −1 and 1."""
+def multiply_add(typing: Any, vector: Any, factor: Any, term: Any) -> Any:
+    """vector * factor + term in float32, as one instruction even where the compiler would share the product."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits, lanes = (
-            builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), 64)),
-            ir.VectorType(ir.FloatType(), 64),
-        )
-        return builder.select(bits, lanes([1.0] * 64), lanes([-1.0] * 64))
+        operands = [_as_vector(context, builder, *own, vector) for own in zip(arguments, signature.args, strict=True)]
+        name, shape = f"llvm.fmuladd.v{vector.lanes}f32", ir.FunctionType(operands[0].type, [operands[0].type] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
 
-    return _VectorType(types.float32, 64)(types.uint64), generate
+    return vector(vector, factor, term), generate
+
+
+ROUNDER = 1.5 * 2**23 + 127
+"""Added to a float32, this leaves the nearest whole number in the lowest bits, as an exponent would hold it."""
+
+
+@_primitive
+def power_of_two(typing: Any, rounded: Any, limit: Any) -> Any:
+    """2^n for float32 lanes that hold n + ROUNDER, with n clipped to ± the constant `limit`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words, middle = ir.VectorType(ir.IntType(32), rounded.lanes), int(np.float32(ROUNDER).view(np.int32))
+        bits = builder.bitcast(arguments[0], words)
+        for beyond, end in (("<", middle - limit.literal_value), (">", middle + limit.literal_value)):
+            bits = builder.select(builder.icmp_signed(beyond, bits, words(end)), words(end), bits)
+        return builder.bitcast(builder.shl(bits, words(23)), arguments[0].type)
+
+    return rounded(rounded, limit), generate
+
+
+@_primitive
+def signs(typing: Any, word: Any) -> Any:
+    """The 16 bits of a word as float32 lanes of −1 and 1, the lowest first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), 16))
+        lanes = ir.VectorType(ir.FloatType(), 16)
+        return builder.select(bits, lanes(1.0), lanes(-1.0))
+
+    return _VectorType(types.float32, 16)(types.uint16), generate
 
 
 @_primitive
@@ -252,5 +314,4 @@ _define_operator("sub", operator.sub, operator.isub)
 _define_operator("mul", operator.mul, operator.imul)
 _define_operator("div", operator.truediv)
 
-minimum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
 maximum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))

@@ -10,9 +10,9 @@ import numpy as np
 from evelab.arrays import Array, ByteArray, FloatArray
 from evelab.cipher.adam import adam_step
 from evelab.cipher.ciphers import Cipher, as_signs
-from evelab.cipher.kernel import EVES_TURN
 from evelab.cipher.players import Eve, Players, pool_of
 from evelab.cipher.recipes import RECIPES
+from evelab.cipher.stepping import EVES_TURN
 from evelab.cipher.wiring import Networks
 from evelab.parallel import thread_map
 

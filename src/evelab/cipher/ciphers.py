@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from evelab.arrays import Array, ByteArray, FloatArray
-from evelab.cipher.kernel import respond
-from evelab.cipher.players import Eve
+from evelab.cipher.players import Eve, outputs
 from evelab.cipher.recipes import Recipe
 from evelab.cipher.wiring import ALICE, BOB, Networks
 from evelab.errors import InputError, reading
@@ -76,10 +75,10 @@ class NetworkCipher(Cipher):
         self._networks = networks or Networks(recipe.network, recipe.bits, recipe.key_bits)
 
     def encrypt_signs(self, message: FloatArray, key: FloatArray) -> Array:
-        return respond(self._networks.wiring, ALICE, self.parameters, _side_by_side(message, key), 0)
+        return outputs(self._networks, self._networks.wiring.alice, self.parameters, [message, key], message[:, :0])
 
     def estimate(self, ciphertext: Array, key: FloatArray) -> FloatArray:
-        return respond(self._networks.wiring, BOB, self.parameters, _side_by_side(key, ciphertext), self.bits)
+        return outputs(self._networks, self._networks.wiring.bob, self.parameters, [key], ciphertext)
 
     def tensors(self) -> dict[str, Array]:
         return {

@@ -1,272 +1,182 @@
-"""The game's forward pass, backward pass and Adam, fused, with 64 examples in the lanes of every row.
+"""The game's forward and backward passes, 64 examples at a time; `wiring` lays out what they work on.
 
-The workspace holds a row for each unit's output and, `wiring.rows` later, one for the loss's derivative by
-that unit's input. See `wiring` for how layers become operations.
+Message and key are (words, EXAMPLES) of uint16. The workspace starts with a tile of scratch. On the way back,
+each of its planes is overwritten with the loss's derivative by the inputs of its units.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from evelab.arrays import Array, FloatArray
-from evelab.cipher.wiring import (
-    ALICE,
-    BACK_THROUGH_BOB_AND_ALICE,
-    BACK_THROUGH_EVE,
-    BOB,
-    EVE,
-    SIGMOID,
-    TANH,
-    Wiring,
-)
-from evelab.simd import (
-    REGISTER_BYTES,
-    Vector,
-    aligned_zeros,
-    fetch_add,
-    fold,
-    helper,
-    kernel,
-    load,
-    maximum,
-    minimum,
-    random_word,
-    signs,
-    store,
-    total,
-    zeros,
-)
-
-ALICE_AND_BOBS_TURN, EVES_TURN = 0, 1
-LANES = 64
-STRIP = REGISTER_BYTES
-"""The lanes in four registers, which one sweep over an operation computes."""
-PARTIALS = STRIP // 4
-"""Each parameter's gradient is summed in so many lanes, and reduced once a step."""
+from evelab.cipher import tiles
+from evelab.cipher.convolutions import convolve, convolve_back, logistic
+from evelab.cipher.layout import block_at, lay_out, table_at
+from evelab.cipher.tiles import BLOCK, EXAMPLES, STRIP, TILE, UNITS
+from evelab.cipher.wiring import MIXING, SHIFTS, Player, Wiring
+from evelab.simd import aligned_zeros, helper, kernel, load, signs, spliced, store, subroutine, total, zeros
 
 
-@helper
-def _activate(work: FloatArray, row: int, rows: int, activation: int) -> None:
-    """tanh by a minimax rational function, within 1.1e-6; the sigmoid is ½ + ½ tanh(x / 2)."""
-    half = np.float32(0.5 if activation == SIGMOID else 1.0)
-    for at in range(row * LANES, (row + rows) * LANES, STRIP):
-        x = minimum(maximum(load(work, at, STRIP) * half, -7.0), 7.0)
-        square = x * x
-        above = ((square + 574.073121) * square + 30853.0195) * square + 250396.007
-        below = ((square + 146.939876) * square + 3171.8692) * square + 6947.57249
-        store(work, at, x * above / below * (half * np.float32(0.027746339)) + (1 - half))
+@subroutine
+def forward(wiring: Wiring, player: Player, weights: FloatArray, words: Array, work: FloatArray) -> None:
+    plane, first, mixing = wiring.tiles * TILE, player.planes, weights[player.mixing :]
+    own_words = words[player.first_word : player.first_word + player.words]
+    for tile in range(wiring.tiles):
+        biases, tables = weights[player.dense + tile * UNITS :], weights[table_at(player, 0, tile, 0) :]
+        tiles.look_up(work, first + tile * TILE, plane, own_words, biases, player.half, tables)
+        for channel in range(2):
+            target = first + channel * plane + tile * TILE
+            for read in range(player.cipher_tiles):
+                block = block_at(wiring, player, channel, tile, player.words + read)
+                tiles.add_product(work, target, work, wiring.cipher + read * TILE, weights, block)
+    for at in range(first, first + 2 * plane, STRIP):
+        store(work, at, logistic(load(work, at, STRIP)))
+    if wiring.paper is not None:
+        for index, (channel, step) in enumerate(SHIFTS):
+            tiles.shift(work, first + (2 + index) * plane, first + channel * plane, wiring.bits, step)
+        convolve(work, first, plane, 5, 4, mixing[MIXING:])
+        convolve(work, first + 5 * plane, plane, 4, 4, mixing[2 * MIXING :])
+        convolve(work, first + 9 * plane, plane, 4, 4, mixing[3 * MIXING :])
+        convolve(work, first + 13 * plane, plane, 4, 1, mixing[4 * MIXING :])
+    else:
+        convolve(work, first, plane, 2, 2, mixing[MIXING:])
+        convolve(work, first + 2 * plane, plane, 2, 1, mixing[2 * MIXING :])
 
 
-@helper
-def _chained(derivative: Vector, output: Vector, activation: int) -> Vector:
-    if activation == SIGMOID:
-        return derivative * (output - output * output)
-    return derivative * (1.0 - output * output) if activation == TANH else derivative
+@subroutine
+def _backward(wiring: Wiring, player: Player, weights: FloatArray, work: FloatArray, sums: FloatArray) -> None:
+    """From the output's plane to the dense layer's; `sums` takes the gradients of the convolutions."""
+    plane, first, mixing = wiring.tiles * TILE, player.planes, weights[player.mixing :]
+    if wiring.paper is not None:
+        convolve_back(work, first + 13 * plane, plane, 4, 1, mixing[4 * MIXING :], sums[4 * MIXING :])
+        convolve_back(work, first + 9 * plane, plane, 4, 4, mixing[3 * MIXING :], sums[3 * MIXING :])
+        convolve_back(work, first + 5 * plane, plane, 4, 4, mixing[2 * MIXING :], sums[2 * MIXING :])
+        convolve_back(work, first, plane, 5, 4, mixing[MIXING:], sums[MIXING:])
+        for index, (channel, step) in enumerate(SHIFTS):
+            tiles.shift(work, player.output, first + (2 + index) * plane, wiring.bits, -step)
+            tiles.add_plane(work, first + channel * plane, player.output, plane)
+    else:
+        convolve_back(work, first + 2 * plane, plane, 2, 1, mixing[2 * MIXING :], sums[2 * MIXING :])
+        convolve_back(work, first, plane, 2, 2, mixing[MIXING:], sums[MIXING:])
 
 
-@kernel
-def _propagate(wiring: Wiring, section: int, parameters: FloatArray, work: FloatArray) -> None:
-    """Run one section: forwards on the outputs, or backwards on the derivatives."""
-    backwards, names, operations = section > EVE, wiring.names, wiring.operations
-    half = wiring.rows * LANES if backwards else 0
-    for index in range(wiring.sections[section], wiring.sections[section + 1]):
-        for strip in range(0, LANES, STRIP):
-            row, source = operations[index, 0] * LANES + strip, half + operations[index, 1] * LANES + strip
-            at, activation = np.intp(operations[index, 3]), operations[index, 4]
-            first, second = (zeros(work, STRIP) + parameters[names[at]], zeros(work, STRIP) + parameters[names[at + 1]])
-            for tap in range(operations[index, 2]):
-                value, place = load(work, source + tap * LANES, STRIP), np.uintp(at + 2 + 2 * tap)
-                first += value * parameters[names[place]]
-                second += value * parameters[names[place + np.uintp(1)]]
-            if backwards:
-                store(work, half + row, _chained(first, load(work, row, STRIP), activation))
-                store(work, half + row + LANES, _chained(second, load(work, row + LANES, STRIP), activation))
-            else:
-                store(work, row, first)
-                store(work, row + LANES, second)
-        count = operations[index, 5]
-        if count:
-            _activate(work, np.intp(operations[index, 0]) + 2 - count, count, operations[index, 4])
+@subroutine
+def _add_dense_gradient(
+    wiring: Wiring, player: Player, examples: int, words: Array, work: FloatArray, sums: FloatArray
+) -> None:
+    plane, own_words = wiring.tiles * TILE, words[player.first_word : player.first_word + player.words]
+    for tile in range(wiring.tiles):
+        biases, tables = sums[player.dense + tile * UNITS :], sums[table_at(player, 0, tile, 0) :]
+        tiles.look_up_back(work, player.planes + tile * TILE, plane, own_words, biases, player.half, tables)
+        for channel in range(2):
+            source = player.planes + channel * plane + tile * TILE
+            for read in range(player.cipher_tiles):
+                block = block_at(wiring, player, channel, tile, player.words + read)
+                tiles.add_transposed_product(sums, block, work, wiring.cipher + read * TILE, work, source, examples)
+
+
+@subroutine
+def _add_by_cipher(wiring: Wiring, player: Player, weights: FloatArray, work: FloatArray) -> None:
+    for channel in range(2):
+        for tile in range(wiring.tiles):
+            source = player.planes + (channel * wiring.tiles + tile) * TILE
+            blocks = player.dense + channel * player.half + player.transposed + tile * player.cipher_tiles * BLOCK
+            for read in range(player.cipher_tiles):
+                tiles.add_product(work, wiring.by_cipher + read * TILE, work, source, weights, blocks + read * BLOCK)
 
 
 @helper
-def _add(partials: FloatArray, name: int, terms: Vector) -> None:
-    store(partials, name * PARTIALS, load(partials, name * PARTIALS, PARTIALS) + fold(terms, PARTIALS))
-
-
-@kernel
-def _collect(wiring: Wiring, player: int, work: FloatArray, partials: FloatArray) -> None:
-    """Add each weight's input times its unit's derivative to that weight's gradient."""
-    names, operations = wiring.names, wiring.operations
-    for index in range(wiring.sections[player], wiring.sections[player + 1]):
-        source, at = operations[index, 1] * LANES, np.uintp(operations[index, 3])
-        for side in range(2):
-            derivative = load(work, (wiring.rows + operations[index, 0] + side) * LANES, LANES)
-            _add(partials, names[at + np.uintp(side)], derivative)
-            for tap in range(operations[index, 2]):
-                value = load(work, source + tap * LANES, LANES)
-                _add(partials, names[at + np.uintp(2 + side + 2 * tap)], value * derivative)
-
-
-@helper
-def _bits_wrong(wiring: Wiring, player: int, work: FloatArray) -> Vector:
+def _bits_wrong(wiring: Wiring, player: Player, words: Array, work: FloatArray, example: int) -> np.float32:
     """Σ |output − message| / 2, which is Σ (1 − output · message) / 2 because |output| ≤ 1."""
-    agreement = zeros(work, LANES)
-    for bit in range(wiring.bits):
-        agreement += load(work, (wiring.outputs[player] + bit) * LANES, LANES) * load(work, bit * LANES, LANES)
-    return 0.5 * (wiring.bits - agreement)
+    agreement = zeros(work, UNITS)
+    for tile in range(wiring.tiles):
+        message = signs(words[tile, example]) * load(wiring.present, tile * UNITS, UNITS)
+        agreement += load(work, player.output + tile * TILE + example * UNITS, UNITS) * message
+    return np.float32((wiring.bits - total(agreement)) / 2)
 
 
-@helper
-def _start_backwards(wiring: Wiring, player: int, work: FloatArray, by_bits_wrong: Vector) -> None:
-    """Set the derivatives of a player's outputs, given the loss's derivative by that player's bits wrong."""
-    for bit in range(wiring.bits):
-        row = (wiring.outputs[player] + bit) * LANES
-        by_output = by_bits_wrong * load(work, bit * LANES, LANES) * -0.5
-        store(work, wiring.rows * LANES + row, _chained(by_output, load(work, row, LANES), TANH))
+@subroutine
+def _start_backward(wiring: Wiring, player: Player, words: Array, work: FloatArray) -> None:
+    """The start of the workspace holds, for each example, the loss's derivative by the player's bits wrong."""
+    for tile in range(wiring.tiles):
+        by_agreement = load(wiring.present, tile * UNITS, UNITS) * -0.5
+        for example in range(EXAMPLES):
+            at = player.output + tile * TILE + example * UNITS
+            output, by_output = load(work, at, UNITS), signs(words[tile, example]) * by_agreement * work[example]
+            store(work, at, by_output * (1.0 - output * output))
 
 
-@kernel
+@spliced
 def add_gradient(
     wiring: Wiring,
     of_eve: bool,
     averaged: bool,
     examples: int,
-    parameters: FloatArray,
+    weights: FloatArray,
+    words: Array,
     work: FloatArray,
-    partials: FloatArray,
+    sums: FloatArray,
 ) -> None:
-    """For the first `examples` lanes of the inputs in `work`, add the gradient of one of the two losses:
+    """For the first so many examples, whose ciphertext is in the workspace, add the gradient of one of two losses:
 
     Eve's bits wrong, or Bob's bits wrong / N + (N/2 − Eve's bits wrong)² / (N/2)².
     """
-    spare = 2 * wiring.rows * LANES
-    for lane in range(LANES):
-        work[spare + lane] = lane < examples
-    _propagate(wiring, ALICE, parameters, work)
-    _propagate(wiring, EVE, parameters, work)
-    live = load(work, spare, LANES)
+    alice, bob, eve = wiring.alice, wiring.bob, wiring.eve
+    by_bits_wrong = work[:examples]
+    work[examples:EXAMPLES] = 0
+    forward(wiring, eve, weights, words, work)
     if of_eve:
-        _start_backwards(wiring, EVE, work, live)
-        _propagate(wiring, BACK_THROUGH_EVE, parameters, work)
-        _collect(wiring, EVE, work, partials)
+        by_bits_wrong[:] = 1
+        _start_backward(wiring, eve, words, work)
+        _backward(wiring, eve, weights, work, sums[eve.mixing :])
+        _add_dense_gradient(wiring, eve, examples, words, work, sums)
         return
-    excess = (_bits_wrong(wiring, EVE, work) - wiring.bits / 2) * live
+    for example in range(examples):
+        work[example] = (_bits_wrong(wiring, eve, words, work, example) - wiring.bits / 2) * (8 / wiring.bits**2)
     if averaged:
-        excess = live * (total(excess) / examples)
-    _start_backwards(wiring, EVE, work, excess * (8 / wiring.bits**2))
-    _propagate(wiring, BACK_THROUGH_EVE, parameters, work)
-    _propagate(wiring, BOB, parameters, work)
-    _start_backwards(wiring, BOB, work, load(work, spare, LANES) * (1 / wiring.bits))
-    _propagate(wiring, BACK_THROUGH_BOB_AND_ALICE, parameters, work)
-    _collect(wiring, BOB, work, partials)
-    _collect(wiring, ALICE, work, partials)
+        by_bits_wrong[:] = total(load(work, 0, EXAMPLES)) / examples
+    _start_backward(wiring, eve, words, work)
+    _backward(wiring, eve, weights, work, work[EXAMPLES:])  # her own gradient is not wanted, so it goes to scratch
+    _add_by_cipher(wiring, eve, weights, work)
+    forward(wiring, bob, weights, words, work)
+    by_bits_wrong[:] = 1 / wiring.bits
+    _start_backward(wiring, bob, words, work)
+    _backward(wiring, bob, weights, work, sums[bob.mixing :])
+    _add_dense_gradient(wiring, bob, examples, words, work, sums)
+    _add_by_cipher(wiring, bob, weights, work)
+    for at in range(0, wiring.tiles * TILE, STRIP):
+        sent, by_sent = load(work, alice.output + at, STRIP), load(work, wiring.by_cipher + at, STRIP)
+        store(work, alice.output + at, by_sent * (1.0 - sent * sent))
+        store(work, wiring.by_cipher + at, zeros(work, STRIP))
+    _backward(wiring, alice, weights, work, sums[alice.mixing :])
+    _add_dense_gradient(wiring, alice, examples, words, work, sums)
 
 
-@kernel
-def _adam(first: int, end: int, step: int, rate: float, gradients: FloatArray, state: FloatArray) -> None:
-    """TensorFlow's Adam on parameters first … end; `state` is the parameters and their two moments."""
-    corrected, summed = np.float32(rate * np.sqrt(1 - 0.999**step) / (1 - 0.9**step)), gradients[0, first:end]
-    for part in range(1, len(gradients)):
-        other = gradients[part, first:end]
-        for name in range(len(summed)):
-            summed[name] += other[name]
-    values, means, squares = state[0, first:end], state[1, first:end], state[2, first:end]
-    for name in range(len(summed)):
-        # The tiny terms keep an idle weight's moments from becoming denormal, which is very slow.
-        means[name] += np.float32(0.1) * (summed[name] - means[name] + np.float32(1e-30))
-        squares[name] += np.float32(0.001) * (summed[name] * summed[name] - squares[name] + np.float32(1e-30))
-        values[name] -= corrected * means[name] / (np.sqrt(squares[name]) + np.float32(1e-8))
-
-
-@helper
-def _draw_inputs(wiring: Wiring, pool: FloatArray, random: Array, work: FloatArray) -> None:
-    if len(pool):
-        first = np.intp(random_word(random) % np.uint64(len(pool))) * pool.shape[1]
-        for at in range(0, pool.shape[1], LANES):
-            store(work, at, load(pool, first + at, LANES))
-    else:
-        for row in range(wiring.bits + wiring.key_bits):
-            store(work, row * LANES, signs(random_word(random)))
-
-
-class Schedule(NamedTuple):
-    turns: Array
-    """Whose each step is."""
-    seeds: Array
-    """(turns, parts): each batch is drawn in parts, so that the result does not depend on the threads."""
-    batch: int
-    rate: float
-    averaged: bool
-    pool: FloatArray
-    """(blocks, rows × LANES) inputs to draw from; if empty, messages and keys are drawn bit by bit."""
-
-
-TAKEN, READY, DONE = 0, 16, 32
-"""Places in `counters`, on separate cache lines: parts handed out, steps finished, and parts finished."""
-
-
-@kernel
-def play(
-    wiring: Wiring, schedule: Schedule, state: FloatArray, steps: Array, gradients: FloatArray, counters: Array
+@subroutine
+def take_examples(
+    wiring: Wiring, first: int, all_words: Array, ciphertext: FloatArray, words: Array, work: FloatArray
 ) -> None:
-    """Take the schedule's steps. Any number of threads may call this together, and then share each batch.
-
-    A step lasts under a millisecond, so threads wait for each other by spinning, not by sleeping.
-
-    Args:
-        steps: how many each side has taken so far.
-        gradients: (parts, parameters) of scratch space.
-        counters: zeros.
-    """
-    work, partials = (
-        aligned_zeros((2 * wiring.rows + 1) * LANES, state),
-        aligned_zeros(state.shape[1] * PARTIALS, state),
-    )
-    parts, random = len(gradients), np.empty(1, np.uint64)
-    while True:
-        # A thread takes a part only once it can start on it, so none waits for a thread that is not running.
-        if fetch_add(counters, TAKEN, 0) // parts > fetch_add(counters, READY, 0) < len(schedule.turns):
-            continue
-        step, part = divmod(fetch_add(counters, TAKEN, 1), parts)
-        if step >= len(schedule.turns):
-            return
-        while fetch_add(counters, READY, 0) < step:
-            pass
-        turn, random[0] = schedule.turns[step], schedule.seeds[step, part]
-        for done in range(part * LANES, schedule.batch, parts * LANES):
-            _draw_inputs(wiring, schedule.pool, random, work)
-            add_gradient(
-                wiring,
-                turn == EVES_TURN,
-                schedule.averaged,
-                min(schedule.batch - done, LANES),
-                state[0],
-                work,
-                partials,
-            )
-        first, end = (wiring.first_of_eve, state.shape[1] - 1) if turn else (0, wiring.first_of_eve)
-        for name in range(first, end):
-            gradients[part, name] = total(load(partials, name * PARTIALS, PARTIALS))
-            store(partials, name * PARTIALS, zeros(partials, PARTIALS))
-        if fetch_add(counters, DONE, 1) % parts == parts - 1:
-            steps[turn] += 1
-            _adam(first, end, steps[turn], schedule.rate, gradients, state)
-            fetch_add(counters, READY, 1)
+    """Take the examples from `first` on out of (words, examples) and (examples, whole tiles of values) arrays."""
+    for example in range(min(EXAMPLES, len(ciphertext) - first)):
+        for word in range(len(all_words)):
+            words[word, example] = all_words[word, first + example]
+        for tile in range(ciphertext.shape[1] // UNITS):
+            row = load(ciphertext[first + example], tile * UNITS, UNITS)
+            store(work, wiring.cipher + tile * TILE + example * UNITS, row)
 
 
 @kernel
-def respond(wiring: Wiring, player: int, parameters: FloatArray, inputs: FloatArray, first_row: int) -> FloatArray:
-    """(examples, bits): one player's outputs for (examples, values) inputs that belong at `first_row`."""
-    work, outputs = aligned_zeros(wiring.rows * LANES, parameters), np.empty((len(inputs), wiring.bits), np.float32)
-    given, taken = work[first_row * LANES :], work[wiring.outputs[player] * LANES :]
-    for start in range(0, len(inputs), LANES):
-        block, results = inputs[start : start + LANES], outputs[start : start + LANES]
-        for lane in range(len(block)):
-            for row in range(block.shape[1]):
-                given[row * LANES + lane] = block[lane, row]
-        _propagate(wiring, player, parameters, work)
-        for lane in range(len(block)):
-            for row in range(results.shape[1]):
-                results[lane, row] = taken[row * LANES + lane]
+def respond(
+    wiring: Wiring, player: Player, parameters: FloatArray, all_words: Array, ciphertext: FloatArray
+) -> FloatArray:
+    """(examples, whole tiles of values): one player's outputs, for inputs as `take_examples` wants them."""
+    weights, work = aligned_zeros(len(wiring.names), parameters), aligned_zeros(wiring.by_cipher, parameters)
+    words = np.zeros((len(all_words), EXAMPLES), np.uint16)
+    outputs = np.empty((len(ciphertext), wiring.tiles * UNITS), np.float32)
+    lay_out(wiring, player, parameters, weights)
+    for first in range(0, len(outputs), EXAMPLES):
+        take_examples(wiring, first, all_words, ciphertext, words, work)
+        forward(wiring, player, weights, words, work)
+        for example in range(min(EXAMPLES, len(outputs) - first)):
+            for tile in range(wiring.tiles):
+                row = load(work, player.output + tile * TILE + example * UNITS, UNITS)
+                store(outputs, (first + example) * outputs.shape[1] + tile * UNITS, row)
     return outputs

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.arrays import FloatArray
+from evelab.arrays import FloatArray, spans
 from evelab.cipher.ciphers import as_signs, random_bits
 from evelab.cipher.players import Eve
 from evelab.cipher.run import Run
+from evelab.parallel import thread_map
+
+CHUNK_EXAMPLES = 8192
+"""So many stay in the cache from Alice to Eve."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,21 @@ class Errors:
 
 def measure(run: Run, eve: Eve | None, examples: int, rng: np.random.Generator) -> tuple[Errors, Errors | None]:
     cipher = run.cipher()
-    message, key = (as_signs(random_bits(rng, examples, bits)) for bits in (cipher.bits, cipher.key_bits))
-    ciphertext = cipher.encrypt_signs(message, key)
+    messages, keys = (random_bits(rng, examples, bits) for bits in (cipher.bits, cipher.key_bits))
 
-    def errors(estimate: FloatArray) -> Errors:
-        soft = np.maximum(cipher.bits - np.einsum("ij,ij->i", estimate, message), 0) / 2
-        hard = np.count_nonzero((estimate > 0) != (message > 0)) / examples
-        return Errors(float(soft.mean(dtype=float)), float(soft.std() / examples**0.5), float(hard))
+    def wrong(rows: slice) -> FloatArray:
+        """(Bob and Eve, soft and hard, rows)"""
+        message, key = as_signs(messages[rows]), as_signs(keys[rows])
+        ciphertext = cipher.encrypt_signs(message, key)
+        estimates = [cipher.estimate(ciphertext, key), *([] if eve is None else [eve(ciphertext)])]
+        rounded = (as_signs(estimate > 0) for estimate in estimates)
+        agreement = [
+            [np.einsum("ij,ij->i", own, message) for own in pair] for pair in zip(estimates, rounded, strict=True)
+        ]
+        return np.asarray(np.maximum(cipher.bits - np.array(agreement), 0) / 2)
 
-    return errors(cipher.estimate(ciphertext, key)), None if eve is None else errors(eve(ciphertext))
+    found = [
+        Errors(float(soft.mean(dtype=float)), float(soft.std() / examples**0.5), float(hard.mean(dtype=float)))
+        for soft, hard in np.concatenate(thread_map(wrong, spans(examples, CHUNK_EXAMPLES)), axis=2)
+    ]
+    return found[0], None if eve is None else found[1]

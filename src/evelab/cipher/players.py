@@ -6,19 +6,37 @@ from typing import Self
 import numpy as np
 
 from evelab.arrays import Array, FloatArray
-from evelab.cipher.kernel import LANES, Schedule, play, respond
+from evelab.cipher.kernel import respond
 from evelab.cipher.recipes import Recipe
-from evelab.cipher.wiring import EVE, Networks
+from evelab.cipher.stepping import Pool, Schedule, play
+from evelab.cipher.tiles import EXAMPLES, UNITS
+from evelab.cipher.wiring import Networks, Player, tile_count
 from evelab.errors import InputError
 from evelab.parallel import thread_map
 
 LARGEST_WEIGHT = 1e3
-_NO_POOL = np.empty((0, 0), np.float32)
+NO_POOL = Pool(np.empty((0, 0), np.uint16), np.empty((0, 0), np.float32))
 
 
 def require_stable(parameters: FloatArray) -> None:
     if not np.abs(parameters).max() < LARGEST_WEIGHT:
         raise InputError("the training diverged; lower the learning rate")
+
+
+def _part_bounds(recipe: Recipe) -> Array:
+    """Each thread takes a large part, and then a small one, or more of those if another thread has fallen behind."""
+    size = recipe.batch_size * recipe.bits
+    shares = (
+        [13] * 4 + [3] * 4
+        if size >= 1 << 18
+        else [13, 13, 3, 3]
+        if size >= 1 << 16
+        else [1, 1]
+        if size >= 1 << 13
+        else [1]
+    )
+    blocks = np.cumsum([0, *shares]) * -(-recipe.batch_size // EXAMPLES) // sum(shares)
+    return np.unique(np.minimum(blocks * EXAMPLES, recipe.batch_size))
 
 
 @dataclass(frozen=True)
@@ -35,15 +53,14 @@ class Players:
         state[0] = networks.initial(rng)
         return cls(networks, state, np.zeros(2, np.int64), rng.integers(0, 2**64, 1, np.uint64))
 
-    def after(self, turns: list[int], repeats: int, recipe: Recipe, pool: FloatArray = _NO_POOL) -> Self:
+    def after(self, turns: list[int], repeats: int, recipe: Recipe, pool: Pool = NO_POOL) -> Self:
         """A copy that has taken the turns so many times, so that an interruption never leaves half a step."""
         state, steps, rng = (self.state.copy(), self.steps.copy(), np.random.default_rng([*self.random, *self.steps]))
-        parts = (
-            4 if recipe.batch_size * recipe.bits >= 1 << 18 else 2 if recipe.batch_size * recipe.bits >= 1 << 15 else 1
-        )
+        bounds = _part_bounds(recipe)
+        parts = len(bounds) - 1
         order = np.tile(np.array(turns, np.int64), repeats)
         seeds = rng.integers(0, 2**64, (len(order), parts), np.uint64)
-        schedule = Schedule(order, seeds, recipe.batch_size, float(recipe.learning_rate), recipe.averaged_loss, pool)
+        schedule = Schedule(order, seeds, bounds, float(recipe.learning_rate), recipe.averaged_loss, pool)
         shared = (
             self.networks.wiring,
             schedule,
@@ -71,13 +88,36 @@ class Eve:
 
     def __call__(self, ciphertext: FloatArray) -> FloatArray:
         """Her estimate of each message bit, from −1 to 1."""
-        inputs = np.ascontiguousarray(ciphertext, np.float32)
-        return respond(self.networks.wiring, EVE, self.parameters, inputs, self.networks.bits)
+        if ciphertext.shape[1:] != (self.networks.cipher_width,):
+            raise InputError(
+                f"Eve reads a ciphertext of shape (n, {self.networks.cipher_width}), not {ciphertext.shape}"
+            )
+        return outputs(self.networks, self.networks.wiring.eve, self.parameters, [], ciphertext)
 
 
-def pool_of(message: Array, ciphertext: Array) -> FloatArray:
-    """Examples of a cipher that the kernel cannot compute, laid out for an Eve to train on."""
-    rows = np.hstack([2.0 * message - 1, ciphertext])[: len(message) // LANES * LANES]
-    return np.ascontiguousarray(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1), np.float32).reshape(
-        -1, rows.shape[1] * LANES
-    )
+def outputs(
+    networks: Networks, player: Player, parameters: FloatArray, secrets: list[Array], ciphertext: Array
+) -> FloatArray:
+    """(examples, bits): what a player makes of the secrets (message, key, both or none) and the ciphertext."""
+    words = np.concatenate([np.empty((0, len(ciphertext)), np.uint16), *map(_as_words, secrets)])
+    result = respond(networks.wiring, player._replace(first_word=0), parameters, words, _in_whole_tiles(ciphertext))
+    return np.ascontiguousarray(result[:, : networks.bits])
+
+
+def pool_of(message: Array, ciphertext: Array) -> Pool:
+    return Pool(_as_words(message), _in_whole_tiles(ciphertext))
+
+
+def _as_words(bits: Array) -> Array:
+    """(words, examples) from (examples, bits), where a bit is set if it is positive."""
+    words = np.packbits(_widened(bits > 0), bitorder="little").view("<u2")
+    return np.ascontiguousarray(words.reshape(len(bits), tile_count(bits.shape[1])).T, np.uint16)
+
+
+def _in_whole_tiles(values: Array) -> FloatArray:
+    return np.require(_widened(values), np.float32, ["C", "W"])
+
+
+def _widened(values: Array) -> Array:
+    missing = -values.shape[1] % UNITS
+    return np.pad(values, ((0, 0), (0, missing))) if missing else values

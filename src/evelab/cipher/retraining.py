@@ -7,12 +7,12 @@ import numpy as np
 
 from evelab.arrays import spans
 from evelab.cipher.ciphers import eve_networks, random_bits
-from evelab.cipher.kernel import EVES_TURN
 from evelab.cipher.measuring import measure
 from evelab.cipher.pad import PadPlayers
-from evelab.cipher.players import Eve, Players, pool_of
+from evelab.cipher.players import NO_POOL, Eve, Players, pool_of
 from evelab.cipher.recipes import RECIPES
 from evelab.cipher.run import Run
+from evelab.cipher.stepping import EVES_TURN
 from evelab.progress import Progress
 
 RETRAINING_EXAMPLES = 32_768
@@ -42,7 +42,7 @@ def with_next_eve(run: Run, progress: Progress) -> Run:
 
 
 def _eve_after_each(run: Run, index: int, rounds: list[int], tick: Callable[[], None]) -> Iterator[Eve]:
-    rng, recipe, pool = run.random(4, index), run.recipe, np.empty((0, 0), np.float32)
+    rng, recipe, pool = run.random(4, index), run.recipe, NO_POOL
     if isinstance(run.players, PadPlayers):
         message, key = (random_bits(rng, 1 << 17, bits) for bits in (recipe.bits, recipe.key_bits))
         players, recipe = Players.drawn(eve_networks(recipe), rng), RECIPES["fast"]

@@ -9,7 +9,6 @@ from threading import Event
 from typing import Any
 
 from evelab.cipher.ciphers import Cipher
-from evelab.cipher.kernel import ALICE_AND_BOBS_TURN, EVES_TURN
 from evelab.cipher.measuring import Errors, measure
 from evelab.cipher.pad import PadPlayers
 from evelab.cipher.players import Eve, Players
@@ -18,6 +17,7 @@ from evelab.cipher.recipes import Recipe, make_recipe
 from evelab.cipher.retraining import with_next_eve
 from evelab.cipher.run import Run
 from evelab.cipher.stalling import revived, stalled
+from evelab.cipher.stepping import ALICE_AND_BOBS_TURN, EVES_TURN
 from evelab.errors import require_at_least
 from evelab.parallel import thread_map
 from evelab.progress import Progress, silent

@@ -1,42 +1,74 @@
-"""The three networks as one table of banded matrices, which is all that the kernel knows of them.
+"""The players' layers, their places in the parameter vector, and the layout in which the kernel wants them.
 
-Every unit is a row of the kernel's workspace. An operation fills two neighbouring rows from a run of other
-rows, and names its weights by their place in one parameter vector. A dense layer, a convolution and their
-transposes differ only in those names.
+The kernel splits a dense layer's outputs into two channels, the even and the odd units. Every convolution is
+then one that mixes channels at each position, once the paper's network has its three shifted channels too.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from evelab.arrays import Array, FloatArray
+from evelab.cipher.tiles import TILE, UNITS
 
-LINEAR, SIGMOID, TANH = range(3)
-ALICE, BOB, EVE, BACK_THROUGH_EVE, BACK_THROUGH_BOB_AND_ALICE = range(5)
+ALICE, BOB, EVE = range(3)
 PLAYERS = ("alice", "bob", "eve")
 CONVOLUTIONS = {
     "reference": ((2, 1, 2, 2), (1, 2, 2, 1), (1, 2, 1, 1)),
     "paper": ((4, 1, 2, 1), (2, 2, 4, 2), (1, 4, 4, 1), (1, 4, 1, 1)),
 }
 """(width, channels in, channels out, stride), all with same padding."""
+SHIFTS = ((1, -1), (0, 1), (1, 1))
+"""The channel and the step from which the paper's network takes its channels 2, 3 and 4."""
+MIXING = 32
+"""Room for one convolution's (outputs, 1 + inputs) biases and weights."""
+
+
+class Player(NamedTuple):
+    first_word: int = 0
+    words: int = 0
+    """The run of 16-bit words of message and key that the dense layer reads."""
+    cipher_tiles: int = 0
+    """The tiles of ciphertext that it reads."""
+    half: int = 0
+    """The size of one channel of the dense layer: biases, then for each tile written a block for each word and
+    cipher tile, and then, from `transposed` on, the cipher tiles' blocks again for the way back."""
+    transposed: int = 0
+    raw: int = 0
+    """This and the next three are places in the kernel's weights, and in the sums of their gradients."""
+    mixing: int = 0
+    """Room for five convolutions; the first is the one that is folded into the dense layer, if there is one."""
+    dense: int = 0
+    """The dense layer as the passes use it; `layout.lay_out` derives it and the tables from the raw one."""
+    tables: int = 0
+    planes: int = 0
+    """This and the next are places in the workspace, where each layer's planes follow those that it reads."""
+    output: int = 0
 
 
 class Wiring(NamedTuple):
-    operations: Array
-    """(operations, 6): first row written, first row read, rows read, place in `names`, activation, and the
-    number of rows to activate, which is 0 until a layer is complete."""
-    names: Array
-    """For each operation two biases, then two weights for each row read. The last parameter is always 0."""
-    sections: Array
-    """Where each of ALICE … BACK_THROUGH_BOB_AND_ALICE starts in `operations`, and where the last ends."""
-    outputs: Array
-    """The first output row of each player. The message starts at row 0, and the key follows it."""
-    rows: int
+    alice: Player
+    bob: Player
+    eve: Player
+    paper: Literal[True] | None
+    """None for the reference network. As the two differ in type, each is compiled without the other's layers."""
     bits: int
-    key_bits: int
+    tiles: int
+    """In one plane."""
+    cipher: int
+    by_cipher: int
+    """Places in the workspace: the ciphertext, and the loss's derivative by it. The workspace ends a plane later."""
+    names: Array
+    """For each of the kernel's weights, the index of its parameter. The last parameter is always 0."""
+    present: FloatArray
+    """For the units of a plane's tiles: 1 up to `bits`, then 0."""
     first_of_eve: int
     """Eve's parameters follow Alice's and Bob's."""
+
+
+def tile_count(units: int) -> int:
+    return -(-units // UNITS)
 
 
 class Networks:
@@ -72,73 +104,80 @@ class Networks:
                 parameters[places.ravel()] = deviation * unit
         return parameters
 
-    def _matrices(self, player: int) -> list[tuple[Array, Array, int]]:
-        """For each layer: the (out, in) names of its weights, those of its biases, and its activation."""
-        name, convolutions = PLAYERS[player], CONVOLUTIONS[self.network]
-        dense = self.places[f"{name}.0.weight"].T
-        if player == BOB:  # he takes the ciphertext first, but in the workspace it follows the key
-            dense = np.roll(dense, self.key_bits, axis=1)
-        layers = [(dense, self.places[f"{name}.0.bias"], SIGMOID if self.network == "paper" else LINEAR)]
-        length = 2 * self.bits
-        for layer, (width, inputs, outputs, stride) in enumerate(convolutions, 1):
-            positions = length // stride
-            left = max((positions - 1) * stride + width - length, 0) // 2
-            matrix = np.full((positions, outputs, length, inputs), self.size)
-            for position in range(positions):
-                for tap, weights in enumerate(self.places[f"{name}.{layer}.weight"]):
-                    if 0 <= (source := position * stride + tap - left) < length:
-                        matrix[position, :, source] = weights.T
-            biases = np.tile(self.places[f"{name}.{layer}.bias"], positions)
-            layers.append((matrix.reshape(len(biases), -1), biases, TANH if layer == len(convolutions) else SIGMOID))
-            length = positions
-        return layers
+    def _tiled(self, names: Array) -> Array:
+        """The last axis split into (tiles, UNITS), and filled up with the parameter that is always 0."""
+        padding = [(0, 0)] * (names.ndim - 1) + [(0, -names.shape[-1] % UNITS)]
+        padded = np.pad(names, padding, constant_values=self.size)
+        return padded.reshape(*names.shape[:-1], tile_count(names.shape[-1]), UNITS)
+
+    def _dense(self, player: int, cipher_tiles: int) -> list[Array]:
+        """The dense layer's biases, blocks and transposed blocks, each with the channel on its first axis."""
+        weights, biases = (self.places[f"{PLAYERS[player]}.0.{part}"] for part in ("weight", "bias"))
+        first, key = np.split(weights, [len(weights) if player == EVE else self.bits])
+        # Words come before cipher tiles, so Bob's key moves to the front.
+        inputs = [self._tiled(part.T) for part in ((first, key) if player == ALICE else (key, first))]
+
+        def by_channel(names: Array) -> Array:
+            return self._tiled(np.moveaxis(names.reshape(self.bits, 2, -1), 0, -1)).swapaxes(1, 2)
+
+        blocks = by_channel(np.concatenate(inputs, axis=1)).reshape(2, tile_count(self.bits), -1, UNITS, UNITS)
+        transposed = blocks[:, :, blocks.shape[2] - cipher_tiles :].swapaxes(3, 4)
+        return [by_channel(biases), blocks, transposed]
+
+    def _convolutions(self, player: int) -> list[Array]:
+        """For each, the (outputs, 1 + inputs) biases and weights with which it mixes channels."""
+        matrices = []
+        for layer, (width, _, outputs, stride) in enumerate(CONVOLUTIONS[self.network], 1):
+            weights, biases = (self.places[f"{PLAYERS[player]}.{layer}.{part}"] for part in ("weight", "bias"))
+            matrix = weights.reshape(-1, outputs).T
+            if width > stride:  # it is applied twice, at the even and at the odd unit of each position
+                in_order = np.full((2, outputs, 5), self.size)
+                in_order[0, :, :4] = in_order[1, :, 1:] = matrix
+                offsets = np.array([0, 1, *(channel + 2 * step for channel, step in SHIFTS)])
+                matrix, biases = in_order.reshape(-1, 5)[:, offsets + 1], np.tile(biases, 2)
+            matrices.append(np.column_stack([biases, matrix]))
+        return matrices
 
     @cached_property
     def wiring(self) -> Wiring:
-        layers = {player: self._matrices(player) for player in self.players}
-        depth, cipher = len(layers[EVE]), self.bits + self.key_bits
-        first_row, rows = {(ALICE, depth - 1): cipher}, cipher + self.cipher_width + self.cipher_width % 2
-        for layer in range(depth):  # Bob's and Eve's first layers lie together, so one run leads back to Alice
-            for player in self.players:
-                if (player, layer) not in first_row:
-                    first_row[player, layer], count = rows, len(layers[player][layer][1])
-                    rows += count + count % 2
-        matrix, biases = np.full((rows, rows), self.size, np.uint32), np.full(rows, self.size, np.uint32)
-        pairs: list[list[list[tuple[int, int]]]] = [[] for _ in PLAYERS]
-        for player, own in layers.items():
-            source = (0, self.bits, cipher)[player]
-            for layer, (weights, bias, activation) in enumerate(own):
-                row = first_row[player, layer]
-                (matrix[row : row + len(bias), source : source + weights.shape[1]], biases[row : row + len(bias)]) = (
-                    weights,
-                    bias,
-                )
-                pairs[player].append([(pair, activation) for pair in range(row, row + len(bias), 2)])
-                source = row
-        sections = [*pairs, pairs[EVE][-2::-1], pairs[BOB][-2::-1] + pairs[ALICE][::-1]]
-        operations = []
-        names: list[int] = []
-        for index, section in enumerate(sections):
-            for layer_pairs, (row, activation) in ((own, pair) for own in section for pair in own):
-                band = (matrix if index <= EVE else matrix.T)[row : row + 2]
-                first, last = np.flatnonzero((band != self.size).any(axis=0))[[0, -1]]
-                completes = index <= EVE and activation != LINEAR and row == layer_pairs[-1][0]
-                operations.append(
-                    (row, first, last + 1 - first, len(names), activation, 2 * len(layer_pairs) * completes)
-                )
-                names += [
-                    *(biases[row : row + 2] if index <= EVE else [self.size] * 2),
-                    *band[:, first : last + 1].T.ravel(),
-                ]
-        starts = np.cumsum([0, *(sum(map(len, section)) for section in sections)])
-        outputs = np.array([first_row.get((player, depth - 1), 0) for player in (ALICE, BOB, EVE)])
+        tiles, is_paper = tile_count(self.bits), self.network == "paper"
+        plane, players, names = tiles * TILE, [Player()] * 3, np.empty(0, np.intp)
+        planes = TILE * (1 if ALICE in self.players else 1 + tile_count(self.cipher_width))
+        for player in self.players:
+            cipher_tiles = 0 if player == ALICE else tile_count(self.cipher_width)
+            biases, blocks, transposed = self._dense(player, cipher_tiles)
+            raw = np.hstack([own.reshape(2, own[0].size) for own in (biases, blocks, transposed)])
+            matrices = [np.empty((0, 0), np.intp)] * is_paper + self._convolutions(player)
+            mixing = np.full((5, MIXING), self.size)
+            for room, matrix in zip(mixing, matrices, strict=False):
+                room[: matrix.size] = matrix.ravel()
+            words, dense = blocks.shape[2] - cipher_tiles, len(names) + raw.size + mixing.size
+            output = planes + plane * sum(matrix.shape[1] - 1 for matrix in matrices[1:])
+            players[player] = Player(
+                first_word=tiles if player == BOB else 0,
+                words=words,
+                cipher_tiles=cipher_tiles,
+                half=raw.shape[1],
+                transposed=raw.shape[1] - transposed[0].size,
+                raw=len(names),
+                mixing=len(names) + raw.size,
+                dense=dense,
+                tables=dense + raw.size,
+                planes=planes,
+                output=output,
+            )
+            derived = np.full(raw.size + 2 * plane * words, self.size)
+            names, planes = np.concatenate([names, raw.ravel(), mixing.ravel(), derived]), output + plane
         return Wiring(
-            np.array(operations, np.uint32),
-            np.array(names, np.uint32),
-            starts,
-            outputs,
-            rows,
+            players[ALICE],
+            players[BOB],
+            players[EVE],
+            is_paper or None,
             self.bits,
-            self.key_bits,
+            tiles,
+            players[ALICE].output or TILE,
+            planes,
+            names.astype(np.uint32),
+            (np.arange(tiles * UNITS) < self.bits).astype(np.float32),
             self.first_of_eve,
         )
