@@ -6,7 +6,7 @@ and nothing checks bounds.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any, TypeVar, cast
 
@@ -156,8 +156,26 @@ def convert(typing: Any, vector: Any, like: Any) -> Any:
     return result(vector, like), generate
 
 
-def _picked(builder: Any, left: Any, right: Any, lanes: range) -> Any:
+@_primitive
+def reinterpret(typing: Any, vector: Any, like: Any) -> Any:
+    """The same bytes, as elements of the type of the array `like`."""
+    result = _VectorType(like.dtype, vector.lanes * vector.element.bitwidth // like.dtype.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(vector, like), generate
+
+
+def _picked(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+@_primitive
+def interleave(typing: Any, even: Any, odd: Any) -> Any:
+    result = _VectorType(even.element, 2 * even.lanes)
+    lanes = [index // 2 + index % 2 * even.lanes for index in range(result.lanes)]
+    return result(even, odd), lambda _, builder, __, arguments: _picked(builder, arguments[0], arguments[1], lanes)
 
 
 def _joined(builder: Any, parts: list[Any]) -> Any:
@@ -314,4 +332,5 @@ _define_operator("sub", operator.sub, operator.isub)
 _define_operator("mul", operator.mul, operator.imul)
 _define_operator("div", operator.truediv)
 
+shift_right = _lanewise(lambda builder, _, a, b: builder.lshr(a, b))
 maximum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 
 import evelab
-from evelab.leakage import streaming
+from evelab.leakage import class_kernel, streaming
 from evelab.leakage.moments import ClassSums, PowerSums
 
 TYPES = ["int8", "uint8", "int16", "uint16", "float32", "float64"]
@@ -61,10 +62,32 @@ def test_any_split_into_batches_and_merges_gives_the_same_sums(seed, dtype, widt
 
 @pytest.mark.parametrize(("dtype", "value"), [("int8", -128), ("uint8", 255), ("int16", -32768), ("uint16", 65535)])
 def test_integer_sums_of_extreme_values_do_not_overflow(dtype, value):
-    traces = np.full((300_000, 33), value, dtype)
+    traces = np.full((140_000, 512), value, dtype)
+    for variables in (1, 2):
+        assert (ClassSums(2).update(traces, np.ones((140_000, variables), int)).sums[:, 1] == 140_000 * value).all()
     traces[::2] = 0
-    assert (ClassSums().update(traces, np.zeros((300_000, 2), int)).sums[:, 0] == 150_000 * value).all()
     np.testing.assert_allclose(PowerSums(4).update(traces).central()[[2, 4], 0], [(value / 2) ** 2, (value / 2) ** 4])
+
+
+@given(st.integers(0, 999), st.sampled_from(TYPES), st.sampled_from([1, 2, 5]), st.sampled_from([2, 9, 256, 5000]))
+@settings(max_examples=40)
+def test_class_sums_equal_numpy_for_skewed_labels_and_traces_in_no_class(seed, dtype, variables, classes):
+    rng = np.random.default_rng(seed)
+    traces = samples(rng, dtype, rng.integers(1, 10_000), 515 if variables == 1 else rng.integers(1, 140))
+    traces[:, 0] = traces.max()
+    labels = (rng.random((len(traces), variables)) ** 4 * (classes + 1)).astype(int)
+    labels[rng.random(labels.shape) < rng.choice([0, 0.5, 1])] = classes
+    members = [csr_array((np.ones(len(own)), (own, np.arange(len(own)))), (classes + 1, len(own))) for own in labels.T]
+    sums = ClassSums(classes, partial=True).update(traces, labels)
+    np.testing.assert_allclose(sums.sums, [(own @ traces.astype(float))[:-1] for own in members], rtol=1e-12, atol=1e-9)
+    np.testing.assert_allclose(sums.total.mean(), traces.mean(axis=0, dtype=float), atol=1e-9)
+
+
+def test_class_sums_span_several_plans(rng, monkeypatch):
+    monkeypatch.setattr(class_kernel, "MOST_LABELS", 8000)
+    traces, labels = samples(rng, "int16", 9000, 70), rng.integers(0, 3, (9000, 2))
+    expected = [[traces[column == label].sum(axis=0) for label in range(3)] for column in labels.T]
+    np.testing.assert_array_equal(ClassSums(3).update(traces, labels).sums, expected)
 
 
 def test_sums_of_bytes_outgrow_32_bits():

@@ -1,121 +1,121 @@
 """Sums of traces by class, for many variables at once."""
 
+import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from evelab.arrays import Array, spans
+from evelab.leakage.class_plan import CHUNK_ROWS, GROUP, Plan, plan_groups
 from evelab.leakage.flat import flatten
 from evelab.parallel import thread_count, thread_map
-from evelab.simd import REGISTER_BYTES, aligned_zeros, convert, kernel, load, prefetch, store, zeros
+from evelab.simd import (
+    REGISTER_BYTES,
+    aligned_zeros,
+    convert,
+    fetch_add,
+    interleave,
+    kernel,
+    load,
+    prefetch,
+    reinterpret,
+    shift_right,
+    store,
+    zeros,
+)
 
-TILE_ROWS = 4096
-"""With two registers of each row, a tile fills half of the usual second-level cache."""
-REGISTER_ROWS = 128
-"""So many bytes add up within int16."""
-MOST_ROWS = 32768
-"""So many 16-bit words add up within int32."""
+ROW_BYTES = 2 * REGISTER_BYTES
+ROW_STEP = 8
+"""The plan counts places in a tile in steps of so many bytes, by which an x86 address can multiply for free."""
+MOST_LABELS = 1 << 23
+"""In one plan."""
 
 
 def add_class_sums(block: Array, labels: Array, sums: Array) -> None:
     """sums[v, c, t] += Σ block[i, t] over the traces i with labels[i, v] == c.
 
-    Labels past the last class of `sums` are left out. Each chunk of rows is sorted by class, so that a
-    class adds up in registers while a tile of columns stays in the cache.
+    Labels past the last class of `sums` are left out. A tile of a few columns and a chunk of rows stays in
+    the cache, while every variable gathers its classes from it.
     """
     dtype, width = flatten(block[:1]).values.dtype, block.shape[1]
-    lanes = max(2 * REGISTER_BYTES // dtype.itemsize, 32)
+    lanes, whole = ROW_BYTES // dtype.itemsize, dtype.kind != "f"
     if width < lanes:
         block = np.pad(block, ((0, 0), (0, lanes - width)))
-    register, carry = (
-        (np.float64, np.float64) if dtype.kind == "f" else (np.int16 if dtype.itemsize == 1 else np.int32, np.int32)
-    )
-    tiles = np.arange(0, width, lanes)
-    for rows in spans(len(block), MOST_ROWS if dtype.itemsize == 2 else 8 * MOST_ROWS):
-        order, ends = _sort_by_class(np.ascontiguousarray(labels[rows].T, np.uint16), sums.shape[1])
-        arguments = (*flatten(block[rows]), order, ends, np.empty(0, register), np.empty(0, carry))
-        thread_map(
-            lambda mine, arguments=arguments: _tile_kernel(lanes)(*arguments, mine, sums.reshape(-1, width)),  # type: ignore[misc]
-            np.array_split(tiles, min(thread_count(), len(tiles))),
-        )
-
-
-@kernel
-def _sort_by_class(labels: Array, classes: int) -> tuple[Array, Array]:
-    """For each variable and chunk, the chunk's rows ordered by class, and where each class ends."""
-    variables, traces = labels.shape
-    chunk_count = (traces + TILE_ROWS - 1) // TILE_ROWS
-    order = np.empty((chunk_count, variables, TILE_ROWS), np.uint16)
-    ends = np.zeros((chunk_count, variables, classes + 2), np.int32)
-    for chunk in range(chunk_count):
-        for variable in range(variables):
-            own, place = labels[variable, chunk * TILE_ROWS : (chunk + 1) * TILE_ROWS], ends[chunk, variable]
-            for label in own:
-                place[min(label, classes) + 1] += 1
-            for label in range(classes):
-                place[label + 1] += place[label]
-            for row in range(len(own)):
-                label = min(own[row], classes)
-                order[chunk, variable, place[label]] = row
-                place[label] += 1
-    return order, ends
+    add_tiles, like = _tile_kernel(dtype.itemsize, whole), np.empty(0, f"u{2 * dtype.itemsize}" if whole else float)
+    offset, slot_rows = (-np.iinfo(dtype).min, 256**dtype.itemsize) if whole else (0, MOST_LABELS)
+    for rows in spans(len(block), max(MOST_LABELS // labels.shape[1], CHUNK_ROWS)):
+        by_variable = np.ascontiguousarray(labels[rows].T, np.uint16)
+        plan = plan_groups(by_variable, sums.shape[1], slot_rows, ROW_BYTES // ROW_STEP)
+        values, stride = flatten(block[rows])
+        samples, taken = values.view(f"u{dtype.itemsize}") if whole else values, np.zeros(1, np.int64)
+        work = partial(add_tiles, samples, stride, offset, plan, like, taken, sums.reshape(-1, width))
+        thread_map(operator.call, [work] * min(thread_count(), -(-width // lanes)))
 
 
 @cache
-def _tile_kernel(lanes: int) -> Callable[..., None]:
+def _tile_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
+    """Whole samples are made unsigned, and then added two to a word, without being widened.
+
+    One sum takes the words as they are, and wraps around; another takes their upper halves. The difference
+    gives the sum of the lower halves, as long as that fits in a word.
+    """
+    lanes, step, bits = ROW_BYTES // itemsize, ROW_STEP // itemsize, 8 * itemsize
+    half = lanes // 2
+
     @kernel
-    def add_tiles(
-        values: Array, stride: int, order: Array, ends: Array, register: Array, carry: Array, tiles: Array, sums: Array
-    ) -> None:
-        chunk_count, variables, classes = ends.shape[0], ends.shape[1], ends.shape[2] - 2
-        width = sums.shape[1]
-        tile = aligned_zeros(TILE_ROWS * lanes, values)
-        carried = aligned_zeros(len(sums) * lanes, carry)
-        for first_column in tiles:
+    def add_tiles(values: Array, stride: int, offset: int, plan: Plan, like: Array, taken: Array, sums: Array) -> None:
+        """`like` has the type of the running sums, and `taken` counts the columns that any thread has begun."""
+        traces, rows, slots, starts, targets, sizes = plan
+        width, flat_sums = sums.shape[1], sums.reshape(-1)
+        tile, carried = aligned_zeros((CHUNK_ROWS + 1) * lanes, values), aligned_zeros(len(targets) * lanes, like)
+        finished = aligned_zeros(lanes, sums)
+        while True:
+            first_column = fetch_add(taken, 0, lanes)
+            if first_column >= width:
+                return
             # The last tile overlaps the one before it rather than run past the row.
             origin = max(min(first_column, width - lanes), 0)
-            for chunk in range(chunk_count):
-                for row in range(ends[chunk, 0, classes]):
-                    at = (chunk * TILE_ROWS + row) * stride + origin
-                    for line in (0, lanes // 2, lanes - 1):
-                        prefetch(values, at + 24 * stride + line)
-                    store(tile, row * lanes, load(values, at, lanes))
-                for variable in range(variables):
-                    rows, position = order[chunk, variable], 0
-                    for label in range(classes):
-                        end, slot = ends[chunk, variable, label], (variable * classes + label) * lanes
-                        while position < end:
-                            stop, partial = min(position + REGISTER_ROWS, end), zeros(register, lanes)
-                            for index in range(position, stop):
-                                partial += convert(load(tile, rows[np.uint32(index)] * lanes, lanes), register)
-                            store(carried, slot, load(carried, slot, lanes) + convert(partial, carry))
-                            position = stop
-            for slot in range(len(sums)):
-                source = carried[slot * lanes + first_column - origin : (slot + 1) * lanes]
-                target = sums[slot, first_column : first_column + lanes]
-                for column in range(len(target)):
-                    target[column] += source[column]
-                store(carried, slot * lanes, zeros(carry, lanes))
+            for chunk in range(len(starts) - 1):
+                for row in range(min(CHUNK_ROWS, traces - chunk * CHUNK_ROWS)):
+                    at = (chunk * CHUNK_ROWS + row) * stride + origin
+                    for line in (0, half, lanes - 1):
+                        prefetch(values, at + 16 * stride + line)
+                    store(tile, row * lanes, load(values, at, lanes) + offset)
+                ahead = (chunk + 1) * CHUNK_ROWS * stride + origin + lanes - 1
+                last_ahead = ahead + CHUNK_ROWS * stride
+                for group in range(np.uintp(starts[chunk]), np.uintp(starts[chunk + 1])):
+                    if ahead < last_ahead:  # memory would otherwise be idle until the next chunk is copied
+                        prefetch(values, ahead)
+                        ahead += stride
+                    slot, first = slots[group] * lanes, group * np.uintp(GROUP)
+                    if whole:
+                        both, upper = load(carried, slot, half), load(carried, slot + half, half)
+                        for index in range(GROUP):
+                            words = reinterpret(load(tile, rows[first + np.uintp(index)] * step, lanes), like)
+                            both, upper = both + words, upper + shift_right(words, bits)
+                        store(carried, slot, both)
+                        store(carried, slot + half, upper)
+                    else:
+                        terms = zeros(like, lanes)
+                        for index in range(GROUP):
+                            terms += convert(load(tile, rows[first + np.uintp(index)] * step, lanes), like)
+                        store(carried, slot, load(carried, slot, lanes) + terms)
+            for slot in range(len(targets)):
+                for line in range(0, lanes + 1, 64 // sums.itemsize):
+                    prefetch(flat_sums, targets[min(slot + 8, len(targets) - 1)] * width + origin + line)
+                if whole:
+                    both, upper = load(carried, slot * lanes, half), load(carried, slot * lanes + half, half)
+                    own = convert(interleave(both - upper * (1 << bits), upper), sums) - offset * sizes[slot]
+                else:
+                    own = load(carried, slot * lanes, lanes)
+                store(carried, slot * lanes, zeros(like, lanes))
+                at = targets[slot] * width + origin
+                if first_column + lanes <= width:
+                    store(flat_sums, at, load(flat_sums, at, lanes) + own)
+                else:
+                    store(finished, 0, own)
+                    for column in range(first_column - origin, width - origin):
+                        flat_sums[at + column] += finished[column]
 
     return add_tiles
-
-
-@kernel
-def between_classes(sums: Array, counts: Array, mean: Array, first: int, out: Array) -> None:
-    """out[t] = Σ_c (sums[c, first + t] − counts[c] · mean[t])² / counts[c]"""
-    out[:] = 0
-    for label in np.flatnonzero(counts):
-        own, count = sums[label, first : first + len(out)], np.float64(counts[label])
-        weight = 1 / count
-        for t in range(len(out)):
-            out[t] += (own[t] - count * mean[t]) ** 2 * weight
-
-
-@kernel
-def scaled_deviations(sums: Array, counts: Array, mean: Array, scale: Array, first: int, out: Array) -> None:
-    """out[c, t] = (sums[c, first + t] − counts[c] · mean[t]) · scale[t]"""
-    for label in range(len(counts)):
-        own, count, row = sums[label, first : first + len(mean)], np.float64(counts[label]), out[label]
-        for t in range(len(mean)):
-            row[t] = (own[t] - count * mean[t]) * scale[t]

@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.aes import HAMMING_WEIGHT, SHIFT_ROWS, SIGNS
 from evelab.arrays import Array, ByteArray, FloatArray, LazyRows
-from evelab.leakage.class_kernel import scaled_deviations
+from evelab.leakage.deviations import scaled_deviations
 from evelab.leakage.moments import ClassSums
 from evelab.targets import Target
 

@@ -1,15 +1,17 @@
 """Accumulators of moments: `update` with any batches, `merge` with others, and read results at any time."""
 
+from itertools import pairwise
 from math import comb
 from typing import Any, Self
 
 import numpy as np
 
-from evelab.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows, spans
+from evelab.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows
 from evelab.errors import InputError
-from evelab.leakage.class_kernel import add_class_sums, scaled_deviations
+from evelab.leakage.class_kernel import add_class_sums
+from evelab.leakage.deviations import scaled_deviations
 from evelab.leakage.flat import flatten, is_small_integer
-from evelab.leakage.power_kernel import MOST_ROWS, add_power_sums, byte_pivot
+from evelab.leakage.power_kernel import add_power_sums, byte_pivot
 from evelab.parallel import thread_count, thread_map
 
 MOST_TRACES = 2**31 - 1
@@ -51,37 +53,31 @@ class PowerSums:
         """Add a batch of traces, or only the given rows of it."""
         rows = np.arange(len(traces)) if rows is None else rows
         if len(rows):
-            self.update_parts(traces, [rows], np.empty((0, 0)))
+            self.update_parts(traces, rows, np.array([len(rows)]), np.empty((0, 0)))
         return self
 
-    def update_parts(self, traces: Array, parts: list[IndexArray], by_part: Array) -> None:
-        """Add several sets of rows, and add the plain sum of each to its row of `by_part`, if it has one."""
-        added = sum(map(len, parts))
+    def update_parts(self, traces: Array, rows: IndexArray, ends: IndexArray, by_part: Array) -> None:
+        """Add the rows, which `ends` cuts into parts, and add each part's plain sum to its row of `by_part`, if any."""
         if not self.count:
-            rows = np.concatenate(parts)
             self._start(traces[rows[evenly_spaced(len(rows), 9)]])
-        self._require_room(added, traces.shape[1], is_small_integer(traces.dtype))
-        block, threads = flatten(traces), thread_count() if traces.size > 1 << 18 else 1
-        shares: list[list[tuple[int, IndexArray]]] = [[] for _ in range(threads)]
-        loads = [0] * threads
-        for index, rows in enumerate(parts):
-            # One thread takes all of a part that has a row of its own, so that no two write to that row.
-            for piece in np.array_split(rows, threads) if index >= len(by_part) else [rows]:
-                thread = loads.index(min(loads))
-                loads[thread] += len(piece)
-                shares[thread] += [(index, piece[own]) for own in spans(len(piece), MOST_ROWS)]
+        self._require_room(len(rows), traces.shape[1], is_small_integer(traces.dtype))
+        # Spare shares let one thread make up for another that is held up.
+        shares = max(thread_count(), min(8, len(rows) // 4096)) if traces.size > 1 << 18 else 1
+        block, cuts = flatten(traces), np.arange(1, shares + 1) * len(rows) // shares
+        if len(by_part):  # no two threads may write to one of its rows
+            cuts = ends[np.searchsorted(ends, cuts)]
 
-        def add(share: list[tuple[int, IndexArray]]) -> list[Array]:
+        def add(share: tuple[int, int]) -> list[Array]:
             totals = [np.zeros_like(sums) for sums in self.sums]
-            add_power_sums(block, share, self.pivot, totals, by_part)
+            add_power_sums(block, rows[slice(*share)], ends - share[0], self.pivot, totals, by_part)
             return totals
 
-        results = thread_map(add, shares)
+        results = thread_map(add, pairwise(np.unique([0, *cuts])))
         if not all(np.isfinite(totals[-1]).all() for totals in results):
             require_finite(traces)
             raise InputError("the samples are so large that their powers overflow; scale the traces down")
         self.sums = [np.sum(own, axis=0) for own in zip(self.sums, *results, strict=True)]
-        self.count += added
+        self.count += len(rows)
 
     def merge(self, other: "PowerSums") -> Self:
         if not self.count:
@@ -185,8 +181,7 @@ class ClassSums:
         self._widen(len(traces), traces.dtype.itemsize > 1)
         counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
         if len(counts) == 1 and traces.shape[1] >= 512:
-            parts = np.split(np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0])[:-1])
-            self.total.update_parts(traces, parts, self.sums[0])
+            self.total.update_parts(traces, np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0]), self.sums[0])
         else:
             self.total.update(traces)
             add_class_sums(traces, labels, self.sums)

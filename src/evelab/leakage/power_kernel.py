@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from evelab.arrays import Array, IndexArray
+from evelab.arrays import Array, IndexArray, spans
 from evelab.leakage.flat import Flat
 from evelab.simd import REGISTER_BYTES, convert, kernel, load, prefetch, store, zeros
 
@@ -21,50 +21,42 @@ def byte_pivot(dtype: np.dtype[np.generic], powers: int) -> int | None:
 
 
 def add_power_sums(
-    block: Flat, parts: list[tuple[int, IndexArray]], pivot: Array, totals: list[Array], by_part: Array
+    block: Flat, rows: IndexArray, ends: IndexArray, pivot: Array, totals: list[Array], by_part: Array
 ) -> None:
-    """For each (index, rows), with at most MOST_ROWS rows and at most 6 totals:
+    """totals[k − 1] += Σ_rows (block − pivot)^k, for at most 6 totals.
 
-    totals[k − 1] += Σ_rows (block − pivot)^k, and, if there is such a row, by_part[index] += Σ_rows block.
+    Also by_part[p] += Σ block over rows[ends[p − 1] : ends[p]], if it has such a row. The ends may lie outside `rows`.
     """
     powers = len(totals)
     middle = byte_pivot(block.values.dtype, powers)
     centre = pivot.astype(np.int32 if middle is not None and pivot.min() == middle == pivot.max() else np.float64)
-    sums = np.zeros((powers, len(pivot)), centre.dtype if powers <= 2 else np.float64)
     lanes = REGISTER_BYTES // centre.itemsize * (2 if powers <= 4 else 1)
-    group = GROUP if powers > 2 else 8
-    moved, flat = bool(centre.dtype.kind == "f" or middle), sums.reshape(-1)
-    grouped, singly = (_sweep(powers, lanes, size, moved) for size in (group, 1))
-    for index, rows in parts:
-        starts, spare = rows * block.stride, len(rows) % group
-        singly(block.values, starts[:spare], centre, flat)
-        grouped(block.values, starts[spare:], centre, flat)
-        if index < len(by_part):
-            _add_row(by_part[index], sums[0], len(rows), pivot)
-        for total, row in zip(totals, sums, strict=True):
-            _add_row(total, row, 0, pivot)
-        sums.fill(0)
-
-
-@kernel
-def _add_row(total: Array, row: Array, count: int, pivot: Array) -> None:
-    for t in range(len(total)):
-        total[t] += total.dtype.type(row[t]) + count * pivot[t]
+    add_parts = _sweep(powers, lanes, bool(centre.dtype.kind == "f" or middle))
+    for own in spans(len(rows), MOST_ROWS):
+        sums = np.zeros((powers + 1, len(pivot)), centre.dtype if powers <= 2 else np.float64)
+        add_parts(block.values, rows[own] * block.stride, ends - own.start, centre, sums.reshape(-1), by_part)
+        for total, row in zip(totals, [sums[-1], *sums[1:-1]], strict=True):
+            np.add(total, row.astype(total.dtype), out=total)
 
 
 @cache
-def _sweep(powers: int, lanes: int, group: int, moved: bool) -> Callable[..., None]:
-    """A kernel for a number of rows that `group` divides. Unless `moved`, the centre is 0, which saves a step."""
+def _sweep(powers: int, lanes: int, moved: bool) -> Callable[..., None]:
+    """Unless `moved`, the centre is 0, which saves a step."""
+    full_group = GROUP if powers > 2 else 8
 
     @kernel
-    def add_powers(values: Array, starts: IndexArray, centre: Array, sums: Array) -> None:
+    def add_parts(
+        values: Array, starts: IndexArray, ends: IndexArray, centre: Array, sums: Array, by_part: Array
+    ) -> None:
+        """`sums` has a row for each power. When a part ends, the first is moved to one more row after them."""
         width, last = len(centre), len(starts) - 1
         vector_width, line = width - width % lanes, 64 // values.itemsize
-        for first in range(0, len(starts), group):
+
+        def add_rows(first: int, group: int) -> None:
             for t in range(0, vector_width, lanes):
                 if t % line == 0:  # the next traces lie anywhere, so the processor cannot foresee them
                     for row in range(group):
-                        prefetch(values, starts[np.uintp(min(first + group + row, last))] + t)
+                        prefetch(values, starts[np.uintp(min(first + full_group + row, last))] + t)
                 s1 = s2 = s3 = s4 = s5 = s6 = zeros(centre, lanes)
                 middle = load(centre, t, lanes)
                 for row in range(group):
@@ -86,4 +78,23 @@ def _sweep(powers: int, lanes: int, group: int, moved: bool) -> Callable[..., No
                         sums[power * width + t] += product
                         product *= difference
 
-    return add_powers
+        begin, current, finished = 0, sums[:width], sums[powers * width :]
+        for part in range(len(ends)):
+            count = min(ends[part], len(starts)) - begin
+            if count <= 0:
+                continue
+            spare = count % full_group
+            if spare:
+                add_rows(begin, spare)
+            for first in range(begin + spare, begin + count, full_group):
+                add_rows(first, full_group)
+            if part < len(by_part):
+                own = by_part[part]
+                for t in range(width):
+                    own[t] += own.dtype.type(current[t] + count * centre[t])
+            for t in range(width):
+                finished[t] += current[t]
+            current[:] = 0
+            begin += count
+
+    return add_parts

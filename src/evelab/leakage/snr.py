@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.arrays import FloatArray, as_rows, require_rows, spans
 from evelab.errors import InputError
-from evelab.leakage.class_kernel import between_classes
+from evelab.leakage.deviations import between_classes
 from evelab.leakage.moments import MOST_CLASSES, ClassSums, checked_labels
 from evelab.leakage.streaming import Pass, Runner, column_blocks, locally
 from evelab.parallel import thread_count, thread_map
