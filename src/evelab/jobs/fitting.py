@@ -39,9 +39,12 @@ def framings(sets: Sequence[TraceSet], window: Window | None, align: bool | None
     """The framings worth trying, the likelier first. The reference comes from the first set."""
     plain = Framing(sets[0].samples, window)
     windowed = [plain.apply(part.traces) for part in sets]
-    if align is False or not (align or any(map(find_alignment, windowed))):
+    if align is False:
         return [plain]
-    if (alignment := find_alignment(windowed[0], insist=True)) is None:
+    alignment = None if align else find_alignment(windowed[0])
+    if alignment is None and (align or any(map(find_alignment, windowed[1:]))):
+        alignment = find_alignment(windowed[0], insist=True)
+    if alignment is None:
         return [plain]
     return [replace(plain, alignment=alignment)] + ([] if align else [plain])
 
