@@ -20,7 +20,7 @@ header(
     "broken",
     "audit's bits wrong",
 )
-for recipe, cap in (("reference", 10_000), ("paper", 8000)):
+for recipe, cap in (("reference", 30_000), ("paper", 10_000)):
     games = cipher.train_many(20, recipe, max_loops=cap, **RETRAINING)
     converged = [game for game in games if game.converged]
     good = [game for game in games if game.bob_bits_wrong < 0.05 and game.eve_bits_wrong > 7.3]

@@ -28,6 +28,30 @@ def test_correlations_equal_numpy_for_plaintexts_far_from_uniform(rng, dtype, mo
     np.testing.assert_allclose(last, pearson(distances, traces), atol=1e-6)
 
 
+@pytest.mark.parametrize("skewed", [False, True])
+def test_correlations_equal_numpy_with_and_without_the_transform(rng, skewed):
+    blocks = random_bytes(rng, 20_000, 16)
+    if skewed:  # two values, but for three traces: under many guesses the weight hardly varies
+        blocks[3:] = np.where(rng.random((19_997, 1)) < 0.5, 7, 200)
+    traces = rng.normal(size=(20_000, 21)) + blocks[:, 5:6] % 7
+    guesses = blocks[:, 5:6] ^ aes.VALUES
+    for result, secrets in [
+        (evelab.cpa(traces, blocks, curves=True), aes.SBOX[guesses]),
+        (
+            evelab.cpa(traces, blocks, target=lambda byte, guess: aes.SBOX[byte] ^ guess // 2, curves=True),
+            aes.SBOX[blocks[:, 5:6]] ^ aes.VALUES // 2,
+        ),
+        (
+            evelab.cpa(traces, ciphertext=blocks, target="last-round", curves=True),
+            aes.INVERSE_SBOX[guesses] ^ blocks[:, [aes.SHIFT_ROWS[5]]],
+        ),
+    ]:
+        with np.errstate(invalid="ignore"):
+            expected = np.nan_to_num(pearson(aes.HAMMING_WEIGHT[secrets], traces))
+        np.testing.assert_allclose(result.curves[5], expected, atol=1e-6)
+        np.testing.assert_array_equal(result.peak_samples[5], np.abs(result.curves[5]).argmax(axis=1))
+
+
 def test_no_correlation_exceeds_one_and_a_constant_column_gives_zero(rng):
     plaintext = random_bytes(rng, 300, 16)
     traces = np.column_stack([aes.HAMMING_WEIGHT[aes.SBOX[plaintext ^ KEY]] * 1e-3 + 1e5, np.full(300, 0.1)])

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from evelab.arrays import ByteArray, FloatArray, IndexArray, Rows, spans
+from evelab.arrays import ByteArray, FloatArray, IndexArray, Rows
 from evelab.leakage.correlation import ByteModel, ClassLabels, Correlations, sample_scale
 from evelab.leakage.moments import ClassSums
 from evelab.leakage.streaming import Pass, Runner, column_blocks
@@ -39,15 +39,13 @@ class Peaks:
     def absorb(self, found: Correlations, first_sample: int) -> None:
         if self.curves is not None:
             self._draw(self.curves, np.clip(found.plain, -1, 1), first_sample)
-        size = np.abs(found.plain, out=found.plain)
-        where = size.argmax(axis=1)
-        top = np.minimum(size[np.arange(256), where], 1)
-        self.samples = np.where(top > self.plain, where + first_sample, self.samples)
+        top = np.minimum(found.plain_peaks, 1)
+        higher = np.flatnonzero(top > self.plain)
+        self.samples[higher] = np.abs(found.plain[higher]).argmax(axis=1) + first_sample
         self.plain = np.maximum(self.plain, top)
-        size = np.abs(found.partial, out=size)
-        top = np.minimum(size.max(axis=1), 1)
+        top = np.minimum(found.partial_peaks, 1)
         if top.max() > self.partial.max():
-            sample = int(size[top.argmax()].argmax())
+            sample = int(np.abs(found.partial[top.argmax()]).argmax())
             self.at_best, self.best_sample = found.partial[:, sample].astype(float), first_sample + sample
         self.partial = np.maximum(self.partial, top)
         self.public_share = max(self.public_share, float(found.public_share.max()))
@@ -108,7 +106,7 @@ def _absorb_block(
     def absorb(index: int) -> None:
         model = models[index] = models[index] or ByteModel(blocks, target, key_bytes[index])
         peaks[index].public_freedom = model.public_freedom
-        for part in spans(len(mean), 384):
-            peaks[index].absorb(model.correlate(sums, index, mean, scale, part), first_sample + part.start)
+        for found in model.correlate(sums, index, mean, scale):
+            peaks[index].absorb(found, first_sample + found.first_sample)
 
     thread_map(absorb, range(len(key_bytes)))
