@@ -98,6 +98,7 @@ def test_the_proof_fails_for_a_reused_key_bit_a_wrong_bob_or_one_rare_error(key_
         ({"learning_rate": -1}, "learning_rate must be"),
         ({"recipe": "pad", "key_bits": 8}, "key as long as the message"),
         ({"learning_rate": 1e6}, "diverged"),
+        ({"learning_rate": 2, "max_loops": 200}, "diverged"),
         ({"recipe": "pad", "learning_rate": 1e6}, "diverged"),
         ({"colour": 1}, "no option colour"),
     ],

@@ -15,12 +15,13 @@ from evelab.errors import InputError
 from evelab.parallel import thread_map
 
 LARGEST_WEIGHT = 1e3
+DIVERGED = "the training diverged; lower the learning rate"
 NO_POOL = Pool(np.empty((0, 0), np.uint16), np.empty((0, 0), np.float32))
 
 
 def require_stable(parameters: FloatArray) -> None:
     if not np.abs(parameters).max() < LARGEST_WEIGHT:
-        raise InputError("the training diverged; lower the learning rate")
+        raise InputError(DIVERGED)
 
 
 def _part_bounds(recipe: Recipe) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.cipher.ciphers import random_bits
+from evelab.cipher.ciphers import as_signs, random_bits
 from evelab.cipher.pad import PadPlayers
 from evelab.cipher.players import Players
 from evelab.cipher.run import Run
@@ -29,6 +29,16 @@ def stalled(run: Run) -> bool:
             shortfalls[loop > run.loops - recipe.patience].append(shortfall)
     earlier, lately = shortfalls
     return bool(earlier) and min(lately) > 0.8 * min(earlier)
+
+
+def overshot(run: Run) -> bool:
+    """Whether the first steps were so large that Bob is sure of every bit, yet guessing. Then no gradient is left."""
+    if run.history or not isinstance(run.players, Players):
+        return False
+    rng, cipher = run.random(7), run.cipher()
+    message, key = (as_signs(random_bits(rng, 4096, bits)) for bits in (cipher.bits, cipher.key_bits))
+    estimate = cipher.estimate(cipher.encrypt_signs(message, key), key)
+    return bool(np.abs(estimate).mean() > 0.9999 and (estimate * message).mean() < 0.1)
 
 
 def revived(run: Run) -> Run:

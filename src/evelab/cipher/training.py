@@ -11,14 +11,14 @@ from typing import Any
 from evelab.cipher.ciphers import Cipher
 from evelab.cipher.measuring import Errors, measure
 from evelab.cipher.pad import PadPlayers
-from evelab.cipher.players import Eve, Players
+from evelab.cipher.players import DIVERGED, Eve, Players
 from evelab.cipher.proof import is_proven
 from evelab.cipher.recipes import Recipe, make_recipe
 from evelab.cipher.retraining import with_next_eve
 from evelab.cipher.run import Run
-from evelab.cipher.stalling import revived, stalled
+from evelab.cipher.stalling import overshot, revived, stalled
 from evelab.cipher.stepping import ALICE_AND_BOBS_TURN, EVES_TURN
-from evelab.errors import require_at_least
+from evelab.errors import InputError, require_at_least
 from evelab.parallel import thread_map
 from evelab.progress import Progress, silent
 
@@ -161,6 +161,8 @@ def _advanced(run: Run) -> Run:
             players=run.players.after([ALICE_AND_BOBS_TURN] + [EVES_TURN] * recipe.eve_steps, count, recipe),
             loops=run.loops + count,
         )
+    if overshot(run):
+        raise InputError(DIVERGED)
     eve = _game_eve(run)
 
     def passes(bob: Errors, other: Errors | None, margin: float) -> bool:
