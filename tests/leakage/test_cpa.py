@@ -6,7 +6,7 @@ from support import KEY, leaking, random_bytes
 
 import evelab
 from evelab import aes
-from evelab.leakage import streaming
+from evelab.leakage import correlation, streaming
 from evelab.leakage.cpa import best_keys
 
 
@@ -29,7 +29,8 @@ def test_correlations_equal_numpy_for_plaintexts_far_from_uniform(rng, dtype, mo
 
 
 @pytest.mark.parametrize("skewed", [False, True])
-def test_correlations_equal_numpy_with_and_without_the_transform(rng, skewed):
+def test_correlations_equal_numpy_with_and_without_the_transform(rng, skewed, monkeypatch):
+    monkeypatch.setattr(correlation, "MOST_COLUMNS", 6)
     blocks = random_bytes(rng, 20_000, 16)
     if skewed:  # two values, but for three traces: under many guesses the weight hardly varies
         blocks[3:] = np.where(rng.random((19_997, 1)) < 0.5, 7, 200)
