@@ -9,13 +9,15 @@ from evelab.arrays import Array, FloatArray
 from evelab.cipher.kernel import respond
 from evelab.cipher.recipes import Recipe
 from evelab.cipher.stepping import Pool, Schedule, play
-from evelab.cipher.tiles import EXAMPLES, UNITS
-from evelab.cipher.wiring import Networks, Player, tile_count
+from evelab.cipher.tiles import EXAMPLES
+from evelab.cipher.wiring import Networks, Player, tile_count, widened
 from evelab.errors import InputError
 from evelab.parallel import thread_map
 
 LARGEST_WEIGHT = 1e3
 DIVERGED = "the training diverged; lower the learning rate"
+PART_SHARES = ((1 << 18, [13] * 4 + [3] * 4), (1 << 16, [13, 13, 3, 3]), (1 << 13, [1, 1]), (0, [1]))
+"""From so many message bits in a batch on, the relative sizes of its parts."""
 NO_POOL = Pool(np.empty((0, 0), np.uint16), np.empty((0, 0), np.float32))
 
 
@@ -26,16 +28,7 @@ def require_stable(parameters: FloatArray) -> None:
 
 def _part_bounds(recipe: Recipe) -> Array:
     """Each thread takes a large part, and then a small one, or more of those if another thread has fallen behind."""
-    size = recipe.batch_size * recipe.bits
-    shares = (
-        [13] * 4 + [3] * 4
-        if size >= 1 << 18
-        else [13, 13, 3, 3]
-        if size >= 1 << 16
-        else [1, 1]
-        if size >= 1 << 13
-        else [1]
-    )
+    shares = next(own for least, own in PART_SHARES if recipe.batch_size * recipe.bits >= least)
     blocks = np.cumsum([0, *shares]) * -(-recipe.batch_size // EXAMPLES) // sum(shares)
     return np.unique(np.minimum(blocks * EXAMPLES, recipe.batch_size))
 
@@ -111,14 +104,9 @@ def pool_of(message: Array, ciphertext: Array) -> Pool:
 
 def _as_words(bits: Array) -> Array:
     """(words, examples) from (examples, bits), where a bit is set if it is positive."""
-    words = np.packbits(_widened(bits > 0), bitorder="little").view("<u2")
+    words = np.packbits(widened(bits > 0), bitorder="little").view("<u2")
     return np.ascontiguousarray(words.reshape(len(bits), tile_count(bits.shape[1])).T, np.uint16)
 
 
 def _in_whole_tiles(values: Array) -> FloatArray:
-    return np.require(_widened(values), np.float32, ["C", "W"])
-
-
-def _widened(values: Array) -> Array:
-    missing = -values.shape[1] % UNITS
-    return np.pad(values, ((0, 0), (0, missing))) if missing else values
+    return np.require(widened(values), np.float32, ["C", "W"])

@@ -71,6 +71,12 @@ def tile_count(units: int) -> int:
     return -(-units // UNITS)
 
 
+def widened(values: Array, filler: int = 0) -> Array:
+    """The values, with their last axis filled up to whole tiles."""
+    missing = -values.shape[-1] % UNITS
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)], constant_values=filler) if missing else values
+
+
 class Networks:
     """The shapes of the players' layers, and their places in the parameter vector.
 
@@ -106,9 +112,7 @@ class Networks:
 
     def _tiled(self, names: Array) -> Array:
         """The last axis split into (tiles, UNITS), and filled up with the parameter that is always 0."""
-        padding = [(0, 0)] * (names.ndim - 1) + [(0, -names.shape[-1] % UNITS)]
-        padded = np.pad(names, padding, constant_values=self.size)
-        return padded.reshape(*names.shape[:-1], tile_count(names.shape[-1]), UNITS)
+        return widened(names, self.size).reshape(*names.shape[:-1], tile_count(names.shape[-1]), UNITS)
 
     def _dense(self, player: int, cipher_tiles: int) -> list[Array]:
         """The dense layer's biases, blocks and transposed blocks, each with the channel on its first axis."""

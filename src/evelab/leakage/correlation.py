@@ -137,12 +137,12 @@ class ByteModel:
         for columns in spans(len(mean), width):
             plain.fill(0)
             public, used = np.zeros_like(plain[: len(forms.public)]), columns.stop - columns.start
+            deviations[:, used:] = 0
             for variable in range(variables):
                 own = index * variables + variable
                 scaled_deviations(
                     sums.sums[own], sums.counts[own], mean[columns], scale[columns], columns.start, deviations
                 )
-                deviations[:, used:] = 0
                 public += forms.public[:, variable] @ deviations
                 if by_transform:
                     walsh.transform(deviations)

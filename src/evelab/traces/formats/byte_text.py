@@ -8,7 +8,7 @@ import numpy as np
 
 from evelab.arrays import ByteArray
 from evelab.errors import InputError
-from evelab.traces.formats.lines import has_content
+from evelab.traces.formats.lines import counts_up, has_content
 
 _SEPARATORS = re.compile(r"[\s,;:|\"'\[\](){}\x1a]+")
 _CELL = re.compile(r"(0x)?[0-9a-f]{1,2}|(0x)?([0-9a-f]{2}){3,}|\d{1,9}(\.\d*)?(e[+-]\d\d?)?")
@@ -29,7 +29,7 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
     if not numbers:
         raise InputError(f"{where} holds no line of hex or decimal bytes")
     table = [rows[number] for number in numbers]
-    if len(table) > 2 and len(table[0]) + 1 == len(table[1]) and _counts_up(table[0]):
+    if len(table) > 2 and len(table[0]) + 1 == len(table[1]) and counts_up(table[0]):
         table, numbers = table[1:], numbers[1:]  # pandas numbers the columns
     for number, row in zip(numbers, table, strict=True):
         if wrong := [cell for cell in row if not _CELL.fullmatch(cell)]:
@@ -38,22 +38,18 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
             raise InputError(
                 f"line {number} of {where} has {len(row)} values, and line {numbers[0]} has {len(table[0])}"
             )
-    if len(table) > 2 and len(table[0]) not in (1, 16) and _counts_up([row[0] for row in table]):
+    if len(table) > 2 and len(table[0]) not in (1, 16) and counts_up([row[0] for row in table]):
         table = [row[1:] for row in table]
     return _values(table, numbers, where)
 
 
 def _is_heading(row: list[str]) -> bool:
     """A line that is mostly bytes is data, flawed or not; b0, b1, b2 … are names although they are hex."""
-    named = len(row) > 3 and row[0][0].isalpha() and _counts_up([cell.removeprefix(row[0][0]) for cell in row])
+    named = len(row) > 3 and row[0][0].isalpha() and counts_up([cell.removeprefix(row[0][0]) for cell in row])
     like_bytes = sum(
         bool(_CELL.fullmatch(cell) or (len(cell) > 9 and len(re.findall("[^0-9a-fx]", cell)) < 2)) for cell in row
     )
     return named or like_bytes <= 0.75 * len(row)
-
-
-def _counts_up(cells: list[str]) -> bool:
-    return any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
 
 
 def _packed(words: list[str]) -> ByteArray:

@@ -20,3 +20,8 @@ def read_lines(path: Path) -> list[str]:
 def has_content(line: str) -> bool:
     """False for comments and for the empty rows that spreadsheets write, but not for their errors, like #N/A."""
     return not _NO_CONTENT.match(line)
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether the cells are 0, 1, 2 … or 1, 2, 3 …, as where rows or columns are numbered."""
+    return any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))

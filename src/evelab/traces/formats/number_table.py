@@ -9,7 +9,7 @@ import numpy as np
 
 from evelab.arrays import Array
 from evelab.errors import InputError
-from evelab.traces.formats.lines import has_content
+from evelab.traces.formats.lines import counts_up, has_content
 
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
 _SYMBOLS = str.maketrans({"−": "-", "–": "-", "∞": "inf", "\xa0": " ", "\x1a": None})
@@ -56,7 +56,7 @@ def _separator(sample: list[str], path: Path) -> str | None:
 
 def _numbers_columns(cells: list[str]) -> bool:
     """Whether this is a header like pandas's: an empty corner, then 0, 1, 2 and so on."""
-    return len(cells) > 1 and any(cells == ["", *map(str, range(start, start + len(cells) - 1))] for start in (0, 1))
+    return len(cells) > 1 and not cells[0] and counts_up(cells[1:])
 
 
 def parse_table(text: list[str], path: Path) -> Table:
