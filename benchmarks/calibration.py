@@ -4,12 +4,13 @@ import numpy as np
 from common import header, row
 
 import evelab
-from evelab.aes import HAMMING_WEIGHT, SBOX
-from evelab.models.component import normalised
-from evelab.parallel import thread_map
+from evelab.algorithms.aes import SBOX
+from evelab.algorithms.targets import FIRST_ROUND
+from evelab.core.bits import HAMMING_WEIGHT
+from evelab.core.parallel import thread_map
+from evelab.models.masking.component import normalised
 from evelab.scoring.information import perceived_information
 from evelab.scoring.significance import KeyTest
-from evelab.targets import FIRST_ROUND
 
 RUNS = 1000
 

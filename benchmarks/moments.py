@@ -6,8 +6,9 @@ from scalib.attacks import Cpa
 from scalib.metrics import SNR, Ttest
 
 import evelab
-from evelab.aes import HAMMING_WEIGHT, SBOX
-from evelab.parallel import thread_map
+from evelab.algorithms.aes import SBOX
+from evelab.core.bits import HAMMING_WEIGHT
+from evelab.core.parallel import thread_map
 
 rng = np.random.default_rng(0)
 narrow = rng.integers(-128, 128, (100_000, 5000), np.int8)

@@ -3,7 +3,8 @@
 import numpy as np
 
 import evelab
-from evelab.aes import HAMMING_WEIGHT, SBOX
+from evelab.algorithms.aes import SBOX
+from evelab.core.bits import HAMMING_WEIGHT
 
 KEY = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
 

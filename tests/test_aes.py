@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from support import KEY, random_bytes
 
-from evelab import InputError, aes
-from evelab.targets import FIRST_ROUND, LAST_ROUND, as_target
+from evelab import InputError
+from evelab.algorithms import aes
+from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, as_target
 
 
 def block(text):

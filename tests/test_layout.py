@@ -5,7 +5,8 @@ from pathlib import Path
 
 import evelab
 
-FLOW = ["traces", "leakage", "models", "scoring", "cipher", "jobs", "report", "api", "cli"]
+FLOW = ["core", "algorithms", "traces", "preparation", "statistics", "search", "models", "scoring"]
+FLOW += ["jobs", "cipher", "report", "api", "cli"]
 
 
 def test_no_part_imports_a_later_one():

@@ -4,7 +4,7 @@ import sys
 PROGRAM = """
 import sys
 import numpy as np
-from evelab.simd import kernel
+from evelab.core.simd import kernel
 
 def scaling(factor):
     @kernel

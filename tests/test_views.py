@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evelab.views import select_columns, select_rows, stack_rows, transposed
+from evelab.core.views import select_columns, select_rows, stack_rows, transposed
 
 
 @given(st.integers(0, 99), st.slices(30), st.slices(9))

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evelab import cipher
     from evelab.api import evaluate, run_cpa, run_leakage, score
-    from evelab.errors import InputError
-    from evelab.leakage.cpa import cpa
-    from evelab.leakage.snr import snr
-    from evelab.leakage.ttest import ttest
+    from evelab.core.errors import InputError
     from evelab.models.loading import load_model
     from evelab.models.networks.network import Network
     from evelab.models.networks.schedule import Training
     from evelab.models.share import ShareModel, TemplateModel
     from evelab.scoring.key_rank import key_rank
+    from evelab.search.cpa import cpa
+    from evelab.statistics.snr import snr
+    from evelab.statistics.ttest import ttest
     from evelab.traces.dataset import Dataset, TraceSet
     from evelab.traces.opening import open_dataset
     from evelab.traces.simulator import Device, simulate
@@ -45,10 +45,10 @@ __all__ = [
 # Loaded on first use, since importing numba and scipy takes most of a second.
 _HOMES = {
     "api": ("evaluate", "run_cpa", "run_leakage", "score"),
-    "errors": ("InputError",),
-    "leakage.cpa": ("cpa",),
-    "leakage.snr": ("snr",),
-    "leakage.ttest": ("ttest",),
+    "core.errors": ("InputError",),
+    "search.cpa": ("cpa",),
+    "statistics.snr": ("snr",),
+    "statistics.ttest": ("ttest",),
     "models.loading": ("load_model",),
     "models.networks.network": ("Network",),
     "models.networks.schedule": ("Training",),

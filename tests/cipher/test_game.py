@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from evelab import InputError, cipher
-from evelab.cipher.ciphers import PadCipher, random_bits
-from evelab.cipher.proof import is_proven
-from evelab.cipher.recipes import make_recipe
+from evelab.cipher.audit.proof import is_proven
+from evelab.cipher.game.ciphers import PadCipher, random_bits
+from evelab.cipher.game.recipes import make_recipe
 
 BRIEF = {"eve_resets": 2, "eve_rounds": 2, "eve_round_steps": 300}
 

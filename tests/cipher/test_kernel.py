@@ -3,12 +3,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from evelab.cipher import pad
-from evelab.cipher.ciphers import NetworkCipher, eve_networks
-from evelab.cipher.players import NO_POOL, Eve, Players, pool_of
-from evelab.cipher.recipes import make_recipe
-from evelab.cipher.stepping import Schedule, play
-from evelab.cipher.wiring import CONVOLUTIONS, Networks, tile_count
+from evelab.cipher.game import pad
+from evelab.cipher.game.ciphers import NetworkCipher, eve_networks
+from evelab.cipher.game.players import NO_POOL, Eve, Players, pool_of
+from evelab.cipher.game.recipes import make_recipe
+from evelab.cipher.kernel.stepping import Schedule, play
+from evelab.cipher.kernel.wiring import CONVOLUTIONS, Networks, tile_count
 
 
 def through(networks, parameters, player, x):
@@ -130,7 +130,7 @@ def test_steps_equal_tensorflows_adam_written_in_numpy(rng):
 def test_the_result_does_not_depend_on_the_threads(rng, monkeypatch):
     players, recipe = Players.drawn(Networks("reference", 16, 16), rng), make_recipe("reference")
     shared = players.after([0, 1, 1], 10, recipe)
-    monkeypatch.setattr("evelab.parallel.thread_count", lambda: 1)
+    monkeypatch.setattr("evelab.core.parallel.thread_count", lambda: 1)
     np.testing.assert_array_equal(players.after([0, 1, 1], 10, recipe).state, shared.state)
 
 

@@ -15,8 +15,9 @@ from support import (
 )
 
 import evelab
-from evelab import aes
-from evelab.targets import LAST_ROUND, LAST_ROUND_VALUE
+from evelab.algorithms import aes
+from evelab.algorithms.targets import LAST_ROUND, LAST_ROUND_VALUE
+from evelab.core.bits import HAMMING_WEIGHT, SIGNS
 
 
 def evaluate(data, byte=0, **options):
@@ -56,9 +57,9 @@ def test_a_leak_of_the_plaintext_alone_is_no_leak(rng, varying_profiling_keys):
 @pytest.mark.parametrize("shape", [np.tanh, np.abs])
 def test_a_distorted_leak_of_the_plaintext_is_no_leak_and_hides_none(rng, shape):
     plaintext = random_bytes(rng, 20_000, 16)
-    traces = shape(aes.SIGNS[plaintext[:, 0]] @ rng.normal(size=(8, 6))) + rng.normal(0, 0.05, (20_000, 6))
+    traces = shape(SIGNS[plaintext[:, 0]] @ rng.normal(size=(8, 6))) + rng.normal(0, 0.05, (20_000, 6))
     assert evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY))).verdict == "no-leak-found"
-    traces += 0.3 * aes.HAMMING_WEIGHT[aes.SBOX[plaintext[:, :1] ^ KEY[0]]]
+    traces += 0.3 * HAMMING_WEIGHT[aes.SBOX[plaintext[:, :1] ^ KEY[0]]]
     assert evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY))).results[0].leaks
 
 

@@ -5,7 +5,7 @@ from scipy import special
 from support import small_device
 
 import evelab
-from evelab.aes import XOR
+from evelab.core.bits import XOR
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import special
 from support import random_bytes
 
-from evelab.aes import SIGNS, XOR
-from evelab.models.component import Component, normalised
-from evelab.models.hidden_pair import HiddenPair
+from evelab.core.bits import SIGNS, XOR
+from evelab.models.masking.component import Component, normalised
+from evelab.models.masking.hidden_pair import HiddenPair
 
 
 @given(st.integers(0, 999), st.sampled_from([0.1, 1, 4, 30]), st.integers(1, 10), st.integers(1, 20))

@@ -4,7 +4,7 @@ from scipy import special
 from support import leaking, random_bytes, small_device
 
 import evelab
-from evelab.aes import HAMMING_WEIGHT, SIGNS, XOR
+from evelab.core.bits import HAMMING_WEIGHT, SIGNS, XOR
 from evelab.scoring.information import perceived_information
 
 

@@ -6,10 +6,10 @@ from scipy import special
 from support import KEY, random_bytes
 
 import evelab
+from evelab.algorithms.targets import FIRST_ROUND
 from evelab.scoring.predictions import as_log_proba
 from evelab.scoring.ranks import RankCurve, rank_curve
-from evelab.scoring.score import Scoring, score_predictions
-from evelab.targets import FIRST_ROUND
+from evelab.scoring.score import ScoreOptions, score_predictions
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def probabilities(rng, hypotheses):
 
 
 def scored(predictions, hypotheses, **options):
-    return score_predictions(as_log_proba(predictions), hypotheses, Scoring(**{"runs": 100} | options))
+    return score_predictions(as_log_proba(predictions), hypotheses, ScoreOptions(**{"runs": 100} | options))
 
 
 def test_ranks_equal_numpy_at_the_first_and_the_last_trace(rng):

@@ -3,10 +3,11 @@ import pytest
 from scipy import stats
 from support import KEY, random_bytes
 
-from evelab.aes import HAMMING_WEIGHT, INVERSE_SBOX
+from evelab.algorithms.aes import INVERSE_SBOX
+from evelab.algorithms.targets import FIRST_ROUND
+from evelab.core.bits import HAMMING_WEIGHT
 from evelab.scoring.significance import KeyTest, untestable
 from evelab.scoring.tail import sum_tail
-from evelab.targets import FIRST_ROUND
 
 
 def p_value(log_proba, plaintext):

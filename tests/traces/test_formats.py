@@ -220,15 +220,15 @@ def test_two_scope_channels_in_one_folder_are_not_mixed(tmp_path):
     np.testing.assert_array_equal(open_dataset(tmp_path, variable="C2").profiling.traces, TRACES[:3] + 1)
 
 
-@pytest.mark.parametrize(("masks", "affine"), [(18, False), (19, True)])
-def test_a_raw_ascad_file_opens_and_affine_masking_is_named(tmp_path, masks, affine):
+@pytest.mark.parametrize("masks", [18, 19])
+def test_a_raw_ascad_file_opens_and_the_number_of_masks_says_nothing(tmp_path, masks):
     with h5py.File(tmp_path / "raw.h5", "w") as file:
         metadata = np.zeros(12, [("masks", "u1", masks), ("key", "u1", 16), ("plaintext", "u1", 16)])
         metadata["plaintext"] = PLAINTEXT
         file["traces"], file["metadata"] = TRACES, metadata
     data = open_dataset(tmp_path / "raw.h5")
     assert (data.profiling.plaintext == PLAINTEXT).all()
-    assert ("affine" in (data.unsupported_masking or "")) == affine
+    assert data.unsupported_masking is None
 
 
 def test_a_withheld_attack_key_stored_as_zeros_is_unknown(tmp_path):

@@ -4,9 +4,9 @@ from scipy import ndimage
 from support import small_device
 
 import evelab
-from evelab import aes
-from evelab.traces.alignment import find_alignment
-from evelab.traces.survey import clean, fingerprints_of
+from evelab.algorithms import aes
+from evelab.preparation.alignment import find_alignment
+from evelab.preparation.cleaning import clean, fingerprints_of
 
 
 def test_fingerprints_equal_their_linear_form(rng):
@@ -71,7 +71,7 @@ def test_the_simulator_is_repeatable_and_encrypts_with_aes():
 
 
 @pytest.mark.parametrize(
-    ("leak", "expected"), [("secret", [1, 0, 1, 1]), ("plaintext", [1, 0, 1, 0]), ("nothing", [0, 0, 1, 0])]
+    ("leak", "expected"), [("secret", [1, 0, 1, 1]), ("plaintext", [1, 0, 0, 0]), ("nothing", [0, 0, 0, 0])]
 )
 def test_the_simulator_leaks_what_it_is_told_to(leak, expected):
     data = small_device(leak=leak, keys="variable").profiling

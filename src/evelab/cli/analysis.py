@@ -8,7 +8,7 @@ from typer import Option
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER, Source, parse_bytes, parse_numbers, parse_window
 from evelab.cli.running import Output
-from evelab.files import check_output
+from evelab.core.files import check_output
 
 
 def leakage(

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER
 from evelab.cli.running import Output
-from evelab.files import check_output
+from evelab.core.files import check_output
 
 CipherFile = Annotated[Path, Argument(metavar="CIPHER", help="A file from evelab cipher train.")]
 ReportFolder = Annotated[Path, Option("--report", help="The folder for the report.")]

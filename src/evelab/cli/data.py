@@ -8,7 +8,7 @@ from typer import Argument, Option
 from evelab.cli import options
 from evelab.cli.options import Source, parse_bytes, parse_window
 from evelab.cli.running import Output
-from evelab.files import check_output
+from evelab.core.files import check_output
 
 NewFile = Annotated[Path, Argument(metavar="OUT.h5", help="The ASCAD-layout file to write.")]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evelab.errors import InputError
+from evelab.core.errors import InputError
 
 if TYPE_CHECKING:
     from evelab.models.networks.schedule import Training

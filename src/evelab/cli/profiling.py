@@ -8,8 +8,8 @@ from typer import Argument, Option
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER, Schedule, Source, parse_bytes, parse_window
 from evelab.cli.running import Output
-from evelab.errors import InputError
-from evelab.files import check_output, replacing
+from evelab.core.errors import InputError
+from evelab.core.files import check_output, replacing
 
 MODEL_NAMES = "share, share-blind, template, mlp-small, ascad-mlp, ascad-cnn, zaid-cnn or zaid-cnn-desync50"
 Scaling = Annotated[
@@ -57,7 +57,7 @@ def evaluate(
 ) -> None:
     """Fit models, attack the key, and give a verdict and a report."""
     from evelab import api
-    from evelab.jobs.entrants import with_scalings
+    from evelab.jobs.compared_models import with_scalings
 
     check_output(out, folder=True)
     dataset, names, columns = source.open(data), model or ["share"], parse_window(window)
@@ -148,7 +148,7 @@ def predict(
     import numpy as np
 
     from evelab.jobs import train as job
-    from evelab.jobs.entrants import with_scalings
+    from evelab.jobs.compared_models import with_scalings
     from evelab.models.base import Model
     from evelab.models.loading import load_model
 

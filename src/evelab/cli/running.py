@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evelab.errors import InputError
+from evelab.core.errors import InputError
 
 if TYPE_CHECKING:
     from evelab.report.document import Document

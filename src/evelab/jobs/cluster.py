@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from evelab.arrays import spans
-from evelab.errors import InputError
-from evelab.leakage.streaming import Pass, Runner, State, locally
-from evelab.parallel import Item, Mapper, Result, thread_map
+from evelab.core.arrays import spans
+from evelab.core.errors import InputError
+from evelab.core.parallel import Item, Mapper, Result, thread_map
+from evelab.statistics.streaming import Pass, Runner, State, locally
 
 WAIT_SECONDS = 20
 FEWEST_TASK_ROWS = 256

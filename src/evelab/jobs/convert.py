@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.arrays import Array, LazyRows, Rows
-from evelab.errors import InputError, require_at_least
-from evelab.files import check_output
+from evelab.core.arrays import Array, LazyRows, Rows
+from evelab.core.errors import InputError, require_at_least
+from evelab.core.files import check_output
+from evelab.core.progress import Progress, silent
+from evelab.core.views import select_rows
 from evelab.jobs.preparation import clean_sets, framed_on_request, held_out_from, joined, notes_of
-from evelab.progress import Progress, silent
+from evelab.preparation.cleaning import survey
+from evelab.preparation.framing import Window, window_slice
 from evelab.traces.dataset import Dataset
-from evelab.traces.framing import Window, window_slice
-from evelab.traces.survey import survey
 from evelab.traces.writing import write_ascad
-from evelab.views import select_rows
 
 
 def convert(

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from evelab.arrays import ByteArray
-from evelab.errors import InputError
+from evelab.algorithms.targets import TargetLike
+from evelab.core.arrays import ByteArray
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress, silent
 from evelab.jobs.cluster import workers
 from evelab.jobs.fitting import default_target
 from evelab.jobs.preparation import Bytes, chosen_bytes, clean_sets, framed_on_request, joined, notes_of
-from evelab.leakage.cpa import Cpa, at_order, attack, log_likelihood
-from evelab.progress import Progress, silent
+from evelab.preparation.alignment import find_alignment
+from evelab.preparation.framing import Window, window_slice
 from evelab.scoring.key_rank import KeyRank, key_rank
-from evelab.targets import TargetLike
-from evelab.traces.alignment import find_alignment
+from evelab.search.cpa import Cpa, at_order, attack, log_likelihood
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.framing import Window, window_slice
 
 STAGES = 10
 CURVE_POINTS = 600

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.arrays import require_rows
-from evelab.errors import InputError
+from evelab.algorithms.targets import TARGETS, Target, TargetLike
+from evelab.core.arrays import require_rows
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress, silent
 from evelab.jobs import fitting
-from evelab.jobs.entrants import Entrant, ModelLike, entrants_from, input_framing
+from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing
 from evelab.jobs.preparation import Bytes, Split, chosen_bytes, clean_sets, seen_before, split, without_glitches
 from evelab.jobs.results import Evaluation, ModelResult, obstacles_of
 from evelab.jobs.screen import screen
@@ -18,12 +20,10 @@ from evelab.jobs.verdict import MODELS_SHARE, doubt_about_fit
 from evelab.models.base import Model, Predictor
 from evelab.models.networks.schedule import Training
 from evelab.models.share import ShareModel, require_blind_length
-from evelab.progress import Progress, silent
+from evelab.preparation.framing import Framing, Window
 from evelab.scoring.predictions import as_log_proba
-from evelab.scoring.score import Score, Scoring, score_predictions
-from evelab.targets import TARGETS, Target, TargetLike
+from evelab.scoring.score import Score, ScoreOptions, score_predictions
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.framing import Framing, Window
 
 
 def evaluate(
@@ -53,8 +53,8 @@ def evaluate(
         align: True aligns and False does not; by default, misaligned traces are tried both ways.
         training: options for the networks.
     """
-    scoring = Scoring(runs, traces, seed)
-    entrants = entrants_from(models, ignore_masks, training, seed)
+    scoring = ScoreOptions(runs, traces, seed)
+    entrants = compared_models(models, ignore_masks, training, seed)
     trained = [model for entrant in entrants if (model := entrant.trained)]
     chosen_target = fitting.default_target(
         target or next((TARGETS.get(model.origin.target or "") for model in trained), None), data.profiling
@@ -110,7 +110,7 @@ def _key_bytes(data: Dataset, byte: Bytes, target: Target, trained: list[Model])
     return chosen_bytes(byte, available, data.profiling.labelled_byte(target))
 
 
-def _refuse_early(data: Dataset, entrants: list[Entrant], window: Window | None) -> None:
+def _refuse_early(data: Dataset, entrants: list[ComparedModel], window: Window | None) -> None:
     """What would fail after minutes of reading or training fails now."""
     framing = Framing(data.profiling.samples, window)
     for entrant in entrants:
@@ -123,13 +123,13 @@ def _refuse_early(data: Dataset, entrants: list[Entrant], window: Window | None)
 
 
 def _apply_trained(
-    entrant: Entrant,
+    entrant: ComparedModel,
     model: Model,
     parts: Split,
     candidates: list[Framing],
     target: Target,
     byte: int,
-    scoring: Scoring,
+    scoring: ScoreOptions,
     progress: Progress,
 ) -> ModelResult:
     if seen_before(parts.tested or parts.attack, model.fingerprints).any():
@@ -146,7 +146,12 @@ def _apply_trained(
 
 
 def _fit_and_apply(
-    entrant: Entrant, views: list[fitting.View], parts: Split, byte: int, scoring: Scoring, progress: Progress
+    entrant: ComparedModel,
+    views: list[fitting.View],
+    parts: Split,
+    byte: int,
+    scoring: ScoreOptions,
+    progress: Progress,
 ) -> ModelResult:
     model = copy.deepcopy(entrant.model) if isinstance(entrant.model, Model) else entrant.model
     model, view, masks_used, seconds = fitting.fit_best_view(
@@ -173,10 +178,10 @@ def _attack(
     target: Target,
     parts: Split,
     byte: int,
-    scoring: Scoring,
+    scoring: ScoreOptions,
     progress: Progress,
 ) -> ModelResult:
-    def scored(data: TraceSet, own: Scoring) -> tuple[Score, float]:
+    def scored(data: TraceSet, own: ScoreOptions) -> tuple[Score, float]:
         progress(f"Attacking with {name}", 0)
         traces, started = framing.apply(data.traces), time.perf_counter()
         predictions = model.log_proba(traces if isinstance(model, Model) else np.asarray(traces))

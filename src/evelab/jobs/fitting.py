@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from evelab.errors import InputError
+from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, LAST_ROUND_VALUE, Target, TargetLike, as_target
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress
 from evelab.jobs.preparation import framed
 from evelab.models.base import Model, Predictor
 from evelab.models.plaintext_leak import hide_public
 from evelab.models.share import ShareModel, TemplateModel
-from evelab.progress import Progress
-from evelab.targets import FIRST_ROUND, LAST_ROUND, LAST_ROUND_VALUE, Target, TargetLike, as_target
-from evelab.traces.alignment import find_alignment
+from evelab.preparation.alignment import find_alignment
+from evelab.preparation.framing import Framing, Window
 from evelab.traces.dataset import TraceSet
-from evelab.traces.framing import Framing, Window
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.arrays import Array, ByteArray
-from evelab.errors import InputError
-from evelab.targets import Hypotheses, Target
+from evelab.algorithms.targets import Hypotheses, Target
+from evelab.core.arrays import Array, ByteArray
+from evelab.core.errors import InputError
 from evelab.traces.dataset import TraceSet
 
 FIXED_SHARE = 0.05

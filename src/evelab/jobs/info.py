@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab import aes
-from evelab.arrays import Array, evenly_spaced, take_rows
-from evelab.traces.alignment import find_alignment
+from evelab.algorithms import aes
+from evelab.core.arrays import Array, evenly_spaced, take_rows
+from evelab.preparation.alignment import find_alignment
+from evelab.preparation.cleaning import NotANumberError, bounded, survey
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.survey import NotANumberError, bounded, survey
 
 
 @dataclass(frozen=True)

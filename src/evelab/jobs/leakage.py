@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from evelab.arrays import Array, FloatArray
-from evelab.errors import InputError, require_at_least
+from evelab.algorithms.targets import Target, TargetLike
+from evelab.core.arrays import Array, FloatArray
+from evelab.core.errors import InputError, require_at_least
+from evelab.core.parallel import Mapper
+from evelab.core.progress import Progress, silent
 from evelab.jobs.cluster import workers
 from evelab.jobs.fitting import default_target
 from evelab.jobs.groups import Grouping, bit_groupings, fixed_against_random
 from evelab.jobs.preparation import Bytes, chosen_bytes, clean_sets, framed_on_request, joined, notes_of
 from evelab.jobs.t_tests import TTest, run_t_tests, threshold
 from evelab.jobs.verdict import Verdict, decide
-from evelab.leakage.snr import snr
-from evelab.leakage.ttest import check_order, checked_groups
-from evelab.models.picking import leaking_columns
-from evelab.parallel import Mapper
-from evelab.progress import Progress, silent
+from evelab.models.gaussian.points_of_interest import leaking_columns
+from evelab.preparation.alignment import find_alignment
+from evelab.preparation.framing import Window, window_slice
 from evelab.scoring.significance import ENOUGH_TRACES
-from evelab.targets import Target, TargetLike
-from evelab.traces.alignment import find_alignment
+from evelab.statistics.snr import snr
+from evelab.statistics.ttest import check_order, checked_groups
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.framing import Window, window_slice
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from evelab.arrays import Array, in_memory_if_small
-from evelab.errors import InputError
-from evelab.parallel import Mapper, thread_map
-from evelab.traces.alignment import find_alignment
+from evelab.core.arrays import Array, in_memory_if_small
+from evelab.core.errors import InputError
+from evelab.core.parallel import Mapper, thread_map
+from evelab.core.views import select_columns, stack_rows
+from evelab.preparation.alignment import find_alignment
+from evelab.preparation.cleaning import Cleaned, clean
+from evelab.preparation.framing import Framing, Window, window_slice
+from evelab.preparation.glitches import glitched
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.framing import Framing, Window, window_slice
-from evelab.traces.glitches import glitched
-from evelab.traces.survey import Cleaned, clean
-from evelab.views import select_columns, stack_rows
 
 Bytes: TypeAlias = int | Sequence[int] | str | None
 """One key byte, several, "all", or None to let the data decide."""

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from evelab.arrays import ByteArray
+from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND
+from evelab.core.arrays import ByteArray
+from evelab.core.progress import Progress
 from evelab.jobs.cpa import under_one_key
 from evelab.jobs.preparation import framed
 from evelab.jobs.verdict import KNOWN_KEY_LEVEL
-from evelab.leakage.cpa import Cpa, attack
-from evelab.progress import Progress
+from evelab.preparation.framing import Framing
 from evelab.scoring.key_rank import key_rank
 from evelab.scoring.significance import is_uniform
-from evelab.targets import FIRST_ROUND, LAST_ROUND
+from evelab.search.cpa import Cpa, attack
 from evelab.traces.dataset import TraceSet
-from evelab.traces.framing import Framing
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from evelab.arrays import Array, FloatArray, IndexArray, Rows, in_memory_if_small
+from evelab.core.arrays import Array, FloatArray, IndexArray, Rows, in_memory_if_small
+from evelab.core.progress import Progress
+from evelab.core.views import select_columns, select_rows
 from evelab.jobs.groups import Grouping, comes_in_blocks
-from evelab.leakage.moments import GroupMoments
-from evelab.leakage.streaming import Pass, Runner, column_blocks, stages
-from evelab.leakage.ttest import ttest, welch
 from evelab.models.plaintext_leak import hide_public
-from evelab.progress import Progress
 from evelab.scoring.significance import LEVEL
-from evelab.views import select_columns, select_rows
+from evelab.statistics.moments import GroupMoments
+from evelab.statistics.streaming import Pass, Runner, column_blocks, stages
+from evelab.statistics.ttest import ttest, welch
 
 STAGES = 12
 MOST_RECHECKED = 2000

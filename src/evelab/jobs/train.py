@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from evelab.arrays import FloatArray, evenly_spaced
-from evelab.errors import InputError
+from evelab.algorithms.targets import Target, TargetLike
+from evelab.core.arrays import FloatArray, evenly_spaced
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress, silent
+from evelab.core.views import select_rows
 from evelab.jobs import fitting
-from evelab.jobs.entrants import input_framing
+from evelab.jobs.compared_models import input_framing
 from evelab.jobs.preparation import chosen_bytes, clean_sets, held_out_from, split, without_glitches
 from evelab.jobs.results import Evaluation, ModelResult, obstacles_of
 from evelab.models.base import FINGERPRINTS, Model
 from evelab.models.loading import BLIND
 from evelab.models.share import ShareModel
-from evelab.progress import Progress, silent
+from evelab.preparation.cleaning import bounded, survey
+from evelab.preparation.framing import Framing, Window
 from evelab.scoring.predictions import as_log_proba
-from evelab.scoring.score import Scoring, score_predictions
-from evelab.targets import Target, TargetLike
+from evelab.scoring.score import ScoreOptions, score_predictions
 from evelab.traces.dataset import Dataset, TraceSet
-from evelab.traces.framing import Framing, Window
-from evelab.traces.survey import bounded, survey
-from evelab.views import select_rows
 
 
 def _one_byte(data: TraceSet, byte: int | None, target: Target) -> int:
@@ -91,7 +91,7 @@ def score(
     seed: int = 0,
 ) -> Evaluation:
     """Score any tool's (attack traces, 256) probabilities or log-probabilities, as `evaluate` scores a model."""
-    scoring, attacked = Scoring(runs, traces, seed), data.attack or data.profiling
+    scoring, attacked = ScoreOptions(runs, traces, seed), data.attack or data.profiling
     chosen_target = fitting.default_target(target, attacked)
     byte = _one_byte(attacked if attacked.key is not None else data.profiling, byte, chosen_target)
     log_proba, first = as_log_proba(predictions), held_out_from(len(attacked))

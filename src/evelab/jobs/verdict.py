@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from evelab.algorithms.targets import Hypotheses
 from evelab.models.share import FEWEST_BLIND, ShareModel
 from evelab.scoring.score import Score
-from evelab.targets import Hypotheses
 
 Verdict: TypeAlias = Literal["leaks", "no-leak-found", "inconclusive"]
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from evelab.arrays import (
+from evelab.core.arrays import (
     Array,
     ByteArray,
     FloatArray,
@@ -22,14 +22,14 @@ from evelab.arrays import (
     spans,
     take_rows,
 )
-from evelab.errors import InputError
-from evelab.models.component import normalised
-from evelab.parallel import thread_map
-from evelab.progress import Progress, silent
-from evelab.store import Stored, write_stored
-from evelab.traces.alignment import Alignment
-from evelab.traces.framing import Framing
-from evelab.traces.survey import fingerprints_of
+from evelab.core.errors import InputError
+from evelab.core.parallel import thread_map
+from evelab.core.progress import Progress, silent
+from evelab.core.store import Stored, write_stored
+from evelab.models.masking.component import normalised
+from evelab.preparation.alignment import Alignment
+from evelab.preparation.cleaning import fingerprints_of
+from evelab.preparation.framing import Framing
 
 MOST_VALIDATION = 5000
 FINGERPRINTS = 256

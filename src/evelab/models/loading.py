@@ -5,7 +5,8 @@ from pathlib import Path
 
 import h5py
 
-from evelab.errors import InputError, reading, require_at_least
+from evelab.core.errors import InputError, reading, require_at_least
+from evelab.core.store import read_stored
 from evelab.models import published
 from evelab.models.base import Model
 from evelab.models.networks.architectures import ARCHITECTURES
@@ -13,7 +14,6 @@ from evelab.models.networks.keras_files import read_keras
 from evelab.models.networks.network import Network
 from evelab.models.networks.schedule import Training, require_torch
 from evelab.models.share import ShareModel, TemplateModel
-from evelab.store import read_stored
 from evelab.traces.catalogue import MODELS, fetched
 
 BLIND = "share-blind"

@@ -7,10 +7,10 @@ own leak, and would then name the profiling key on any device.
 import numpy as np
 from scipy import linalg, ndimage, special
 
-from evelab.aes import BIT_PAIRS, SIGNS
-from evelab.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
-from evelab.leakage.moments import ClassSums
-from evelab.leakage.streaming import Pass, column_blocks
+from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
+from evelab.core.bits import BIT_PAIRS, SIGNS
+from evelab.statistics.moments import ClassSums
+from evelab.statistics.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
 FRACTION_BITS = 5

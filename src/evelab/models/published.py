@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.errors import InputError
-from evelab.files import replacing
-from evelab.models.component import Component
+from evelab.core.errors import InputError
+from evelab.core.files import replacing
+from evelab.models.masking.component import Component
 
 DIMENSIONS = 10
 MOST_SAMPLES = 10_000_000

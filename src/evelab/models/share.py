@@ -7,18 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, in_memory_if_small
-from evelab.errors import InputError, require_at_least
-from evelab.models import picking, published
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, in_memory_if_small
+from evelab.core.errors import InputError, require_at_least
+from evelab.core.progress import Progress
+from evelab.core.store import Stored
+from evelab.core.views import select_columns
+from evelab.models import published
 from evelab.models.base import Model, validation_rows
-from evelab.models.blind import learn_pairs
-from evelab.models.component import Component
-from evelab.models.labelled import fit_labelled
-from evelab.models.profile import Profile
-from evelab.progress import Progress
-from evelab.store import Stored
-from evelab.traces.framing import Framing
-from evelab.views import select_columns
+from evelab.models.gaussian import points_of_interest
+from evelab.models.gaussian.labelled import fit_labelled
+from evelab.models.gaussian.profile import Profile
+from evelab.models.masking.blind import learn_pairs
+from evelab.models.masking.component import Component
+from evelab.preparation.framing import Framing
 
 LONGEST_BLIND = 25_000
 LONGEST_FALLBACK = 5000
@@ -94,13 +95,17 @@ class ShareModel(Model):
         self._forget()
         if len(traces) < FEWEST_TRACES:
             return
-        interest = self._fit_labelled(traces, secret, masks, blind=samples <= picking.MOST_MODELLED, progress=progress)
+        interest = self._fit_labelled(
+            traces, secret, masks, blind=samples <= points_of_interest.MOST_MODELLED, progress=progress
+        )
         if self._wants_shares(len(traces)) and interest and (masks is None or samples <= LONGEST_FALLBACK):
-            columns = picking.most_interesting([interest[0], *picking.pair_interest(traces, secret, progress)])
+            columns = points_of_interest.most_interesting(
+                [interest[0], *points_of_interest.pair_interest(traces, secret, progress)]
+            )
             self._forget()
             self._fit_columns(traces, columns, secret, None, blind=True, progress=progress)
         if masks is not None and self._wants_shares(len(traces)):
-            self.three_shares = picking.leaks_in_three_shares(traces, secret, masks, progress)
+            self.three_shares = points_of_interest.leaks_in_three_shares(traces, secret, masks, progress)
 
     def _wants_shares(self, traces: int) -> bool:
         return not self.masks_used and self.validation_information < ENOUGH_BITS and traces >= FEWEST_BLIND
@@ -109,9 +114,9 @@ class ShareModel(Model):
         self, traces: Rows, secret: ByteArray, masks: ByteArray | None, *, blind: bool, progress: Progress
     ) -> list[FloatArray]:
         """Returns the scores by which samples were picked, if the traces are too long to model whole."""
-        long = traces.shape[1] > picking.MOST_MODELLED
-        interest = picking.labelled_interest(traces, secret, masks, progress) if long else []
-        columns = picking.most_interesting(interest) if long else np.arange(traces.shape[1])
+        long = traces.shape[1] > points_of_interest.MOST_MODELLED
+        interest = points_of_interest.labelled_interest(traces, secret, masks, progress) if long else []
+        columns = points_of_interest.most_interesting(interest) if long else np.arange(traces.shape[1])
         self._fit_columns(traces, columns, secret, masks, blind=blind, progress=progress)
         return interest
 

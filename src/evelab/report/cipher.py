@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.cipher.auditing import Attack, Audit
-from evelab.cipher.sending import Transmission
-from evelab.cipher.training import Game
+from evelab.cipher.audit.auditing import Attack, Audit
+from evelab.cipher.audit.sending import Transmission
+from evelab.cipher.game.training import Game
 from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evelab.jobs.cpa import CpaRun
-from evelab.leakage.cpa import ByteGuess
 from evelab.report.document import Document, Plot, Table, byte_list, chance, counted
 from evelab.report.drawing import GREY, colour
 from evelab.report.whole_key import guesses_left, key_rank_data, key_rank_plot
+from evelab.search.cpa import ByteGuess
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

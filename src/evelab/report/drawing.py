@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.arrays import Array, FloatArray
+from evelab.core.arrays import Array, FloatArray
 from evelab.report.document import Plot
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
-from evelab.files import check_output, replacing
+from evelab.core.files import check_output, replacing
+from evelab.core.store import FORMAT_VERSION
 from evelab.report.document import Document, versions
 from evelab.report.drawing import as_png
-from evelab.store import FORMAT_VERSION
 
 PAGE, DATA = "report.html", "result.json"
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.arrays import Array, FloatArray
+from evelab.core.arrays import Array, FloatArray
 from evelab.scoring.predictions import FLOOR
 
 

@@ -5,7 +5,7 @@ from math import log2
 
 import numpy as np
 
-from evelab.arrays import Array, FloatArray
+from evelab.core.arrays import Array, FloatArray
 
 
 @dataclass(frozen=True)

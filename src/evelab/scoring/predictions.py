@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from evelab.arrays import FloatArray, as_rows, chunks
-from evelab.errors import InputError
+from evelab.core.arrays import FloatArray, as_rows, chunks
+from evelab.core.errors import InputError
 
 LOWEST_LOG = -1e4
 """Stands for a probability of zero."""

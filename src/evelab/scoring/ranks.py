@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.arrays import Array, FloatArray, IndexArray, spans
-from evelab.parallel import thread_count, thread_map
+from evelab.algorithms.targets import Hypotheses
+from evelab.core.arrays import Array, FloatArray, IndexArray, spans
+from evelab.core.parallel import thread_count, thread_map
+from evelab.core.simd import kernel, random_word
 from evelab.scoring.predictions import FLOOR
-from evelab.simd import kernel, random_word
-from evelab.targets import Hypotheses
 
 USUAL_LENGTH = 1000
 MOST_RUNS = 100_000

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evelab.arrays import FloatArray, IndexArray, require_rows
-from evelab.errors import InputError, require_at_least
+from evelab.algorithms.targets import Hypotheses
+from evelab.core.arrays import FloatArray, IndexArray, require_rows
+from evelab.core.errors import InputError, require_at_least
 from evelab.scoring.information import Estimate, perceived_information
 from evelab.scoring.predictions import FLOOR
 from evelab.scoring.ranks import MOST_RUNS, USUAL_LENGTH, RankCurve, curve_to_disclosure, key_scores, rank_curve
 from evelab.scoring.significance import ENOUGH_TRACES, LEVEL, KeyTest, untestable
-from evelab.targets import Hypotheses
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoreOptions:
     runs: int = 1000
     traces: int | None = None
     """The length of the rank curves; it changes nothing else."""
@@ -64,7 +64,7 @@ class Score:
         return replace(self, **{name: getattr(other, name) for name in names})
 
 
-def score_predictions(log_proba: FloatArray, hypotheses: Hypotheses, scoring: Scoring) -> Score:
+def score_predictions(log_proba: FloatArray, hypotheses: Hypotheses, scoring: ScoreOptions) -> Score:
     """
     Args:
         log_proba: (traces, 256), as `as_log_proba` returns it.

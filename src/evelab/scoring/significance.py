@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
-from evelab.aes import BIT_PAIRS, BITS, HAMMING_WEIGHT, SIGNS, VALUES
-from evelab.arrays import Array, FloatArray, spans
+from evelab.algorithms.targets import Hypotheses
+from evelab.core.arrays import Array, FloatArray, spans
+from evelab.core.bits import BIT_PAIRS, BITS, SIGNS, VALUES, WEIGHT_CLASSES
+from evelab.core.whitening import orthonormal
 from evelab.scoring.tail import SMALLEST_P, sum_tail
-from evelab.targets import Hypotheses
 
 LEVEL = 0.001
 """The chance of a false `leaks` that a whole command may take."""
@@ -18,7 +19,7 @@ ENOUGH_TRACES = 100
 """With fewer, finding nothing says nothing."""
 NONLINEAR_TRACES = 200
 LARGEST_GAP = 100.0
-_NONLINEAR = np.column_stack([BIT_PAIRS, HAMMING_WEIGHT[:, None] == np.arange(9)])
+_NONLINEAR = np.column_stack([BIT_PAIRS, WEIGHT_CLASSES])
 
 
 @dataclass(frozen=True)
@@ -180,13 +181,7 @@ def _nested_bases(hypotheses: Hypotheses, drift: FloatArray) -> tuple[FloatArray
     linear = [np.ones(len(public)), drift, SIGNS[public]]
     if overlay.any():
         linear += [SIGNS[overlay], SIGNS[overlay ^ public]]
-    first = _orthonormal(np.column_stack(linear))
+    first = orthonormal(np.column_stack(linear))
     enough = len(public) >= NONLINEAR_TRACES and len(np.unique(public)) > len(VALUES) // 3
     second = _NONLINEAR[public] if enough else np.zeros((len(public), 1))
-    return first.astype(np.float32), _orthonormal(second - first @ (first.T @ second)).astype(np.float32)
-
-
-def _orthonormal(columns: FloatArray) -> FloatArray:
-    energies, directions = np.linalg.eigh(columns.T @ columns)
-    kept = energies > 1e-9 * len(columns)
-    return np.asarray(columns @ (directions[:, kept] / np.sqrt(energies[kept])))
+    return first.astype(np.float32), orthonormal(second - first @ (first.T @ second)).astype(np.float32)

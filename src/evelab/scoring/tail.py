@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import log_ndtr
 
-from evelab.arrays import FloatArray, spans
-from evelab.parallel import thread_map
+from evelab.core.arrays import FloatArray, spans
+from evelab.core.parallel import thread_map
 
 SMALLEST_P = 1e-300
 BERRY_ESSEEN = 0.56

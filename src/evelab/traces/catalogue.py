@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pooch
 
-from evelab.errors import InputError, reading
-from evelab.files import replacing
-from evelab.progress import Progress, silent
+from evelab.core.errors import InputError, reading
+from evelab.core.files import replacing
+from evelab.core.progress import Progress, silent
 
 SOURCE = "https://www.data.gouv.fr/api/1/datasets/r/"
 

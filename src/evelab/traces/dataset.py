@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from evelab.arrays import ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
-from evelab.errors import InputError
-from evelab.targets import FIRST_ROUND, Hypotheses, Target
-from evelab.views import select_rows
+from evelab.algorithms.targets import FIRST_ROUND, Hypotheses, Target
+from evelab.core.arrays import ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
+from evelab.core.errors import InputError
+from evelab.core.views import select_rows
 
 FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels")
 MOST_FIELD_BYTES = 256

@@ -8,8 +8,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from evelab.arrays import Array
-from evelab.errors import InputError
+from evelab.core.arrays import Array
+from evelab.core.errors import InputError
+from evelab.core.views import select_rows
 from evelab.traces.catalogue import DATASETS, fetched
 from evelab.traces.dataset import Dataset, TraceSet, parse_key
 from evelab.traces.formats.archive import unpack
@@ -24,7 +25,6 @@ from evelab.traces.formats.numpy_files import read_npy, read_npz
 from evelab.traces.formats.orientation import one_trace_a_row
 from evelab.traces.formats.riscure import read_trs
 from evelab.traces.formats.text import read_text
-from evelab.views import select_rows
 
 READERS = {
     ".npy": read_npy,

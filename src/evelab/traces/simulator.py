@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy.signal import lfilter
 
-from evelab import aes
-from evelab.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
-from evelab.errors import InputError, require_at_least
+from evelab.algorithms import aes
+from evelab.core.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
+from evelab.core.bits import SIGNS
+from evelab.core.errors import InputError, require_at_least
 from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
 LEAKS = ("secret", "plaintext", "nothing")
@@ -103,11 +104,12 @@ def _handled_values(
 ) -> Iterator[ByteArray]:
     """For each byte its plaintext, then its shares. What must not leak is replaced by a random byte."""
     for byte in device.leaking_bytes:
-        own, shared = masks[:, byte], masks[:, SHARED_MASK]
-        decoys = rng.integers(0, 256, (2, len(own)), np.uint8)
+        decoys = rng.integers(0, 256, (2, len(masks)), np.uint8)
+        handled_masks = masks if device.leak == "secret" else rng.integers(0, 256, masks.shape, np.uint8)
+        mask, shared = handled_masks[:, byte], handled_masks[:, SHARED_MASK]
         value = secret[:, byte] if device.leak == "secret" else decoys[0]
         yield decoys[1] if device.leak == "nothing" else plaintext[:, byte]
-        yield from {1: [value], 2: [own, value ^ own], 3: [own, shared, value ^ own ^ shared]}[device.shares]
+        yield from {1: [value], 2: [mask, value ^ mask], 3: [mask, shared, value ^ mask ^ shared]}[device.shares]
         if device.shares == device.pairs == 2:
             yield from (shared, value ^ shared)
 
@@ -175,5 +177,5 @@ class _Waveforms(LazyRows):
             centres = time + device.bit_skew * rng.standard_normal((8, 1))
             bits = weights * np.exp(-0.5 * ((samples - centres) / rng.uniform(1.2, 2.5)) ** 2)
             strength = 1 if event < events else device.nuisance
-            pulses.append((start, (aes.SIGNS @ bits * strength / np.linalg.norm(weights)).astype(np.float32)))
+            pulses.append((start, (SIGNS @ bits * strength / np.linalg.norm(weights)).astype(np.float32)))
         return pulses

@@ -7,11 +7,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from evelab.arrays import Array, chunks
-from evelab.files import check_output, replacing
-from evelab.progress import Progress, silent
-from evelab.store import FORMAT_VERSION
-from evelab.targets import FIRST_ROUND
+from evelab.algorithms.targets import FIRST_ROUND
+from evelab.core.arrays import Array, chunks
+from evelab.core.files import check_output, replacing
+from evelab.core.progress import Progress, silent
+from evelab.core.store import FORMAT_VERSION
 from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
 

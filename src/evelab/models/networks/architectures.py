@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from evelab.errors import InputError
+from evelab.core.errors import InputError
 from evelab.models.networks.layers import Layer
 
 MOST_PARAMETERS = 500_000_000

@@ -8,11 +8,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from evelab.arrays import FloatArray
-from evelab.errors import InputError, reading
+from evelab.core.arrays import FloatArray
+from evelab.core.errors import InputError, reading
 from evelab.models.networks.layers import ACTIVATIONS, Layer
 from evelab.models.networks.network import Network
-from evelab.traces.framing import Framing
+from evelab.preparation.framing import Framing
 
 _IDLE_WHEN_PREDICTING = {
     "InputLayer",

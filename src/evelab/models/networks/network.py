@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from evelab.arrays import Array, ByteArray, FloatArray, Rows, as_rows, chunks, require_finite
-from evelab.errors import InputError
-from evelab.leakage.moments import PowerSums
+from evelab.core.arrays import Array, ByteArray, FloatArray, Rows, as_rows, chunks, require_finite
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress
+from evelab.core.store import Stored
 from evelab.models.base import Model
 from evelab.models.networks.architectures import ARCHITECTURES, Builder
 from evelab.models.networks.layers import Layer, forward
 from evelab.models.networks.schedule import Training, require_torch
-from evelab.progress import Progress
-from evelab.store import Stored
+from evelab.statistics.moments import PowerSums
 
 SCALINGS = ("none", "standard", "min-max")
 MOST_TRAINING_BYTES = 16 << 30

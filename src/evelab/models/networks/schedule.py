@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from evelab.errors import InputError, require_at_least
+from evelab.core.errors import InputError, require_at_least
 
 
 @dataclass(frozen=True)

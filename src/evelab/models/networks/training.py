@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from evelab.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_spaced, spans
-from evelab.errors import InputError, reading
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.errors import InputError, reading
+from evelab.core.progress import Progress
+from evelab.core.store import Stored, read_stored, write_stored
 from evelab.models.base import validation_rows
 from evelab.models.networks.architectures import Architecture
 from evelab.models.networks.layers import Layer
 from evelab.models.networks.schedule import Training
 from evelab.models.networks.torch_layers import TorchNetwork
-from evelab.progress import Progress
-from evelab.store import Stored, read_stored, write_stored
 
 CHECKPOINT_SECONDS = 300
 """A checkpoint is written after each epoch, and this often within a long one."""

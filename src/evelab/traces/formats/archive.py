@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from evelab.errors import InputError, reading
+from evelab.core.errors import InputError, reading
 
 MOST_MEMBERS = 500_000
 MOST_BYTES = 200 << 30

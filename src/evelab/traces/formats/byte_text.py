@@ -6,8 +6,8 @@ from itertools import dropwhile
 
 import numpy as np
 
-from evelab.arrays import ByteArray
-from evelab.errors import InputError
+from evelab.core.arrays import ByteArray
+from evelab.core.errors import InputError
 from evelab.traces.formats.lines import counts_up, has_content
 
 _SEPARATORS = re.compile(r"[\s,;:|\"'\[\](){}\x1a]+")

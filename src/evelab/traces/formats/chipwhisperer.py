@@ -5,12 +5,12 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from evelab.arrays import Array, Rows
-from evelab.errors import InputError
+from evelab.core.arrays import Array, Rows
+from evelab.core.errors import InputError
+from evelab.core.views import select_rows, stack_rows
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.numpy_files import PickledError, open_npy
-from evelab.views import select_rows, stack_rows
 
 FIELD_FILES = {"plaintext": "textin", "ciphertext": "textout", "key": "keylist"}
 

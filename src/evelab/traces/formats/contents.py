@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evelab.arrays import Array, Rows
-from evelab.errors import InputError, require_at_least
+from evelab.core.arrays import Array, Rows
+from evelab.core.errors import InputError, require_at_least
 
 
 @dataclass(frozen=True)

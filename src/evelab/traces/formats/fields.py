@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.arrays import Array, Rows
-from evelab.errors import InputError
+from evelab.core.arrays import Array, Rows
+from evelab.core.errors import InputError
 from evelab.traces.formats.byte_text import parse_bytes
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.matlab import open_variables

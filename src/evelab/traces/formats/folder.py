@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.errors import InputError
+from evelab.core.errors import InputError
+from evelab.core.views import stack_rows
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.fields import read_field
 from evelab.traces.formats.named import choose_traces, fields_beside, role_of
 from evelab.traces.formats.numpy_files import PickledError
 from evelab.traces.formats.orientation import one_trace_a_row
-from evelab.views import stack_rows
 
 SUFFIXES = {".npy", ".npz", ".h5", ".hdf5", ".ets", ".mat", ".trs", ".trc", ".csv", ".tsv", ".txt", ".dat", ".hex"}
 _NOT_DATA = re.compile(r"[._].*|(readme|licen[sc]e|notes?|info|log|setup|settings|config|groups?)\b.*", re.IGNORECASE)

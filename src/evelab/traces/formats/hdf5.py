@@ -6,9 +6,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from evelab.arrays import Array, LazyRows, Rows
-from evelab.errors import InputError, reading
-from evelab.store import require_known_version
+from evelab.core.arrays import Array, LazyRows, Rows
+from evelab.core.errors import InputError, reading
+from evelab.core.store import require_known_version
 from evelab.traces.dataset import SIMULATED
 from evelab.traces.formats.contents import Contents, ReadOptions
 from evelab.traces.formats.mapped import MappedRows
@@ -72,14 +72,6 @@ def read_hdf5(path: Path, options: ReadOptions) -> Contents:
             contents.notes.append(SIMULATED)
         if "unsupported_masking" in file.attrs:
             contents.unsupported_masking = str(file.attrs["unsupported_masking"])
-    mask_bytes = max(
-        (
-            array.shape[-1]
-            for name, array in arrays.items()
-            if name.endswith("metadata/masks") and len(array.shape) == 2
-        ),
-        default=0,
-    )
-    if mask_bytes >= 19 or any("labels/" in name for name in everything):
+    if any("labels/" in name for name in everything):
         contents.unsupported_masking = contents.unsupported_masking or AFFINE
     return contents

@@ -4,7 +4,7 @@ import re
 from json import detect_encoding
 from pathlib import Path
 
-from evelab.errors import InputError
+from evelab.core.errors import InputError
 
 MOST_TEXT_BYTES = 2 << 30
 _NO_CONTENT = re.compile(r"[\s,;|\"'\x1a]*($|%|#(?![A-Z/0]+[!?]|N/A))")

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from evelab.arrays import Array, LazyRows
-from evelab.errors import InputError
+from evelab.core.arrays import Array, LazyRows
+from evelab.core.errors import InputError
 
 
 class MappedRows(LazyRows):

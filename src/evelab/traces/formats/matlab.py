@@ -7,12 +7,12 @@ import h5py
 import numpy as np
 import scipy.io
 
-from evelab.arrays import Rows
-from evelab.errors import InputError, reading
+from evelab.core.arrays import Rows
+from evelab.core.errors import InputError, reading
+from evelab.core.views import transposed
 from evelab.traces.formats.contents import Contents, ReadOptions
 from evelab.traces.formats.hdf5 import open_datasets
 from evelab.traces.formats.named import from_named
-from evelab.views import transposed
 
 MOST_RATIO = 8 * 1032
 """Bytes stored as doubles, compressed as far as zlib can."""

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from evelab.arrays import Array, Rows
-from evelab.errors import InputError
+from evelab.core.arrays import Array, Rows
+from evelab.core.errors import InputError
 from evelab.traces.formats.byte_text import parse_bytes
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 

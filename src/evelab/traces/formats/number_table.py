@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.arrays import Array
-from evelab.errors import InputError
+from evelab.core.arrays import Array
+from evelab.core.errors import InputError
 from evelab.traces.formats.lines import counts_up, has_content
 
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)

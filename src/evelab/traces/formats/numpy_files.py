@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.arrays import Rows
-from evelab.errors import InputError, reading
+from evelab.core.arrays import Rows
+from evelab.core.errors import InputError, reading
 from evelab.traces.formats.archive import unpack
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.mapped import MappedRows

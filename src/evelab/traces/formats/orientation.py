@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from evelab.arrays import Array, as_rows
-from evelab.errors import InputError
+from evelab.core.arrays import Array, as_rows
+from evelab.core.errors import InputError
+from evelab.core.views import transposed
 from evelab.traces.formats.contents import RawSet, ReadOptions
-from evelab.views import transposed
 
 
 def one_trace_a_row(raw: RawSet, options: ReadOptions, notes: list[str]) -> RawSet:

@@ -7,8 +7,8 @@ import numpy as np
 import trsfile
 from trsfile import Header
 
-from evelab.arrays import Array, Rows, evenly_spaced, take_rows
-from evelab.errors import reading
+from evelab.core.arrays import Array, Rows, evenly_spaced, take_rows
+from evelab.core.errors import reading
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.mapped import MappedRows
 from evelab.traces.formats.named import fields_beside

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.arrays import Array
-from evelab.errors import InputError
+from evelab.core.arrays import Array
+from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import read_lines

@@ -1,0 +1,1 @@
+"""Attacks on a finished cipher, and the proof of a pad."""

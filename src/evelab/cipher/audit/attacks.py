@@ -1,0 +1,152 @@
+"""Attackers that learn from examples of a cipher, and then read ciphertexts without the key."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from evelab.cipher.game.adam import adam_step
+from evelab.cipher.game.ciphers import Cipher, as_signs
+from evelab.cipher.game.players import Eve, Players, pool_of
+from evelab.cipher.game.recipes import RECIPES
+from evelab.cipher.kernel.stepping import EVES_TURN
+from evelab.cipher.kernel.wiring import Networks
+from evelab.core.arrays import Array, ByteArray, FloatArray
+from evelab.core.parallel import thread_map
+from evelab.core.whitening import whitener
+
+Reader: TypeAlias = Callable[[Array], FloatArray]
+"""From ciphertexts to a score for each message bit, positive for a 1."""
+
+MOST_SEARCHED_KEY_BITS = 20
+LOOKUP_BINS = 32
+WIDE_UNITS, WIDE_STEPS, WIDE_BATCH = 128, 800, 256
+
+
+@dataclass(frozen=True)
+class Examples:
+    message: ByteArray
+    key: ByteArray
+    ciphertext: FloatArray
+
+    def first(self, count: int) -> "Examples":
+        return Examples(self.message[:count], self.key[:count], self.ciphertext[:count])
+
+
+def whitening(values: FloatArray) -> Callable[[Array], FloatArray]:
+    """Faint directions are kept, since that is where a learned cipher hides its message."""
+    mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+    scale = 1 / np.where(deviation > 0, deviation, 1)
+    scaled = (values - mean) * scale
+    matrix = scale[:, None] * whitener(scaled.T @ scaled / len(values), 1e-11, keep_all=True)
+    return lambda others: (others - mean) @ matrix
+
+
+def regression(inputs: FloatArray, targets: FloatArray) -> Reader:
+    whiten = whitening(inputs)
+    weights = whiten(inputs).T @ targets / len(inputs)
+    return lambda others: whiten(others) @ weights
+
+
+def linear(examples: Examples) -> Reader:
+    return regression(examples.ciphertext, as_signs(examples.message))
+
+
+def key_first(examples: Examples) -> Reader:
+    """Regress the key on the ciphertext, round it, and regress the message on both.
+
+    Where the ciphertext comes out of a tanh, its inverse is offered too.
+    """
+    squashed = np.abs(examples.ciphertext).max() <= 1
+
+    def features(ciphertext: Array) -> FloatArray:
+        return np.hstack([ciphertext, np.arctanh(np.clip(ciphertext, -0.9999, 0.9999))]) if squashed else ciphertext
+
+    read_key = regression(features(examples.ciphertext), as_signs(examples.key))
+
+    def with_key(ciphertext: Array) -> FloatArray:
+        return np.hstack([own := features(ciphertext), np.sign(read_key(own))])
+
+    # The few examples whose key comes out wrong would swamp the faint message term.
+    inputs, targets = with_key(examples.ciphertext), as_signs(examples.message)
+    right = (inputs[:, -examples.key.shape[1] :] == as_signs(examples.key)).all(axis=1)
+    rows = right if right.mean() > 0.2 else slice(None)
+    read_message = regression(inputs[rows], targets[rows])
+    return lambda ciphertext: read_message(with_key(ciphertext))
+
+
+def lookup(examples: Examples) -> Reader:
+    """For each message bit, a table over the quantiles of the one ciphertext value that says most about it.
+
+    This sees any leak within one value, however faint beside that value's range.
+    """
+    edges = np.quantile(examples.ciphertext, np.arange(1, LOOKUP_BINS) / LOOKUP_BINS, axis=0, method="lower").T
+    signs = as_signs(examples.message)
+
+    def bins(ciphertext: Array) -> Array:
+        return np.array([np.searchsorted(own, values) for own, values in zip(edges, ciphertext.T, strict=True)])
+
+    places, unit = bins(examples.ciphertext), np.eye(LOOKUP_BINS, dtype=np.float32)
+    sums = np.array([unit[own].T @ signs for own in places])
+    means = sums / np.array([np.bincount(own, minlength=LOOKUP_BINS) + 1 for own in places])[:, :, None]
+    best = (sums * means).sum(axis=1).argmax(axis=0)
+    return lambda ciphertext: means[best, bins(ciphertext)[best].T, np.arange(len(best))]
+
+
+def fresh_eve(examples: Examples, rng: np.random.Generator) -> Reader:
+    mean, deviation = examples.ciphertext.mean(axis=0), examples.ciphertext.std() or 1
+    networks = Networks("reference", examples.message.shape[1], 0, examples.ciphertext.shape[1])
+    pool = pool_of(examples.message, (examples.ciphertext - mean) / deviation)
+    eve = Eve.of(Players.drawn(networks, rng).after([EVES_TURN], 2000, RECIPES["fast"], pool))
+    return lambda ciphertext: eve((ciphertext - mean) / deviation)
+
+
+def wide_network(examples: Examples, rng: np.random.Generator) -> Reader:
+    """Three ReLU layers on the whitened ciphertext."""
+    whiten = whitening(examples.ciphertext)
+    inputs, targets = whiten(examples.ciphertext).astype(np.float32), as_signs(examples.message)
+    states = []
+    for fan_in, fan_out in pairwise([inputs.shape[1], *[WIDE_UNITS] * 3, targets.shape[1]]):
+        states.append(np.zeros((3, fan_in + 1, fan_out), np.float32))
+        states[-1][0, :-1] = rng.normal(0, fan_in**-0.5, (fan_in, fan_out))
+
+    def activations(values: FloatArray) -> list[FloatArray]:
+        layers = [values]
+        for state in states:
+            sums = layers[-1] @ state[0, :-1] + state[0, -1]
+            layers.append(sums if state is states[-1] else np.maximum(sums, 0))
+        return layers
+
+    for step in range(WIDE_STEPS):
+        rows = rng.integers(0, len(inputs), WIDE_BATCH)
+        *layers, outputs = activations(inputs[rows])
+        derivative = np.tanh(outputs) - targets[rows]
+        for state, layer in zip(states[::-1], layers[::-1], strict=True):
+            gradient = np.concatenate([layer.T @ derivative, derivative.sum(axis=0, keepdims=True)])
+            derivative = derivative @ state[0, :-1].T * (layer > 0)
+            adam_step(state, gradient, step + 1, 0.008 * min(1, 2 - 2 * step / WIDE_STEPS))
+    return lambda ciphertext: activations(whiten(ciphertext).astype(np.float32))[-1]
+
+
+def key_search(cipher: Cipher) -> Reader:
+    """Decrypt under every key, encrypt again, and keep the message that gives the ciphertext back."""
+    low_bits = min(cipher.key_bits, 12)
+    low = as_signs(np.arange(1 << low_bits)[:, None] >> np.arange(cipher.key_bits) & 1)
+
+    def search(ciphertext: Array) -> FloatArray:
+        keys, copies = low.copy(), np.tile(ciphertext.astype(np.float32), (len(low), 1))
+        best, nearest = np.zeros(cipher.bits), np.inf
+        for high in range(1 << (cipher.key_bits - low_bits)):
+            keys[:, low_bits:] = as_signs(high >> np.arange(cipher.key_bits - low_bits) & 1)
+            messages = np.copysign(np.float32(1), cipher.estimate(copies, keys))
+            misses = cipher.encrypt_signs(messages, keys) - copies
+            distances = np.einsum("ij,ij->i", misses, misses)
+            if distances.min() < nearest:
+                best, nearest = messages[distances.argmin()], distances.min()
+            if nearest == 0:
+                break
+        return best
+
+    return lambda ciphertexts: np.array(thread_map(search, ciphertexts))

@@ -1,0 +1,1 @@
+"""Recipes, players and training, and the ciphers that come of them."""

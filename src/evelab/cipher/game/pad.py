@@ -1,0 +1,95 @@
+"""The cooperative recipe that learns a one-time pad.
+
+Bob recovers the message from ciphertext and key, and a third network recovers the key from ciphertext and
+message. If both succeed with a binary ciphertext, the cipher is a Latin square, which is perfect secrecy.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from evelab.cipher.game.adam import adam_step
+from evelab.cipher.game.ciphers import as_signs, random_bits
+from evelab.cipher.game.players import require_stable
+from evelab.cipher.game.recipes import Recipe
+from evelab.core.arrays import Array, FloatArray
+from evelab.core.parallel import one_blas_thread
+
+DECAY = 0.1
+PROBES = 512
+
+
+def _with_ones(left: FloatArray, right: FloatArray) -> FloatArray:
+    return np.concatenate([left, right, np.ones_like(left[..., :1])], axis=-1)
+
+
+def _respond(weights: FloatArray, inputs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The (…, 2, bits) factors, and the tanh of their product."""
+    factors = (inputs @ weights.reshape(*weights.shape[:-2], -1)).reshape(*inputs.shape[:-1], 2, -1)
+    return factors, np.tanh(factors[..., 0, :] * factors[..., 1, :])
+
+
+def gradient(weights: FloatArray, message: FloatArray, key: FloatArray, draws: FloatArray) -> FloatArray:
+    """Of the mean cross-entropy of both decoders; the random channel passes derivatives straight through.
+
+    Args:
+        weights: (Alice, Bob or the third, 2 · bits + 1, 2, bits).
+        draws: uniform on −1 … 1, one for each ciphertext bit.
+    """
+    own_inputs, bits = _with_ones(message, key), message.shape[1]
+    own_factors, soft = _respond(weights[0], own_inputs)
+    sent = as_signs(soft > draws)
+    inputs = _with_ones(np.array([sent, sent]), np.array([key, message]))
+    factors, outputs = _respond(weights[1:], inputs)
+    by_product = (outputs - np.array([message, key])) / len(message)
+    by_factors = (by_product[:, :, None] * factors[:, :, ::-1]).reshape(2, len(message), -1)
+    by_sent = (by_factors @ weights[1:, :bits].reshape(2, bits, -1).swapaxes(1, 2)).sum(axis=0)
+    by_own = ((by_sent * (1 - soft * soft))[:, None] * own_factors[:, ::-1]).reshape(len(message), -1)
+    return np.concatenate([(own_inputs.T @ by_own)[None], inputs.swapaxes(1, 2) @ by_factors]).reshape(weights.shape)
+
+
+@dataclass(frozen=True)
+class PadPlayers:
+    state: FloatArray
+    """The weights and Adam's two moments."""
+    steps: Array
+
+    @classmethod
+    def drawn(cls, bits: int, rng: np.random.Generator) -> Self:
+        state = np.zeros((3, 3, 2 * bits + 1, 2, bits), np.float32)
+        state[0] = rng.normal(0, 0.1, state.shape[1:])
+        return cls(state, np.zeros(1, np.int64))
+
+    def after(self, count: int, recipe: Recipe, rng: np.random.Generator) -> Self:
+        """A copy that has redrawn its stuck outputs, and then taken so many steps."""
+        state, first, horizon = self.state.copy(), int(self.steps[0]), recipe.patience or recipe.max_loops
+        if 0 < first < 0.75 * horizon:
+            for player, output in np.argwhere(_stuck(state[0], rng)):
+                state[:, player, :, :, output] = 0
+                state[0, player, :, :, output] = rng.normal(0, 0.1, state.shape[2:4])
+        with np.errstate(all="ignore"), one_blas_thread():
+            for step in range(first, first + count):
+                message, key = as_signs(random_bits(rng, 2 * recipe.batch_size, recipe.bits)).reshape(
+                    2, -1, recipe.bits
+                )
+                draws = 2 * rng.random(message.shape, np.float32) - 1
+                rate = recipe.learning_rate * min(1, max(4 * (1 - step / horizon), 0))
+                adam_step(state, gradient(state[0], message, key, draws), step + 1, rate, DECAY)
+        require_stable(state[0])
+        return type(self)(state, self.steps + count)
+
+
+def _stuck(weights: FloatArray, rng: np.random.Generator) -> Array:
+    """(3, bits): decoder outputs that err, and outputs of Alice that are faint, or blind to message or key."""
+    bits = weights.shape[-1]
+    message, key = as_signs(random_bits(rng, 2 * PROBES, bits)).reshape(2, -1, bits)
+    soft = _respond(weights[0], _with_ones(message, key))[1]
+    sent = as_signs(soft > 0)
+    decoded = _respond(weights[1:], _with_ones(np.array([sent, sent]), np.array([key, message])))[1]
+    alice = np.abs(soft).mean(axis=0) < 0.8
+    for inputs in (_with_ones(message[[0] * PROBES], key), _with_ones(message, key[[0] * PROBES])):
+        outputs = as_signs(_respond(weights[0], inputs)[1] > 0)
+        repeats = np.tril(np.square(outputs.T @ outputs / PROBES), -1).max(axis=1)
+        alice |= (np.square(outputs.mean(axis=0)) > 0.15) | (repeats > 0.15)
+    return np.concatenate([alice[None], (decoded * np.array([message, key]) < 0).mean(axis=1) > 0.02])

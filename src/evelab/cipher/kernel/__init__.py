@@ -1,0 +1,1 @@
+"""The game's compiled forward and backward passes."""

@@ -1,0 +1,145 @@
+"""Array types, and reading anything that can be sliced by rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from evelab.core.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+ByteArray: TypeAlias = NDArray[np.uint8]
+FloatArray: TypeAlias = NDArray[Any]
+IndexArray: TypeAlias = NDArray[np.intp]
+
+CHUNK_VALUES = 1 << 22
+
+
+class Rows(Protocol):
+    """A (traces, samples) matrix that can be sliced: an array, an HDF5 dataset or a `LazyRows`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+class LazyRows(ABC):
+    """A matrix that is read or computed only where it is sliced."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+
+    @abstractmethod
+    def read(self, rows: slice, columns: slice) -> Array:
+        """The block at two non-empty slices, each with a start and a stop inside the matrix and no step."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        if not _is_span(columns):
+            return self[rows][..., columns]
+        columns = slice(*columns.indices(self.shape[1])[:2])
+        if not _is_span(rows):
+            chosen = np.arange(len(self))[rows]
+            block = take_rows(self, chosen.reshape(-1), columns)
+            return block[0] if chosen.ndim == 0 else block
+        rows = slice(*rows.indices(len(self))[:2])
+        shape = (max(rows.stop - rows.start, 0), max(columns.stop - columns.start, 0))
+        return self.read(rows, columns) if all(shape) else np.empty(shape, self.dtype)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        whole = np.empty(self.shape, dtype or self.dtype)
+        for rows, block in chunks(self):
+            whole[rows] = block
+        return whole
+
+
+def _is_span(index: object) -> bool:
+    return isinstance(index, slice) and index.step in (None, 1)
+
+
+def spans(total: int, size: int) -> Iterator[slice]:
+    """Cut range(total) into consecutive slices of at most `size`."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+def chunks(matrix: Rows, values: int = CHUNK_VALUES) -> Iterator[tuple[slice, Array]]:
+    """Read a matrix in blocks of whole rows that hold about `values` numbers each."""
+    for rows in spans(len(matrix), values // matrix.shape[1]):
+        yield rows, np.asarray(matrix[rows])
+
+
+def take_rows(matrix: Rows, rows: IndexArray, columns: slice = slice(None)) -> Array:
+    """Read the given rows in few large reads, skipping long gaps."""
+    width = len(range(*columns.indices(matrix.shape[1])))
+    taken = np.empty((len(rows), width), matrix.dtype)
+    order = np.argsort(rows, kind="stable")
+    ascending = rows[order]
+    block = ascending // max(CHUNK_VALUES // max(width, 1), 1)
+    breaks = np.flatnonzero((np.diff(block) > 0) | (np.diff(ascending) > 16)) + 1
+    for group in np.split(order, breaks) if len(rows) else []:
+        first, last = int(rows[group[0]]), int(rows[group[-1]])
+        taken[group] = np.asarray(matrix[first : last + 1, columns])[rows[group] - first]
+    return taken
+
+
+def evenly_spaced(total: int, most: int) -> IndexArray:
+    """At most `most` indices spread over range(total)."""
+    count = min(total, most)
+    return np.arange(count) * total // max(count, 1)
+
+
+def as_rows(traces: Any, name: str = "traces") -> Rows:
+    """Check that `traces` is a non-empty matrix of real numbers, without reading or copying it."""
+    matrix: Rows = traces if isinstance(getattr(traces, "dtype", None), np.dtype) else np.asarray(traces)
+    if len(matrix.shape) != 2 or 0 in matrix.shape:
+        raise InputError(f"{name} must be a non-empty matrix with one trace a row, not of shape {matrix.shape}")
+    if matrix.dtype.kind not in "iuf":
+        raise InputError(f"{name} must hold real numbers, not {matrix.dtype}")
+    return matrix
+
+
+def as_bytes(values: Any, name: str) -> ByteArray:
+    """Whole numbers from 0 to 255, of any numeric type, as uint8."""
+    array = np.asarray(values)
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers from 0 to 255, not {array.dtype}")
+    wrong = ~((array >= 0) & (array <= 255) & (array == np.round(array)))
+    if wrong.any():
+        where = np.argwhere(np.atleast_1d(wrong))[0]
+        value = np.atleast_1d(array)[tuple(where)]
+        raise InputError(f"{name} must hold whole numbers from 0 to 255, but row {where[0]} holds {value}")
+    return array.astype(np.uint8)
+
+
+def require_rows(name: str, values: Rows, traces: int) -> None:
+    if len(values) != traces:
+        raise InputError(f"{name} has {len(values):,} rows, but there are {traces:,} traces")
+
+
+def require_finite(block: Array, first_row: int = 0, first_column: int = 0) -> None:
+    if block.dtype.kind == "f" and not np.isfinite(block).all():
+        row, column = np.argwhere(~np.isfinite(block))[0]
+        raise InputError(
+            f"trace {first_row + row} holds {block[row, column]} at sample {first_column + column}; "
+            "remove that trace, or leave the sample out with --window"
+        )
+
+
+def in_memory_if_small(matrix: Rows, most_bytes: int = 256 << 20) -> Rows:
+    """A matrix that is read many times, as an array where that costs little memory."""
+    return np.asarray(matrix) if np.prod(matrix.shape) * matrix.dtype.itemsize <= most_bytes else matrix

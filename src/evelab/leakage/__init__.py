@@ -1,1 +1,0 @@
-"""Streaming moments, and the SNR, t-tests and CPA that follow from them."""

@@ -1,0 +1,1 @@
+"""The likelihood of single values: filters, regression and validation."""

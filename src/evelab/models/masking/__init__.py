@@ -1,0 +1,1 @@
+"""How the shares of a secret combine, with their masks known or hidden."""

@@ -1,0 +1,123 @@
+"""EM for one pair of shares whose mask is hidden, within a small subspace of the traces."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from evelab.core.arrays import ByteArray, FloatArray, spans
+from evelab.core.bits import SIGNS, VALUES, XOR
+from evelab.core.parallel import thread_count, thread_map
+from evelab.models.gaussian.regression import noise_whitener
+from evelab.models.masking.component import Component
+from evelab.models.masking.posterior_kernel import mask_posterior
+
+_SIGNS = SIGNS.astype(np.float32)
+
+
+class Prior(NamedTuple):
+    """How far a share's bits may differ, as deviations relative to the leak of a mean bit."""
+
+    weights: float
+    """In strength, along the direction in which the share leaks."""
+    shapes: float
+    """In every other direction."""
+
+
+class Posterior(NamedTuple):
+    bits: FloatArray
+    """(traces, 16): the expected signs of the bits of the mask and of the masked value."""
+    second_moment: FloatArray
+    """(16, 16) of those signs."""
+
+
+@dataclass(frozen=True)
+class HiddenPair:
+    """points = [σ(r), σ(r ^ s)] @ patterns + noise, for points of zero mean and unit covariance."""
+
+    basis: FloatArray
+    """(samples, dimensions): the filters that turn a standardised trace into a point."""
+    patterns: FloatArray
+    """(16, dimensions)"""
+    noise: FloatArray
+    """(dimensions, dimensions) covariance."""
+
+    def component(self) -> Component:
+        whitener = noise_whitener(self.noise)
+        return Component(self.basis @ whitener, SIGNS @ (self.patterns @ whitener).reshape(2, 8, -1))
+
+    def extended(self, basis: FloatArray, overlap: FloatArray) -> Self:
+        """The same model in another basis, given overlap[old, new], the covariance of the two sets of points."""
+        noise = np.eye(basis.shape[1]) - overlap.T @ (np.eye(len(overlap)) - self.noise) @ overlap
+        return replace(self, basis=basis, patterns=self.patterns @ overlap, noise=noise)
+
+    def posterior(self, points: FloatArray, secret: ByteArray) -> Posterior:
+        whitener = noise_whitener(self.noise)
+        white = self.patterns @ whitener
+        first, second = SIGNS @ white.reshape(2, 8, -1)
+        own = 0.5 * (np.square(first).sum(axis=1) + np.square(second).sum(axis=1)[XOR])
+        energy = (own + (first @ second.T)[VALUES, XOR]).astype(np.float32).ravel()
+        filters = (whitener @ white.T).astype(np.float32)
+        bits = np.empty((len(points), 16), np.float32)
+
+        def fill(rows: slice) -> FloatArray:
+            # σ(r ^ s) = −σ(r)·σ(s), so both shares pull on the bits of r.
+            pulls, flips = points[rows] @ filters, -_SIGNS[secret[rows]]
+            means = np.empty_like(flips)
+            mass = mask_posterior((pulls[:, :8] + flips * pulls[:, 8:]).ravel(), secret[rows], energy, means.ravel())
+            bits[rows, :8], bits[rows, 8:] = means, means * flips
+            return mass
+
+        mass = sum(thread_map(fill, spans(len(points), max(-(-len(points) // thread_count()), 4096))))
+        joint = np.reshape(mass, (256, 256))[XOR, VALUES[:, None]].astype(float) / len(points)
+        mixed = SIGNS.T @ joint @ SIGNS
+        own_first, own_second = (SIGNS.T @ (SIGNS * joint.sum(axis=axis)[:, None]) for axis in (1, 0))
+        return Posterior(bits, np.block([[own_first, mixed], [mixed.T, own_second]]))
+
+    def step(self, points: FloatArray, secret: ByteArray, prior: Prior) -> Self:
+        posterior = self.posterior(points, secret)
+        cross = (posterior.bits.T @ points).astype(float) / len(points)
+        gram = posterior.second_moment
+        patterns = np.linalg.solve(gram + 1e-6 * np.eye(16), cross)
+        whitener = noise_whitener(self.noise)
+        white = [_shrunk(share, prior, len(points)) for share in (patterns @ whitener).reshape(2, 8, -1)]
+        patterns = np.concatenate(white) @ np.linalg.inv(whitener)
+        explained = cross.T @ patterns
+        noise = np.eye(points.shape[1]) - explained - explained.T + patterns.T @ gram @ patterns
+        return replace(self, patterns=patterns, noise=noise)
+
+    def improved(self, points: FloatArray, secret: ByteArray, prior: Prior, cycles: int) -> Self:
+        """EM, with Varadhan and Roland's extrapolation, since most of the mask stays hidden and EM crawls."""
+        pair = self
+        for _ in range(cycles):
+            once = pair.step(points, secret, prior)
+            twice = once.step(points, secret, prior)
+            change, bend = once.patterns - pair.patterns, twice.patterns - 2 * once.patterns + pair.patterns
+            stride = float(np.clip(np.linalg.norm(change) / (np.linalg.norm(bend) + 1e-12), 1, 12))
+            patterns = pair.patterns + 2 * stride * change + stride**2 * bend
+            noise = twice.noise + twice.patterns.T @ twice.patterns - patterns.T @ patterns
+            sound = np.linalg.eigvalsh(noise)[0] > 0.5 * np.linalg.eigvalsh(twice.noise)[0]
+            pair = (replace(twice, patterns=patterns, noise=noise) if sound else twice).step(points, secret, prior)
+        return pair
+
+
+def _shrunk(patterns: FloatArray, prior: Prior, traces: int) -> FloatArray:
+    """The most probable (8, dimensions) patterns of one share, given estimates in units of the noise."""
+    left, strengths, right = np.linalg.svd(patterns, full_matrices=False)
+    direction = right[:1]
+    along = patterns @ direction.T
+    # Flipping a bit of the mask flips that bit's sign in both shares, so the mean bit has a sign for each.
+    typical = (
+        np.where(left[:, :1] * (left[:, :1].T @ along) < 0, -1, 1) * np.abs(along).mean()
+        if prior.weights
+        else along.mean()
+    )
+
+    def kept(deviation: float) -> float:
+        precision = traces * (deviation * strengths[0]) ** 2 / 8
+        return float(precision / (1 + precision))
+
+    return np.asarray(
+        (typical + kept(prior.weights) * (along - typical)) @ direction
+        + kept(prior.shapes) * (patterns - along @ direction)
+    )

@@ -1,0 +1,1 @@
+"""From a capture to traces that can be tested: cleaning, checks, alignment and the split."""

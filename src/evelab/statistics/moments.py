@@ -1,0 +1,211 @@
+"""Accumulators of moments: `update` with any batches, `merge` with others, and read results at any time."""
+
+from itertools import pairwise
+from math import comb
+from typing import Any, Self
+
+import numpy as np
+
+from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows
+from evelab.core.errors import InputError
+from evelab.core.parallel import thread_count, thread_map
+from evelab.statistics.kernels.class_sums import add_class_sums
+from evelab.statistics.kernels.deviations import scaled_deviations
+from evelab.statistics.kernels.flat import flatten, is_small_integer
+from evelab.statistics.kernels.power_sums import add_power_sums, byte_pivot
+
+MOST_TRACES = 2**31 - 1
+"""So many squares of 16-bit differences fit in int64."""
+MOST_CLASSES = 65535
+
+
+def checked_labels(labels: Any, classes: int, name: str = "labels") -> Array:
+    """(traces, variables) whole numbers below `classes`."""
+    array = np.asarray(labels)
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be numbers, one row a trace, not {array.dtype} of shape {array.shape}")
+    array = array[:, None] if array.ndim == 1 else array
+    if array.size and (array.dtype.kind == "f" or array.min() < 0 or array.max() >= classes):
+        wrong = np.argwhere(~((array >= 0) & (array < classes) & (array == np.round(array))))
+        if len(wrong):
+            row, column = wrong[0]
+            raise InputError(
+                f"{name} must be whole numbers from 0 to {classes - 1}, "
+                f"but row {row}, column {column} holds {array[row, column]}"
+            )
+    return array.astype(np.uint8 if classes <= 256 else np.uint16, copy=False)
+
+
+class PowerSums:
+    """Sums of the powers of each sample's distance from a pivot near its mean.
+
+    The pivot keeps float sums accurate on a large offset. For 8- and 16-bit samples it is whole, and the
+    first and second powers are exact int64; higher powers are float64.
+    """
+
+    def __init__(self, powers: int = 2) -> None:
+        self.powers = powers
+        self.count = 0
+        self.pivot: Array = np.empty(0)
+        self.sums: list[Array] = []
+
+    def update(self, traces: Array, rows: IndexArray | None = None) -> Self:
+        """Add a batch of traces, or only the given rows of it."""
+        rows = np.arange(len(traces)) if rows is None else rows
+        if len(rows):
+            self.update_parts(traces, rows, np.array([len(rows)]), np.empty((0, 0)))
+        return self
+
+    def update_parts(self, traces: Array, rows: IndexArray, ends: IndexArray, by_part: Array) -> None:
+        """Add the rows, which `ends` cuts into parts, and add each part's plain sum to its row of `by_part`, if any."""
+        if not self.count:
+            self._start(traces[rows[evenly_spaced(len(rows), 9)]])
+        self._require_room(len(rows), traces.shape[1], is_small_integer(traces.dtype))
+        # Spare shares let one thread make up for another that is held up.
+        shares = max(thread_count(), min(8, len(rows) // 4096)) if traces.size > 1 << 18 else 1
+        block, cuts = flatten(traces), np.arange(1, shares + 1) * len(rows) // shares
+        if len(by_part):  # no two threads may write to one of its rows
+            cuts = ends[np.searchsorted(ends, cuts)]
+
+        def add(share: tuple[int, int]) -> list[Array]:
+            totals = [np.zeros_like(sums) for sums in self.sums]
+            add_power_sums(block, rows[slice(*share)], ends - share[0], self.pivot, totals, by_part)
+            return totals
+
+        results = thread_map(add, pairwise(np.unique([0, *cuts])))
+        if not all(np.isfinite(totals[-1]).all() for totals in results):
+            require_finite(traces)
+            raise InputError("the samples are so large that their powers overflow; scale the traces down")
+        self.sums = [np.sum(own, axis=0) for own in zip(self.sums, *results, strict=True)]
+        self.count += len(rows)
+
+    def merge(self, other: "PowerSums") -> Self:
+        if not self.count:
+            self.pivot, self.sums = other.pivot, other.sums
+        elif other.count:
+            self._require_room(other.count, len(other.pivot), other.pivot.dtype.kind == "i")
+            self.sums = [old + new for old, new in zip(self.sums, other._about(self.pivot), strict=True)]
+        self.count += other.count
+        return self
+
+    def mean(self) -> FloatArray:
+        pivot = self._nearest_pivot()
+        return np.asarray(pivot + self._about(pivot)[0] / self.count)
+
+    def central(self) -> FloatArray:
+        """(powers + 1, samples): row k is the mean of (sample − mean)^k."""
+        sums = self._about(self._nearest_pivot())
+        about_mean = _shifted(sums, self.count, -sums[0] / self.count)
+        return np.array([np.ones(len(self.pivot)), *(own / self.count for own in about_mean)])
+
+    def _start(self, examples: Array) -> None:
+        whole = is_small_integer(examples.dtype)
+        middle = byte_pivot(examples.dtype, self.powers)
+        pivot = np.sort(examples, axis=0)[len(examples) // 2] if middle is None else np.full(examples.shape[1], middle)
+        self.pivot = pivot.astype(np.int64 if whole else np.float64)
+        self.sums = [
+            np.zeros(len(self.pivot), self.pivot.dtype if power < 2 else np.float64) for power in range(self.powers)
+        ]
+
+    def _require_room(self, traces: int, samples: int, whole: bool) -> None:
+        if samples != len(self.pivot):
+            raise InputError(f"this batch has {samples:,} samples a trace, and earlier ones had {len(self.pivot):,}")
+        if whole != (self.pivot.dtype.kind == "i"):
+            raise InputError("batches of 8- or 16-bit integers cannot be mixed with batches of other types")
+        if self.count + traces > MOST_TRACES:
+            raise InputError(f"an accumulator holds at most {MOST_TRACES:,} traces")
+
+    def _nearest_pivot(self) -> Array:
+        """For whole samples, a pivot that does not depend on how the traces were batched."""
+        return self.pivot + self.sums[0] // self.count if self.pivot.dtype.kind == "i" else self.pivot
+
+    def _about(self, pivot: Array) -> list[Array]:
+        return _shifted(self.sums, self.count, self.pivot - pivot)
+
+
+def _shifted(sums: list[Array], count: int, shift: Array) -> list[Array]:
+    """Σ (d + shift)^k from Σ d^k, by the binomial theorem."""
+    shifted = []
+    for power in range(1, len(sums) + 1):
+        step = shift.astype(np.result_type(shift, sums[power - 1]))
+        lower = sum(comb(power, k) * sums[k - 1] * step ** (power - k) for k in range(1, power + 1))
+        shifted.append(count * step**power + lower)
+    return shifted
+
+
+class GroupMoments:
+    """The power sums of each of two groups of traces."""
+
+    def __init__(self, powers: int) -> None:
+        self.groups = (PowerSums(powers), PowerSums(powers))
+
+    def update(self, traces: Array, groups: Array) -> Self:
+        groups = checked_labels(groups, 2, "groups")
+        require_rows("groups", groups, len(traces))
+        for label, sums in enumerate(self.groups):
+            sums.update(traces, np.flatnonzero(groups[:, 0] == label))
+        return self
+
+    def merge(self, other: "GroupMoments") -> Self:
+        for own, theirs in zip(self.groups, other.groups, strict=True):
+            own.merge(theirs)
+        return self
+
+
+class ClassSums:
+    """The sum of the traces in each class of each variable, and the mean and variance of all of them.
+
+    Args:
+        partial: whether the label `classes` is allowed, and means that a trace is in no class.
+    """
+
+    def __init__(self, classes: int = 256, *, partial: bool = False) -> None:
+        self.classes, self._labels = classes, classes + partial
+        self.total = PowerSums()
+        self.counts: Array = np.zeros((0, classes), np.int64)
+        self.sums: Array = np.zeros((0, classes, 0))
+
+    def update(self, traces: Array, labels: Array) -> Self:
+        labels = checked_labels(labels, self._labels)
+        require_rows("labels", labels, len(traces))
+        if not len(traces):
+            return self
+        if not self.total.count:
+            self.counts = np.zeros((labels.shape[1], self.classes), np.int64)
+            dtype = (
+                np.int32 if traces.dtype.itemsize == 1 else np.int64 if is_small_integer(traces.dtype) else np.float64
+            )
+            self.sums = np.zeros((*self.counts.shape, traces.shape[1]), dtype)
+        if labels.shape[1] != len(self.counts):
+            raise InputError(f"this batch has {labels.shape[1]} variables, and earlier ones had {len(self.counts)}")
+        self._widen(len(traces), traces.dtype.itemsize > 1)
+        counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
+        if len(counts) == 1 and traces.shape[1] >= 512:
+            self.total.update_parts(traces, np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0]), self.sums[0])
+        else:
+            self.total.update(traces)
+            add_class_sums(traces, labels, self.sums)
+        self.counts += counts[:, : self.classes]
+        return self
+
+    def _widen(self, more_traces: int, wider_samples: bool) -> None:
+        """Sums of bytes start as int32, which halves the memory, and become int64 before they could overflow."""
+        if self.sums.dtype == np.int32 and (wider_samples or self.total.count + more_traces >= 1 << 23):
+            self.sums = self.sums.astype(np.int64)
+
+    def merge(self, other: "ClassSums") -> Self:
+        empty = not self.total.count
+        self.total.merge(other.total)
+        if empty:
+            self.counts, self.sums = other.counts.copy(), other.sums.copy()
+        elif other.total.count:
+            self._widen(0, other.sums.dtype != np.int32)
+            self.counts += other.counts
+            self.sums += other.sums
+        return self
+
+    def deviations(self, variable: int, mean: FloatArray) -> FloatArray:
+        """(classes, samples): the sum of (trace − mean) over each class, given `self.total.mean()`."""
+        result = np.empty(self.sums.shape[1:])
+        scaled_deviations(self.sums[variable], self.counts[variable], mean, np.ones(len(mean)), 0, result)
+        return result

@@ -1,0 +1,78 @@
+"""Welch's t-test between two groups of traces, at orders 1 to 3."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evelab.core.arrays import FloatArray, as_rows, require_rows
+from evelab.core.errors import InputError
+from evelab.statistics.moments import GroupMoments, PowerSums, checked_labels
+from evelab.statistics.streaming import Pass, Runner, locally
+
+LARGEST_T = 1e9
+"""What a difference without any noise is given, in place of infinity."""
+
+
+@dataclass(frozen=True)
+class Welch:
+    t: FloatArray
+    freedom: FloatArray
+    """Degrees of freedom, by Welch and Satterthwaite."""
+
+
+def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally) -> FloatArray:
+    """Welch's t of group 0 minus group 1, for each sample.
+
+    Order 1 compares the samples, order 2 their centred squares and order 3 their standardised cubes.
+    Variances have no degrees-of-freedom correction, as in SCALib. A constant sample has a t of 0.
+
+    Args:
+        traces: (traces, samples), an array or anything that can be sliced like one.
+        groups: (traces,) of 0 and 1.
+
+    >>> ttest([[3, 5], [5, 5], [0, 5], [2, 5]], [0, 0, 1, 1]).tolist()
+    [3.0, 0.0]
+    """
+    check_order(order)
+    matrix, labels = as_rows(traces), checked_groups(groups)
+    require_rows("groups", labels, len(matrix))
+    work = Pass(partial(GroupMoments, 2 * order), matrix, slice(0, len(matrix)), slice(0, matrix.shape[1]), labels)
+    return welch(runner(work), order).t
+
+
+def check_order(order: int) -> None:
+    if order not in (1, 2, 3):
+        raise InputError(f"the order of a t-test must be 1, 2 or 3, not {order}")
+
+
+def checked_groups(groups: Any) -> FloatArray:
+    labels = checked_labels(groups, 2, "groups")
+    if labels.shape[1] != 1:
+        raise InputError(f"groups must hold one number a trace, not {labels.shape[1]}")
+    for group, count in enumerate(np.bincount(labels[:, 0], minlength=2)):
+        if count < 2:
+            raise InputError(f"group {group} {'has one trace' if count else 'is empty'}; a t-test needs two in each")
+    return labels
+
+
+def welch(moments: GroupMoments, order: int) -> Welch:
+    (mean0, spread0), (mean1, spread1) = (_mean_and_its_variance(group, order) for group in moments.groups)
+    difference, spread = mean0 - mean1, spread0 + spread1
+    t = np.divide(difference, np.sqrt(spread), out=np.sign(difference) * LARGEST_T, where=spread > 0)
+    share = np.divide(spread0, spread, out=np.full_like(spread, 0.5), where=spread > 0)
+    first, second = (group.count - 1 for group in moments.groups)
+    return Welch(np.clip(t, -LARGEST_T, LARGEST_T), 1 / (share**2 / first + (1 - share) ** 2 / second))
+
+
+def _mean_and_its_variance(group: PowerSums, order: int) -> tuple[FloatArray, FloatArray]:
+    central = group.central()
+    if order == 1:
+        mean, variance = group.mean(), central[2]
+    else:
+        mean, variance = central[order], central[2 * order] - central[order] ** 2
+    if order == 3:
+        scale = np.where(central[2] > 0, central[2], 1) ** 1.5
+        mean, variance = mean / scale, variance / scale**2
+    return mean, np.maximum(variance, 0) / group.count
