@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from evelab.models.networks.schedule import Training
     from evelab.models.share import ShareModel, TemplateModel
     from evelab.scoring.key_rank import key_rank
-    from evelab.search.cpa import cpa
+    from evelab.search.key_recovery import cpa
     from evelab.statistics.snr import snr
     from evelab.statistics.ttest import ttest
     from evelab.traces.dataset import Dataset, TraceSet
@@ -46,7 +46,7 @@ __all__ = [
 _HOMES = {
     "api": ("evaluate", "run_cpa", "run_leakage", "score"),
     "core.errors": ("InputError",),
-    "search.cpa": ("cpa",),
+    "search.key_recovery": ("cpa",),
     "statistics.snr": ("snr",),
     "statistics.ttest": ("ttest",),
     "models.loading": ("load_model",),

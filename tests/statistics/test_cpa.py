@@ -7,7 +7,7 @@ from support import KEY, leaking, random_bytes
 import evelab
 from evelab.algorithms import aes
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
-from evelab.search.cpa import best_keys
+from evelab.search.key_recovery import best_keys
 from evelab.statistics import correlation, streaming
 
 

@@ -5,8 +5,8 @@ from support import small_device
 
 import evelab
 from evelab.algorithms import aes
-from evelab.preparation.alignment import find_alignment
 from evelab.preparation.cleaning import clean, fingerprints_of
+from evelab.preparation.misalignment import find_alignment
 
 
 def test_fingerprints_equal_their_linear_form(rng):
@@ -59,7 +59,7 @@ def test_jitter_within_a_trace_is_aligned_piece_by_piece(rng):
 
 def test_aligned_traces_and_pure_noise_are_left_alone(rng):
     assert find_alignment(small_device().profiling.traces) is None
-    assert find_alignment(rng.normal(size=(300, 500)), insist=True) is None
+    assert find_alignment(rng.normal(size=(300, 500))) is None
 
 
 def test_the_simulator_is_repeatable_and_encrypts_with_aes():

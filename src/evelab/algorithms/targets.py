@@ -6,7 +6,8 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from evelab.algorithms.aes import INVERSE_SBOX, SBOX, SHIFT_ROWS, last_round_key
+from evelab.algorithms.aes import BLOCK_BYTES, KEY_LENGTHS, round_keys
+from evelab.algorithms.rounds import DECRYPTING, ENCRYPTING, Layers
 from evelab.core.arrays import ByteArray, IndexArray, as_bytes
 from evelab.core.bits import VALUES, XOR
 from evelab.core.errors import InputError
@@ -55,21 +56,54 @@ class Hypotheses:
         return replace(self, **parts)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
+    """A value that hangs on one byte of an outer round key."""
+
     name: str
     table: ByteArray
     """[public byte, key guess]"""
     field: Literal["plaintext", "ciphertext"] = "plaintext"
-    overwritten: bool = False
-    """Whether the secret is the value XOR the ciphertext byte that replaces it in its register."""
+    """`plaintext` is what went into the device, and `ciphertext` what came out."""
+    overlay: IndexArray | None = None
+    """For a register's transition: the byte of the text that replaces each value, and so is XORed onto it."""
+    decrypts: bool = False
+    variable: str = "target"
+    """The value in words."""
+    linear: bool = False
+    """Whether the value is the text XOR the key, so that under one key it looks like the text."""
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name not in TARGETS
+
+    @property
+    def limitation(self) -> str | None:
+        """Why ranks, information and significance would be wrong for this target, if they would."""
+        if not self.is_custom:
+            return None
+        if (values := min(len(np.unique(column)) for column in self.table.T)) < len(VALUES):
+            return f"the target takes {values} values, and the test needs all {len(VALUES)} equally often"
+        if (guesses := len(np.unique(self.table, axis=1).T)) < len(VALUES):
+            return f"the target tells only {guesses} key guesses apart, and the test needs {len(VALUES)}"
+        return None
+
+    @property
+    def ends_schedule(self) -> bool:
+        """Whether its round key is the last of the key schedule, and not the start of the cipher key."""
+        return (self.field == "ciphertext") != self.decrypts
+
+    def place_of(self, byte: int) -> int:
+        """The S-box behind a byte of the round key."""
+        return byte if self.field == "plaintext" else int((DECRYPTING if self.decrypts else ENCRYPTING).shift[byte])
 
     def round_key(self, key: ByteArray) -> ByteArray:
-        if self.field == "plaintext":
-            return key
-        if key.shape[-1] != 16:
-            raise InputError(f"the last round needs a 16-byte AES-128 key, and this one has {key.shape[-1]} bytes")
-        return last_round_key(key)
+        """The (..., 16) attacked round key of each cipher key."""
+        if not self.ends_schedule:
+            return key[..., :BLOCK_BYTES]
+        if key.shape[-1] not in KEY_LENGTHS:
+            raise InputError(f"{self.name} needs a whole key of 16, 24 or 32 bytes, and this one has {key.shape[-1]}")
+        return np.asarray(np.moveaxis(round_keys(key)[-1], 0, -1))
 
     def hypotheses(self, blocks: ByteArray, key: ByteArray | None, byte: int) -> Hypotheses:
         """
@@ -77,24 +111,40 @@ class Target:
             blocks: (traces, bytes) plaintexts or ciphertexts, as `field` says.
             key: (traces, bytes) cipher keys, if known.
         """
-        width = min(blocks.shape[1], 16 if key is None else key.shape[1], 16)
+        width = min(blocks.shape[1], BLOCK_BYTES if key is None else key.shape[1], BLOCK_BYTES)
         if not 0 <= byte < width:
             raise InputError(f"byte must be from 0 to {width - 1} for this {self.field} and key, not {byte}")
-        if self.overwritten and blocks.shape[1] != 16:
+        if self.overlay is not None and blocks.shape[1] <= self.overlay.max():
             raise InputError(f"the last round needs 16-byte ciphertexts, and these have {blocks.shape[1]} bytes")
         nothing = np.zeros(len(blocks), np.uint8)
         offset, truth = nothing, None
         if key is not None:
-            own = self.round_key(key if (key != key[0]).any() else key[:1])[:, byte]
-            offset, truth = (own, 0) if (own != own[0]).any() else (nothing, int(own[0]))
-        overlay = blocks[:, SHIFT_ROWS[byte]] if self.overwritten else nothing
+            subkeys = self.round_key(key if (key != key[0]).any() else key[:1])[:, byte]
+            offset, truth = (subkeys, 0) if (subkeys != subkeys[0]).any() else (nothing, int(subkeys[0]))
+        overlay = nothing if self.overlay is None else blocks[:, self.overlay[byte]]
         return Hypotheses(self.table, blocks[:, byte], overlay, offset, truth, blocks)
 
 
-FIRST_ROUND = Target("first-round", SBOX[XOR])
-LAST_ROUND = Target("last-round", INVERSE_SBOX[XOR], "ciphertext", overwritten=True)
-LAST_ROUND_VALUE = Target("last-round-value", INVERSE_SBOX[XOR], "ciphertext")
-TARGETS = {target.name: target for target in (FIRST_ROUND, LAST_ROUND, LAST_ROUND_VALUE)}
+def _outer_targets(layers: Layers) -> dict[str, Target]:
+    decrypts = layers is DECRYPTING
+    sbox, suffix = ("inverse S-box", "-decrypt") if decrypts else ("S-box", "")
+    forwards, backwards = layers.sbox[XOR], layers.inverse_sbox[XOR]
+    targets = [
+        Target("first-round", forwards, variable=f"{sbox} output"),
+        Target("first-round-input", XOR, variable=f"{sbox} input", linear=True),
+        Target("first-round-distance", forwards ^ XOR, variable=f"{sbox} transition"),
+        Target("last-round", backwards, "ciphertext", layers.shift, variable="register transition"),
+        Target("last-round-value", backwards, "ciphertext", variable=f"{sbox} input"),
+        Target("last-round-output", XOR, "ciphertext", variable=f"{sbox} output", linear=True),
+        Target("last-round-distance", backwards ^ XOR, "ciphertext", variable=f"{sbox} transition"),
+    ]
+    return {target.name + suffix: replace(target, name=target.name + suffix, decrypts=decrypts) for target in targets}
+
+
+TARGETS = _outer_targets(ENCRYPTING) | _outer_targets(DECRYPTING)
+FIRST_ROUND, LAST_ROUND, LAST_ROUND_VALUE = (
+    TARGETS[name] for name in ("first-round", "last-round", "last-round-value")
+)
 
 TargetLike: TypeAlias = str | Target | Callable[[Any, Any], Any]
 
@@ -105,7 +155,7 @@ def as_target(target: TargetLike) -> Target:
         return target
     if isinstance(target, str):
         if target not in TARGETS:
-            raise InputError(f"there is no target {target!r}; choose from {', '.join(TARGETS)}")
+            raise InputError(f"there is no target {target!r}; choose from {', '.join(_outer_targets(ENCRYPTING))}")
         return TARGETS[target]
     table = as_bytes(target(*np.meshgrid(VALUES, VALUES, indexing="ij")), "the target's result")
     if table.shape != (256, 256):

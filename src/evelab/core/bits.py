@@ -2,6 +2,7 @@
 
 import numpy as np
 
+BYTE_BITS = 8
 VALUES = np.arange(256, dtype=np.uint8)
 BITS = (VALUES[:, None] >> np.arange(8, dtype=np.uint8)) & 1
 """(256, 8): the bits of each value, lowest first."""

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from evelab.core.arrays import Rows
 from evelab.core.errors import InputError
+from evelab.jobs.external_model import ExternalModel
 from evelab.models.base import Model, Predictor
 from evelab.models.loading import BLIND, NAMES, load_model, new_model
 from evelab.models.networks.network import Network
@@ -21,13 +22,13 @@ ModelLike: TypeAlias = str | PathLike[str] | Predictor
 @dataclass(frozen=True)
 class ComparedModel:
     name: str
-    model: Predictor
+    model: Model
     use_masks: bool
 
     @property
-    def trained(self) -> Model | None:
-        """The model, if it came fitted and so is not fitted again."""
-        return self.model if isinstance(self.model, Model) and self.model.fitted else None
+    def trained(self) -> bool:
+        """Whether it came fitted, and so is not fitted again."""
+        return self.model.fitted
 
 
 def compared_models(
@@ -42,22 +43,21 @@ def compared_models(
         ]
     if not named:
         raise InputError("give at least one model")
-    entrants: list[ComparedModel] = []
+    compared: list[ComparedModel] = []
     for label, given in named:
         model = _resolved(given, training, seed)
-        own_name = str(getattr(model, "name", type(model).__name__))
-        name = label or (Path(given).name if isinstance(given, str | PathLike) else own_name)
-        if any(other.name == name for other in entrants):
-            name = f"{name} ({len(entrants) + 1})"
-        entrants.append(ComparedModel(name, model, not ignore_masks and own_name != BLIND))
-    return entrants
+        name = label or (Path(given).name if isinstance(given, str | PathLike) else model.name)
+        if any(other.name == name for other in compared):
+            name = f"{name} ({len(compared) + 1})"
+        compared.append(ComparedModel(name, model, not ignore_masks and model.name != BLIND))
+    return compared
 
 
-def _resolved(given: ModelLike, training: Training | None = None, seed: int = 0) -> Predictor:
-    if not isinstance(given, str | PathLike):
-        if not (hasattr(given, "fit") and hasattr(given, "log_proba")):
-            raise InputError(f"a model needs the methods fit and log_proba, and {type(given).__name__} lacks one")
+def _resolved(given: ModelLike, training: Training | None = None, seed: int = 0) -> Model:
+    if isinstance(given, Model):
         return given
+    if not isinstance(given, str | PathLike):
+        return ExternalModel(given)
     is_file = given not in NAMES and (Path(given).exists() or given in MODELS)
     return load_model(given) if is_file else new_model(str(given), training, seed)
 
@@ -68,9 +68,9 @@ def input_framing(model: Model, asked: Framing) -> Framing:
     if model.framing.samples != asked.samples:
         return Framing(asked.samples, asked.window)
     if asked.window is not None and asked.columns != model.framing.columns:
-        own = model.framing.columns
+        window = model.framing.columns
         raise InputError(
-            f"{model.name} reads the samples {own.start}:{own.stop}, as it was fitted to; leave --window out"
+            f"{model.name} reads the samples {window.start}:{window.stop}, as it was fitted to; leave --window out"
         )
     return Framing(asked.samples)
 

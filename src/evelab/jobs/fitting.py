@@ -1,98 +1,81 @@
-"""Fitting any model on one byte, after choosing on validation traces how to look at the data."""
+"""Fitting any model on one value, after choosing on validation traces how to look at the data."""
 
-import inspect
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, LAST_ROUND_VALUE, Target, TargetLike, as_target
-from evelab.core.errors import InputError
+from evelab.algorithms.targets import Target
+from evelab.core.arrays import IndexArray, in_memory_if_small
 from evelab.core.progress import Progress
-from evelab.jobs.preparation import framed
-from evelab.models.base import Model, Predictor
+from evelab.core.views import select_columns
+from evelab.jobs.excerpt import Excerpt
+from evelab.jobs.values import Value
+from evelab.models.base import Model
 from evelab.models.plaintext_leak import hide_public
-from evelab.models.share import ShareModel, TemplateModel
-from evelab.preparation.alignment import find_alignment
-from evelab.preparation.framing import Framing, Window
-from evelab.traces.dataset import TraceSet
+from evelab.models.share import LONGEST_FALLBACK, ShareModel, TemplateModel
+from evelab.preparation.sets import input_numbers, varies_in_several_bytes
+
+ALIGNED_BONUS = 1.25
+"""Validation cannot see that only the attack traces are misaligned, so the aligned view wins a near tie."""
+BURST_MARGIN = 3
 
 
 @dataclass(frozen=True)
-class View:
-    """One way to look at the profiling traces."""
-
-    framing: Framing
+class Fitted:
+    model: Model
+    """Applies to the excerpt's traces."""
+    excerpt: Excerpt
     target: Target
-    profiling: TraceSet
+    seconds: float
 
 
-def default_target(target: TargetLike | None, data: TraceSet) -> Target:
-    if target is not None:
-        return as_target(target)
-    return LAST_ROUND if data.plaintext is None and data.ciphertext is not None else FIRST_ROUND
-
-
-def framings(sets: Sequence[TraceSet], window: Window | None, align: bool | None) -> list[Framing]:
-    """The framings worth trying, the likelier first. The reference comes from the first set."""
-    plain = Framing(sets[0].samples, window)
-    windowed = [plain.apply(part.traces) for part in sets]
-    if align is False:
-        return [plain]
-    alignment = None if align else find_alignment(windowed[0])
-    if alignment is None and (align or any(map(find_alignment, windowed[1:]))):
-        alignment = find_alignment(windowed[0], insist=True)
-    if alignment is None:
-        return [plain]
-    return [replace(plain, alignment=alignment)] + ([] if align else [plain])
-
-
-def views(profiling: TraceSet, candidates: Sequence[Framing], target: Target) -> list[View]:
-    """Hardware leaks the last round's transition, and software its value, so both are tried."""
-    if profiling.key is None:
-        raise InputError("profiling needs the key of the profiling traces; give it with --key, or try evelab cpa")
-    targets = [LAST_ROUND, LAST_ROUND_VALUE] if target is LAST_ROUND else [target]
-    sets = [framed(profiling, framing) for framing in candidates]
-    return [View(framing, own, data) for framing, data in zip(candidates, sets, strict=True) for own in targets]
-
-
-def fit(model: Predictor, view: View, byte: int, use_masks: bool, seed: int, progress: Progress) -> tuple[bool, float]:
-    """Returns whether masks were used, and the seconds taken."""
-    started = time.perf_counter()
-    hypotheses = view.profiling.hypotheses(view.target, byte)
-    secret, masks = hypotheses.secret(), view.profiling.masks if use_masks else None
-    traces = hide_public(view.profiling.traces, hypotheses.public, secret, seed)
-    if isinstance(model, Model):
-        used = model.fit(traces, secret, masks, progress=progress).masks_used
-    else:
-        used = masks is not None and "masks" in inspect.signature(model.fit).parameters
-        extra: dict[str, Any] = {"masks": masks} if used else {}
-        model.fit(np.asarray(traces), secret, **extra)
-    return used, time.perf_counter() - started
-
-
-def fit_best_view(
-    model: Predictor, options: Sequence[View], byte: int, use_masks: bool, seed: int, progress: Progress
-) -> tuple[Predictor, View, bool, float]:
-    """A share model judges the views itself; for any other model, a share model judges first."""
-    if len(options) == 1:
-        return model, options[0], *fit(model, options[0], byte, use_masks, seed, progress)
-    trials = []
-    for view in options:
-        judge = (
-            model.fresh()
-            if isinstance(model, ShareModel)
-            else (ShareModel if view.profiling.samples <= 5000 else TemplateModel)(seed=seed)
-        )
-        trials.append(
-            (judge, view, *fit(judge, view, byte, use_masks or not isinstance(model, ShareModel), seed, progress))
-        )
-    # Validation cannot see that only the attack traces are misaligned, so the aligned view wins a near tie.
-    judge, view, used, _ = max(
-        trials, key=lambda trial: trial[0].validation_information * (1.25 if trial[1].framing.alignment else 1)
+def fit_best(
+    model: Model, excerpts: Sequence[Excerpt], value: Value, use_masks: bool, seed: int, progress: Progress
+) -> Fitted:
+    """A model that validates judges the views itself; for any other, a share model judges first."""
+    views = [(excerpt, target) for excerpt in excerpts for target in value.targets]
+    if len(views) == 1:
+        return _fit(model, *views[0], value, use_masks, seed, progress)
+    short = excerpts[0].profiling.samples <= LONGEST_FALLBACK
+    judge = model if model.validates else (ShareModel if short else TemplateModel)(seed=seed)
+    trials = [_fit(judge, *view, value, use_masks or not model.validates, seed, progress) for view in views]
+    best = max(
+        trials,
+        key=lambda trial: (
+            trial.model.validation_information * (ALIGNED_BONUS if trial.excerpt.framing.alignment else 1)
+        ),
     )
-    if isinstance(model, ShareModel):
-        return judge, view, used, sum(trial[3] for trial in trials)
-    return model, view, *fit(model, view, byte, use_masks, seed, progress)
+    if model.validates:
+        return replace(best, seconds=sum(trial.seconds for trial in trials))
+    return _fit(model, best.excerpt, best.target, value, use_masks, seed, progress)
+
+
+def _fit(
+    unfitted: Model, excerpt: Excerpt, target: Target, value: Value, use_masks: bool, seed: int, progress: Progress
+) -> Fitted:
+    started, model, data = time.perf_counter(), unfitted.fresh(), excerpt.profiling
+    hypotheses = data.hypotheses(target, value.byte)
+    secret, columns = hypotheses.secret(), excerpt.picks.get((value, use_masks))
+    # Under one key, hiding the text's leak would hide such a secret too. So the model sees only where it was found.
+    resembles_text = target.linear and not hypotheses.key_varies and bool(value.findings)
+    if resembles_text:
+        columns = _found_columns(excerpt, value)
+    if not model.picks_samples:
+        columns = None
+    traces = data.traces if columns is None else in_memory_if_small(select_columns(data.traces, columns))
+    if not resembles_text:
+        traces = hide_public(traces, hypotheses.public, secret, seed)
+    inputs = input_numbers([data]) if varies_in_several_bytes(data) else None
+    model.fit(traces, secret, data.masks if use_masks else None, inputs=inputs, progress=progress)
+    if columns is not None:
+        model.widen(columns, data.samples)
+    return Fitted(model, excerpt, target, time.perf_counter() - started)
+
+
+def _found_columns(excerpt: Excerpt, value: Value) -> IndexArray:
+    bursts = [
+        np.arange(first - BURST_MARGIN, last + BURST_MARGIN + 1) for first, last in value.found_ranges(with_masks=True)
+    ]
+    return np.flatnonzero(np.isin(excerpt.columns, np.concatenate(bursts)))

@@ -20,6 +20,7 @@ class Grouping:
     groups: Array
     hypotheses: Hypotheses | None = None
     """Of the intermediate value, if the groups are one of its bits."""
+    byte: int | None = None
 
 
 def fixed_against_random(data: TraceSet) -> Grouping | None:
@@ -44,9 +45,9 @@ def bit_groupings(data: TraceSet, target: Target, key_bytes: Sequence[int], bit:
     for byte in key_bytes:
         hypotheses = data.hypotheses(target, byte)
         secret = hypotheses.secret()
-        for own in range(8) if bit is None else [bit]:
-            if 2 <= np.count_nonzero(groups := secret >> own & 1) <= len(data) - 2:
-                groupings.append(Grouping(f"{target.name} byte {byte}, bit {own}", groups, hypotheses))
+        for place in range(8) if bit is None else [bit]:
+            if 2 <= np.count_nonzero(groups := secret >> place & 1) <= len(data) - 2:
+                groupings.append(Grouping(f"{target.name} byte {byte}, bit {place}", groups, hypotheses, byte))
     return groupings
 
 

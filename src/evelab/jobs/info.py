@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.algorithms import aes
 from evelab.core.arrays import Array, evenly_spaced, take_rows
-from evelab.preparation.alignment import find_alignment
 from evelab.preparation.cleaning import NotANumberError, bounded, survey
+from evelab.preparation.identification import identify
+from evelab.preparation.misalignment import find_alignment
 from evelab.traces.dataset import Dataset, TraceSet
 
 
@@ -23,7 +23,7 @@ class SetInfo:
     """fixed, varying or unknown."""
     labelled_byte: int | None
     ciphertexts_match: bool | None
-    """Whether AES-128 turns the plaintexts into the ciphertexts, if all three are known."""
+    """Whether AES, in either direction, turns the one text into the other, if both and the key are known."""
     problem: str | None = None
     """Why the samples could not be checked."""
     blank_rows: int | None = None
@@ -73,12 +73,8 @@ def _describe(name: str, data: TraceSet) -> SetInfo:
 
 
 def _ciphertexts_match(data: TraceSet) -> bool | None:
-    if data.plaintext is None or data.ciphertext is None or data.key is None:
-        return None
-    if not data.plaintext.shape[1] == data.ciphertext.shape[1] == data.key.shape[1] == 16:
-        return None
-    rows = evenly_spaced(len(data), 100_000)
-    return bool((aes.encrypt(data.plaintext[rows], data.key[rows]) == data.ciphertext[rows]).all())
+    matching = identify([data], None).matching
+    return None if matching is None else matching == 1
 
 
 def _clipped_share(samples: Array) -> float:

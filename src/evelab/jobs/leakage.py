@@ -1,7 +1,7 @@
-"""The `leakage` job: SNR of the known values, and t-tests."""
+"""The `leakage` job: the search, t-tests, and the SNR of the known values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,21 @@ import numpy as np
 from evelab.algorithms.targets import Target, TargetLike
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError, require_at_least
-from evelab.core.parallel import Mapper
 from evelab.core.progress import Progress, silent
 from evelab.jobs.cluster import workers
-from evelab.jobs.fitting import default_target
+from evelab.jobs.evidence import searched, with_cpa
 from evelab.jobs.groups import Grouping, bit_groupings, fixed_against_random
-from evelab.jobs.preparation import Bytes, chosen_bytes, clean_sets, framed_on_request, joined, notes_of
+from evelab.jobs.question import Bytes, chosen_bytes, default_target, question_of
 from evelab.jobs.t_tests import TTest, run_t_tests, threshold
-from evelab.jobs.verdict import Verdict, decide
 from evelab.models.gaussian.points_of_interest import leaking_columns
-from evelab.preparation.alignment import find_alignment
-from evelab.preparation.framing import Window, window_slice
+from evelab.preparation.doubts import Cause, Doubt
+from evelab.preparation.framing import Window
+from evelab.preparation.prepared import Prepared, prepare
+from evelab.preparation.sets import joined
 from evelab.scoring.significance import ENOUGH_TRACES
-from evelab.statistics.snr import snr
+from evelab.scoring.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE, Verdict, decide
+from evelab.search.findings import Search
+from evelab.statistics.snr import chance_level, snr
 from evelab.statistics.ttest import check_order, checked_groups
 from evelab.traces.dataset import Dataset, TraceSet
 
@@ -33,14 +35,24 @@ class LeakageRun:
     dataset: str
     threshold: float | None
     tests: Sequence[TTest]
+    search: Search
     snr: Mapping[str, FloatArray]
-    obstacles: Sequence[str]
+    snr_by_chance: float
+    """The peak that noise alone passes once in 1,000 runs."""
     notes: Sequence[str]
     settings: Mapping[str, Any]
 
     @property
+    def doubts(self) -> Sequence[Doubt]:
+        return self.search.doubts
+
+    @property
+    def not_tested(self) -> Sequence[str]:
+        return self.search.not_tested
+
+    @property
     def verdict(self) -> Verdict:
-        return decide(any(len(test.leaking_samples) for test in self.tests), self.obstacles)
+        return decide([*self.search.findings, *self.tests], self.doubts)
 
 
 def run_leakage(
@@ -48,6 +60,7 @@ def run_leakage(
     groups: Any = None,
     order: int | Sequence[int] = 1,
     *,
+    algorithm: str | None = None,
     byte: Bytes = None,
     bit: int | None = None,
     target: TargetLike | None = None,
@@ -57,77 +70,123 @@ def run_leakage(
     seed: int = 0,
     progress: Progress = silent,
 ) -> LeakageRun:
-    """T-tests between the given groups, else fixed against random inputs, else on each bit of the target.
+    """The search, where the key is known, and t-tests: between the given groups, else fixed against random inputs,
+    else on each bit of the target.
 
     Args:
         groups: 0 or 1 for each trace of both sets, or of the first.
-        bit: test only this bit of the target, even where the data has a fixed input.
+        order: of the t-tests.
+        bit: t-test only this bit of the target, even where the data has a fixed input.
     """
     require_at_least("seed", seed, 0)
     orders = sorted(set(np.atleast_1d(order).tolist()))
-    for own in orders:
-        check_order(own)
-    chosen_target = default_target(target, data.profiling)
-    if groups is None and chosen_target.field not in data.profiling.fields:
-        raise InputError(f"a t-test needs two groups; give them with --groups, or give --{chosen_target.field}")
+    for chosen_order in orders:
+        check_order(chosen_order)
+    labels = _checked_labels(data, groups)
     with workers(scheduler) as (runner, mapper):
         progress("Checking the traces", 0)
-        whole, kept, notes = _traces_and_groups(data, groups, window, mapper)
-        whole = framed_on_request(whole, window, align, notes)
-        known = chosen_target.field in whole.fields
-        default_byte = whole.labelled_byte(chosen_target)
-        key_bytes = chosen_bytes(byte, whole.byte_count(chosen_target), default_byte) if known else []
-        groupings = (
-            [Grouping("given groups", kept)] if kept is not None else _groupings(whole, chosen_target, key_bytes, bit)
+        prepared = prepare(data, algorithm, window, align or None, mapper)
+        whole, kept, notes = _traces_and_groups(prepared, labels)
+        question, chosen = (
+            question_of(byte, target, prepared.algorithm),
+            default_target(target, whole, prepared.algorithm),
         )
-        limit = threshold(groupings, orders, whole.samples) if groupings else None
+        known = chosen.field in whole.fields
+        key_bytes = chosen_bytes(byte, whole.byte_count(chosen), whole.labelled_byte(chosen)) if known else []
+        groupings = [Grouping("given groups", kept)] if kept is not None else _groupings(whole, chosen, key_bytes, bit)
+        searches = whole.key is not None and (whole.plaintext is not None or whole.ciphertext is not None)
+        level = LEVEL * (1 - (SEARCH_SHARE + CPA_SHARE) * searches)
+        limit = threshold(groupings, orders, whole.samples, level) if groupings else None
         tests = run_t_tests(whole.traces, groupings, orders, limit, seed, runner, progress) if limit else []
-        variables = _variables(whole, chosen_target, key_bytes, progress)
+        found = searched(prepared, question, seed, progress)
+        found = with_cpa(found, prepared, question, progress) if searches and not found.findings else found
+        variables = _variables(whole, chosen, key_bytes, progress)
         progress("Computing the SNR", 0)
         ratios: Any = snr(whole.traces, np.column_stack(list(variables.values())), runner=runner) if variables else []
-    obstacles = list(dict.fromkeys(test.dismissed for test in tests if test.dismissed))
-    if not groupings:
-        obstacles.append("there are no groups to compare; give --groups, or the key with --key, and inputs that vary")
-    elif len(whole) < ENOUGH_TRACES:
-        obstacles.append(f"there are only {len(whole)} traces to test on")
-    if not align and not any(len(test.leaking_samples) for test in tests) and find_alignment(whole.traces):
-        obstacles.append("the traces look misaligned; run it again with --align")
-    if any(
-        np.count_nonzero(np.abs(test.t) > limit) > len(test.leaking_samples) and not test.dismissed
-        for test in tests
-        if limit
+    by_name = {grouping.name: grouping for grouping in groupings}
+    tests = [_counted(test, by_name[test.name], chosen, found) for test in tests]
+    found = _with_t_tests(
+        found, tests, orders, len(whole), own_groups=any(grouping.hypotheses is None for grouping in groupings)
+    )
+    if limit and any(
+        np.count_nonzero(np.abs(test.t) > limit) > len(test.leaking_samples) and not test.dismissed for test in tests
     ):
         notes.append(
-            "Some samples pass the threshold only because the plaintext itself leaks there; they do not count."
+            "Some samples pass the t-tests' threshold where a leak of the text itself could explain that; they do not count."
         )
-    columns = window_slice(window, data.profiling.samples)
+    columns = prepared.framings[0].columns
     settings = {
+        "algorithm": found.algorithm.name if searches else None,
         "traces": len(whole),
         "window": [columns.start, columns.stop],
         "orders": orders,
-        "align": align,
+        "align": prepared.framings[0].alignment is not None,
         "seed": seed,
     }
-    return LeakageRun(data.name, limit, tests, dict(zip(variables, ratios, strict=True)), obstacles, notes, settings)
+    by_chance = chance_level(len(whole), LEVEL / (max(len(variables), 1) * whole.samples))
+    return LeakageRun(
+        data.name, limit, tests, found, dict(zip(variables, ratios, strict=True)), by_chance, notes, settings
+    )
 
 
-def _traces_and_groups(
-    data: Dataset, groups: Any, window: Window | None, mapper: Mapper
-) -> tuple[TraceSet, Array | None, list[str]]:
-    sizes = [len(part) for part in data.sets.values()]
-    labels = None if groups is None else checked_groups(groups)[:, 0]
-    if labels is not None and len(labels) not in (sizes[0], sum(sizes)):
+def _checked_labels(data: Dataset, groups: Any) -> Array | None:
+    if groups is None:
+        if data.profiling.plaintext is None and data.profiling.ciphertext is None:
+            raise InputError("a t-test needs two groups; give them with --groups, or give --plaintext")
+        return None
+    sizes, labels = [len(part) for part in data.sets.values()], checked_groups(groups)[:, 0]
+    if len(labels) not in (sizes[0], sum(sizes)):
         raise InputError(
             f"groups has {len(labels):,} rows, but there are {' + '.join(f'{size:,}' for size in sizes)} traces"
         )
-    sets = clean_sets(data, window, mapper)
-    notes = notes_of(data, sets)
-    key_withheld = sets[-1].data.key is None and sets[0].data.key is not None
-    if len(sets) == 2 and (key_withheld if labels is None else len(labels) == sizes[0]):
+    return labels
+
+
+def _traces_and_groups(prepared: Prepared, labels: Array | None) -> tuple[TraceSet, Array | None, list[str]]:
+    sets, notes, first_size = (
+        prepared.framed_sets(prepared.framings[0]),
+        list(prepared.notes),
+        len(prepared.dataset.profiling),
+    )
+    key_withheld = sets[-1].key is None and sets[0].key is not None
+    if len(sets) == 2 and (key_withheld if labels is None else len(labels) == first_size):
         sets = sets[:1]
-        notes.append("Used the profiling traces only.")
-    rows = np.concatenate([part.rows + first for part, first in zip(sets, (0, sizes[0]), strict=False)])
-    return (joined([part.data for part in sets]), None if labels is None else checked_groups(labels[rows])[:, 0], notes)
+        notes.append("The t-tests used the profiling traces only.")
+    rows = np.concatenate(
+        [part.rows + first for part, first in zip(prepared.sets[: len(sets)], (0, first_size), strict=False)]
+    )
+    return joined(sets), None if labels is None else checked_groups(labels[rows])[:, 0], notes
+
+
+def _counted(test: TTest, grouping: Grouping, target: Target, found: Search) -> TTest:
+    """Under one key, a bit of the secret is a function of the text. It counts where the search confirms its byte."""
+    if grouping.hypotheses is None or grouping.hypotheses.key_varies:
+        return test
+    round = found.algorithm.round_of(target)
+    confirmed = any(finding.round == round and grouping.byte in finding.leaking_bytes for finding in found.findings)
+    # The search pairs and cubes only so many samples, so a higher order stands unless the text's leak is curved.
+    unopposed = test.order > 1 and (target.field, grouping.byte) not in found.nonlinear_bytes
+    return test if confirmed or unopposed else replace(test, leaking_samples=test.leaking_samples[:0])
+
+
+def _with_t_tests(
+    found: Search, tests: Sequence[TTest], orders: Sequence[int], traces: int, *, own_groups: bool
+) -> Search:
+    """
+    Args:
+        own_groups: whether the groups were given, or are fixed against random. Such a test needs no key.
+    """
+    doubts = [*found.doubts, *(Doubt(Cause.DRIFT, test.dismissed) for test in tests if test.dismissed)]
+    not_tested = list(found.not_tested)
+    if own_groups and not found.traces:
+        doubts = [doubt for doubt in doubts if doubt.cause is not Cause.UNKNOWN_KEY]
+        not_tested += [
+            "shares that leak at different times",
+            f"t-tests of orders other than {' and '.join(map(str, orders))}",
+        ]
+    if own_groups and traces < ENOUGH_TRACES:
+        doubts.append(Doubt(Cause.TOO_FEW_INPUTS, f"there are only {traces} traces to test on"))
+    return replace(found, doubts=list(dict.fromkeys(doubts)), not_tested=not_tested)
 
 
 def _groupings(data: TraceSet, target: Target, key_bytes: list[int], bit: int | None) -> list[Grouping]:
@@ -145,7 +204,7 @@ def _variables(data: TraceSet, target: Target, key_bytes: list[int], progress: P
             variables[f"{target.field} {byte}"] = hypotheses.public
             continue
         secret = hypotheses.secret()
-        name = f"S-box output {byte}" if target.field == "plaintext" else f"{target.name} {byte}"
+        name = f"{target.variable} {byte}" if target.field == "plaintext" else f"{target.name} {byte}"
         if target.field == "plaintext" and hypotheses.key_varies:
             variables[f"S-box input {byte}"] = hypotheses.public ^ hypotheses.offset
         # Under one key, the input and the output split the traces alike, and so have one SNR.

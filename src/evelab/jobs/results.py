@@ -1,16 +1,20 @@
 """What `evaluate` and `score` return."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from evelab.jobs.screen import Screening
-from evelab.jobs.verdict import Verdict, decide
-from evelab.models.share import Share
+from evelab.algorithms.algorithm import Algorithm
+from evelab.core.arrays import FloatArray, IndexArray
+from evelab.models.base import Share
+from evelab.preparation.doubts import Doubt, numbered
 from evelab.scoring.key_rank import KeyRank, key_rank
+from evelab.scoring.ranks import success_of_all
 from evelab.scoring.score import Score
+from evelab.scoring.verdict import Verdict, decide
+from evelab.search.findings import Finding, Search
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class ModelResult:
     score: Score
     key_varies: bool
     """If so, a guess is an XOR offset from each trace's own key, and 0 is right."""
+    text: str = "plaintext"
+    """The field that meets the attacked round key."""
     masks_used: bool = False
     aligned: bool = False
     parameters: int | None = None
@@ -43,8 +49,17 @@ class ModelResult:
         return self.score.best_guess
 
     @property
+    def recovered(self) -> bool:
+        """Whether the attack itself arrived at the stated key byte."""
+        return self.leaks and not self.key_varies and self.best_guess == self.score.truth
+
+    @property
     def traces_to_disclosure(self) -> int | None:
         return self.score.traces_to_disclosure
+
+    @property
+    def traces_to_disclosure_range(self) -> tuple[int, int | None] | None:
+        return self.score.disclosure_range
 
     @property
     def perceived_information(self) -> float | None:
@@ -56,45 +71,85 @@ class ModelResult:
 
 
 @dataclass(frozen=True)
+class WholeKey:
+    """One model on all bytes of a round key."""
+
+    text: str
+    ranks: Mapping[int, KeyRank]
+    """By number of traces, in their stored order."""
+    success_traces: IndexArray
+    success_rate: FloatArray
+    """The share of the random orders in which every byte ranks first; empty unless every byte leaks."""
+
+    def traces_for(self, rate: float) -> int | None:
+        """The count from which the success rate stays so high."""
+        settled = max(np.flatnonzero(self.success_rate < rate), default=-1) + 1
+        return int(self.success_traces[settled]) if settled < len(self.success_traces) else None
+
+
+@dataclass(frozen=True)
 class Evaluation:
     dataset: str
     results: Sequence[ModelResult]
-    screen: Sequence[Screening]
-    obstacles: Sequence[str]
-    """Why finding no leak would not be a conclusion."""
+    search: Search
     notes: Sequence[str]
     settings: Mapping[str, Any]
 
     @property
+    def screen(self) -> Sequence[Finding]:
+        return self.search.findings
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        """Why finding no leak would not be a conclusion."""
+        doubts, all_bytes = list(self.search.doubts), {result.byte for result in self.results}
+        for doubt in dict.fromkeys(result.score.doubt for result in self.results if result.score.doubt):
+            affected = {result.byte for result in self.results if result.score.doubt == doubt}
+            doubts.append(
+                doubt
+                if affected == all_bytes
+                else replace(doubt, reason=f"{doubt.reason} ({numbered('byte', affected)})")
+            )
+        return list(dict.fromkeys(doubts))
+
+    @property
+    def not_tested(self) -> list[str]:
+        reasons = dict.fromkeys(result.score.untestable for result in self.results if not result.score.doubt)
+        of_models = [
+            f"a model of {numbered('byte', (result.byte for result in self.results if result.score.untestable == reason))}, since {reason}"
+            for reason in filter(None, reasons)
+        ]
+        return [*self.search.not_tested, *of_models]
+
+    @property
     def verdict(self) -> Verdict:
-        return decide(
-            any(result.leaks for result in self.results) or any(test.leaks for test in self.screen), self.obstacles
-        )
+        return decide([*self.screen, *self.results], self.doubts)
 
-    def key_ranks(self) -> dict[str, dict[int, KeyRank]]:
-        """For each model that attacked all 16 bytes and found a leak: the whole key's rank by number of traces."""
-        ranks = {}
-        for model in dict.fromkeys(result.model for result in self.results):
+    def whole_keys(self) -> dict[str, WholeKey]:
+        """For each model that attacked all bytes of a round key and found a leak."""
+        keys: dict[str, WholeKey] = {}
+        for model, text in dict.fromkeys((result.model, result.text) for result in self.results):
             scores = [
-                result.score for result in self.results if result.model == model and result.score.totals is not None
+                result.score
+                for result in self.results
+                if (result.model, result.text) == (model, text) and result.score.totals is not None
             ]
-            if (
-                len(scores) == 16
-                and any(score.leaks for score in scores)
-                and (counts := scores[0].checkpoints) is not None
-            ):
-                totals, key = (
-                    np.array([score.totals for score in scores]),
-                    np.array([score.truth for score in scores]),
-                )
-                ranks[model] = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
-        return ranks
+            if len(scores) == Algorithm.block_bytes and any(score.leaks for score in scores):
+                keys[f"{model}, other end" if model in keys else model] = _whole_key(text, scores)
+        return keys
+
+    def key_ranks(self) -> dict[str, Mapping[int, KeyRank]]:
+        return {model: key.ranks for model, key in self.whole_keys().items()}
 
 
-def obstacles_of(results: Sequence[ModelResult], unsupported_masking: str | None) -> list[str]:
-    reasons = [f"the device's masking is not supported: {unsupported_masking}"] if unsupported_masking else []
-    for reason in dict.fromkeys(result.score.obstacle for result in results if result.score.obstacle):
-        affected = sorted({result.byte for result in results if result.score.obstacle == reason})
-        everywhere = affected == sorted({result.byte for result in results})
-        reasons.append(reason if everywhere else f"{reason} (byte {', '.join(map(str, affected))})")
-    return reasons
+def _whole_key(text: str, scores: Sequence[Score]) -> WholeKey:
+    totals, key, counts = (
+        np.array([score.totals for score in scores]),
+        np.array([score.truth for score in scores]),
+        scores[0].checkpoints,
+    )
+    assert counts is not None
+    ranks = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
+    curves = [score.whole_curve for score in scores if score.whole_curve]
+    success = success_of_all(curves) if len(curves) == len(scores) else (np.empty(0, np.intp), np.empty(0))
+    return WholeKey(text, ranks, *success)

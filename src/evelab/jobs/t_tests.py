@@ -13,7 +13,6 @@ from evelab.core.progress import Progress
 from evelab.core.views import select_columns, select_rows
 from evelab.jobs.groups import Grouping, comes_in_blocks
 from evelab.models.plaintext_leak import hide_public
-from evelab.scoring.significance import LEVEL
 from evelab.statistics.moments import GroupMoments
 from evelab.statistics.streaming import Pass, Runner, column_blocks, stages
 from evelab.statistics.ttest import ttest, welch
@@ -35,6 +34,10 @@ class TTest:
     """Why samples past the threshold were not counted."""
 
     @property
+    def leaks(self) -> bool:
+        return bool(len(self.leaking_samples))
+
+    @property
     def largest_t(self) -> float:
         return float(np.abs(self.t).max())
 
@@ -49,15 +52,15 @@ class _Battery:
         return self
 
     def merge(self, other: Self) -> Self:
-        for own, theirs in zip(self.moments, other.moments, strict=True):
-            own.merge(theirs)
+        for moments, theirs in zip(self.moments, other.moments, strict=True):
+            moments.merge(theirs)
         return self
 
 
-def threshold(groupings: Sequence[Grouping], orders: Sequence[int], samples: int) -> float:
-    """The |t| that no test passes, 999 times in 1,000, where nothing leaks."""
+def threshold(groupings: Sequence[Grouping], orders: Sequence[int], samples: int, level: float) -> float:
+    """The |t| that some test passes with the chance `level`, where nothing leaks."""
     sizes = np.array([np.bincount(grouping.groups, minlength=2) for grouping in groupings], float)
-    bound = -special.stdtrit(sizes.min() - 1, LEVEL / (2 * len(groupings) * len(orders) * samples))
+    bound = -special.stdtrit(sizes.min() - 1, level / (2 * len(groupings) * len(orders) * samples))
     if 2 in orders:  # squares are skewed, which between unequal groups lengthens one tail (Cornish and Fisher)
         skew = 8**0.5 * np.abs(sizes[:, 0] ** -2 - sizes[:, 1] ** -2) / (1 / sizes).sum(axis=1) ** 1.5
         bound += skew.max() * (2 * bound**2 + 1) / 6
@@ -91,14 +94,14 @@ def run_t_tests(
     ends = np.array([rows.stop for rows in steps])
     return [
         _rechecked(
-            TTest(grouping.name, order, own, ends, grown, np.flatnonzero(np.abs(own) > limit)),
+            TTest(grouping.name, order, scores, ends, grown, np.flatnonzero(np.abs(scores) > limit)),
             grouping,
             traces,
             limit,
             seed,
         )
         for grouping, by_order, growths in zip(groupings, t, growth, strict=True)
-        for order, own, grown in zip(orders, by_order, growths, strict=True)
+        for order, scores, grown in zip(orders, by_order, growths, strict=True)
     ]
 
 

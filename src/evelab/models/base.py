@@ -1,6 +1,7 @@
 """What every model offers."""
 
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
@@ -53,6 +54,24 @@ class Origin:
     target: str | None = None
 
 
+@dataclass(frozen=True)
+class Share:
+    """Where one value leaks."""
+
+    name: str
+    samples: IndexArray
+    strength: FloatArray
+    """The part of the variance of each of those samples that the value explains."""
+
+    def within(self, columns: IndexArray) -> "Share":
+        """In traces of which the model saw these columns."""
+        return Share(self.name, columns[self.samples], self.strength)
+
+    @property
+    def peak(self) -> int:
+        return int(self.samples[self.strength.argmax()])
+
+
 class Model(ABC):
     """One of evelab's own models of a secret byte."""
 
@@ -60,6 +79,10 @@ class Model(ABC):
     """Names the class in a saved file."""
     name: str
     block_traces = 512
+    picks_samples = False
+    """Whether it may be fitted on chosen samples, and then be widened to whole traces."""
+    validates = False
+    """Whether `fit` sets `validation_information`."""
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
@@ -68,6 +91,17 @@ class Model(ABC):
         self.fingerprints: Array = np.empty(0, np.uint64)
         """Of some of the traces that it was fitted on, so that it is never scored on those."""
         self.masks_used = False
+        self.shares: list[Share] = []
+        self.validation_information = 0.0
+        self._inputs: Array | None = None
+
+    def fresh(self) -> Self:
+        """A model with the same options, to be fitted without changing this one."""
+        return deepcopy(self)
+
+    def widen(self, columns: IndexArray, samples: int) -> None:
+        """Apply to traces of `samples`, having been fitted on these columns of them."""
+        raise NotImplementedError
 
     @property
     def fitted(self) -> bool:
@@ -75,14 +109,17 @@ class Model(ABC):
 
     @property
     @abstractmethod
-    def parameters(self) -> int: ...
+    def parameters(self) -> int | None: ...
 
-    def fit(self, traces: Any, secret: Any, masks: Any = None, *, progress: Progress = silent) -> Self:
+    def fit(
+        self, traces: Any, secret: Any, masks: Any = None, *, inputs: Array | None = None, progress: Progress = silent
+    ) -> Self:
         """
         Args:
             traces: (traces, samples), an array or anything that can be sliced like one.
             secret: (traces,) the value of the secret byte in each.
             masks: (traces,) or (traces, columns) bytes that may be masks; those that matter are found.
+            inputs: (traces,) numbers that repeated measurements share, so that validation keeps them together.
         """
         matrix, values = as_rows(traces), as_bytes(secret, "secret")
         if values.ndim == 0 or values.size != len(values):
@@ -92,7 +129,9 @@ class Model(ABC):
             masks = np.atleast_1d(as_bytes(masks, "masks"))
             require_rows("masks", masks, len(matrix))
             masks = masks.reshape(len(matrix), -1)
+        self._inputs = inputs
         self._fit(matrix, values.reshape(-1), masks, progress)
+        self._inputs = None
         self.framing, self.origin = Framing(matrix.shape[1]), Origin(len(matrix))
         examples = evenly_spaced(len(matrix), min(FINGERPRINTS, (1 << 24) // matrix.shape[1] + 1))
         self.fingerprints = fingerprints_of(take_rows(matrix, examples))
@@ -116,8 +155,8 @@ class Model(ABC):
         return result
 
     def save(self, path: str | PathLike[str]) -> None:
-        framing, own = self._fitted_framing(), self._stored()
-        tensors, alignment = {**own.tensors, "fingerprints": self.fingerprints}, None
+        framing, stored = self._fitted_framing(), self._stored()
+        tensors, alignment = {**stored.tensors, "fingerprints": self.fingerprints}, None
         if framing.alignment is not None:
             tensors["reference"] = framing.alignment.reference
             alignment = {"reach": framing.alignment.reach, "pieces": framing.alignment.pieces}
@@ -129,7 +168,7 @@ class Model(ABC):
             "samples": framing.samples,
             "window": framing.window,
             "alignment": alignment,
-            **own.settings,
+            **stored.settings,
         }
         write_stored(Path(path), "model", Stored(tensors, settings))
 
@@ -180,6 +219,12 @@ class Model(ABC):
     def _restored(cls, stored: Stored) -> Self: ...
 
 
-def validation_rows(traces: int, seed: int, share: float = 0.2) -> IndexArray:
+def validation_rows(traces: int, seed: int, share: float = 0.2, inputs: Array | None = None) -> IndexArray:
     """A random part of the profiling traces, on which every choice is made."""
-    return np.sort(np.random.default_rng(seed).choice(traces, min(int(traces * share), MOST_VALIDATION), replace=False))
+    rng, count = np.random.default_rng(seed), min(int(traces * share), MOST_VALIDATION)
+    if inputs is None or inputs.max() + 1 == traces:
+        return np.sort(rng.choice(traces, count, replace=False))
+    # An input that fills much of the set, as in a fixed-against-random test, comes last.
+    counts = np.bincount(inputs)
+    turns = rng.random(len(counts)) + (counts > count / 4)
+    return np.sort(np.argsort(turns[inputs], kind="stable")[:count])

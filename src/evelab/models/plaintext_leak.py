@@ -8,12 +8,16 @@ import numpy as np
 from scipy import linalg, ndimage, special
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
-from evelab.core.bits import BIT_PAIRS, SIGNS
+from evelab.core.bits import BIT_PAIRS, BYTE_BITS, SIGNS, WEIGHT_CLASSES
+from evelab.core.whitening import orthonormal
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
 FRACTION_BITS = 5
+_UP_TO_PAIRS = np.column_stack([np.ones(256), SIGNS, BIT_PAIRS])
+_CURVED_WEIGHT = orthonormal(WEIGHT_CLASSES - _UP_TO_PAIRS @ (_UP_TO_PAIRS.T @ WEIGHT_CLASSES) / 256)
+"""The functions of the weight, such as the parity, that the bits and their pairs do not span."""
 
 
 class _Swapped(LazyRows):
@@ -66,40 +70,49 @@ def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:
     """For each sample, the p-value of the public bits beyond the secret's, and what each public value adds."""
     count = sums.total.count
     totals, mixed = sums.counts @ SIGNS, SIGNS.T @ joint @ SIGNS
-    own = [SIGNS.T @ (SIGNS * counts[:, None]) for counts in sums.counts]
-    gram = np.block([[own[0], mixed.T], [mixed, own[1]]]) - np.outer(totals, totals) / count
+    within = [SIGNS.T @ (SIGNS * counts[:, None]) for counts in sums.counts]
+    gram = np.block([[within[0], mixed.T], [mixed, within[1]]]) - np.outer(totals, totals) / count
     cross = np.concatenate([SIGNS.T @ sums.deviations(variable, sums.total.mean()) for variable in (0, 1)])
-    both, alone = np.linalg.pinv(gram, 1e-10) @ cross, np.linalg.pinv(gram[:8, :8], 1e-10) @ cross[:8]
+    both, alone = (
+        np.linalg.pinv(gram, 1e-10) @ cross,
+        np.linalg.pinv(gram[:BYTE_BITS, :BYTE_BITS], 1e-10) @ cross[:BYTE_BITS],
+    )
     energy = sums.total.central()[2] * count
     rest, without = (energy - np.einsum("ij,ij->j", fit, cross[: len(fit)]) for fit in (both, alone))
-    return _chance(without - rest, 8, rest + 1e-9 * energy, count - 17), SIGNS @ both[8:]
+    return _chance(without - rest, BYTE_BITS, rest + 1e-9 * energy, count - 1 - len(gram)), SIGNS @ both[BYTE_BITS:]
 
 
 def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The same for a leak of any shape, among the 256 class means, with the p-value of its being more than linear.
 
     Under one key, every function of the public byte is one of the secret too. It is taken for the public byte's
-    where its bits or their pairs hold more than their share. The part along the secret's bits is then kept only
+    where its bits, their pairs or its weight hold more than their share. The part along the secret's bits is then kept only
     if that also holds more than its share.
     """
     root = np.sqrt(np.maximum(sums.counts[1], 1))[:, None]
     means, present = sums.deviations(1, sums.total.mean()) / root, sums.counts[1, :, None] > 0
-    groups = [joint @ SIGNS / root, SIGNS * root * present, BIT_PAIRS * root * present]
+    groups = [joint @ SIGNS / root, SIGNS * root * present, BIT_PAIRS * root * present, _CURVED_WEIGHT * root * present]
 
     def unexplained(chosen: list[FloatArray]) -> FloatArray:
         basis = linalg.orth(np.hstack([root * present, *chosen]))
         return np.asarray(whole - np.square(basis.T @ means).sum(axis=0))
 
-    whole, freedom = np.square(means).sum(axis=0) * (1 + 1e-9), int(present.sum()) - 45
+    regressors = 1 + sum(group.shape[1] for group in groups)
+    whole, freedom = np.square(means).sum(axis=0) * (1 + 1e-9), int(present.sum()) - regressors
     rest = unexplained(groups)
-    of_secret, of_bits, of_pairs = (
+    of_secret, *of_public = (
         _chance(unexplained([other for other in groups if other is not group]) - rest, group.shape[1], rest, freedom)
         for group in groups
     )
     fit = np.linalg.pinv(np.hstack([*groups, root * present]), 1e-10) @ means
     within = np.maximum(sums.total.central()[2] * sums.total.count - whole, 1e-9 * whole)
-    distorted = _chance(unexplained(groups[:2]), freedom + 28, within, sums.total.count - int(present.sum()))
-    return np.minimum(of_bits, of_pairs), distorted, (means - groups[0] @ fit[:8] * (of_secret < 1e-4)) / root
+    distorted = _chance(
+        unexplained(groups[:2]),
+        freedom + BIT_PAIRS.shape[1] + _CURVED_WEIGHT.shape[1],
+        within,
+        sums.total.count - int(present.sum()),
+    )
+    return np.min(of_public, axis=0), distorted, (means - groups[0] @ fit[:BYTE_BITS] * (of_secret < 1e-4)) / root
 
 
 def _chance(explained: FloatArray, size: int, rest: FloatArray, freedom: int) -> FloatArray:

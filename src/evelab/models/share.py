@@ -1,6 +1,5 @@
 """The share model, and the template that is its case without masking."""
 
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -13,7 +12,7 @@ from evelab.core.progress import Progress
 from evelab.core.store import Stored
 from evelab.core.views import select_columns
 from evelab.models import published
-from evelab.models.base import Model, validation_rows
+from evelab.models.base import Model, Share, validation_rows
 from evelab.models.gaussian import points_of_interest
 from evelab.models.gaussian.labelled import fit_labelled
 from evelab.models.gaussian.profile import Profile
@@ -30,23 +29,6 @@ ENOUGH_BITS = 0.5
 """A device that leaks so much of the secret itself is not searched for shares."""
 
 
-@dataclass(frozen=True)
-class Share:
-    """Where one value leaks."""
-
-    name: str
-    samples: IndexArray
-    strength: FloatArray
-    """The part of the variance of each of those samples that the value explains."""
-
-    def moved(self, offset: int) -> "Share":
-        return Share(self.name, self.samples + offset, self.strength)
-
-    @property
-    def peak(self) -> int:
-        return int(self.samples[self.strength.argmax()])
-
-
 class ShareModel(Model):
     """Gaussian models of every pair of shares that leaks, and of the secret itself if it does.
 
@@ -60,6 +42,7 @@ class ShareModel(Model):
 
     family = "share"
     name = "share"
+    picks_samples = validates = True
 
     def __init__(self, dimensions: int = 16, components: int = 8, seed: int = 0) -> None:
         super().__init__(seed)
@@ -70,19 +53,17 @@ class ShareModel(Model):
 
     def _forget(self) -> None:
         self.components: list[Component] = []
-        self.shares: list[Share] = []
+        self.shares = []
         self.columns: IndexArray = np.empty(0, np.intp)
         """The samples that the components read."""
         self.centre: FloatArray = np.empty(0)
         """Taken from those samples first, so that float32 is accurate on any offset."""
         self.validation_information = 0.0
-        self.three_shares = self.masks_used = False
+        self.masks_used = False
 
-    def fresh(self) -> Self:
-        """An unfitted model with the same options."""
-        model = type(self)(self._most_dimensions, self._most_components, self.seed)
-        model.name = self.name
-        return model
+    def widen(self, columns: IndexArray, samples: int) -> None:
+        self.columns, self.framing = columns[self.columns], Framing(samples)
+        self.shares = [share.within(columns) for share in self.shares]
 
     @property
     def parameters(self) -> int:
@@ -104,8 +85,6 @@ class ShareModel(Model):
             )
             self._forget()
             self._fit_columns(traces, columns, secret, None, blind=True, progress=progress)
-        if masks is not None and self._wants_shares(len(traces)):
-            self.three_shares = points_of_interest.leaks_in_three_shares(traces, secret, masks, progress)
 
     def _wants_shares(self, traces: int) -> bool:
         return not self.masks_used and self.validation_information < ENOUGH_BITS and traces >= FEWEST_BLIND
@@ -115,7 +94,7 @@ class ShareModel(Model):
     ) -> list[FloatArray]:
         """Returns the scores by which samples were picked, if the traces are too long to model whole."""
         long = traces.shape[1] > points_of_interest.MOST_MODELLED
-        interest = points_of_interest.labelled_interest(traces, secret, masks, progress) if long else []
+        interest = points_of_interest.labelled_interest(traces, secret[:, None], masks, progress)[0] if long else []
         columns = points_of_interest.most_interesting(interest) if long else np.arange(traces.shape[1])
         self._fit_columns(traces, columns, secret, masks, blind=blind, progress=progress)
         return interest
@@ -132,7 +111,7 @@ class ShareModel(Model):
     ) -> None:
         if len(columns) < traces.shape[1]:
             traces = in_memory_if_small(select_columns(traces, columns))
-        held_out = validation_rows(len(traces), self.seed)
+        held_out = validation_rows(len(traces), self.seed, inputs=self._inputs)
         count = 0 if masks is None else masks.shape[1]
         labels = secret[:, None] if masks is None else np.column_stack([secret, masks, masks ^ secret[:, None]])
         profile = Profile(traces, labels, held_out, progress)
@@ -209,7 +188,7 @@ class ShareModel(Model):
             "components": len(self.components),
             "shares": [share.name for share in self.shares],
             "validation_information": self.validation_information,
-            "three_shares": self.three_shares,
+            "three_shares": False,  # format version 1 has this key; the search now finds such devices
         }
         return Stored(tensors, settings)
 
@@ -228,10 +207,7 @@ class ShareModel(Model):
             Share(name, model.columns + first, tensors[f"strength.{index}"])
             for index, name in enumerate(settings["shares"])
         ]
-        model.validation_information, model.three_shares = (
-            settings["validation_information"],
-            settings["three_shares"],
-        )
+        model.validation_information = settings["validation_information"]
         return model
 
 

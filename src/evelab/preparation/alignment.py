@@ -10,14 +10,15 @@ from scipy import fft
 from evelab.core.arrays import Array, FloatArray, LazyRows, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
 
-SHORTEST_TRACE = 16
 MOST_SHIFT = 5000
-PIECE_LENGTHS = (1600, 400, 100)
-MOST_PIECES = 256
-NOTICED_SAMPLES = 20_000
-"""Of far longer traces, so many show whether the rest is worth a look."""
+SMALLEST_GAIN = 0.02
+"""Of the variance between traces; shifts that remove less are not worth their risk."""
 SLIP_COST = 1.0
 """Correlation that a path of shifts gives up for slipping by one whole piece."""
+
+
+def longest_reach(samples: int) -> int:
+    return min(samples // 4, MOST_SHIFT)
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,45 @@ class Alignment:
 
     def reaching(self, traces: Rows) -> "Alignment":
         """The same alignment, with a longer reach if these traces stray further than those it was made from."""
-        search = Alignment(self.reference, max(min(traces.shape[1] // 4, MOST_SHIFT), self.reach))
-        spread = int(np.quantile(np.abs(search.shifts(take_rows(traces, evenly_spaced(len(traces), 100)))), 0.95))
-        return self if spread <= self.reach else replace(self, reach=min(search.reach, spread + spread // 4 + 8))
+        examples = take_rows(traces, evenly_spaced(len(traces), 100)).astype(float)
+        longest = Alignment(self.reference, max(longest_reach(traces.shape[1]), self.reach))
+        if (reach := longest.needed_reach(examples, 0.95)) <= self.reach:
+            return self
+        # In a loop, the next iteration matches as well as the right one.
+        if replace(longest, reach=reach).held_out_gain(examples) < self.held_out_gain(examples) + SMALLEST_GAIN:
+            return self
+        return replace(self, reach=reach)
+
+    def needed_reach(self, examples: FloatArray, share: float) -> int:
+        """What covers the shifts of that share of the examples, with a margin."""
+        spread = int(np.quantile(np.abs(self.shifts(examples)), share))
+        return min(self.reach, spread + spread // 4 + 8)
+
+    def with_gaps(self, examples: FloatArray, shifts: Array) -> FloatArray:
+        """The shifted traces, with NaN for samples from outside."""
+        return np.asarray(_Shifted(examples, replace(self, reference=np.full(examples.shape[1], np.nan)), shifts))
+
+    def gain(self, examples: FloatArray) -> float:
+        """The part of the variance between traces that the alignment removes."""
+        return self._gain_on(examples, self.shifts(examples), np.ones(examples.shape[1], bool))
+
+    def held_out_gain(self, examples: FloatArray) -> float:
+        """The same on samples that had no part in choosing the shifts, so that matching noise gains nothing."""
+        samples, gains = examples.shape[1], []
+        for stretches in (4, 16):
+            length = max(samples // self.pieces // stretches, 6)
+            odd = np.arange(samples) // length % 2 == 1
+            for held in (odd, ~odd):
+                shown = np.where(held, examples[:, ~held].mean(axis=1, keepdims=True), examples)
+                gains.append(self._gain_on(examples, self.shifts(shown), held))
+        return float(max(np.mean(gains[:2]), np.mean(gains[2:])))
+
+    def _gain_on(self, examples: FloatArray, shifts: Array, judged: Array) -> float:
+        """Before and after are measured on the same samples of each trace, since some samples are noisier."""
+        before = self.with_gaps(np.where(judged, examples - examples.mean(axis=0), np.nan), shifts)
+        after = np.where(np.isnan(before), np.nan, self.with_gaps(examples, shifts) - self.reference)
+        scatter_before, scatter_after = (np.ma.masked_invalid(part).var(axis=1).sum() for part in (before, after))
+        return float(1 - scatter_after / scatter_before) if scatter_before > 0 else 0.0
 
     def shifts(self, traces: Rows) -> Array:
         """(traces, pieces): how much later than the reference each piece comes."""
@@ -73,10 +110,10 @@ class Alignment:
         for scores, (start, stop) in zip(result, self.edges, strict=True):
             piece, around = self.reference[start:stop], slice(start, stop + 2 * reach)
             piece = (piece - piece.mean()) / scale
-            own = (energy[:, stop : stop + lags] - energy[:, start : start + lags]).astype(np.float32)
+            trace_energy = (energy[:, stop : stop + lags] - energy[:, start : start + lags]).astype(np.float32)
             overlap = _correlate(inside[around], piece**2, lags).astype(np.float32)
             scores[:] = _correlate(padded[:, around], piece.astype(np.float32), lags)
-            scores /= np.sqrt(np.maximum(own * overlap, 1e-6))
+            scores /= np.sqrt(np.maximum(trace_energy * overlap, 1e-6))
             # A piece that has left the trace says nothing, and follows its neighbours.
             gone = _correlate(inside[around], np.ones(len(piece)), lags) < len(piece) / 2
             if gone.any():
@@ -113,78 +150,3 @@ class _Shifted(LazyRows):
                 )
             block[:, start - columns.start : stop - columns.start] = part
         return block
-
-
-def find_alignment(traces: Rows, *, insist: bool = False) -> Alignment | None:
-    """A reference, how far traces stray from it, and whether pieces stray apart. No labels are used.
-
-    Returns None where the traces share no pattern to align on and, unless `insist`, where they are aligned.
-    """
-    if traces.shape[1] < SHORTEST_TRACE or len(traces) < 2:
-        return None
-    if not insist and traces.shape[1] > 2 * NOTICED_SAMPLES:
-        middle = slice(traces.shape[1] // 2, traces.shape[1] // 2 + NOTICED_SAMPLES)
-        if find_alignment(take_rows(traces, evenly_spaced(len(traces), 100), middle)) is None:
-            return None
-    count = int(np.clip(2_000_000 // traces.shape[1], 32, 400))
-    examples = take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
-    alignment = _whole(examples)
-    # Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is.
-    by_chance = min(30 / traces.shape[1] + 2 / len(examples), 0.5)
-    if alignment.reference.var() <= by_chance * _scatter(examples, alignment):
-        return None
-    alignment = _in_pieces(alignment, examples)
-    if np.mean(alignment.shifts(examples) != 0) > 0.05:
-        return alignment if _scatter(examples, alignment) < 0.98 * _scatter(examples) else None
-    return alignment if insist else None
-
-
-def _with_gaps(examples: FloatArray, alignment: Alignment, shifts: Array) -> FloatArray:
-    """The shifted traces, with NaN for samples from outside."""
-    return np.asarray(_Shifted(examples, replace(alignment, reference=np.full(examples.shape[1], np.nan)), shifts))
-
-
-def _scatter(examples: FloatArray, alignment: Alignment | None = None) -> float:
-    """The variance between traces, apart from their levels."""
-    if alignment is None:
-        residual = examples - examples.mean(axis=0)
-    else:
-        residual = _with_gaps(examples, alignment, alignment.shifts(examples)) - alignment.reference
-    return float(np.nanvar(residual, axis=1).mean())
-
-
-def _whole(examples: FloatArray) -> Alignment:
-    reach = min(examples.shape[1] // 4, MOST_SHIFT)
-    starts = [Alignment(row, reach) for row in (examples.mean(axis=0), *examples[evenly_spaced(len(examples), 4)])]
-    few = examples[evenly_spaced(len(examples), 48)]
-    best = _refined(max(starts, key=lambda start: _match(_refined(start, few, rounds=1), few)), examples)
-    spread = int(np.quantile(np.abs(best.shifts(examples)), 0.99))
-    return replace(best, reach=min(reach, spread + spread // 4 + 8))
-
-
-def _in_pieces(whole: Alignment, examples: FloatArray) -> Alignment:
-    samples, few = examples.shape[1], examples[evenly_spaced(len(examples), 48)]
-    best, scatter = whole, _scatter(examples, whole)
-    for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
-        finer = replace(whole, pieces=pieces, reach=min(samples // 4, whole.reach + min(samples // pieces // 2, 200)))
-        if _scatter(few, finer) < 0.95 * _scatter(few, whole):
-            finer = _refined(finer, examples)
-            if (finer_scatter := _scatter(examples, finer)) < 0.9 * scatter:
-                best, scatter = finer, finer_scatter
-    return best
-
-
-def _match(alignment: Alignment, examples: FloatArray) -> float:
-    return float(alignment.correlations(examples).max(axis=2).mean())
-
-
-def _refined(alignment: Alignment, examples: FloatArray, rounds: int = 3) -> Alignment:
-    """Replace the reference by the mean of the traces aligned to it, centred among them."""
-    for _ in range(rounds):
-        shifts = alignment.shifts(examples)
-        shifts = np.clip(shifts - int(np.median(shifts)), -alignment.reach, alignment.reach)
-        aligned = _with_gaps(examples, alignment, shifts)
-        counts = np.isfinite(aligned).sum(axis=0)
-        mean = np.where(counts > 0, np.nansum(aligned, axis=0) / np.maximum(counts, 1), examples.mean())
-        alignment = replace(alignment, reference=mean)
-    return alignment

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evelab.core.arrays import CHUNK_VALUES, Array, Rows, evenly_spaced, spans, take_rows
+from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
 
 REACH = 3
@@ -12,13 +12,18 @@ MOST_SHARE = 0.05
 FEWEST_TRACES = 100
 
 
+def usual_range(examples: Array) -> tuple[FloatArray, FloatArray]:
+    """For each sample, the levels beyond which it is a glitch."""
+    low, high = np.quantile(examples.astype(float), [0.05, 0.95], axis=0)
+    reach = np.where(high > low, REACH * (high - low), np.inf)
+    return low - reach, high + reach
+
+
 def glitched(traces: Rows) -> Array:
     if len(traces) < FEWEST_TRACES:
         return np.zeros(len(traces), bool)
     examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 100, 1000))))
-    low, high = np.quantile(examples.astype(float), [0.05, 0.95], axis=0)
-    reach = np.where(high > low, REACH * (high - low), np.inf)
-    lowest, highest = low - reach, high + reach
+    lowest, highest = usual_range(examples)
 
     def inspect(rows: slice) -> Array:
         block = np.asarray(traces[rows])

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evelab.core.arrays import ByteArray
 from evelab.jobs.cpa import CpaRun
-from evelab.report.document import Document, Plot, Table, byte_list, chance, counted
+from evelab.preparation.doubts import numbered
+from evelab.report.document import Document, Plot, Table, chance, counted
 from evelab.report.drawing import GREY, colour
 from evelab.report.whole_key import guesses_left, key_rank_data, key_rank_plot
-from evelab.search.cpa import ByteGuess
+from evelab.search.cpa import ByteGuess, Cpa
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,27 +23,36 @@ def cpa_document(run: CpaRun) -> Document:
     result, headline = run.cpa, _headline(run)
     guesses = [_byte_data(run, byte) for byte in result.bytes]
     data = {
-        "key": None if result.key is None else result.key.tobytes().hex(),
+        "key": _hex(result.key),
+        "best_key": _hex(result.best_key),
         "confirmed": result.confirmed,
+        "key_length_assumed": result.length_assumed,
         "summary": headline,
+        "attack": run.attempt.name,
+        "tried": list(run.tried),
+        "traces_needed": run.traces_needed,
         "bytes": guesses,
+        "next_round_bytes": [
+            {"byte": byte.byte, "best_guess": byte.best_guess, "found": byte.found}
+            for byte in (result.next_round.bytes if result.next_round else ())
+        ],
         "key_rank": key_rank_data(run.key_ranks),
     }
     rows = [
         [
-            str(own["byte"]),
-            f"0x{own['best_guess']:02x}",
-            "yes" if own["found"] else "no",
-            f"{own['correlation']:.3f}",
-            f"{own['runner_up_correlation']:.3f}",
-            " × ".join(map(str, own["samples"])),
-            chance(own["p_value"]),
-            "–" if own["true_rank"] is None else f"{own['true_rank']:g}",
+            str(guess["byte"]),
+            f"0x{guess['best_guess']:02x}",
+            "yes" if guess["found"] else "no",
+            f"{guess['correlation']:.3f}",
+            f"{guess['runner_up_correlation']:.3f}",
+            " × ".join(map(str, guess["samples"])),
+            chance(guess["p_value"]),
+            "–" if guess["true_rank"] is None else f"{guess['true_rank']:g}",
         ]
-        for own in guesses
+        for guess in guesses
     ]
     table = Table(
-        f"Bytes of the {result.target.name} key",
+        f"Bytes of the {_round_key(result)}",
         ["byte", "best guess", "found", "correlation", "runner-up", "at sample", "p", "true rank"],
         rows,
     )
@@ -59,7 +70,7 @@ def cpa_document(run: CpaRun) -> Document:
             legend,
             partial(_panels, run, _against_traces, "traces"),
         ),
-        *([key_rank_plot({"CPA": run.key_ranks})] if run.key_ranks else []),
+        *([key_rank_plot({"CPA": run.key_ranks}, result.algorithm)] if run.key_ranks else []),
     ]
     verdict = "found" if any(result.found) else "nothing-found"
     return Document(
@@ -74,22 +85,52 @@ def cpa_document(run: CpaRun) -> Document:
     )
 
 
+def _hex(key: ByteArray | None) -> str | None:
+    return None if key is None else key.tobytes().hex()
+
+
+def _round_key(result: Cpa) -> str:
+    return "first round's key" if result.target.field == "plaintext" else "last round's key"
+
+
 def _headline(run: CpaRun) -> str:
     result, traces = run.cpa, counted(run.settings["traces"], "trace")
     found = [byte.byte for byte in result.bytes if byte.found]
+    assumed = f"Nothing tells the key's length, so {result.algorithm.name} is assumed." if result.length_assumed else ""
+    enough = f"In the stored order, {run.traces_needed:,} of the {traces} are enough." if run.traces_needed else ""
     if result.key is not None:
-        check = (
-            "A plaintext and its ciphertext confirm it."
-            if result.confirmed
-            else "There is no pair of plaintext and ciphertext to confirm it."
-        )
-        return f"The key is {result.key.tobytes().hex()}, from {traces}. {check}"
-    words = f"From {traces}, {result.target.name} CPA finds {byte_list(found) if found else 'no key byte'}."
-    if len(found) == 16:
-        words += (
-            " But together they do not encrypt the plaintexts to the ciphertexts, so they are not reported as the key."
-        )
-    return f"{words} {guesses_left(run.key_ranks)}" if run.key_ranks and found else words
+        rounds = ", and on the next round" if result.next_round else ""
+        how = f"{_hex(result.key)}, by {run.attempt.name}{rounds}."
+        if result.confirmed:
+            words = [
+                f"The key of {result.algorithm.name} is {how}",
+                "A plaintext and its ciphertext confirm it.",
+                enough,
+            ]
+        else:
+            unconfirmed = "There is no pair of plaintext and ciphertext to confirm it."
+            words = [assumed, f"The unconfirmed key of {result.algorithm.name} is {how}", unconfirmed, enough]
+    elif found:
+        opening = f"From {traces}, {run.attempt.name} finds {numbered('byte', found)} of the {_round_key(result)}."
+        left = guesses_left(run.key_ranks, result.algorithm) if run.key_ranks else ""
+        words = [opening, enough, _best_guess(result), assumed, left]
+    else:
+        words = [
+            f"From {traces}, CPA finds no key byte; it tried {', '.join(run.tried)}.",
+            _best_guess(result),
+            assumed,
+        ]
+    return " ".join(filter(None, words))
+
+
+def _best_guess(result: Cpa) -> str:
+    if result.best_key is not None:
+        state = "the ciphertexts show that it is wrong" if result.confirmed is False else "it is not confirmed"
+        return f"The best guess at the key is {_hex(result.best_key)}, but {state}."
+    if len(result.bytes) < result.algorithm.block_bytes:
+        return ""
+    part = f"The best guess at the {_round_key(result)} is {_hex(result.guesses)}, and is not confirmed"
+    return f"{part}; it is only a part of the key of {result.algorithm.name}."
 
 
 def _byte_data(run: CpaRun, byte: ByteGuess) -> dict[str, Any]:
@@ -101,10 +142,10 @@ def _byte_data(run: CpaRun, byte: ByteGuess) -> dict[str, Any]:
         "p_value": byte.p_value,
         "correlation": float(peaks[byte.best_guess]),
         "runner_up_correlation": float(np.delete(peaks, byte.best_guess).max()),
-        "samples": run.position(byte.sample),
-        "true_rank": None
-        if true is None
-        else float((byte.scores > true).sum() + ((byte.scores == true).sum() - 1) / 2),
+        "samples": run.attempt.position(byte.sample),
+        "true_rank": float((byte.scores > true).sum() + ((byte.scores == true).sum() - 1) / 2)
+        if true is not None
+        else None,
     }
 
 

@@ -55,23 +55,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def byte_list(key_bytes: Sequence[int]) -> str:
-    if len(key_bytes) == 16:
-        return "all 16 key bytes"
-    return f"key byte{'s' if len(key_bytes) > 1 else ''} {', '.join(map(str, key_bytes))}"
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def chance(p_value: float) -> str:
     return f"{p_value:.2g}" if p_value >= 0.001 else f"{p_value:.0e}"
-
-
-def ranges(samples: Sequence[int], most: int = 4) -> str:
-    """Such as 3–7, 12, …"""
-    runs: list[list[int]] = []
-    for sample in samples:
-        if runs and sample == runs[-1][1] + 1:
-            runs[-1][1] = sample
-        else:
-            runs.append([sample, sample])
-    words = [str(first) if first == last else f"{first}–{last}" for first, last in runs[:most]]
-    return ", ".join(words + ["…"] * (len(runs) > most)) or "none"

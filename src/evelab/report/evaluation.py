@@ -1,27 +1,30 @@
 """The report of `evaluate`, `score` and `demo`."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
 from typing import Any
 
-from evelab.jobs.results import Evaluation, ModelResult
-from evelab.report.document import Document, Table, byte_list, chance, counted
+from evelab.jobs.results import Evaluation, ModelResult, WholeKey
+from evelab.preparation.doubts import ranges
+from evelab.report import findings
+from evelab.report.attack_summary import interval, model_sentences
+from evelab.report.document import Document, Table, chance, counted, sentence
 from evelab.report.evaluation_plots import evaluation_plots
-from evelab.report.whole_key import guesses_left, key_rank_data, key_rank_plot
+from evelab.report.whole_key import key_rank_data, key_rank_plot
+
+MOST_QUIET_ROWS = 4
+"""More rows without a leak are merged, so that they do not bury those with one."""
 
 
 def evaluation_document(evaluation: Evaluation) -> Document:
-    ranks, headline = evaluation.key_ranks(), _headline(evaluation)
-    if ranks:
-        best = min(ranks.values(), key=lambda own: sum(rank.bits[1] for rank in own.values()))
-        headline += " " + guesses_left(best, evaluation.settings["traces"])
+    keys, headline, found = evaluation.whole_keys(), _headline(evaluation), evaluation.search
     data = {
         "verdict": evaluation.verdict,
         "summary": headline,
-        "reasons": list(evaluation.obstacles),
         "dataset": evaluation.dataset,
+        **findings.search_data(found, evaluation.doubts, evaluation.not_tested),
         "results": [_result_data(result) for result in evaluation.results],
-        "screen": [{**asdict(test), "leaks": test.leaks} for test in evaluation.screen],
-        "key_rank": {model: key_rank_data(own) for model, own in ranks.items()},
+        "key_rank": {model: key_rank_data(key.ranks) for model, key in keys.items()},
+        "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
     }
     floored = [
         f"{result.model}, byte {result.byte}: {counted(result.score.floored_traces, 'trace')} gave the true "
@@ -29,75 +32,37 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         for result in evaluation.results
         if result.score.floored_traces
     ]
+    evidence = findings.evidence_tables(found, evaluation.doubts, leaks=evaluation.verdict == "leaks")
+    ranks = {model: key.ranks for model, key in keys.items()}
     return Document(
         f"Side-channel evaluation of {evaluation.dataset}",
         evaluation.verdict,
         headline,
         data,
-        [_results_table(evaluation), _details_table(evaluation), _screen_table(evaluation)],
-        [*evaluation_plots(evaluation), *([key_rank_plot(ranks)] if ranks else [])],
+        [*evidence, _results_table(evaluation.results), _details_table(evaluation)],
+        [*evaluation_plots(evaluation), *([key_rank_plot(ranks, found.algorithm)] if ranks else [])],
         {
             "What the attacker was assumed to know": _assumptions(evaluation),
-            "What limits this result": [_sentence(reason) for reason in evaluation.obstacles],
+            "What was not tested": list(map(sentence, evaluation.not_tested)),
         },
         [*evaluation.notes, *floored],
         evaluation.settings,
     )
 
 
-def _sentence(clause: str) -> str:
-    return f"{clause[0].upper()}{clause[1:]}."
-
-
 def _headline(evaluation: Evaluation) -> str:
+    found = evaluation.search
     if evaluation.verdict == "inconclusive":
-        return f"No leak was found, but the data cannot rule one out: {'; '.join(evaluation.obstacles[:3])}."
-    if evaluation.verdict == "leaks":
-        return " ".join(filter(None, [_model_finding(evaluation), _screen_finding(evaluation)]))
-    results = evaluation.results
-    tried = ", ".join(dict.fromkeys(result.model for result in results)) + " and CPA" * bool(evaluation.screen)
-    weakest = max(result.score.weakest_leak or 0 for result in results)
-    return (
-        f"No sign of {byte_list(evaluation.settings['bytes']).replace('all 16', 'any of the 16')} was found in "
-        f"{counted(results[0].score.tested_traces, 'held-out trace')} with {tried}. A model that learned "
-        f"{weakest:.2g} bits a trace "
-        "would have been noticed. This is no proof that the device is secure."
-    )
+        return findings.doubt_sentence(found, evaluation.doubts)
+    if evaluation.verdict == "no-leak-found":
+        return f"{findings.pass_sentence(found)} {findings.not_tested_sentence(evaluation.not_tested)}"
+    attacks = " ".join(filter(None, [findings.attack_sentence(found), model_sentences(evaluation)]))
+    unexploited = "The known key shows this; no attack that was tried exploits it, so there is no count of traces."
+    return f"{findings.leak_sentence(found)} {attacks or unexploited}"
 
 
-def _model_finding(evaluation: Evaluation) -> str:
-    leaking = [result for result in evaluation.results if result.leaks]
-    if not leaking:
-        return ""
-    best = min(leaking, key=lambda result: (result.traces_to_disclosure or float("inf"), result.p_value))
-    key_bytes = sorted({result.byte for result in leaking})
-    opening = f"The traces give away {byte_list(key_bytes)}."
-    if best.score.truth is None:
-        standing = "it stands out" if best.score.stands_out else "it does not stand out from the others"
-        return (
-            f"{opening} The attack key is unknown; the best guess at byte {best.byte} is 0x{best.best_guess:02x}, "
-            f"and {standing}."
-        )
-    what = f"byte {best.byte}" + ("" if best.key_varies else f" (0x{best.score.truth:02x})")
-    if best.traces_to_disclosure is None:
-        return (
-            f"{opening} The {counted(best.score.tested_traces, 'attack trace')} are too few for {best.model} to "
-            f"single out {what}."
-        )
-    return (
-        f"{opening} An attacker needs about {counted(best.traces_to_disclosure, 'trace')} to find {what} with "
-        f"{best.model}."
-    )
-
-
-def _screen_finding(evaluation: Evaluation) -> str:
-    tests = [test for test in evaluation.screen if test.leaks]
-    modelled = {result.byte for result in evaluation.results if result.leaks}
-    best = max(tests, key=lambda test: (test.key is not None, len(test.leaking_bytes)), default=None)
-    if best is None or (best.key is None and modelled.issuperset(best.leaking_bytes)):
-        return ""
-    finding = f"recovers the whole key, {best.key}," if best.key else f"shows a leak of {byte_list(best.leaking_bytes)}"
-    return f"The {best.test} {finding} from {counted(best.traces, 'trace')}."
+def _success_data(key: WholeKey) -> dict[str, Any]:
+    return {"traces": key.success_traces.tolist(), "success_rate": key.success_rate.tolist()}
 
 
 def _result_data(result: ModelResult) -> dict[str, Any]:
@@ -110,6 +75,7 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
         "p_value",
         "best_guess",
         "traces_to_disclosure",
+        "traces_to_disclosure_range",
         "perceived_information",
         "parameters",
         "fit_seconds",
@@ -121,11 +87,11 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
     return {
         **{name: getattr(result, name) for name in names},
         "perceived_information_error": score.information and score.information.error,
-        "true_key_byte": None if result.key_varies else score.truth,
+        "true_key_byte": score.truth if result.recovered else None,
         "margin": score.margin,
         "stands_out": score.stands_out,
         "tested_traces": score.tested_traces,
-        "weakest_leak": score.weakest_leak,
+        "untestable": score.untestable,
         "shares": [{"name": share.name, "peak_sample": share.peak} for share in result.shares],
         "mean_rank": result.mean_rank,
         "success_rate": curve and curve.success_rate.tolist(),
@@ -137,37 +103,52 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
     }
 
 
-def _results_table(evaluation: Evaluation) -> Table:
+def _outcome(result: ModelResult) -> str:
+    return "yes" if result.leaks else "untestable" if result.score.untestable else "no"
+
+
+def _guess(result: ModelResult) -> str:
+    if result.key_varies:
+        return "varies"
+    return f"0x{result.best_guess:02x}" if result.leaks or result.score.stands_out else "–"
+
+
+def _results_table(results: Sequence[ModelResult]) -> Table:
     def row(result: ModelResult) -> list[str]:
         information = result.score.information
         return [
             result.model,
+            result.target,
             str(result.byte),
-            "yes" if result.leaks else "no",
-            "varies"
-            if result.key_varies
-            else f"0x{result.best_guess:02x}"
-            if result.leaks or result.score.stands_out
-            else "–",
-            f"{result.traces_to_disclosure:,}" if result.traces_to_disclosure else "–",
+            _outcome(result),
+            _guess(result),
+            f"{result.traces_to_disclosure:,} ({interval(result)})" if result.traces_to_disclosure else "–",
             "–" if information is None else f"{round(information.value, 3) + 0:.3f}",
             "–" if result.parameters is None else f"{result.parameters:,}",
             f"{result.fit_seconds:.1f}" if result.fit_seconds else "–",
-            f"{result.predict_seconds:.2f}" if result.predict_seconds else "–",
         ]
 
     header = [
         "model",
+        "target",
         "byte",
-        "leaks",
+        "succeeds",
         "key guess",
         "traces to disclosure",
         "bits a trace",
         "parameters",
         "fit (s)",
-        "predict (s)",
     ]
-    return Table("Results", header, [row(result) for result in evaluation.results])
+    rows = [row(result) for result in results if result.leaks or result.score.stands_out]
+    quiet = [result for result in results if not (result.leaks or result.score.stands_out)]
+    if len(quiet) <= MOST_QUIET_ROWS or len({result.byte for result in quiet}) == 1:
+        return Table("Models", header, [*rows, *map(row, quiet)])
+    merged: dict[tuple[str, str, str], list[int]] = {}
+    for result in quiet:
+        merged.setdefault((result.model, result.target, _outcome(result)), []).append(result.byte)
+    for (model, target, outcome), key_bytes in merged.items():
+        rows.append([model, target, ranges(sorted(key_bytes), most=8), outcome, *["–"] * (len(header) - 4)])
+    return Table("Models", header, rows)
 
 
 def _details_table(evaluation: Evaluation) -> Table:
@@ -176,13 +157,16 @@ def _details_table(evaluation: Evaluation) -> Table:
         return [
             result.model,
             str(result.byte),
-            chance(result.p_value),
+            "untestable" if result.score.untestable else chance(result.p_value),
             "–" if information is None else f"{round(information.value, 4) + 0:.4f} ± {information.error:.4f}",
-            f"0x{result.best_guess:02x} by {result.score.margin:.1f} σ" if not result.key_varies else "–",
+            f"0x{result.best_guess:02x} by {result.score.margin:.1f} σ"
+            if result.leaks and not result.key_varies
+            else "–",
             ", ".join(
                 [result.target, "masks used" if result.masks_used else "no masks", *["aligned"] * result.aligned]
             ),
             "; ".join(f"{share.name} at {share.peak}" for share in result.shares) or "–",
+            f"{result.predict_seconds:.2f}" if result.predict_seconds else "–",
         ]
 
     header = [
@@ -193,29 +177,29 @@ def _details_table(evaluation: Evaluation) -> Table:
         "best guess",
         "fitted with",
         "shares and their peak samples",
+        "predict (s)",
     ]
-    return Table("Evidence", header, [row(result) for result in evaluation.results], in_terminal=False)
-
-
-def _screen_table(evaluation: Evaluation) -> Table:
-    rows = [
-        [test.test, f"{test.traces:,}", ", ".join(map(str, test.leaking_bytes)) or "none", test.key or "–"]
-        for test in evaluation.screen
-    ]
-    return Table("Screen without a model", ["test", "traces", "leaking bytes", "key"], rows, in_terminal=False)
+    return Table("Each model and byte", header, [row(result) for result in evaluation.results], in_terminal=False)
 
 
 def _assumptions(evaluation: Evaluation) -> list[str]:
-    settings = evaluation.settings
-    public = "ciphertext" if settings["target"].startswith("last") else "plaintext"
-    lines = [
-        f"The {public} of each of the {counted(settings['attack_traces'], 'attack trace')}, but neither their "
+    settings, found = evaluation.settings, evaluation.search
+    texts = " and ".join(dict.fromkeys(found.algorithm.text_name(result.text) for result in evaluation.results))
+    lines = [f"The search is the evaluator's: it uses the keys of all {counted(found.traces, 'trace')}."] * bool(
+        found.traces
+    )
+    for attack in (finding for finding in found.findings if finding.is_attack and finding.target):
+        text = found.algorithm.text_name(attack.target.field if attack.target else "")
+        lines.append(
+            f"For {attack.method}: the {text} of each trace, and no profiling. One pair of texts confirms a key."
+        )
+    lines.append(
+        f"For the models: the {texts} of each of the {counted(settings['attack_traces'], 'attack trace')}, but neither their "
         "key nor their masks."
-    ]
+    )
     if settings["profiling_traces"]:
         lines.append(
-            f"{counted(settings['profiling_traces'], 'profiling trace')} of the same kind of device, with their "
-            f"{public}s and keys."
+            f"{counted(settings['profiling_traces'], 'profiling trace')} of the same kind of device, with their texts and keys."
         )
     if with_masks := dict.fromkeys(result.model for result in evaluation.results if result.masks_used):
         lines.append(f"For {', '.join(with_masks)}: the masks of the profiling traces too.")

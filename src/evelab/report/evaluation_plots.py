@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
     plots = []
-    if ranked := [result for result in evaluation.results if result.score.curve]:
+    if ranked := [result for result in evaluation.results if result.score.curve and not result.score.untestable]:
         caption = (
             f"The true key's mean rank and the chance that it comes first, over {evaluation.settings['runs']:,} "
             "random orders of "
@@ -32,7 +32,7 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
                 partial(_draw_ranks, ranked, evaluation.settings["traces"]),
             )
         )
-    if located := [result for result in evaluation.results if result.shares]:
+    if located := [result for result in evaluation.results if result.shares and result.leaks]:
         caption = "The part of each sample's variance that each share explains, according to the model."
         plots.append(
             Plot(
@@ -93,21 +93,23 @@ def _draw_shares(results: Sequence[ModelResult], samples: int, figure: "Figure")
     models = list(dict.fromkeys(result.model for result in results))[:4]
     figure.set_figheight(1 + 1.9 * len(models))
     for model, axes in zip(models, figure.subplots(len(models), sharex=True, squeeze=False)[:, 0], strict=True):
-        own = [result for result in results if result.model == model]
-        shares = [(result, share) for result in own for share in result.shares]
+        of_model = [result for result in results if result.model == model]
+        shares = [(result, share) for result in of_model for share in result.shares]
         for index, (result, share) in enumerate(shares):
             first, strength = int(share.samples[0]), np.zeros(share.samples[-1] - share.samples[0] + 1)
             strength[share.samples - first] = share.strength
             axes.plot(
                 *thinned(strength, first),
-                color=colour(index if len(own) == 1 else result.byte),
-                label=f"{share.name} ({share.peak})" if len(own) == 1 else None,
+                color=colour(index if len(of_model) == 1 else result.byte),
+                label=f"{share.name} ({share.peak})" if len(of_model) == 1 else None,
             )
-            if len(own) > 1:
+            if len(of_model) > 1:
                 axes.annotate(
                     str(result.byte), (share.peak, share.strength.max()), ha="center", va="bottom", fontsize="x-small"
                 )
-        axes.set_title(plain(model) + ", with each peak's key byte" * (len(own) > 1), loc="left", fontsize="medium")
+        axes.set_title(
+            plain(model) + ", with each peak's key byte" * (len(of_model) > 1), loc="left", fontsize="medium"
+        )
         axes.set(ylabel="variance explained", xlim=(0, samples), ylim=(0, 1.1 * axes.get_ylim()[1]))
         legend(axes)
     axes.set_xlabel("sample")

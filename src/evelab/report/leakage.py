@@ -7,7 +7,9 @@ import numpy as np
 
 from evelab.jobs.leakage import LeakageRun
 from evelab.jobs.t_tests import TTest
-from evelab.report.document import Document, Plot, Table, counted, ranges
+from evelab.preparation.doubts import ranges
+from evelab.report import findings
+from evelab.report.document import Document, Plot, Table, counted, sentence
 from evelab.report.drawing import GREY, colour, legend, thinned
 
 if TYPE_CHECKING:
@@ -20,13 +22,14 @@ SHOWN = 6
 
 def leakage_document(run: LeakageRun) -> Document:
     first = run.settings["window"][0]
-    tests = sorted(run.tests, key=lambda test: (not len(test.leaking_samples), -test.largest_t))
-    ratios = sorted(run.snr.items(), key=lambda item: -item[1].max())
+    tests = sorted(run.tests, key=lambda test: (not test.leaks, -test.largest_t))
+    ratios = [(name, ratio) for name, ratio in run.snr.items() if ratio.max() > run.snr_by_chance]
+    ratios.sort(key=lambda item: -item[1].max())
     headline = _headline(run, tests)
     data = {
         "verdict": run.verdict,
         "summary": headline,
-        "reasons": list(run.obstacles),
+        **findings.search_data(run.search, run.doubts, run.not_tested),
         "threshold": run.threshold,
         "customary_threshold": CUSTOMARY_THRESHOLD,
         "tests": [
@@ -42,7 +45,8 @@ def leakage_document(run: LeakageRun) -> Document:
             for test in run.tests
         ],
         "snr": [
-            {"name": name, "peak": float(own.max()), "peak_sample": first + int(own.argmax())} for name, own in ratios
+            {"name": name, "peak": float(ratio.max()), "peak_sample": first + int(ratio.argmax())}
+            for name, ratio in ratios
         ],
     }
     test_rows = [
@@ -54,6 +58,7 @@ def leakage_document(run: LeakageRun) -> Document:
             ranges((test.leaking_samples + first).tolist()),
         ]
         for test in tests[:SHOWN]
+        if test.leaks or not run.search.findings
     ]
     tables = [
         Table(
@@ -62,11 +67,15 @@ def leakage_document(run: LeakageRun) -> Document:
             test_rows,
         ),
         Table(
-            "The highest SNRs",
+            "The highest SNRs, of those above chance",
             ["value", "peak SNR", "at sample"],
-            [[name, f"{own.max():.3g}", str(first + own.argmax())] for name, own in ratios[:SHOWN]],
+            [[name, f"{ratio.max():.3g}", str(first + ratio.argmax())] for name, ratio in ratios[:SHOWN]],
         ),
     ]
+    evidence = findings.evidence_tables(run.search, run.doubts, leaks=run.verdict == "leaks")
+    tables = (
+        [*evidence, *tables] if run.search.findings or not any(test.leaks for test in tests) else [*tables, *evidence]
+    )
     plots = []
     if tests:
         caption = (
@@ -83,10 +92,7 @@ def leakage_document(run: LeakageRun) -> Document:
             )
         )
     if ratios:
-        caption = (
-            "Noise alone gives about 255 / traces, the dashed line. Under one key, a leak of the plaintext "
-            "shows here too."
-        )
+        caption = "Noise alone stays below the dashed line. Under one key, a leak of the plaintext shows here too."
         plots.append(
             Plot("snr", "Signal-to-noise ratio", caption, partial(_draw_snr, run, [name for name, _ in ratios[:SHOWN]]))
         )
@@ -97,6 +103,7 @@ def leakage_document(run: LeakageRun) -> Document:
         data,
         tables,
         plots,
+        {"What was not tested": list(map(sentence, run.not_tested))},
         notes=run.notes,
         settings=run.settings,
     )
@@ -107,21 +114,25 @@ def _past_customary(test: TTest) -> int:
 
 
 def _headline(run: LeakageRun, tests: list[TTest]) -> str:
+    found, traces = run.search, counted(run.settings["traces"], "trace")
     if run.verdict == "inconclusive":
-        return f"No leak was found, but the data cannot rule one out: {'; '.join(run.obstacles)}."
-    traces, orders = counted(run.settings["traces"], "trace"), " and ".join(map(str, run.settings["orders"]))
+        return findings.doubt_sentence(found, run.doubts)
     if run.verdict == "leaks":
-        return (
-            f"The {traces} depend on the data being handled: |t| reaches {tests[0].largest_t:.1f} "
-            f"({tests[0].name}, order "
-            f"{tests[0].order}), past the corrected threshold of {run.threshold:.1f}."
+        words = [findings.leak_sentence(found), findings.attack_sentence(found)] if found.findings else []
+        if tests and tests[0].leaks:
+            words.append(
+                f"The {traces} depend on the data being handled: |t| reaches {tests[0].largest_t:.1f} "
+                f"({tests[0].name}, order {tests[0].order}), past the corrected threshold of {run.threshold:.1f}."
+            )
+        return " ".join(filter(None, words))
+    words = [findings.pass_sentence(found)] if found.traces else []
+    if tests:
+        orders = " and ".join(map(str, run.settings["orders"]))
+        words.append(
+            f"In {traces}, {counted(len(tests), 't-test')} of order {orders} found no leak at the corrected "
+            f"threshold of {run.threshold:.1f}."
         )
-    return (
-        f"In {traces}, {counted(len(tests), 't-test')} of order {orders} found no leak at the corrected "
-        f"threshold of {run.threshold:.1f}. "
-        "A t-test looks at one sample at a time, so it misses shares that leak at different times; evelab "
-        "evaluate looks for those."
-    )
+    return " ".join([*words, findings.not_tested_sentence(run.not_tested)])
 
 
 def _thresholds(axes: "Axes", run: LeakageRun, signs: tuple[int, ...]) -> None:
@@ -170,6 +181,6 @@ def _draw_snr(run: LeakageRun, names: list[str], figure: "Figure") -> None:
     axes = figure.subplots()
     for index, name in enumerate(names):
         axes.plot(*thinned(run.snr[name], run.settings["window"][0]), color=colour(index), linewidth=1, label=name)
-    axes.axhline(255 / run.settings["traces"], color="black", linewidth=0.8, linestyle="--")
+    axes.axhline(run.snr_by_chance, color="black", linewidth=0.8, linestyle="--")
     axes.set(xlabel="sample", ylabel="SNR", ylim=(0, None))
     legend(axes)

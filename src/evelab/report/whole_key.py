@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evelab.algorithms.algorithm import Algorithm
 from evelab.report.document import Plot, counted
 from evelab.report.drawing import colour, legend, plain
 from evelab.scoring.key_rank import KeyRank
@@ -13,14 +14,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def guesses_left(ranks: Mapping[int, KeyRank], traces: int | None = None) -> str:
+def key_name(algorithm: Algorithm) -> str:
+    """One round key settles the cipher key only where both have the same length."""
+    return "the whole key" if algorithm.key_length == algorithm.block_bytes else "the attacked round key"
+
+
+def guesses_left(ranks: Mapping[int, KeyRank], algorithm: Algorithm, traces: int | None = None) -> str:
     """At the given count of traces; by default at the one from which the key stays first, else the last."""
     counts = sorted(ranks)
     settled = [count for index, count in enumerate(counts) if all(ranks[later].upper == 0 for later in counts[index:])]
     count = min(traces, counts[-1]) if traces else settled[0] if settled else counts[-1]
     if ranks[count].upper == 0:
-        return f"The whole key ranks first after {counted(count, 'trace')}."
-    return f"For the whole key, 2^{ranks[count].bits[1]:.0f} guesses are left after {counted(count, 'trace')}."
+        return f"In the stored order, {key_name(algorithm)} ranks first after {counted(count, 'trace')}."
+    return f"For {key_name(algorithm)}, 2^{ranks[count].bits[1]:.0f} guesses are left after {counted(count, 'trace')}."
 
 
 def key_rank_data(ranks: Mapping[int, KeyRank]) -> list[dict[str, Any]]:
@@ -28,7 +34,7 @@ def key_rank_data(ranks: Mapping[int, KeyRank]) -> list[dict[str, Any]]:
     return [{"traces": traces, **dict(zip(names, rank.bits, strict=True))} for traces, rank in ranks.items()]
 
 
-def key_rank_plot(by_name: Mapping[str, Mapping[int, KeyRank]]) -> Plot:
+def key_rank_plot(by_name: Mapping[str, Mapping[int, KeyRank]], algorithm: Algorithm) -> Plot:
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
         for index, (name, ranks) in enumerate(by_name.items()):
@@ -39,4 +45,4 @@ def key_rank_plot(by_name: Mapping[str, Mapping[int, KeyRank]]) -> Plot:
         legend(axes)
 
     caption = "How many 128-bit keys an attacker must try, with its bounds, using the traces in their stored order."
-    return Plot("key-rank", "The whole key", caption, draw)
+    return Plot("key-rank", key_name(algorithm).capitalize(), caption, draw)

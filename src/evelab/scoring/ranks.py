@@ -1,8 +1,11 @@
 """The rank of the true key against the number of traces, over random orders of the traces."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, FloatArray, IndexArray, spans
@@ -13,6 +16,8 @@ from evelab.scoring.predictions import FLOOR
 USUAL_LENGTH = 1000
 MOST_RUNS = 100_000
 PERCENTILES = (5, 50, 95)
+RIVALS_LUCK, RUNS_LUCK = 0.15, 0.6
+"""Relative errors of the lead: where the whole pool is needed, and from a single run."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class RankCurve:
     spread_traces: IndexArray
     spread: FloatArray
     """(3, len(spread_traces)): the 5th, 50th and 95th percentile of the rank over the runs."""
+    first: Array
+    """(runs, len(spread_traces)): whether the true key ranks first. A run's order is the same for every byte."""
 
     @property
     def traces_to_disclosure(self) -> int | None:
@@ -36,7 +43,11 @@ class RankCurve:
     def cut(self, length: int) -> "RankCurve":
         kept = self.spread_traces <= length
         return RankCurve(
-            self.mean_rank[:length], self.success_rate[:length], self.spread_traces[kept], self.spread[:, kept]
+            self.mean_rank[:length],
+            self.success_rate[:length],
+            self.spread_traces[kept],
+            self.spread[:, kept],
+            self.first[:, kept],
         )
 
 
@@ -56,8 +67,9 @@ def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int
     seeds = np.random.default_rng(seed).integers(0, 2**64, runs, np.uint64)
     batches = np.array_split(seeds, min(runs, 4 * thread_count()))
     ranks, wins, marked = zip(*thread_map(lambda batch: _attack(scores, truth, batch, marks), batches), strict=True)
-    spread = np.percentile(np.concatenate(marked), PERCENTILES, axis=0)
-    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread)
+    by_run = np.concatenate(marked)
+    spread = np.percentile(by_run, PERCENTILES, axis=0)
+    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread, by_run == 0)
 
 
 def curve_to_disclosure(scores: FloatArray, truth: int, runs: int, seed: int) -> RankCurve:
@@ -65,9 +77,35 @@ def curve_to_disclosure(scores: FloatArray, truth: int, runs: int, seed: int) ->
     length = USUAL_LENGTH
     while True:
         curve = rank_curve(scores, truth, runs, length, seed)
-        if length >= len(scores) or (curve.traces_to_disclosure or length) <= length // 2:
+        if length >= len(scores) or (curve.traces_to_disclosure or length) <= length // 3:
             return curve
         length *= 4
+
+
+def disclosure_range(scores: FloatArray, truth: int, traces: int, runs: int) -> tuple[int, int | None]:
+    """A 90% interval for what this model would need on fresh traces, given the `traces` that it needs on these.
+
+    The count goes with the inverse square of the true key's mean lead, which the attack traces only estimate.
+    To that come the luck of the strongest wrong guesses in this pool, and the limited number of runs.
+    """
+    lead = scores[:, truth] - scores.mean(axis=1)
+    if lead.mean() <= 0:
+        return traces, None
+    variance = lead.var() / len(lead) / lead.mean() ** 2 + RIVALS_LUCK**2 * traces / len(lead) + RUNS_LUCK**2 / runs
+    margin = float(special.ndtri(0.95) * variance**0.5)
+    return max(math.floor(traces / (1 + margin) ** 2), 1), math.ceil(
+        traces / (1 - margin) ** 2
+    ) if margin < 0.9 else None
+
+
+def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]:
+    """Counts of traces, and in how many of the orders every byte ranks first after them.
+
+    A curve ends well past its disclosure, and is taken to stay as it ends.
+    """
+    counts = max((curve.spread_traces for curve in curves), key=len)
+    first = [curve.first[:, np.searchsorted(curve.spread_traces, counts, side="right") - 1] for curve in curves]
+    return counts, np.all(first, axis=0).mean(axis=0)
 
 
 @kernel
@@ -84,11 +122,11 @@ def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> 
         totals, mark = np.zeros(256), 0
         for step in range(length):
             row = scores[order[step]]
-            own, above, level = totals[truth] + row[truth], 0, 0
+            true_total, above, level = totals[truth] + row[truth], 0, 0
             for guess in range(256):
                 totals[guess] += row[guess]
-                above += totals[guess] > own
-                level += totals[guess] == own
+                above += totals[guess] > true_total
+                level += totals[guess] == true_total
             rank = above + (level - 1) / 2
             ranks[step] += rank
             wins[step] += (above == 0) / level

@@ -7,10 +7,25 @@ import numpy as np
 from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import FloatArray, IndexArray, require_rows
 from evelab.core.errors import InputError, require_at_least
+from evelab.preparation.doubts import Cause, Doubt
 from evelab.scoring.information import Estimate, perceived_information
 from evelab.scoring.predictions import FLOOR
-from evelab.scoring.ranks import MOST_RUNS, USUAL_LENGTH, RankCurve, curve_to_disclosure, key_scores, rank_curve
-from evelab.scoring.significance import ENOUGH_TRACES, LEVEL, KeyTest, untestable
+from evelab.scoring.ranks import (
+    MOST_RUNS,
+    USUAL_LENGTH,
+    RankCurve,
+    curve_to_disclosure,
+    disclosure_range,
+    key_scores,
+    rank_curve,
+)
+from evelab.scoring.significance import ENOUGH_TRACES, FOLLOWS_FROM_PUBLIC, KeyTest, untestable
+from evelab.scoring.verdict import LEVEL
+
+CONFIDENTLY_WRONG = -0.5
+"""Bits a trace."""
+BITWISE_LEAD = 6
+"""The best of 8 bits' worth of chance passes this once in 50,000 times."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,22 @@ class ScoreOptions:
 
 
 @dataclass(frozen=True)
+class Background:
+    """What else is known of one key byte, and decides what a model's success proves."""
+
+    profiling_guess: int | None = None
+    """The key byte of the profiling traces, if they had only one."""
+    found: bool = False
+    """Whether the search found that this byte leaks."""
+    linear: bool = False
+    """Whether the secret is the public byte XOR the key."""
+    public_is_nonlinear: bool = False
+    """Whether the public byte leaks in a way that a model could learn to invert."""
+    limitation: str | None = None
+    """Why the target or the model cannot be scored."""
+
+
+@dataclass(frozen=True)
 class Score:
     p_value: float
     """Corrected for every test of the command."""
@@ -40,14 +71,16 @@ class Score:
     stands_out: bool
     """Whether the best guess passes the test, corrected for the 256 guesses too."""
     tested_traces: int
-    obstacle: str | None = None
-    """Why the absence of a leak cannot be concluded."""
-    weakest_leak: float | None = None
-    """Bits a trace that the test would have found 9 times in 10."""
+    untestable: str | None = None
+    """Why these predictions say nothing either way."""
+    doubt: Doubt | None = None
     truth: int | None = None
     information: Estimate | None = None
     curve: RankCurve | None = None
+    whole_curve: RankCurve | None = None
+    """To well past the disclosure, however long a curve was asked for."""
     traces_to_disclosure: int | None = None
+    disclosure_range: tuple[int, int | None] | None = None
     floored_traces: int = 0
     """How many gave the true value a probability under 2^-40."""
     checkpoints: IndexArray | None = None
@@ -60,58 +93,94 @@ class Score:
 
     def with_verdict_of(self, other: "Score") -> "Score":
         """This guess, with the test that was made on other traces, whose key is known."""
-        names = ("p_value", "tested_traces", "obstacle", "weakest_leak")
+        names = ("p_value", "tested_traces", "untestable", "doubt")
         return replace(self, **{name: getattr(other, name) for name in names})
 
+    def doubted(self, cause: Cause, reason: str) -> "Score":
+        return self if self.leaks or self.doubt else replace(self, doubt=Doubt(cause, reason), untestable=reason)
 
-def score_predictions(log_proba: FloatArray, hypotheses: Hypotheses, scoring: ScoreOptions) -> Score:
+
+def score_predictions(
+    log_proba: FloatArray, hypotheses: Hypotheses, options: ScoreOptions, background: Background = Background()
+) -> Score:
     """
     Args:
         log_proba: (traces, 256), as `as_log_proba` returns it.
     """
     require_rows("the array of predictions", log_proba, len(hypotheses))
-    result = _tested(log_proba, hypotheses, scoring.tests)
+    if background.limitation:
+        return Score(1.0, 0, 0.0, False, len(hypotheses)).doubted(Cause.UNTESTABLE_TARGET, background.limitation)
+    result = _tested(log_proba, hypotheses, options.tests, background)
     scores = key_scores(log_proba, hypotheses)
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.
     if not result.stands_out:
         result = replace(result, best_guess=int(scores.sum(axis=0, dtype=float).argmax()))
     if (truth := hypotheses.truth) is None:
         return result
-    curve = curve_to_disclosure(scores, truth, scoring.runs, scoring.seed) if result.leaks else None
-    disclosure = curve.traces_to_disclosure if curve else None
-    length = min(scoring.traces or (len(curve.mean_rank) if curve else USUAL_LENGTH), len(scores))
-    if curve is None or len(curve.mean_rank) < length:
-        curve = rank_curve(scores, truth, scoring.runs, length, scoring.seed)
+    information = perceived_information(log_proba, hypotheses.secret())
+    if information.value + 2 * information.error < CONFIDENTLY_WRONG and not background.public_is_nonlinear:
+        reason = (
+            "a model is confidently wrong, so it shows nothing; check its byte, its target and the scale of its input"
+        )
+        result = result.doubted(Cause.WRONG_MODEL, reason)
+    whole = curve_to_disclosure(scores, truth, options.runs, options.seed) if result.leaks else None
+    disclosure = whole.traces_to_disclosure if whole else None
+    length = min(options.traces or (len(whole.mean_rank) if whole else USUAL_LENGTH), len(scores))
+    curve = (
+        whole
+        if whole and len(whole.mean_rank) >= length
+        else rank_curve(scores, truth, options.runs, length, options.seed)
+    )
     steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
-    checkpoints = np.unique(np.minimum(np.append(steps, scoring.traces or 1), len(scores)))
+    checkpoints = np.unique(np.minimum(np.append(steps, options.traces or 1), len(scores)))
     return replace(
         result,
         truth=truth,
-        information=perceived_information(log_proba, hypotheses.secret()),
+        information=information,
         curve=curve.cut(length),
+        whole_curve=whole,
         traces_to_disclosure=disclosure,
+        disclosure_range=disclosure_range(scores, truth, disclosure, options.runs) if disclosure else None,
         floored_traces=int(np.count_nonzero(scores[:, truth] <= np.float32(FLOOR))),
         checkpoints=checkpoints,
         totals=np.cumsum([part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0),
     )
 
 
-def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float) -> Score:
+def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, background: Background) -> Score:
     count, truth = len(hypotheses), hypotheses.truth
-    if obstacle := untestable(hypotheses):
-        return Score(1.0, 0, 0.0, False, count, obstacle)
-    test = KeyTest(log_proba, hypotheses)
+    if reason := untestable(hypotheses):
+        return Score(1.0, 0, 0.0, False, count, reason)
+    test = KeyTest(log_proba, hypotheses, known_leak=background.linear and background.found)
     best = test.evidence(int(test.totals.argmax()))
-    p_best = min(1.0, best.p_value * 256 * tests)
-    stands_out = p_best <= LEVEL and best.margin >= 1
+    p_best = min(1.0, best.p_value * len(test.totals) * tests)
+    # A model that has learned the public byte's leak names its profiling key on any device.
+    recalls = (
+        best.guess == background.profiling_guess != truth and background.public_is_nonlinear and not background.found
+    )
+    stands_out = p_best <= LEVEL and best.margin >= 1 and not recalls
+    score = Score(p_best if stands_out else 1.0, best.guess, best.margin, stands_out, count)
     if truth is None:
-        obstacle = None if stands_out else "the key of the attack traces is unknown, and no guess stands out"
-        return Score(p_best if stands_out else 1.0, best.guess, best.margin, stands_out, count, obstacle)
-    p_value = min(1.0, (best if best.guess == truth else test.evidence(truth)).p_value * tests)
-    if p_value > LEVEL:
-        obstacle = test.obstacle(truth)
-        if stands_out:
-            obstacle = f"the guess 0x{best.guess:02x} stands out, not the stated key; check the key"
-        elif count < ENOUGH_TRACES:
-            obstacle = f"there are only {count} traces to test on"
-    return Score(p_value, best.guess, best.margin, stands_out, count, obstacle, test.weakest_leak(truth, LEVEL / tests))
+        return score.doubted(Cause.UNKNOWN_KEY, "the key of the attack traces is unknown, and no guess stands out")
+    score = replace(score, p_value=min(1.0, (best if best.guess == truth else test.evidence(truth)).p_value * tests))
+    if score.leaks:
+        proven = background.found or background.profiling_guess != truth
+        return score if proven else _under_the_profiling_key(score, test.bitwise_lead(truth), background)
+    if stands_out:
+        return score.doubted(Cause.WRONG_KEY, "a guess stands out that is not the stated key; check the key")
+    if test.follows_from_public_bits(truth):
+        return score.doubted(Cause.UNTESTABLE_TARGET, FOLLOWS_FROM_PUBLIC)
+    too_few = f"there are only {count} traces to test on" if count < ENOUGH_TRACES else None
+    return replace(score, untestable=test.obstacle(truth) or too_few)
+
+
+def _under_the_profiling_key(score: Score, bitwise_lead: float, background: Background) -> Score:
+    """The model succeeds where the search found nothing, and may only have learned a leak of the public byte."""
+    bitwise = bitwise_lead >= BITWISE_LEAD
+    if bitwise and not background.public_is_nonlinear:
+        return score
+    score = replace(score, p_value=1.0, stands_out=False)
+    if background.public_is_nonlinear and not bitwise:
+        return replace(score, untestable="under one key, the model could learn the public byte's own leak")
+    reason = "under one key, a model learns something that may or may not involve the key; profile with varying keys"
+    return score.doubted(Cause.PUBLIC_OR_KEY, reason)

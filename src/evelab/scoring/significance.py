@@ -1,6 +1,6 @@
 """Whether predictions depend on the key, and not only on the plaintext or on time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,22 +8,23 @@ from scipy import sparse, special
 
 from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, FloatArray, spans
-from evelab.core.bits import BIT_PAIRS, BITS, SIGNS, VALUES, WEIGHT_CLASSES
+from evelab.core.bits import BIT_PAIRS, BYTE_BITS, SIGNS, VALUES, WEIGHT_CLASSES
 from evelab.core.whitening import orthonormal
+from evelab.preparation.checks import follows_time, slow_waves
 from evelab.scoring.tail import SMALLEST_P, sum_tail
 
-LEVEL = 0.001
-"""The chance of a false `leaks` that a whole command may take."""
 FEWEST_FREE_TRACES = 16
 ENOUGH_TRACES = 100
 """With fewer, finding nothing says nothing."""
 NONLINEAR_TRACES = 200
 LARGEST_GAP = 100.0
+FOLLOWS_FROM_PUBLIC = "the secret follows from the public byte's bits, so their leaks cannot be told apart"
+NONLINEAR_FUNCTIONS = len(VALUES) - 1 - BYTE_BITS
 _NONLINEAR = np.column_stack([BIT_PAIRS, WEIGHT_CLASSES])
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Support:
     """What the predictions say for one guess. No p-value here is corrected for other tests."""
 
     guess: int
@@ -41,7 +42,7 @@ def untestable(hypotheses: Hypotheses) -> str | None:
         return f"there are only {len(hypotheses)} traces to test on"
     if distinct < FEWEST_FREE_TRACES:
         return f"the public byte takes only {distinct} values"
-    if _follows_time(hypotheses.public ^ hypotheses.offset):
+    if follows_time(hypotheses.public ^ hypotheses.offset):
         return "the inputs come in order, so a drift would look like a leak; capture them in random order"
     return None
 
@@ -54,13 +55,18 @@ class KeyTest:
     than random secrets would, and stand out from the 255 other guesses.
     """
 
-    def __init__(self, log_proba: FloatArray, hypotheses: Hypotheses) -> None:
-        terms, drift = _bounded(log_proba), _slow_waves(len(log_proba), min(8, len(log_proba) // 50))
+    def __init__(self, log_proba: FloatArray, hypotheses: Hypotheses, *, known_leak: bool = False) -> None:
+        """
+        Args:
+            known_leak: the secret is the public byte XOR the key, and is known to leak; so nothing public is taken out.
+        """
+        self._known_leak = known_leak
+        terms, drift = _bounded(log_proba), slow_waves(len(log_proba), min(8, len(log_proba) // 50))
         if (repeats := _repeats(hypotheses)) is not None:
             firsts, average = repeats
             terms, drift, hypotheses = average @ terms, average @ drift, hypotheses.take(firsts)
         self._hypotheses, self._terms = hypotheses, terms
-        self._bases = _nested_bases(hypotheses, drift)
+        self._bases = _nested_bases(replace(hypotheses, public=hypotheses.public * (not known_leak)), drift)
         self._nonlinear_part = self._bases[1].T @ terms
         basis = np.hstack(self._bases)
         explained = basis.T @ terms
@@ -89,26 +95,33 @@ class KeyTest:
     def obstacle(self, guess: int) -> str | None:
         if self.free_traces < FEWEST_FREE_TRACES:
             return f"only {len(self._terms)} of the traces have different inputs"
-        if self.testable_share(guess) < 0.05:
-            return "the secret follows from the public byte's bits, so their leaks cannot be told apart"
-        return None
+        return FOLLOWS_FROM_PUBLIC if self.follows_from_public_bits(guess) else None
 
-    def evidence(self, guess: int) -> Evidence:
+    def follows_from_public_bits(self, guess: int) -> bool:
+        return self.free_traces >= FEWEST_FREE_TRACES and self.testable_share(guess) < 0.05
+
+    def evidence(self, guess: int) -> Support:
         others = np.delete(self.totals, guess)
         spread = float(others.std(ddof=1))
         if self._flat or spread == 0 or self.obstacle(guess):
-            return Evidence(guess, 1.0, 0.0)
+            return Support(guess, 1.0, 0.0)
         p_value = self._against_random_secrets(guess)
         # With uniformly random keys the secret is independent of the public byte, and the first test is exact.
-        if not is_uniform(self._hypotheses.offset):
-            t = (self.totals[guess] - others.mean()) / (spread * (1 + 1 / 255) ** 0.5)
-            p_value = max(p_value, float(special.stdtr(254, -t)), SMALLEST_P)
-        return Evidence(guess, p_value, float(self.totals[guess] - others.max()) / spread)
+        if not (self._known_leak or is_uniform(self._hypotheses.offset)):
+            t = (self.totals[guess] - others.mean()) / (spread * (1 + 1 / len(others)) ** 0.5)
+            p_value = max(p_value, float(special.stdtr(len(others) - 1, -t)), SMALLEST_P)
+        return Support(guess, p_value, float(self.totals[guess] - others.max()) / spread)
 
-    def weakest_leak(self, guess: int, level: float) -> float:
-        """Bits a trace that this test finds 9 times in 10, by the normal approximation."""
-        z = -special.ndtri(level) + special.ndtri(0.9)
-        return float(z**2 / (2 * np.log(2) * len(self._terms) * max(self.testable_share(guess), 1e-6)))
+    def bitwise_lead(self, guess: int) -> float:
+        """The guess's score by the predictions of single bits alone, in root mean squares of the other guesses'.
+
+        Under one key a model can learn any function of the public byte. Unless it is one of the secret's bits,
+        it has as much in common with them as with those of any other guess.
+        """
+        by_bit, totals = self._terms @ SIGNS.astype(np.float32), np.zeros(len(VALUES))
+        for rows in spans(len(by_bit), 2048):
+            totals += np.take_along_axis(by_bit[rows] @ SIGNS.T, self._hypotheses.values(rows), axis=1).sum(axis=0)
+        return float(totals[guess] / (np.sqrt(np.mean(np.square(np.delete(totals, guess)))) or 1))
 
     def _against_random_secrets(self, guess: int) -> float:
         secret, total = self._hypotheses.secret(guess), float(self.totals[guess])
@@ -116,7 +129,7 @@ class KeyTest:
         # bits hold more than their share, the public byte itself leaks, and may reach higher degrees too.
         basis = self._bases[1]
         in_pairs = float(np.vecdot(basis, self._nonlinear_part.T[secret]).sum(dtype=float))
-        excess = max(0.0, in_pairs - max(total, 0) * basis.shape[1] / (247 - basis.shape[1]))
+        excess = max(0.0, in_pairs - max(total, 0) * basis.shape[1] / (NONLINEAR_FUNCTIONS - basis.shape[1]))
         return sum_tail(self._terms, np.bincount(secret, minlength=256) / len(secret), total - excess)
 
 
@@ -138,30 +151,6 @@ def _bounded(log_proba: FloatArray) -> FloatArray:
         terms /= np.maximum(ranges, cap)[:, None]
     terms -= terms.mean(axis=1, keepdims=True)
     return terms
-
-
-def _slow_waves(traces: int, count: int) -> FloatArray:
-    return np.asarray(np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1))))
-
-
-def _follows_time(values: Array) -> bool:
-    """Whether the value of a byte tells when it was measured."""
-    traces = len(values)
-    waves = _slow_waves(traces, 4)
-    counts = np.bincount(values, minlength=256)
-    classes = np.count_nonzero(counts)
-    by_class = np.array([np.bincount(values, wave, 256) for wave in waves.T]) ** 2 / np.maximum(counts, 1)
-    centred = BITS[values, 3:] - BITS[values, 3:].mean(axis=0)
-    by_bits = np.square(np.linalg.qr(centred)[0].T @ waves).sum(axis=0)
-    for explained, freedom in ((by_class.sum(axis=1), classes - 1), (by_bits, 5)):
-        share, rest = min(explained.max() / (traces / 2), 1.0), traces - 1 - freedom
-        if (
-            rest > 0
-            and 1 - (1 - share) * (traces - 1) / rest > 0.25
-            and special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6
-        ):
-            return True
-    return False
 
 
 def _repeats(hypotheses: Hypotheses) -> tuple[Array, sparse.csr_array] | None:

@@ -1,25 +1,22 @@
-"""Correlation power analysis of AES-128, with a test of each byte and of the whole key."""
+"""Correlation power analysis of one round key, with a test of each byte."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
 
-from evelab.algorithms import aes
-from evelab.algorithms.targets import Target, TargetLike, as_target
-from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, as_rows, evenly_spaced
+from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.targets import Target
+from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, as_rows
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.statistics.peaks import Peaks, sweep
 from evelab.statistics.products import CentredProducts
 from evelab.statistics.streaming import Runner, locally, stages
-from evelab.traces.dataset import TraceSet
 
 FOUND_LEVEL = 0.0001
-"""The part of the 0.1% that `evaluate` spends on each CPA that it runs, so that both commands agree."""
-TRIED_KEYS = 1 << 15
+"""For each attack, so that the ten that `cpa` may try stay within 0.1%."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,16 @@ class Cpa:
     bytes: list[ByteGuess]
     samples: int
     key: ByteArray | None = None
-    """The cipher key, if every byte is found and no plaintext and ciphertext contradict it."""
+    """The cipher key, if every byte of it is found and no plaintext and ciphertext contradict it."""
     confirmed: bool | None = None
     """Whether the best key encrypts a plaintext to its ciphertext; None where there is no such pair."""
+    best_key: ByteArray | None = None
+    """The likeliest cipher key, found or not, if the attacked rounds give all its bytes."""
+    algorithm: Algorithm = field(default_factory=Algorithm)
+    length_assumed: bool = False
+    """Whether nothing told the key's length."""
+    next_round: "Cpa | None" = None
+    """The attack on the next round key, which a longer key needs."""
 
     @property
     def guesses(self) -> ByteArray:
@@ -72,27 +76,6 @@ class Cpa:
         return None if curves[0] is None else np.array(curves)
 
 
-def cpa(
-    traces: Any,
-    plaintext: Any = None,
-    ciphertext: Any = None,
-    *,
-    target: TargetLike = "first-round",
-    order: int = 1,
-    curves: bool = False,
-) -> Cpa:
-    """Correlate each sample with the Hamming weight of the target under each guess at each key byte.
-
-    Args:
-        traces: (traces, samples), an array or anything that can be sliced like one.
-        plaintext, ciphertext: (traces, 16). With both, the whole key is checked.
-        order: 2 correlates the centred products of all pairs of samples.
-        curves: keep the correlation at every sample, and not only its peak.
-    """
-    data = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext)
-    return attack(data.with_traces(at_order(data.traces, order)), as_target(target), curve_step=1 if curves else None)
-
-
 def at_order(traces: Rows, order: int) -> Rows:
     if order not in (1, 2):
         raise InputError(f"the order of CPA must be 1 or 2, not {order}")
@@ -100,7 +83,8 @@ def at_order(traces: Rows, order: int) -> Rows:
 
 
 def attack(
-    data: TraceSet,
+    traces: Rows,
+    blocks: ByteArray,
     target: Target,
     key_bytes: Sequence[int] | None = None,
     *,
@@ -109,17 +93,15 @@ def attack(
     runner: Runner = locally,
     progress: Progress = silent,
 ) -> Cpa:
-    """CPA that never looks at `data.key`."""
-    blocks = data.public(target)
-    chosen = list(range(min(blocks.shape[1], 16)) if key_bytes is None else key_bytes)
+    """CPA of the round key that meets the (traces, bytes) public blocks."""
+    chosen = list(range(min(blocks.shape[1], Algorithm.block_bytes)) if key_bytes is None else key_bytes)
     for byte in chosen:
         target.hypotheses(blocks[:1], None, byte)
-    if len(data) < 3:
-        raise InputError(f"CPA needs at least 3 traces, not {len(data)}")
-    peaks = sweep(data.traces, blocks, target, chosen, stages(len(data), stage_count), curve_step, runner, progress)
-    guesses = [_judged(byte, list(history), data.samples) for byte, *history in zip(chosen, *peaks, strict=True)]
-    result = Cpa(target, guesses, data.samples)
-    return _with_key(result, data) if chosen == list(range(16)) else result
+    if len(traces) < 3:
+        raise InputError(f"CPA needs at least 3 traces, not {len(traces)}")
+    peaks = sweep(traces, blocks, target, chosen, stages(len(traces), stage_count), curve_step, runner, progress)
+    guesses = [_judged(byte, list(history), traces.shape[1]) for byte, *history in zip(chosen, *peaks, strict=True)]
+    return Cpa(target, guesses, traces.shape[1])
 
 
 def log_likelihood(correlation: FloatArray, traces: int) -> FloatArray:
@@ -135,55 +117,11 @@ def _judged(byte: int, history: list[Peaks], samples: int) -> ByteGuess:
     others = np.delete(fisher, best)
     if freedom > 0 and others.std() > 0:
         chance = special.betainc(freedom / 2, 0.5, 1 - min(peaks.partial[best], 1 - 1e-7) ** 2) * samples
-        apart = 2 * special.stdtr(254, -abs(fisher[best] - others.mean()) / others.std(ddof=1))
-        p_value = float(np.clip(max(chance, apart) * 256 * 16, 1e-300, 1))
+        apart = 2 * special.stdtr(len(others) - 1, -abs(fisher[best] - others.mean()) / others.std(ddof=1))
+        p_value = float(np.clip(max(chance, apart) * len(fisher) * Algorithm.block_bytes, 1e-300, 1))
     if p_value <= FOUND_LEVEL and scores[best] - np.delete(scores, best).max() >= np.log(1000):
         return ByteGuess(byte, best, True, p_value, peaks.best_sample, scores, history)
     best = int(peaks.plain.argmax())
     return ByteGuess(
         byte, best, False, p_value, int(peaks.samples[best]), log_likelihood(peaks.plain, peaks.traces), history
     )
-
-
-def _with_key(result: Cpa, data: TraceSet) -> Cpa:
-    def cipher_keys(round_keys: ByteArray) -> ByteArray:
-        return round_keys if result.target.field == "plaintext" else aes.cipher_key(round_keys)
-
-    if (
-        data.plaintext is None
-        or data.ciphertext is None
-        or not data.plaintext.shape[1] == data.ciphertext.shape[1] == 16
-    ):
-        return replace(result, key=cipher_keys(result.guesses) if all(result.found) else None)
-    candidates = best_keys(
-        np.array([byte.scores for byte in result.bytes]), TRIED_KEYS if any(result.found) or len(data) < 1000 else 256
-    )
-    keys = cipher_keys(candidates)
-    for row, tried in zip(evenly_spaced(len(data), 3)[::-1], (len(keys), 256, 256), strict=False):
-        fits = np.flatnonzero((aes.encrypt(data.plaintext[row], keys[:tried]) == data.ciphertext[row]).all(axis=1))
-        if len(fits):
-            settled = [
-                replace(
-                    byte,
-                    found=True,
-                    best_guess=int(guess),
-                    sample=byte.sample if guess == byte.best_guess else int(byte.history[-1].samples[guess]),
-                )
-                for byte, guess in zip(result.bytes, candidates[fits[0]], strict=True)
-            ]
-            return replace(result, bytes=settled, key=keys[fits[0]], confirmed=True)
-    return replace(result, confirmed=False)
-
-
-def best_keys(scores: FloatArray, count: int) -> ByteArray:
-    """The `count` keys with the highest total of (bytes, 256) scores, best first."""
-    keys, totals = np.zeros((1, 0), np.uint8), np.zeros(1)
-    for row in scores:
-        order = np.argsort(-row, kind="stable")
-        # The pair of the i-th best prefix and the j-th best byte is beaten by i·j − 1 others.
-        reach = np.minimum(count // np.arange(1, 257), len(totals))
-        values, prefixes = np.repeat(order, reach), np.concatenate([np.arange(length) for length in reach])
-        sums = totals[prefixes] + row[values]
-        kept = np.argsort(-sums, kind="stable")[:count]
-        keys, totals = np.column_stack([keys[prefixes[kept]], values[kept].astype(np.uint8)]), sums[kept]
-    return keys

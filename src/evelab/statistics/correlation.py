@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import hadamard
 
-from evelab.algorithms.aes import SHIFT_ROWS
 from evelab.algorithms.targets import Target
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, spans
 from evelab.core.bits import HAMMING_WEIGHT, SIGNS, XOR
@@ -30,16 +29,15 @@ class ClassLabels(LazyRows):
     """For each byte its public value. With an overlay, 8 more: that value where a bit of the overlay is set."""
 
     def __init__(self, blocks: ByteArray, target: Target, key_bytes: list[int]) -> None:
-        self._blocks, self._bytes, self._overlaid = blocks, key_bytes, target.overwritten
-        super().__init__(
-            (len(blocks), len(key_bytes) * (9 if self._overlaid else 1)), np.uint16 if self._overlaid else np.uint8
-        )
+        self._blocks, self._bytes, self._overlay = blocks, key_bytes, target.overlay
+        overlaid = target.overlay is not None
+        super().__init__((len(blocks), len(key_bytes) * (9 if overlaid else 1)), np.uint16 if overlaid else np.uint8)
 
     def read(self, rows: slice, columns: slice) -> Array:
         public = self._blocks[rows][:, self._bytes]
-        if not self._overlaid:
+        if self._overlay is None:
             return public[:, columns]
-        chosen = (_FEATURES > 0)[self._blocks[rows][:, SHIFT_ROWS[self._bytes]]]
+        chosen = (_FEATURES > 0)[self._blocks[rows][:, self._overlay[self._bytes]]]
         return np.where(chosen, public[:, :, None], np.uint16(NO_CLASS)).reshape(len(public), -1)[:, columns]
 
 
@@ -80,8 +78,8 @@ class ByteModel:
 
     def __init__(self, blocks: ByteArray, target: Target, byte: int) -> None:
         public = blocks[:, byte].astype(np.intp)
-        if target.overwritten:
-            joint = np.bincount(public * 256 + blocks[:, SHIFT_ROWS[byte]], minlength=65536).reshape(256, 256)
+        if target.overlay is not None:
+            joint = np.bincount(public * 256 + blocks[:, target.overlay[byte]], minlength=65536).reshape(256, 256)
             self._gram = (joint @ (_FEATURES[:, :, None] * _FEATURES[:, None]).reshape(256, 81)).reshape(256, 9, 9)
             self._guesses = np.concatenate([np.zeros((256, 1, 256)), -SIGNS[target.table].transpose(1, 2, 0)], axis=1)
             bits = np.zeros((24, 9, 256))

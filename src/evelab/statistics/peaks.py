@@ -74,7 +74,7 @@ def sweep(
     for last in peaks[-1] if curve_step else []:
         last.step = curve_step or 1
         last.curves = np.zeros((256, -(-samples // last.step)), np.float32)
-    start = partial(ClassSums, partial=target.overwritten)
+    start = partial(ClassSums, partial=target.overlay is not None)
     variables = ClassLabels(blocks, target, key_bytes).shape[1]
     last_models: list[ByteModel | None] = [None] * len(key_bytes)  # kept from one block of columns to the next
     for columns in column_blocks(samples, 8 * 256 * variables):

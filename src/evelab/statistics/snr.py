@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from evelab.core.arrays import FloatArray, as_rows, require_rows, spans
 from evelab.core.errors import InputError
@@ -40,6 +41,15 @@ def snr(traces: Any, labels: Any, *, classes: int = 256, runner: Runner = locall
         work = Pass(partial(ClassSums, classes), matrix, slice(0, len(matrix)), columns, table)
         ratios[:, columns] = signal_to_noise(runner(work))
     return ratios[0] if np.ndim(labels) == 1 else ratios
+
+
+def chance_level(traces: int, chance: float, classes: int = 256) -> float:
+    """The SNR that normal noise passes with this chance, at one sample."""
+    seen = classes * -np.expm1(traces * np.log1p(-1 / classes))
+    if traces - seen < 1:
+        return LARGEST_SNR
+    explained = special.betainccinv((seen - 1) / 2, (traces - seen) / 2, chance)
+    return float(explained / max(1 - explained, 1 / LARGEST_SNR))
 
 
 def signal_to_noise(sums: ClassSums) -> FloatArray:

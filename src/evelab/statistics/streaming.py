@@ -72,5 +72,5 @@ def column_blocks(samples: int, bytes_per_sample: int) -> Iterator[slice]:
 
 def stages(traces: int, count: int) -> list[slice]:
     """Consecutive row ranges whose ends grow geometrically, for a curve against the number of traces."""
-    ends = np.unique(np.geomspace(traces, min(traces, max(10, traces // 100)), count).round().astype(int)).tolist()
+    ends = np.unique(np.geomspace(traces, min(traces, max(10, traces // 1000)), count).round().astype(int)).tolist()
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,7 +1,6 @@
 """Picking, from long traces, the samples that are worth modelling."""
 
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 from scipy import ndimage
@@ -76,25 +75,22 @@ def leaking_columns(traces: Rows, labels: ByteArray, progress: Progress) -> Inde
     return np.flatnonzero(_significant(_screened(traces, labels, progress)))
 
 
-def labelled_interest(traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> list[FloatArray]:
-    """A score of each sample for the secret, and for both shares of every pair that leaks."""
-    scores = list(dependence(traces, secret[:, None], progress))
-    if masks is not None:
-        masked = _screened(traces, masks ^ secret[:, None], progress)
-        if len(columns := np.flatnonzero(_significant(masked))):
-            scores += [*masked[columns], *_screened(traces, masks[:, columns], progress)]
-    return scores
+def labelled_interest(
+    traces: Rows, secrets: ByteArray, masks: ByteArray | None, progress: Progress
+) -> list[list[FloatArray]]:
+    """For each of the (traces, secrets): a score of each sample for it, and for both shares of every pair that leaks.
 
-
-def leaks_in_three_shares(traces: Rows, secret: ByteArray, masks: ByteArray, progress: Progress) -> bool:
-    """Whether the secret leaks under two masks at once."""
-    leaking = leaking_columns(traces, masks, progress)[:32]
-    doubly = [
-        secret ^ masks[:, first] ^ masks[:, second]
-        for first, second in combinations(leaking, 2)
-        if (masks[:, first] != masks[:, second]).any()
+    All secrets share one pass; with masks, over the first traces only.
+    """
+    if masks is None:
+        return [[scores] for scores in dependence(traces, secrets, progress)]
+    masked = (secrets[:, :, None] ^ masks[:, None]).reshape(len(masks), -1)
+    scores = _screened(traces, np.hstack([secrets, masks, masked]), progress)
+    of_secrets, of_masks, of_masked = np.split(scores, [secrets.shape[1], secrets.shape[1] + masks.shape[1]])
+    return [
+        [of_secret, *pairs[_significant(pairs)], *of_masks[_significant(pairs)]]
+        for of_secret, pairs in zip(of_secrets, np.split(of_masked, secrets.shape[1]), strict=True)
     ]
-    return bool(doubly) and bool(_significant(_screened(traces, np.column_stack(doubly), progress).ravel() - 5))
 
 
 def most_interesting(scores: list[FloatArray]) -> IndexArray:

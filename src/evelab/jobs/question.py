@@ -1,0 +1,42 @@
+"""Which bytes and which target the user asks about."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.targets import Target, TargetLike
+from evelab.core.errors import InputError
+from evelab.search.hypotheses import Question
+from evelab.traces.dataset import TraceSet
+
+Bytes: TypeAlias = int | Sequence[int] | str | None
+"""One key byte, several, "all", or None to let the data decide."""
+
+
+def default_target(target: TargetLike | None, data: TraceSet, algorithm: Algorithm) -> Target:
+    if target is None:
+        target = "last-round" if data.plaintext is None and data.ciphertext is not None else "first-round"
+    return algorithm.target(target)
+
+
+def chosen_bytes(byte: Any, available: int, default: int | None = None) -> list[int]:
+    if byte is None and default is not None:
+        return [default]
+    if byte is None or _is_all(byte):
+        return list(range(available))
+    chosen = np.atleast_1d(byte)
+    if chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= available:
+        raise InputError(f"byte must be all, or from 0 to {available - 1}, not {byte}")
+    return sorted(set(chosen.tolist()))
+
+
+def _is_all(byte: Any) -> bool:
+    return isinstance(byte, str) and byte == "all"
+
+
+def question_of(byte: Bytes, target: TargetLike | None, algorithm: Algorithm) -> Question:
+    """Only what the user names narrows the search; the file's labels do not."""
+    key_bytes = None if byte is None or _is_all(byte) else chosen_bytes(byte, algorithm.block_bytes)
+    return Question(key_bytes, None if target is None else algorithm.target(target))

@@ -1,0 +1,108 @@
+"""Faults of a capture under which no test could find a leak."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import special
+
+from evelab.core.arrays import Array, ByteArray, FloatArray, Rows, evenly_spaced, take_rows
+from evelab.core.bits import BITS
+from evelab.core.whitening import whitener
+from evelab.preparation.doubts import Cause, Doubt, numbered
+from evelab.preparation.identification import Identification
+from evelab.preparation.sets import input_numbers, joined
+from evelab.traces.dataset import TraceSet
+
+FEWEST_INPUTS = 500
+"""With fewer, even two shares without any noise would often be missed."""
+FEWEST_VALUES = 16
+DEAD_SHARE = 0.99
+PINNED_SHARE = 0.5
+FEWEST_LEVELS = 8
+"""A capture with fewer levels sits at its lowest or highest without being clipped."""
+
+
+def sample_doubts(traces: Rows, first_sample: int) -> Iterator[Doubt]:
+    if len(traces) < 20:
+        return
+    examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 200, 2000))))
+    lowest, highest = examples.min(), examples.max()
+    pinned = np.mean((examples == lowest) | (examples == highest), axis=0) >= PINNED_SHARE
+    pinned &= len(np.unique(examples[:20])) >= FEWEST_LEVELS
+    usual = np.partition(examples, len(examples) // 2, axis=0)[len(examples) // 2]
+    dead = (np.mean(examples == usual, axis=0) >= DEAD_SHARE) & ~pinned
+    if pinned.any():
+        where = numbered("sample", (np.flatnonzero(pinned) + first_sample).tolist())
+        yield Doubt(
+            Cause.PINNED_SAMPLES,
+            f"the capture is dead or pinned at the scope's limit at {where}; check the probe and the gain",
+        )
+    if dead.any():
+        where = numbered("sample", (np.flatnonzero(dead) + first_sample).tolist())
+        yield Doubt(
+            Cause.DEAD_SAMPLES, f"the capture is dead at {where}; check the probe, or leave that out with --window"
+        )
+
+
+def text_doubts(found: Identification) -> Iterator[Doubt]:
+    if found.matching is None or found.key_confirmed:
+        return
+    if found.matching:
+        reason = (
+            f"only {found.matching:.0%} of the plaintexts and ciphertexts match the stated key; rows may be out of step"
+        )
+        yield Doubt(Cause.ROWS_OUT_OF_STEP, reason)
+    else:
+        reason = "the plaintexts and ciphertexts do not match the stated key; check the key, the algorithm and the order of the rows"
+        yield Doubt(Cause.WRONG_KEY, reason)
+
+
+def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> Iterator[Doubt]:
+    """Of sets whose keys are known."""
+    whole = joined(sets)
+    text = whole.ciphertext if whole.plaintext is None else whole.plaintext
+    if text is None or whole.key is None:
+        return
+    width = min(text.shape[1], whole.key.shape[1])
+    keyed = {
+        byte: text[:, byte] ^ whole.key[:, byte] for byte in range(width) if key_bytes is None or byte in key_bytes
+    }
+    inputs = int(input_numbers(sets).max()) + 1
+    # One byte that has taken nearly all its values, and often, cannot be tested better.
+    exhausted = np.count_nonzero(np.ptp(text, axis=0)) == 1 and inputs > 200 and len(whole) >= FEWEST_INPUTS
+    if inputs < FEWEST_INPUTS and not exhausted:
+        what = "traces" if inputs == len(whole) else "distinct inputs"
+        yield Doubt(Cause.TOO_FEW_INPUTS, f"there are only {inputs} {what}, and a pass needs {FEWEST_INPUTS}")
+    if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in keyed.items() if _hardly_varies(values)]):
+        yield Doubt(Cause.TOO_FEW_INPUTS, f"the input takes under {FEWEST_VALUES} values in {numbered('byte', few)}")
+    if ordered := [byte for byte, values in keyed.items() if follows_time(values)]:
+        reason = f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; capture them in random order"
+        yield Doubt(Cause.DRIFT, reason)
+
+
+def _hardly_varies(values: ByteArray) -> bool:
+    return int(np.count_nonzero(np.bincount(values))) < FEWEST_VALUES
+
+
+def slow_waves(traces: int, count: int) -> FloatArray:
+    """(traces, count) cosines that span a slow drift."""
+    return np.asarray(np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1))))
+
+
+def follows_time(values: Array) -> bool:
+    """Whether the value of a byte tells when it was measured."""
+    traces = len(values)
+    waves = slow_waves(traces, 4)
+    counts = np.bincount(values, minlength=256)
+    classes = np.count_nonzero(counts)
+    by_class = np.array([np.bincount(values, wave, 256) for wave in waves.T])
+    high_bits = BITS[:, 3:] - counts @ BITS[:, 3:] / traces
+    of_bits = by_class @ high_bits @ whitener(high_bits.T @ (high_bits * counts[:, None]), 1e-9)
+    of_classes = np.square(by_class) / np.maximum(counts, 1)
+    for explained, freedom in ((of_classes, classes - 1), (np.square(of_bits), high_bits.shape[1])):
+        share, rest = min(explained.sum(axis=1).max() / (traces / 2), 1.0), traces - 1 - freedom
+        if rest <= 0 or freedom == 0:
+            continue
+        if 1 - (1 - share) * (traces - 1) / rest > 0.25 and special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6:
+            return True
+    return False

@@ -1,0 +1,132 @@
+"""The preparation that `evaluate`, `leakage`, `cpa` and `score` share, so that they cannot disagree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.core.arrays import in_memory_if_small
+from evelab.core.parallel import Mapper, thread_map
+from evelab.preparation.checks import input_doubts, sample_doubts, text_doubts
+from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.doubts import Cause, Doubt
+from evelab.preparation.framing import Framing, Window
+from evelab.preparation.identification import Identification, identify
+from evelab.preparation.misalignment import find_alignment, reference_of
+from evelab.preparation.sets import clean_sets, notes_of
+from evelab.traces.dataset import Dataset, TraceSet
+
+HELD_BYTES = 512 << 20
+"""A dataset up to this size is read once, and then kept in memory."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    identification: Identification
+    sets: Sequence[Cleaned]
+    """With what went into the device as `plaintext`."""
+    framings: Sequence[Framing]
+    """Those worth trying, the likelier first."""
+    notes: Sequence[str]
+    held: bool
+    """Whether the traces are in memory."""
+    _framed: dict[int, list[TraceSet]] = field(default_factory=dict, repr=False)
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return self.identification.algorithm
+
+    def framed_sets(self, framing: Framing) -> list[TraceSet]:
+        if id(framing) not in self._framed:
+            self._framed[id(framing)] = [framed(part.data, framing) for part in self.sets]
+        return self._framed[id(framing)]
+
+    def capture_doubts(self) -> list[Doubt]:
+        """Those that hold for any test."""
+        plain = replace(self.framings[0], alignment=None)
+        doubts = [
+            doubt for part in self.sets for doubt in sample_doubts(plain.apply(part.data.traces), plain.columns.start)
+        ]
+        return list({doubt.cause: doubt for doubt in doubts}.values())
+
+    def key_doubts(self, key_bytes: Sequence[int] | None, *, standard_algorithm: bool = True) -> list[Doubt]:
+        """Those that hold for tests of values that follow from the key."""
+        keyed = [
+            part.data
+            for part in self.sets
+            if part.data.key is not None and part.data.fields.keys() & {"plaintext", "ciphertext"}
+        ]
+        if not keyed:
+            return [
+                Doubt(Cause.UNKNOWN_KEY, "the key is unknown, so no value could be searched for; give it with --key")
+            ]
+        doubts = [*(text_doubts(self.identification) if standard_algorithm else ()), *input_doubts(keyed, key_bytes)]
+        if masking := self.dataset.unsupported_masking:
+            doubts.append(Doubt(Cause.UNEXPLAINED_MASKS, f"the device's masking is not supported: {masking}"))
+        return doubts
+
+
+def prepare(
+    data: Dataset,
+    algorithm: str | None = None,
+    window: Window | None = None,
+    align: bool | None = None,
+    mapper: Mapper = thread_map,
+) -> Prepared:
+    """
+    Args:
+        align: True aligns misaligned traces and False does not; None keeps them both ways.
+        mapper: where it is not this machine's, the traces stay in their files, for others to read.
+    """
+    identification = identify(list(data.sets.values()), algorithm)
+    sets = [identification.oriented(part) for part in data.sets.values()]
+    held = (
+        mapper is thread_map
+        and sum(len(part) * part.samples * part.traces.dtype.itemsize for part in sets) <= HELD_BYTES
+    )
+    if held:
+        sets = [part.with_traces(in_memory_if_small(part.traces, HELD_BYTES)) for part in sets]
+    cleaned = clean_sets(replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None), window, mapper)
+    framings = _framings([part.data for part in cleaned], window, align)
+    notes = notes_of(data, cleaned)
+    if align or len(framings) > 1:
+        notes.append(
+            _alignment_note(framings[0])
+            if align
+            else "The traces look misaligned, so they were tried both aligned and as they are."
+        )
+    return Prepared(data, identification, cleaned, framings, notes, held)
+
+
+def _framings(sets: Sequence[TraceSet], window: Window | None, align: bool | None) -> list[Framing]:
+    """The reference comes from the first set."""
+    plain = Framing(sets[0].samples, window)
+    first, *others = (plain.apply(part.traces) for part in sets)
+    if align is False:
+        return [plain]
+    alignment = find_alignment(first)
+    if alignment is None and any(map(find_alignment, others)):
+        alignment = reference_of(first)
+    if alignment is None:
+        return [plain]
+    return [replace(plain, alignment=alignment)] + ([] if align else [plain])
+
+
+def _alignment_note(framing: Framing) -> str:
+    if (alignment := framing.alignment) is None:
+        return "The traces are aligned already, or share no pattern to align on, so they were left as they are."
+    how = "as a whole" if alignment.pieces == 1 else f"in {alignment.pieces} pieces"
+    return f"Aligned the traces {how}, with shifts of up to {alignment.reach:,} samples."
+
+
+def framed(data: TraceSet, framing: Framing) -> TraceSet:
+    traces = framing.apply(data.traces)
+    return data.with_traces(traces if framing.alignment is None else in_memory_if_small(traces))
+
+
+def framed_on_request(data: TraceSet, window: Window | None, align: bool, notes: list[str]) -> TraceSet:
+    """The window of the traces, aligned if that was asked for."""
+    (framing,) = _framings([data], window, align)
+    if align:
+        notes.append(_alignment_note(framing))
+    return framed(data, framing)

@@ -1,0 +1,83 @@
+"""Clean sets that share no trace, and sets joined into one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evelab.core.arrays import Array
+from evelab.core.errors import InputError
+from evelab.core.parallel import Mapper, thread_map
+from evelab.core.views import stack_rows
+from evelab.preparation.cleaning import Cleaned, clean
+from evelab.preparation.framing import Window, window_slice
+from evelab.traces.dataset import Dataset, TraceSet
+
+
+def clean_sets(data: Dataset, window: Window | None, mapper: Mapper = thread_map) -> list[Cleaned]:
+    """Each set cleaned, and the attack set without the traces that are in the profiling set too."""
+    columns = window_slice(window, data.profiling.samples)
+    sets = [
+        clean(part, name if name == "traces" else f"{name} traces", columns, mapper) for name, part in data.sets.items()
+    ]
+    if len(sets) == 2 and (repeated := seen_before(sets[1], sets[0].fingerprints)).any():
+        if repeated.all():
+            raise InputError(
+                "the attack traces are copies of profiling traces; leave --attack out, and a part is held out"
+            )
+        note = f"Left out {repeated.sum():,} of the attack traces: copies of profiling traces."
+        sets[1] = replace(sets[1].take(np.flatnonzero(~repeated)), notes=(*sets[1].notes, note))
+    return sets
+
+
+def seen_before(part: Cleaned, fingerprints: Array | None) -> Array:
+    if part.fingerprints is None or fingerprints is None:
+        return np.zeros(len(part.data), bool)
+    return np.isin(part.fingerprints, fingerprints)
+
+
+def notes_of(data: Dataset, sets: Sequence[Cleaned]) -> list[str]:
+    return [*data.notes, *(note for part in sets for note in part.notes)]
+
+
+def joined(sets: Sequence[TraceSet]) -> TraceSet:
+    """One set, with the fields that all have."""
+    if len(sets) == 1:
+        return sets[0]
+    fields = {
+        name: np.concatenate([part.fields[name] for part in sets])
+        for name, values in sets[0].fields.items()
+        if all(name in part.fields and part.fields[name].shape[1] == values.shape[1] for part in sets)
+    }
+    return TraceSet(stack_rows([part.traces for part in sets]), **fields)
+
+
+def under_one_key(sets: Sequence[TraceSet]) -> TraceSet | None:
+    """The most traces that may be taken to share a key: both sets if theirs is the same, else the attack set."""
+    keys = [part.fixed_key for part in sets]
+    if sets[-1].key is not None and keys[-1] is None:
+        return sets[0] if keys[0] is not None else None
+    same = all(key is not None and keys[0] is not None and np.array_equal(key, keys[0]) for key in keys)
+    return joined(sets) if same else sets[-1]
+
+
+def input_numbers(sets: Sequence[TraceSet]) -> Array:
+    """For each trace of the sets, a number that it shares with those of the same text and key."""
+    whole = joined(sets)
+    text = whole.ciphertext if whole.plaintext is None else whole.plaintext
+    if text is None:
+        return np.arange(len(whole))
+    return row_numbers(text if whole.key is None else np.hstack([text, whole.key]))
+
+
+def varies_in_several_bytes(data: TraceSet) -> bool:
+    """If not, one byte is the whole input, and a model must meet all its values."""
+    text = data.ciphertext if data.plaintext is None else data.plaintext
+    return text is not None and int(np.count_nonzero(np.ptp(text, axis=0))) > 1
+
+
+def row_numbers(table: Array) -> Array:
+    """Numbers from 0 on that are equal for equal rows of bytes, in the order of first appearance."""
+    rows = np.ascontiguousarray(table).view(f"V{table.shape[1]}")[:, 0]
+    _, firsts, numbers = np.unique(rows, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(firsts))[numbers])

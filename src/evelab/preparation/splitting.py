@@ -1,0 +1,91 @@
+"""Which traces a model is fitted on, and which it is tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evelab.core.errors import InputError
+from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.framing import Framing, Window
+from evelab.preparation.glitches import glitched
+from evelab.preparation.sets import input_numbers, varies_in_several_bytes
+
+HELD_OUT_PARTS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    profiling: Cleaned
+    attack: Cleaned
+    tested: Cleaned | None
+    """Where the attack key is unknown: held-out profiling traces, on which the models are tested."""
+    notes: tuple[str, ...]
+
+
+def held_out_from(traces: int) -> int:
+    """The first row of the last fifth, which every command holds out alike."""
+    return traces - max(traces // HELD_OUT_PARTS, 1)
+
+
+def split(sets: Sequence[Cleaned], captured: int, *, hold_out: bool = True) -> Split:
+    """
+    Args:
+        captured: how many traces the first set had before it was cleaned.
+        hold_out: False where nothing is fitted on this data, so that a single set is attacked whole.
+    """
+    first = sets[0]
+    if len(sets) == 2 and sets[1].data.key is not None:
+        return _with_inputs_apart(Split(first, sets[1], None, ())) if hold_out else Split(first, sets[1], None, ())
+    if not hold_out:
+        return Split(first, sets[-1], None, ())
+    boundary = int(np.searchsorted(first.rows, held_out_from(captured)))
+    if not 0 < boundary < len(first.data):
+        raise InputError(f"{len(first.data)} usable traces are too few to fit a model on some and test it on others")
+    profiling, rest = first.take(slice(boundary)), first.take(slice(boundary, None))
+    if len(sets) == 1:
+        note = f"There is no attack set, so the last {len(rest.data):,} traces were held out as one."
+        return _with_inputs_apart(Split(profiling, rest, None, (note,)))
+    note = (
+        f"The attack key is unknown, so the last {len(rest.data):,} profiling traces were held out to test the models."
+    )
+    return _with_inputs_apart(Split(profiling, sets[1], rest, (note,)))
+
+
+def _with_inputs_apart(parts: Split) -> Split:
+    """A model that has seen an input could recognise it by its public leaks, and so recall its secret."""
+    profiling, tested = parts.profiling, parts.tested or parts.attack
+    if not varies_in_several_bytes(profiling.data):
+        return parts
+    fitted_on, tested_on = np.split(input_numbers([profiling.data, tested.data]), [len(profiling.data)])
+    if not len(shared := np.intersect1d(fitted_on, tested_on)):
+        return parts
+    unseen = np.setdiff1d(tested_on, shared)
+    wanted = (max(fitted_on.max(), tested_on.max()) + 1) // HELD_OUT_PARTS
+    for_testing = np.concatenate([unseen, shared[::-1][: max(wanted - len(unseen), 0)]])
+    fitting_rows, testing_rows = (
+        np.flatnonzero(~np.isin(fitted_on, for_testing)),
+        np.flatnonzero(np.isin(tested_on, for_testing)),
+    )
+    if not len(testing_rows):
+        return parts
+    left_out = len(fitted_on) + len(tested_on) - len(fitting_rows) - len(testing_rows)
+    note = (
+        f"Inputs repeat, so the models left out {left_out:,} traces, to be tested on no input that they were fitted on."
+    )
+    parts = replace(parts, profiling=profiling.take(fitting_rows), notes=(*parts.notes, note))
+    kept = tested.take(testing_rows)
+    return replace(parts, attack=kept) if parts.tested is None else replace(parts, tested=kept)
+
+
+def without_glitches(parts: Split, window: Window | None) -> Split:
+    """An attacker would discard such traces too."""
+    kept, dropped = [], 0
+    for part in (parts.profiling, parts.attack, parts.tested):
+        if part is not None and (odd := glitched(Framing(part.data.samples, window).apply(part.data.traces))).any():
+            part, dropped = part.take(np.flatnonzero(~odd)), dropped + int(odd.sum())
+        kept.append(part)
+    profiling, attack, tested = kept
+    assert profiling is not None and attack is not None
+    note = f"The models left out {dropped:,} of the traces: glitches, with samples far outside the usual range."
+    return Split(profiling, attack, tested, (*parts.notes, note)) if dropped else parts

@@ -1,0 +1,80 @@
+"""What the models' attacks need, in words."""
+
+import math
+from collections.abc import Sequence
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.jobs.results import Evaluation, ModelResult, WholeKey
+from evelab.preparation.doubts import numbered
+from evelab.report.document import counted
+from evelab.report.whole_key import guesses_left, key_name
+
+
+def interval(result: ModelResult) -> str:
+    low, high = result.traces_to_disclosure_range or (0, None)
+    return f"{low:,} or more" if high is None else f"{low:,} to {high:,}"
+
+
+def _need(result: ModelResult) -> float:
+    return result.traces_to_disclosure or math.inf
+
+
+def _typical(results: Sequence[ModelResult]) -> ModelResult:
+    """The median byte, since the best of many is partly luck."""
+    return sorted(results, key=_need)[len(results) // 2]
+
+
+def winning_results(evaluation: Evaluation) -> list[ModelResult]:
+    """The leaking bytes of the model, and the end of the cipher, that does best."""
+    groups: dict[tuple[str, str], list[ModelResult]] = {}
+    for result in evaluation.results:
+        if result.leaks:
+            groups.setdefault((result.model, result.text), []).append(result)
+    return min(groups.values(), key=lambda results: (-len(results), _need(_typical(results))), default=[])
+
+
+def model_sentences(evaluation: Evaluation) -> str:
+    if not (results := winning_results(evaluation)):
+        return ""
+    typical, hardest = _typical(results), max(results, key=_need)
+    opening = _assumption(typical, evaluation.settings["profiling_traces"])
+    of_round = " of the last round key" if typical.text == "ciphertext" else ""
+    leaking = f"{'key ' * (not of_round)}{numbered('byte', (result.byte for result in results))}{of_round}"
+    if typical.score.truth is None:
+        standing = "it stands out" if typical.score.stands_out else "it does not stand out from the others"
+        guess = f"the best guess at byte {typical.byte} is 0x{typical.best_guess:02x}, and {standing}"
+        return f"{opening} shows {leaking}. The attack key is unknown; {guess}."
+    available = counted(typical.score.tested_traces, "attack trace")
+    if typical.traces_to_disclosure is None:
+        words = f"{opening} shows {leaking}, but the {available} are too few to single {'it' if len(results) == 1 else 'most'} out."
+    elif len(results) == 1:
+        value = f" (0x{typical.best_guess:02x})" if typical.recovered else ""
+        words = f"{opening} finds {leaking}{value} from about {counted(typical.traces_to_disclosure, 'trace')} (90% interval: {interval(typical)})."
+    else:
+        most = f"{hardest.traces_to_disclosure:,}" if hardest.traces_to_disclosure else f"more than the {available}"
+        words = (
+            f"{opening} finds {leaking}. The median byte takes about {counted(typical.traces_to_disclosure, 'trace')} "
+            f"(90% interval: {interval(typical)}), and the hardest {most}."
+        )
+    keys = [
+        key
+        for name, key in evaluation.whole_keys().items()
+        if name.startswith(typical.model) and key.text == typical.text
+    ]
+    return " ".join(
+        [words, *(_key_sentence(key, evaluation.search.algorithm, evaluation.settings["traces"]) for key in keys[:1])]
+    )
+
+
+def _assumption(result: ModelResult, profiling_traces: int) -> str:
+    if not result.fit_seconds:
+        return f"Made elsewhere, {result.model}"
+    return f"Profiled on {counted(profiling_traces, 'trace')} with their keys{' and masks' * result.masks_used}, {result.model}"
+
+
+def _key_sentence(key: WholeKey, algorithm: Algorithm, traces: int | None) -> str:
+    half, most = key.traces_for(0.5), key.traces_for(0.9)
+    if traces or half is None:
+        return guesses_left(key.ranks, algorithm, traces)
+    more = f", and in 90% after {most:,}" if most else ""
+    return f"{key_name(algorithm).capitalize()} ranks first in half of the random orders after {counted(half, 'trace')}{more}."

@@ -1,0 +1,91 @@
+"""The search's findings, its doubts and its limits, as `evaluate` and `leakage` both report them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from evelab.preparation.doubts import Doubt
+from evelab.report.document import Table, chance, counted, sentence
+from evelab.search.findings import Finding, Search
+
+SHOWN = 6
+_ORDERS = {1: "one sample", 2: "the product of two"}
+
+
+def search_data(found: Search, doubts: Sequence[Doubt], not_tested: Sequence[str]) -> dict[str, Any]:
+    return {
+        "reasons": [doubt.reason for doubt in doubts],
+        "doubts": [asdict(doubt) for doubt in doubts],
+        "not_tested": list(not_tested),
+        "screen": list(map(_finding_data, found.findings)),
+        "weakest_correlation": {} if doubts or found.findings else found.weakest_leak,
+    }
+
+
+def _finding_data(finding: Finding) -> dict[str, Any]:
+    names = ("test", "leaks", "leaking_bytes", "key", "variable", "round", "order", "samples", "sample_ranges")
+    return {name: getattr(finding, name) for name in (*names, "method", "z", "p_value", "aligned", "traces_needed")}
+
+
+def leak_sentence(found: Search) -> str:
+    named = [finding for finding in found.findings if not finding.is_attack] or found.findings
+    if not named:
+        return f"{found.algorithm.name} leaks."
+    more = f", and {counted(len(named) - 1, 'more value')}" if len(named) > 1 else ""
+    return f"{found.algorithm.name} leaks at order {named[0].order}: {named[0].test}{more}."
+
+
+def attack_sentence(found: Search) -> str:
+    """What CPA achieved, if it did."""
+    if (attack := next((finding for finding in found.findings if finding.is_attack), None)) is None:
+        return ""
+    what = (
+        f"the whole key, {attack.key},"
+        if attack.key
+        else f"{counted(len(attack.leaking_bytes), 'byte')} of a round key"
+    )
+    if attack.traces_needed is None:
+        return f"Without profiling, {attack.method} finds {what} with all the traces and a search among the best keys."
+    return f"Without profiling, {attack.method} finds {what} from about {counted(attack.traces_needed, 'trace')}."
+
+
+def doubt_sentence(found: Search, doubts: Sequence[Doubt]) -> str:
+    subject = f" of {found.algorithm.name}" if found.traces else ""
+    return f"No leak{subject} was found, but the data cannot rule one out: {'. Also, '.join(doubt.reason for doubt in doubts[:3])}."
+
+
+def pass_sentence(found: Search) -> str:
+    words = f"No leak of {found.algorithm.name} was found in {counted(found.traces, 'trace')}."
+    if not found.weakest_leak:
+        return words
+    limits = " or ".join(f"{value:.2g} with {_ORDERS[order]}" for order, value in found.weakest_leak.items())
+    return (
+        f"{words} An outer S-box value whose weight has a correlation of {limits} would have been found 9 times in 10."
+    )
+
+
+def not_tested_sentence(not_tested: Sequence[str]) -> str:
+    return f"Not tested: {'; '.join(not_tested)}. This is no proof that the device is secure."
+
+
+def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool) -> list[Table]:
+    """The strongest findings, and the doubts that the headline leaves out. The page also lists all findings."""
+    header = ["round", "value", "order", "samples", "z", "p", "found by"]
+    rows = [
+        [
+            str(finding.round or "–"),
+            finding.variable,
+            str(finding.order),
+            finding.place.partition(" ")[2],
+            f"{finding.z:.1f}",
+            chance(finding.p_value),
+            finding.method + ", aligned" * finding.aligned,
+        ]
+        for finding in found.findings
+    ]
+    more = [["", f"and {len(rows) - SHOWN:,} more", *[""] * (len(header) - 2)]] * (len(rows) > SHOWN)
+    return [
+        Table("What leaks", header, [*rows[:SHOWN], *more]),
+        Table("Doubts", ["doubt"], [[sentence(doubt.reason)] for doubt in doubts[0 if leaks else 3 :]]),
+        Table("Everything that leaks", header, rows if more else [], in_terminal=False),
+    ]

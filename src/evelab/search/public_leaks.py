@@ -1,0 +1,119 @@
+"""How the texts themselves leak: taking the usual part out, and noticing a part that could involve the key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
+from evelab.core.bits import BIT_PAIRS, SIGNS, VALUES, WEIGHT_CLASSES
+from evelab.core.whitening import whitener
+from evelab.search.candidates import chi_square_as_z, z_at
+from evelab.search.features import UNIT, Features, requantised
+from evelab.search.first_order import ClassSummer, between_classes
+
+FALSE_LEAD = 1e-3
+UNEXPLAINED_SHARE = 0.2
+"""Of a leak's variance. A table such as the S-box leaves three quarters unexplained, and a saturating probe little."""
+KNOTS = np.linspace(-1.75, 1.75, 8)
+MOST_EXAMINED = 24
+TRACES_A_REGRESSOR = 4
+_NIBBLE_CLASSES = np.hstack([nibble[:, None] == np.arange(16) for nibble in (VALUES & 15, VALUES >> 4)])
+_LINEAR = np.column_stack([np.ones(len(VALUES)), SIGNS])
+_ORDINARY = np.column_stack([_LINEAR, BIT_PAIRS, WEIGHT_CLASSES, _NIBBLE_CLASSES])
+
+
+@dataclass(frozen=True)
+class PublicLeak:
+    """Of one byte of a text."""
+
+    linear_z: FloatArray
+    """For each feature, how clearly the bits leak there; 0 where that is not significant."""
+    nonlinear: bool
+    unexplained_at: int | None
+    """The sample of a leak that has no ordinary shape, if there is one."""
+
+
+def public_leaks(summer: ClassSummer, texts: ByteArray) -> list[PublicLeak]:
+    """For each of the (bytes, traces)."""
+    threshold = z_at(2 * FALSE_LEAD / (max(len(texts), 1) * summer.features.count))
+    energies = summer.reduced(texts, len(VALUES), lambda _, counts, sums: _energies(counts, sums))
+    return [_public_leak(summer, text, parts, threshold) for text, parts in zip(texts, energies, strict=True)]
+
+
+def _basis(design: FloatArray, counts: Array) -> FloatArray:
+    """Of the span of the (classes, regressors), orthonormal over the traces."""
+    return np.asarray(design @ whitener(design.T @ (design * counts[:, None]), 1e-6 * counts.sum()), np.float32)
+
+
+def _energies(counts: Array, sums: FloatArray) -> FloatArray:
+    """(3, features): of the class means' linear part, of their ordinary part, and of the whole."""
+    parts = [np.square(_basis(design, counts).T @ sums).sum(axis=0) for design in (_LINEAR, _ORDINARY)]
+    return np.array([*parts, between_classes(counts, sums)])
+
+
+def _public_leak(summer: ClassSummer, text: ByteArray, energies: FloatArray, threshold: float) -> PublicLeak:
+    counts, (linear, ordinary, whole) = np.bincount(text, minlength=len(VALUES)), energies
+    traces, classes = len(text), int(np.count_nonzero(counts))
+    linear_size, ordinary_size = (_basis(design, counts).shape[1] for design in (_LINEAR, _ORDINARY))
+    linear_z = chi_square_as_z(linear, max(linear_size - 1, 1))
+    linear_z[linear_z < threshold] = 0
+    if classes <= linear_size or traces < 1.5 * classes:
+        return PublicLeak(linear_z, False, None)
+    noise = np.maximum((traces - whole) / (traces - classes), 1e-3)
+    long_tails = summer.excess_kurtosis * classes / traces / 2
+
+    def is_clear(energy: FloatArray, freedom: int, columns: int | slice = slice(None)) -> Array:
+        """Allowing for the noise being an estimate, and for long tails in small classes."""
+        spread = 1 + 2 * freedom / (traces - classes) + long_tails[columns]
+        return np.asarray(
+            chi_square_as_z(np.maximum(energy, 0) / noise[columns], max(freedom, 1)) > threshold * spread**0.5
+        )
+
+    suspects = np.flatnonzero(
+        is_clear(whole - linear, classes - linear_size) | is_clear(ordinary - linear, ordinary_size - linear_size)
+    )
+    excess = whole - classes * noise
+    beyond_ordinary = (whole - ordinary) / noise - (classes - ordinary_size)
+    odd = suspects[(beyond_ordinary * noise > UNEXPLAINED_SHARE * excess)[suspects]]
+    for column in odd[np.argsort(-beyond_ordinary[odd])][:MOST_EXAMINED].tolist():
+        sums = np.bincount(text, summer.standardised(column), len(VALUES))
+        basis = _basis(np.hstack([_ORDINARY, _curves(counts, sums)]), counts)
+        rest, freedom = whole[column] - np.square(basis.T @ sums).sum(), classes - basis.shape[1]
+        if rest - freedom * noise[column] > UNEXPLAINED_SHARE * excess[column] and is_clear(rest, freedom, column):
+            return PublicLeak(linear_z, True, int(summer.features.starts[column]))
+    return PublicLeak(linear_z, bool(len(suspects)), None)
+
+
+def _curves(counts: Array, sums: FloatArray) -> FloatArray:
+    """Bent functions of the leak's own linear part, as a probe or an amplifier that saturates makes them."""
+    index = SIGNS @ (SIGNS.T @ sums)
+    index = (index - np.average(index, weights=counts)) / (index.std() or 1)
+    return np.asarray(np.maximum(index[:, None] - KNOTS, 0))
+
+
+def without_linear_part(features: Features, texts: ByteArray, leaks: Sequence[PublicLeak], inputs: int) -> Features:
+    """The features less their regression on the bits of the (bytes, traces) that leak. The values change in place."""
+    strength = np.array([leak.linear_z.max() for leak in leaks])
+    chosen = np.argsort(-strength)[: min(np.count_nonzero(strength), inputs // (8 * TRACES_A_REGRESSOR))]
+    if not len(chosen):
+        return features
+    columns = np.flatnonzero(np.any([leaks[byte].linear_z for byte in chosen], axis=0))
+    texts, values, signs = texts[chosen].T, features.values.take(columns, axis=1), SIGNS.astype(np.float32)
+
+    def design(rows: IndexArray | slice) -> FloatArray:
+        return np.pad(signs[texts[rows]].reshape(-1, 8 * len(chosen)), ((0, 0), (0, 1)), constant_values=1)
+
+    gram, cross = np.zeros((8 * len(chosen) + 1,) * 2), np.zeros((8 * len(chosen) + 1, len(columns)))
+    for rows in spans(len(values), min(8192, (1 << 24) // len(columns))):
+        regressors = design(rows)
+        gram += regressors.T @ regressors
+        cross += regressors.T @ values[rows].astype(np.float32)
+    slopes = (np.linalg.pinv(gram, 1e-9, hermitian=True) @ cross).astype(np.float32)
+    residual, deviation = requantised(
+        len(values), len(columns) + len(gram), lambda rows: values[rows] - design(rows) @ slopes
+    )
+    features.values[:, columns] = residual
+    deviations = features.deviation.copy()
+    deviations[columns] *= deviation / UNIT
+    return replace(features, deviation=deviations)
