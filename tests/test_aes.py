@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from devices import Rig, mixed
 from support import KEY, random_bytes
 
-from evelab import InputError
+from evelab import InputError, TraceSet
 from evelab.algorithms import aes
+from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, as_target
+from evelab.search.population import Population
 
 
 def block(text):
@@ -14,12 +17,42 @@ def block(text):
 def test_encryption_and_key_schedule_match_fips_197():
     plaintext = block("3243f6a8885a308d313198a2e0370734")
     assert aes.encrypt(plaintext, KEY).tobytes().hex() == "3925841d02dc09fbdc118597196a0b32"
-    assert aes.last_round_key(KEY).tobytes().hex() == "d014f9a8c9ee2589e13f0cc8b6630ca6"
+    assert aes.round_keys(KEY)[-1].tobytes().hex() == "d014f9a8c9ee2589e13f0cc8b6630ca6"
 
 
-def test_the_key_schedule_inverts(rng):
-    keys = random_bytes(rng, 50, 16)
-    assert (aes.cipher_key(aes.last_round_key(keys)) == keys).all()
+@pytest.mark.parametrize(
+    ("length", "ciphertext"),
+    [
+        (16, "69c4e0d86a7b0430d8cdb78070b4c55a"),
+        (24, "dda97ca4864cdfe06eaf70a0ec0d7191"),
+        (32, "8ea2b7ca516745bfeafc49904b496089"),
+    ],
+)
+def test_each_key_length_matches_fips_197_in_both_directions(length, ciphertext):
+    plaintext, key = block("00112233445566778899aabbccddeeff"), np.arange(length, dtype=np.uint8)
+    assert aes.encrypt(plaintext, key).tobytes().hex() == ciphertext
+    assert (aes.decrypt(block(ciphertext), key) == plaintext).all()
+
+
+@pytest.mark.parametrize("length", [16, 24, 32])
+def test_the_key_schedule_inverts(rng, length):
+    keys = random_bytes(rng, 50, length)
+    assert (aes.key_from_schedule_end(aes.round_keys(keys).reshape(-1, 50)[-length:].T) == keys).all()
+
+
+@pytest.mark.parametrize("length", [16, 24, 32])
+def test_the_states_from_both_ends_equal_a_plain_aes_in_both_directions(length):
+    rig, rounds = Rig(0, traces=20, key_length=length), length // 4 + 6
+    rig.key = rig.bytes(length)
+    forwards = Population.of([TraceSet(rig.traces, rig.plaintext, rig.key)], Algorithm(length)).states
+    backwards = Population.of([TraceSet(rig.traces, rig.ciphertext, rig.key)], Algorithm(length, decrypts=True)).states
+    for round in range(1, rounds + 1):
+        assert (rig.before(round) == forwards.sbox_input(round)[:, 0].T).all()
+        assert (rig.before(round)[:, aes.SHIFT_ROWS] == backwards.sbox_output(rounds + 1 - round)[:, 0].T).all()
+    for round in range(1, rounds):
+        expected = mixed(rig.after(round)[:, aes.SHIFT_ROWS])
+        assert (expected == forwards.between_mixing_and_key(round)[:, 0].T).all()
+        assert (expected == backwards.between_mixing_and_key(rounds - round)[:, 0].T).all()
 
 
 def test_the_last_round_target_is_the_change_of_the_state_register():

@@ -37,6 +37,13 @@ class Hypotheses:
     def key_varies(self) -> bool:
         return bool(self.offset.any())
 
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether the secret takes some values more often than others, even for uniform texts."""
+        return len(np.unique(self.table[:, 0])) < len(VALUES) or bool(
+            self.public.any() and (self.overlay == self.public).all()
+        )
+
     def values(self, rows: slice = slice(None)) -> ByteArray:
         """(traces, 256): the secret under every guess."""
         public = self.public[rows]

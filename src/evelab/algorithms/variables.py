@@ -16,7 +16,7 @@ Value = Callable[[States], ByteArray]
 
 _COLUMNS = [tuple(range(first, first + 4)) for first in range(0, BLOCK_BYTES, 4)]
 _ROWS = [tuple(range(first, BLOCK_BYTES, 4)) for first in range(4)]
-_NEIGHBOURS = {(byte, byte + step) for step in (1, 4) for byte in range(BLOCK_BYTES - step)}
+_NEIGHBOURS = [(byte, byte + step) for step in (1, 4) for byte in range(BLOCK_BYTES - step)]
 
 
 class Priority(IntEnum):
@@ -93,7 +93,16 @@ class _State:
         return [replace(word, priority=Priority.SINGLE_SAMPLES_ONLY) for word in words]
 
     def distances(self, width: int = BLOCK_BYTES) -> Iterator[Variable]:
-        """Between two bytes, as when one follows the other on a bus or both have one mask."""
+        """Between two bytes, as when one follows the other on a bus or both have one mask.
+
+        Any two, of the outer rounds' usual targets; elsewhere neighbours in a row or a column.
+        """
+        if not len(self.key_byte_at):
+            yield from (
+                _distance(self.at(first), self.at(second), Priority.SINGLE_SAMPLES_ONLY)
+                for first, second in _NEIGHBOURS
+            )
+            return
         for pair in combinations(range(width), 2):
             if pair in _NEIGHBOURS or not self.whole.linear:
                 yield _distance(
@@ -169,6 +178,16 @@ class _Catalogue:
             yield from state.distances(width)
         yield from self._outer(transition, "first-round", Priority.UNUSUAL).bytes(width)
         yield from self._outer(overwritten, None, Priority.UNUSUAL).bytes(width)
+        yield from self._in_a_loop(before, after, width)
+
+    def _in_a_loop(self, before: _State, after: _State, width: int = BLOCK_BYTES) -> Iterator[Variable]:
+        """On a bus, one S-box's output is followed by the next one's input."""
+        outputs, inputs = (
+            self._outer(state, None, Priority.SINGLE_SAMPLES_ONLY).bytes(width) for state in (after, before)
+        )
+        for output, following in zip(outputs, inputs[1:], strict=False):
+            distance = _distance(output, following, Priority.SINGLE_SAMPLES_ONLY)
+            yield replace(distance, kind=f"distance between {self._sbox} output and input")
 
     def last_round(self) -> Iterator[Variable]:
         before, after, transition = self._around_sbox(self._rounds)
@@ -180,22 +199,26 @@ class _Catalogue:
         register = self._outer(self._register(self._rounds), "last-round", Priority.OUTER_ROUND)
         yield from (*register.bytes(), *register.words())
         yield from self._outer(transition, "last-round-value", Priority.UNUSUAL).bytes()
+        yield from self._in_a_loop(before, after)
 
     def inner_round(self, round: int) -> Iterator[Variable]:
         before, after, transition = self._around_sbox(round)
-        yield from (*before.bytes(), *before.words(), *after.bytes(), *after.words(), *transition.bytes())
+        for state in (before, after):
+            yield from (*state.bytes(), *state.words(), *state.distances())
+        yield from transition.bytes()
 
     def leaving(self, round: int) -> Iterator[Variable]:
         """What lies between the S-boxes of a round and those of the next."""
         mixed = self._state(self._mixed, round, lambda states: states.between_mixing_and_key(round))
-        if round in (1, self._rounds - 1):
-            mixed = _State(replace(mixed.whole, priority=Priority.UNUSUAL))
         substituted = self._state(
             f"register transition after the {self._sbox}",
             round,
             lambda states: states.sbox_output(round) ^ states.sbox_output(round + 1),
         )
-        for state in (mixed, self._register(round), substituted):
+        states = [mixed, self._register(round)]
+        if round in (1, self._rounds - 1):
+            states = [_State(replace(state.whole, priority=Priority.UNUSUAL)) for state in states]
+        for state in (*states, substituted):
             yield from (*state.bytes(), *state.words())
 
     def round_key(self, round: int, width: int) -> Iterator[Variable]:

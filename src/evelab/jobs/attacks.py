@@ -176,7 +176,9 @@ class Attacks:
         if tested is not None:
             score = score.with_verdict_of(score_on(tested)[0])
         key_varies = attack.hypotheses(target, value.byte).key_varies
-        return ModelResult(name, value.byte, target.name, score, key_varies, target.field, predict_seconds=seconds)
+        return ModelResult(
+            name, value.byte, target.name, score, key_varies, target.field, background.found, predict_seconds=seconds
+        )
 
 
 def _too_little_to_fit(traces: int, values: int) -> str | None:

@@ -119,7 +119,5 @@ def paired_views(traces: Rows, first_sample: int, work: float) -> Iterator[tuple
         return
     width = -(-len(traces) * traces.shape[1] // MOST_VALUES)
     levels = Resolutions(read_features(traces, list(spans(len(traces), 1024)), first_sample, width))
-    views = [products.features for products in levels.products(2, most)]
-    whole = [view for view in views if (view.stops[:-1] == view.starts[1:]).all()]
-    for view in {id(view): view for view in (*whole[-1:], views[-1])}.values():
+    for view in (products.features for products in levels.products(2, most, every_resolution=False)):
         yield view.values, (view.starts + view.stops - 1) // 2

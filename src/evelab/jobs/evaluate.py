@@ -1,6 +1,7 @@
 """The main job: find what leaks, fit models of it, attack the key, and give a verdict."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import TARGETS, TargetLike
 from evelab.core.errors import InputError
+from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress, silent
 from evelab.jobs.attacks import Attacks
 from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing
@@ -24,6 +26,9 @@ from evelab.scoring.score import ScoreOptions
 from evelab.scoring.verdict import MODELS_SHARE
 from evelab.search.findings import Search
 from evelab.traces.dataset import Dataset
+
+THREADED_SAMPLES = 150
+"""On shorter traces, the share model's matrices are too small for several threads."""
 
 
 def evaluate(
@@ -97,9 +102,13 @@ def attack_with(
         parts = without_glitches(parts, prepared.framings[0].window)
     options = replace(options, tests=options.tests * len(models) * len(values) / MODELS_SHARE)
     attacks, results = Attacks.of(prepared, parts, found, models, values, options, progress), []
+    small = prepared.dataset.profiling.samples < THREADED_SAMPLES and all(
+        compared.model.picks_samples for compared in models
+    )
     for value in values:
         prefix = f"Byte {value.byte}: " if len(values) > 1 else ""
-        results += [attacks.run(compared, value, _labelled(progress, prefix)) for compared in models]
+        with one_blas_thread() if small else nullcontext():
+            results += [attacks.run(compared, value, _labelled(progress, prefix)) for compared in models]
     notes, counts = list(parts.notes), {"profiling_traces": 0, "attack_traces": len(parts.attack.data)}
     for excerpt in attacks.excerpts[:1]:
         counts = {"profiling_traces": len(excerpt.profiling), "attack_traces": len(excerpt.attack)}

@@ -29,6 +29,8 @@ class ModelResult:
     """If so, a guess is an XOR offset from each trace's own key, and 0 is right."""
     text: str = "plaintext"
     """The field that meets the attacked round key."""
+    found: bool = False
+    """Whether the search found that this byte leaks."""
     masks_used: bool = False
     aligned: bool = False
     parameters: int | None = None

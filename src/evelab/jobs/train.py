@@ -147,7 +147,9 @@ def score(
         "traces": traces,
         "seed": seed,
     }
-    results = [ModelResult(name, key_byte, chosen.name, scored, hypotheses.key_varies, chosen.field)]
+    results = [
+        ModelResult(name, key_byte, chosen.name, scored, hypotheses.key_varies, chosen.field, bool(value.findings))
+    ]
     evaluation = Evaluation(data.name, results, found, [*prepared.notes, *parts.notes], settings)
     if evaluation.verdict != "no-leak-found" or profiling.key is None:
         return evaluation

@@ -67,7 +67,8 @@ def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> I
     keyed = {
         byte: text[:, byte] ^ whole.key[:, byte] for byte in range(width) if key_bytes is None or byte in key_bytes
     }
-    inputs = int(input_numbers(sets).max()) + 1
+    numbers = input_numbers(sets)
+    inputs, changes = int(numbers.max()) + 1, np.diff(numbers, prepend=-1) != 0
     # One byte that has taken nearly all its values, and often, cannot be tested better.
     exhausted = np.count_nonzero(np.ptp(text, axis=0)) == 1 and inputs > 200 and len(whole) >= FEWEST_INPUTS
     if inputs < FEWEST_INPUTS and not exhausted:
@@ -75,7 +76,7 @@ def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> I
         yield Doubt(Cause.TOO_FEW_INPUTS, f"there are only {inputs} {what}, and a pass needs {FEWEST_INPUTS}")
     if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in keyed.items() if _hardly_varies(values)]):
         yield Doubt(Cause.TOO_FEW_INPUTS, f"the input takes under {FEWEST_VALUES} values in {numbered('byte', few)}")
-    if ordered := [byte for byte, values in keyed.items() if follows_time(values)]:
+    if ordered := [byte for byte, values in keyed.items() if follows_time(values[changes])]:
         reason = f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; capture them in random order"
         yield Doubt(Cause.DRIFT, reason)
 

@@ -24,13 +24,18 @@ def _typical(results: Sequence[ModelResult]) -> ModelResult:
     return sorted(results, key=_need)[len(results) // 2]
 
 
+def _successes(results: Sequence[ModelResult]) -> list[ModelResult]:
+    return [result for result in results if result.leaks]
+
+
 def winning_results(evaluation: Evaluation) -> list[ModelResult]:
-    """The leaking bytes of the model, and the end of the cipher, that does best."""
+    """The bytes that leak, whether or not it finds them, for the model and the end of the cipher that do best."""
     groups: dict[tuple[str, str], list[ModelResult]] = {}
     for result in evaluation.results:
-        if result.leaks:
+        if result.leaks or result.found:
             groups.setdefault((result.model, result.text), []).append(result)
-    return min(groups.values(), key=lambda results: (-len(results), _need(_typical(results))), default=[])
+    useful = [results for results in groups.values() if _successes(results)]
+    return min(useful, key=lambda results: (-len(_successes(results)), _need(_typical(results))), default=[])
 
 
 def model_sentences(evaluation: Evaluation) -> str:
@@ -39,21 +44,23 @@ def model_sentences(evaluation: Evaluation) -> str:
     typical, hardest = _typical(results), max(results, key=_need)
     opening = _assumption(typical, evaluation.settings["profiling_traces"])
     of_round = " of the last round key" if typical.text == "ciphertext" else ""
-    leaking = f"{'key ' * (not of_round)}{numbered('byte', (result.byte for result in results))}{of_round}"
+    leaking = f"{'key ' * (not of_round)}{numbered('byte', (result.byte for result in _successes(results)))}{of_round}"
     if typical.score.truth is None:
+        typical = min(results, key=lambda result: result.p_value)
         standing = "it stands out" if typical.score.stands_out else "it does not stand out from the others"
         guess = f"the best guess at byte {typical.byte} is 0x{typical.best_guess:02x}, and {standing}"
         return f"{opening} shows {leaking}. The attack key is unknown; {guess}."
     available = counted(typical.score.tested_traces, "attack trace")
     if typical.traces_to_disclosure is None:
-        words = f"{opening} shows {leaking}, but the {available} are too few to single {'it' if len(results) == 1 else 'most'} out."
+        most = "it" if len(results) == 1 else f"the median of the {len(results)} bytes that leak"
+        words = f"{opening} shows {leaking}, but the {available} are too few to single out {most}."
     elif len(results) == 1:
         value = f" (0x{typical.best_guess:02x})" if typical.recovered else ""
         words = f"{opening} finds {leaking}{value} from about {counted(typical.traces_to_disclosure, 'trace')} (90% interval: {interval(typical)})."
     else:
         most = f"{hardest.traces_to_disclosure:,}" if hardest.traces_to_disclosure else f"more than the {available}"
         words = (
-            f"{opening} finds {leaking}. The median byte takes about {counted(typical.traces_to_disclosure, 'trace')} "
+            f"{opening} finds {leaking}. Of the {len(results)} that leak, the median takes about {counted(typical.traces_to_disclosure, 'trace')} "
             f"(90% interval: {interval(typical)}), and the hardest {most}."
         )
     keys = [

@@ -127,7 +127,7 @@ def _best_guess(result: Cpa) -> str:
     if result.best_key is not None:
         state = "the ciphertexts show that it is wrong" if result.confirmed is False else "it is not confirmed"
         return f"The best guess at the key is {_hex(result.best_key)}, but {state}."
-    if len(result.bytes) < result.algorithm.block_bytes:
+    if len(result.bytes) < result.algorithm.block_bytes or result.algorithm.key_length == result.algorithm.block_bytes:
         return ""
     part = f"The best guess at the {_round_key(result)} is {_hex(result.guesses)}, and is not confirmed"
     return f"{part}; it is only a part of the key of {result.algorithm.name}."

@@ -9,7 +9,7 @@ from evelab.core.arrays import FloatArray, IndexArray, require_rows
 from evelab.core.errors import InputError, require_at_least
 from evelab.preparation.doubts import Cause, Doubt
 from evelab.scoring.information import Estimate, perceived_information
-from evelab.scoring.predictions import FLOOR
+from evelab.scoring.predictions import FLOOR, without_prior
 from evelab.scoring.ranks import (
     MOST_RUNS,
     USUAL_LENGTH,
@@ -110,6 +110,8 @@ def score_predictions(
     require_rows("the array of predictions", log_proba, len(hypotheses))
     if background.limitation:
         return Score(1.0, 0, 0.0, False, len(hypotheses)).doubted(Cause.UNTESTABLE_TARGET, background.limitation)
+    if hypotheses.is_lopsided:
+        log_proba = without_prior(log_proba)
     result = _tested(log_proba, hypotheses, options.tests, background)
     scores = key_scores(log_proba, hypotheses)
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.

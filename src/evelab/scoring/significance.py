@@ -42,7 +42,10 @@ def untestable(hypotheses: Hypotheses) -> str | None:
         return f"there are only {len(hypotheses)} traces to test on"
     if distinct < FEWEST_FREE_TRACES:
         return f"the public byte takes only {distinct} values"
-    if follows_time(hypotheses.public ^ hypotheses.offset):
+    changes = np.append(
+        True, (hypotheses.inputs[1:] != hypotheses.inputs[:-1]).any(axis=1) | (np.diff(hypotheses.offset) != 0)
+    )
+    if follows_time((hypotheses.public ^ hypotheses.offset)[changes]):
         return "the inputs come in order, so a drift would look like a leak; capture them in random order"
     return None
 

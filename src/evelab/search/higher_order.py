@@ -24,6 +24,8 @@ SCREENED_DEVIATIONS = 0.95
 """Traces whose prediction lies further from the mean hold 80% of the signal in 30% of the work."""
 VARIANCE_TRACES = 4096
 FOLLOWED_UP = 3
+PROMISING_Z = 4
+"""Besides the best product, those that score so high on a part of the traces are judged on all."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,15 @@ class Resolutions:
             levels.append(levels[-1].pooled(POOLING))
         self._levels, self._bounded = levels, dict[tuple[int, int, int], Products]()
 
-    def products(self, order: int, most: int) -> list[Products]:
-        """Coarsest first. Of a resolution with more than `most` features, those that vary most are taken."""
-        return [self._at(index, order, most) for index in reversed(range(len(self._levels)))]
+    def products(self, order: int, most: int, *, every_resolution: bool = True) -> list[Products]:
+        """Coarsest first. Of a resolution with more than `most` features, those that vary most are taken.
+
+        Args:
+            every_resolution: if not, only the finest, and the finest that is complete.
+        """
+        complete = next((index for index, level in enumerate(self._levels) if level.count <= most), 0)
+        chosen = range(len(self._levels)) if every_resolution else {0, complete}
+        return [self._at(index, order, most) for index in sorted(chosen, reverse=True)]
 
     def complete_width(self, most: int) -> int | None:
         """The fewest samples a feature at which all features are used."""
@@ -119,7 +127,8 @@ def sweep_products(
         scores -= weights.sum() * mean
         scores *= scale
         peaks = np.abs(scores, out=scores).max(axis=1)
-        leading = np.argsort(-peaks)[: products.order * FOLLOWED_UP].tolist()
+        leading = np.argsort(-peaks)[: products.order * FOLLOWED_UP]
+        leading = leading[peaks[leading] >= min(PROMISING_Z * np.linalg.norm(weights), peaks.max())].tolist()
         places = list(dict.fromkeys(products.columns_at(row, int(scores[row].argmax())) for row in leading))
         leads = [Candidate(hypothesis, features, columns, 0.0, repeats) for columns in places[:FOLLOWED_UP]]
         return [replace(lead, z=abs(float(z_scores(predicted, lead.observed())))) for lead in leads]

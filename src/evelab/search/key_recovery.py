@@ -15,6 +15,7 @@ from evelab.traces.dataset import TraceSet
 
 TRIED_KEYS = 1 << 15
 FEW_KEYS = 256
+MOST_BLANK_BYTES = 2
 TELLING_BYTES = 3
 """So many found bytes of the next round key tell the key's length."""
 
@@ -91,6 +92,9 @@ def _needed(result: Cpa) -> slice:
 
 
 def _from_one_round(result: Cpa, data: TraceSet) -> Cpa:
+    # Where guesses tie, the first are tried first, and a key of zeros would be "recovered" from nothing.
+    if sum(not np.ptp(byte.scores) for byte in result.bytes) > MOST_BLANK_BYTES:
+        return result
     hopeful = any(result.found) or len(data) < 1000
     subkeys = best_keys(np.array([byte.scores for byte in result.bytes]), _tries(data, hopeful))
     keys = result.algorithm.key_from(result.target, [subkeys])

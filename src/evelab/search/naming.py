@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.core.arrays import FloatArray, IndexArray, evenly_spaced
+from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, evenly_spaced, spans
 from evelab.core.bits import SIGNS
 from evelab.preparation.doubts import numbered
 from evelab.search.candidates import Candidate, centred, z_scores
@@ -21,6 +21,9 @@ LOCATING_Z = 30
 """A finding is located and explained on no more traces than give it this z-score."""
 CLEAR_Z = 3.5
 WORD_HANDICAP = 0.75
+
+Burst = tuple[int, tuple[int, int]]
+"""Its peak, and its first and last sample."""
 
 
 def _ample_rows(traces: int, z: float) -> IndexArray:
@@ -91,8 +94,11 @@ def _adds_to(candidate: Candidate, others: Sequence[Candidate], population: Popu
 class Namer:
     """Makes findings of candidates, with the burst of single samples behind each factor, and remembers them."""
 
-    def __init__(self, samples: Features, population: Population, repeats: Repeats | None) -> None:
+    def __init__(
+        self, samples: Features, population: Population, repeats: Repeats | None, unlevelled: Features | None = None
+    ) -> None:
         self._samples, self._population, self._repeats = samples, population, repeats
+        self._unlevelled = unlevelled
         self.named: list[Candidate] = []
 
     def finding(self, candidate: Candidate, p_value: float) -> Finding:
@@ -140,24 +146,38 @@ class Namer:
             ranges_by_byte=by_byte,
         )
 
-    def _burst(self, candidate: Candidate, factor: int) -> tuple[int, tuple[int, int]]:
-        samples, (start, stop) = self._samples, candidate.ranges[factor]
+    def _burst(self, candidate: Candidate, factor: int) -> Burst:
+        start, stop = candidate.ranges[factor]
         everything = np.arange(len(self._population))
         weights = _predicted(candidate.hypothesis, self._population, candidate.observed(), everything)
         weights = weights if self._repeats is None else self._repeats.spread(weights)
         for column in candidate.columns[:factor] + candidate.columns[factor + 1 :]:
             weights = weights * candidate.features.by_column[column]
-        widths = samples.stops - samples.starts
-        reach = 4 * NEAR * widths[0]
-        near = np.flatnonzero((samples.stops > start - reach) & (samples.starts < stop + reach) & (widths <= widths[0]))
         rows = _ample_rows(len(weights), candidate.z)
-        block = samples.values[rows, near[0] : near[-1] + 1].T
-        z = np.abs(z_scores(centred(block), centred(weights[rows])))
-        starts, stops = samples.starts[near], samples.stops[near]
-        peak = int(np.argmax(np.where((stops > start) & (starts < stop), z, -1)))
-        if z[peak] < CLEAR_Z:
-            return int(starts[peak]), (start, stop - 1)
-        outside = np.flatnonzero(z < max(z[peak] / 2, CLEAR_Z))
-        first, last = outside[outside < peak].max(initial=-1) + 1, outside[outside > peak].min(initial=len(z)) - 1
-        peak = first + int(z[first : last + 1].argmax())
-        return int((starts[peak] + stops[peak] - 1) // 2), (int(starts[first]), int(stops[last]) - 1)
+        weights = centred(weights[rows])
+        if self._unlevelled is not None:
+            # A leak over much of the trace shows, once the level is out, in the samples that lack it.
+            span = (start, stop) if len(candidate.columns) > 1 else (0, int(self._unlevelled.stops[-1]))
+            z, burst = _burst_near(self._unlevelled, rows, weights, *span)
+            if z * (len(self._unlevelled.values) / len(rows)) ** 0.5 > candidate.z / 3 and z > 2 * CLEAR_Z:
+                return burst
+        return _burst_near(self._samples, rows, weights, start, stop)[1]
+
+
+def _burst_near(samples: Features, rows: IndexArray, weights: FloatArray, start: int, stop: int) -> tuple[float, Burst]:
+    """The z-score of the best sample from `start` up to `stop`, and the burst to which it belongs."""
+    widths = samples.stops - samples.starts
+    reach = 4 * NEAR * widths[0]
+    near = np.flatnonzero((samples.stops > start - reach) & (samples.starts < stop + reach) & (widths <= widths[0]))
+    blocks = (
+        samples.values[rows, near[part][0] : near[part][-1] + 1] for part in spans(len(near), CHUNK_VALUES // len(rows))
+    )
+    z = np.abs(np.concatenate([z_scores(centred(block.T), weights) for block in blocks]))
+    starts, stops = samples.starts[near], samples.stops[near]
+    peak = int(np.argmax(np.where((stops > start) & (starts < stop), z, -1)))
+    if z[peak] < CLEAR_Z:
+        return float(z[peak]), (int(starts[peak]), (start, stop - 1))
+    outside = np.flatnonzero(z < max(z[peak] / 2, CLEAR_Z))
+    first, last = outside[outside < peak].max(initial=-1) + 1, outside[outside > peak].min(initial=len(z)) - 1
+    peak = first + int(z[first : last + 1].argmax())
+    return float(z[peak]), (int((starts[peak] + stops[peak] - 1) // 2), (int(starts[first]), int(stops[last]) - 1))

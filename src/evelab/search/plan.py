@@ -9,6 +9,7 @@ from scipy import special
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.variables import Priority, Variable
+from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress, silent
 from evelab.core.views import stack_rows
 from evelab.preparation.doubts import Cause, Doubt, numbered
@@ -61,7 +62,8 @@ def search(
     if total > MOST_TRACES:
         keyed = [part.take(slice(max(len(part) * MOST_TRACES // total, 1))) for part in keyed]
     progress("Reading the traces for the search", 0)
-    result = _Plan(keyed, algorithm, options).run(progress)
+    with one_blas_thread():
+        result = _Plan(keyed, algorithm, options).run(progress)
     limits = [f"the traces past the first {result.traces:,}"] * (total > MOST_TRACES)
     limits += ["the attack traces in the search, since their key is unknown"] * (len(keyed) < len(sets))
     return replace(result, not_tested=[*limits, *result.not_tested])
@@ -190,7 +192,9 @@ class _Plan:
         if not hypotheses:
             return Outcome()
         most = max(self._most_features(hypotheses, 2, work_share), SHORT_TRACE + 1)
-        outcome = self._sweeps.products(self._inputs, hypotheses, 2, most, share, hurry=not self._small)
+        outcome = self._sweeps.products(
+            self._inputs, hypotheses, 2, most, share, hurry=not self._small, thorough=priority is not Priority.UNUSUAL
+        )
         if (width := self._sweeps.complete_width(most)) != 1:
             self._not_tested.append(f"every pair of single samples for {name} ({_instead(width)})")
         elif priority is Priority.USUAL_TARGET:
@@ -216,7 +220,7 @@ class _Plan:
             return findings
         hypotheses = hypotheses_of(variables, WEIGHT)
         most = max(self._most_features(hypotheses, 2, 0.1), SHORT_TRACE + 1)
-        return self._sweeps.products(population, hypotheses, 2, most, share / 2, hurry=True).findings
+        return self._sweeps.products(population, hypotheses, 2, most, share / 2, hurry=True, thorough=False).findings
 
     def _usual_bytes(self, population: Population) -> list[Variable]:
         variables = self._options.question.variables(population)
@@ -276,7 +280,7 @@ class _Plan:
             yield f"anything past the first S-boxes, since only {width} of the bytes of the input and the key are known"
         if not self._inputs.keys_vary:
             yield "leaks of the key schedule, which need keys that vary"
-        yield "four shares or more, and three outside the outer rounds"
+        yield "four shares, three outside the outer rounds, and two of inner values other than the S-boxes'"
         if not any(leak.linear_z.any() for leak in self._public):
             yield "whether the traces see the device at all, since not even the texts leak"
 

@@ -5,12 +5,12 @@ A leak of the text alone points at the right one by chance in about 200 bytes, s
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from evelab.core.arrays import Array, FloatArray, spans
+from evelab.core.arrays import Array, FloatArray, IndexArray, spans
 from evelab.core.bits import SIGNS, VALUES
 from evelab.preparation.doubts import Cause, Doubt
 from evelab.search.candidates import Candidate, z_at
@@ -25,6 +25,7 @@ from evelab.search.population import Population
 ALL_ONES = 0xFF
 OPPOSED_Z = 3.5
 """How clearly the bits of each sign must leak, for a slope's signs to be more than noise on a leak of the weight."""
+RECHECKED_Z = 5
 FEWEST_TRACES = 200
 _LINEAR = np.column_stack([SIGNS, np.ones(len(VALUES))]).astype(np.float32)
 
@@ -85,6 +86,14 @@ def _pointed(hypothesis: Hypothesis, counts: Array, sums: FloatArray) -> FloatAr
     )
 
 
+def _z_if_hit(candidate: Candidate, rows: IndexArray | slice, public: Array, guess: int) -> float:
+    """On a normal version of the feature, since a few glitches in one class look like a zero value."""
+    observed = normal_scores(candidate.observed()[rows])
+    counts, sums = (np.bincount(public, weights, len(VALUES)) for weights in (None, observed))
+    pointed_at, z, explains = _pointed(candidate.hypothesis, counts, sums[:, None])[:, 0]
+    return float(z) if pointed_at == guess and explains else 0.0
+
+
 def _guess_count(hypothesis: Hypothesis) -> int:
     return len(VALUES) - 2 if hypothesis.leakage is ZERO else len(VALUES) // 2 - 1
 
@@ -103,14 +112,15 @@ def pointers_of_samples(summer: ClassSummer, population: Population, hypotheses:
         results = summer.reduced(
             labels, len(VALUES), lambda index, counts, sums: _pointed(batch[index][0], counts, sums)
         )
-        for (hypothesis, _, guess), (guesses, z, explains) in zip(batch, results, strict=True):
+        for (hypothesis, public, guess), (guesses, z, explains) in zip(batch, results, strict=True):
             z, peaks = np.where((guesses == 0) | (guesses == ALL_ONES), 0, z), np.zeros(len(VALUES))
             np.maximum.at(peaks, guesses.astype(np.intp), z)
             rank = np.count_nonzero(peaks >= peaks[guess])
             clear, best = (explains > 0) & (z > threshold), int(np.argmax(z * (guesses == guess)))
             candidate = Candidate(hypothesis, summer.features, (best,), float(peaks[guess]))
             chance = min(rank / _guess_count(hypothesis), 1)
-            yield Pointer(candidate, guess, chance, bool(clear.any()), bool(rank == 1 and clear[best]))
+            hits = bool(rank == 1 and clear[best] and _z_if_hit(candidate, slice(None), public, guess) > RECHECKED_Z)
+            yield Pointer(candidate, guess, chance, bool(clear.any()), hits)
 
     return [pointer for part in spans(len(known), BATCH_VARIABLES) for pointer in of_batch(known[part])]
 
@@ -121,13 +131,8 @@ def pointers_of_products(candidates: Sequence[Candidate], population: Population
     for candidate in (member for family in best_by_family(candidates) for member in family):
         if (known := _public_and_guess(candidate.hypothesis, population)) is None:
             continue
-        (public, guess), hits = known, False
-        if candidate.z > threshold:
-            observed = normal_scores(candidate.observed()[population.under_commonest_key])
-            counts, sums = (np.bincount(public, weights, len(VALUES)) for weights in (None, observed))
-            pointed_at, z, explains = _pointed(candidate.hypothesis, counts, sums[:, None])[:, 0]
-            hits = bool(pointed_at == guess and z > threshold and explains)
-        pointers.append(Pointer(candidate, guess, 1.0, True, hits))
+        z = _z_if_hit(candidate, population.under_commonest_key, *known) if candidate.z > threshold else 0.0
+        pointers.append(Pointer(replace(candidate, z=z), known[1], 1.0, True, z > threshold))
     return pointers
 
 

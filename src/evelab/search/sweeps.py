@@ -48,7 +48,8 @@ class Sweeps:
     """
 
     def __init__(self, samples: Features, population: Population, levels: Levels, seed: int) -> None:
-        samples = with_level_apart(samples)
+        samples, as_read = with_level_apart(samples), samples
+        self._unlevelled = None if samples is as_read else as_read
         self.traces, self.repeats = population, Repeats(population)
         self.inputs = self.distinct(population)
         self._levels, self._seed, self._finest = levels, seed, slice(samples.count)
@@ -74,7 +75,7 @@ class Sweeps:
         return self._resolutions.complete_width(most)
 
     def _namer(self, population: Population) -> Namer:
-        namer = Namer(self.samples, population, self.repeats)
+        namer = Namer(self.samples, population, self.repeats, self._unlevelled)
         if population is self.inputs:
             namer.named = self._named
         return namer
@@ -140,13 +141,15 @@ class Sweeps:
         share: float,
         *,
         hurry: bool,
+        thorough: bool = True,
     ) -> Outcome:
         """
         Args:
             most: features at one resolution.
             hurry: stop at the coarsest resolution that shows a leak.
+            thorough: use every resolution, and not only the finest ones.
         """
-        resolutions, namer = self._resolutions.products(order, most), self._namer(population)
+        resolutions, namer = self._resolutions.products(order, most, every_resolution=thorough), self._namer(population)
         # The text-like hypotheses are judged apart, on the other half.
         budget = self._levels.budget(share / 2, len(hypotheses), sum(products.count for products in resolutions))
         candidates: list[Candidate] = []

@@ -76,7 +76,9 @@ def regress(moments: ShareMoments, size: int) -> Component:
     """Least squares on the first `size` features, with each group of coefficients shrunk by its own noise."""
     traces, dimensions = moments.traces, len(moments.covariance)
     mean, gram = feature_covariance(moments.counts, size)
-    cross = np.concatenate(FEATURES[:, :size].T @ moments.sums) / traces
+    # Where some values never occur, the least error in the traces' mean would throw their means far out.
+    cross = np.concatenate(FEATURES[:, :size].T @ moments.sums) - np.outer(mean, moments.sums[0].sum(axis=0))
+    cross /= traces
     coefficients = np.linalg.solve(gram + np.eye(len(gram)) * 0.01 / traces, cross)
     noise = moments.covariance - cross.T @ coefficients
     projection = noise_whitener(noise * traces / max(traces - len(gram) - dimensions, 1))
