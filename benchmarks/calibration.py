@@ -11,6 +11,7 @@ from evelab.core.parallel import thread_map
 from evelab.models.masking.component import normalised
 from evelab.scoring.information import perceived_information
 from evelab.scoring.significance import KeyTest
+from evelab.scoring.verdict import MODELS_SHARE
 
 RUNS = 1000
 
@@ -44,9 +45,8 @@ for leak in ("nothing", "plaintext"):
     chances = np.array(thread_map(lambda seed, leak=leak: without_a_leak(leak, seed), range(RUNS)))
     row(f"leaks {leak}", RUNS, *(f"{np.mean(chances <= level):.1%}" for level in (0.05, 0.01, 0.001)))
 chances, bits = np.array(thread_map(faint_leak, range(200))).T
-# evaluate gives its models half of the level.
 row(
     f"leaks {bits.mean():.4f} bits a trace",
     200,
-    *(f"{np.mean(2 * chances <= level):.1%}" for level in (0.05, 0.01, 0.001)),
+    *(f"{np.mean(chances / MODELS_SHARE <= level):.1%}" for level in (0.05, 0.01, 0.001)),
 )

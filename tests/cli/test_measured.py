@@ -15,17 +15,46 @@ def test_two_share_gives_its_byte(cli, measured, options, most):
     assert sorted(share["peak_sample"] for share in result["shares"]) == pytest.approx([24, 112], abs=2)
 
 
-def test_two_shares_other_bytes_and_first_order_show_nothing(cli, measured):
+def test_two_shares_other_bytes_show_nothing(cli, measured):
     others = ",".join(str(byte) for byte in range(16) if byte != 2)
     assert cli("evaluate", measured / "two-share.h5", "--byte", others, "--runs", 10)["verdict"] == "no-leak-found"
-    assert cli("leakage", measured / "two-share.h5")["verdict"] == "no-leak-found"
+
+
+@pytest.mark.parametrize("command", ["evaluate", "leakage"])
+@pytest.mark.parametrize(
+    ("path", "variable", "round", "samples"),
+    [
+        ("two-share.h5", "S-box output 2", 1, [24, 112]),
+        ("masked-word.npz", "S-box output 0 to 3", 1, [185, 205]),
+        ("aes-round3.npz", "S-box output 0", 3, None),
+    ],
+)
+def test_the_search_names_the_leak(cli, measured, command, path, variable, round, samples):
+    result = cli(command, measured / path, *["--runs", 10] * (command == "evaluate"))
+    first = result["screen"][0]
+    assert (result["verdict"], first["variable"], first["round"]) == ("leaks", variable, round)
+    assert samples is None or first["samples"] == pytest.approx(samples, abs=2)
+
+
+@pytest.mark.parametrize("path", ["aes-round3.npz", "masked-word.npz"])
+def test_a_wrong_key_is_inconclusive(cli, measured, path):
+    assert cli("leakage", measured / path, "--key", bytes(range(16, 32)).hex())["verdict"] == "inconclusive"
+
+
+def test_the_firmware_is_not_taken_for_misaligned_and_its_masks_are_not_counted(cli, measured):
+    assert not cli("info", measured / "firmware/boolean.h5")["sets"][0]["misaligned"]
+    (result, *_) = cli("evaluate", measured / "firmware/boolean.h5", "--align", "--byte", 2)["results"]
+    assert result["traces_to_disclosure"] < 160
+    affine = evelab.open_dataset(measured / "firmware/affine.h5").profiling
+    fewer = evelab.TraceSet(affine.traces, **affine.fields | {"masks": affine.masks[:, :18]})
+    assert evelab.run_leakage(evelab.Dataset(fewer), byte=2).verdict == "inconclusive"
 
 
 def test_ascads_far_window_shows_nothing(cli, measured):
     result = cli("evaluate", measured / "ascad-far-window", "--runs", 10)
     assert result["verdict"] == "no-leak-found"
-    assert max(abs(own["perceived_information"]) for own in result["results"]) < 0.005
-    assert not any(own["found"] for own in cli("cpa", measured / "ascad-far-window")["bytes"])
+    assert max(abs(row["perceived_information"]) for row in result["results"]) < 0.005
+    assert not any(row["found"] for row in cli("cpa", measured / "ascad-far-window")["bytes"])
 
 
 def test_evaluate_says_that_the_dpa_contests_traces_leak(cli, measured):
@@ -35,7 +64,7 @@ def test_evaluate_says_that_the_dpa_contests_traces_leak(cli, measured):
 @pytest.mark.parametrize(
     ("path", "options", "key"),
     [
-        ("dpa_v2_sub.ets", ["--target", "last-round"], "0000000000000003243f6a8885a308d3"),
+        ("dpa_v2_sub.ets", [], "0000000000000003243f6a8885a308d3"),
         ("chipwhisperer/Tutorial_B5.cwp", [], KEY.tobytes().hex()),
         ("chipwhisperer/jittertime.cwp", [], None),
         ("chipwhisperer/jittertime.cwp", ["--align"], KEY.tobytes().hex()),
@@ -71,7 +100,7 @@ def test_evaluate_notices_the_jitter(cli, measured):
 )
 def test_other_tools_files_have_their_shape(cli, measured, pattern, shape):
     sets = [cli("info", path)["sets"][0] for path in (measured / "formats").glob(pattern)]
-    assert {(own["traces"], own["samples"]) for own in sets} == {shape}
+    assert {(row["traces"], row["samples"]) for row in sets} == {shape}
 
 
 def test_other_tools_files_have_their_values(cli, measured):

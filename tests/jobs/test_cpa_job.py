@@ -68,7 +68,7 @@ def test_without_a_pair_of_texts_the_next_round_tells_the_length(length, values,
     result = attacked(rig)
     assert (result["key"], result["confirmed"]) == (rig.key.tobytes().hex(), None)
     assert "unconfirmed" in result["summary"]
-    assert result["key_length_assumed"] == (length == 32)
+    assert not result["key_length_assumed"]
 
 
 def test_where_nothing_tells_the_length_aes128_is_assumed_and_said():

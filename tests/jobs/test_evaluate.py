@@ -36,9 +36,9 @@ class ClassMeans:
 
 def test_a_masked_device_leaks_its_byte_and_no_other(rng):
     result = evaluate(dataset(rng, masked, noise=0.5), [0, 1])
-    own, other = result.results
-    assert (result.verdict, own.best_guess, own.masks_used) == ("leaks", KEY[0], True)
-    assert 30 < own.traces_to_disclosure < 130
+    row, other = result.results
+    assert (result.verdict, row.best_guess, row.masks_used) == ("leaks", KEY[0], True)
+    assert 30 < row.traces_to_disclosure < 130
     assert (other.leaks, other.traces_to_disclosure) == (False, None)
 
 
@@ -51,7 +51,7 @@ def test_a_leak_of_the_plaintext_alone_is_no_leak(rng, varying_profiling_keys):
     result = evaluate(data, models=["share", "template", ClassMeans()])
     assert result.verdict == "no-leak-found"
     assert abs(result.results[0].perceived_information) < 0.005
-    assert "bits a trace would have been noticed" in result.document().headline
+    assert "would have been found 9 times in 10" in result.document().headline
 
 
 @pytest.mark.parametrize("shape", [np.tanh, np.abs])
@@ -82,10 +82,10 @@ def test_a_varying_attack_key_is_never_read_from_row_zero(rng):
 def test_with_an_unknown_attack_key_the_verdict_comes_from_profiling_traces(rng, leak, verdict):
     attack = without(capture(rng, 1000, leak, KEY ^ 0x55), "key")
     result = evaluate(evelab.Dataset(capture(rng, 4000, leak), attack))
-    (own,) = result.results
-    assert (result.verdict, own.score.stands_out, own.score.tested_traces) == (verdict, verdict == "leaks", 800)
-    assert (own.mean_rank, own.perceived_information, own.traces_to_disclosure) == (None, None, None)
-    assert (own.best_guess == KEY[0] ^ 0x55) == own.leaks
+    (row,) = result.results
+    assert (result.verdict, row.score.stands_out, row.score.tested_traces) == (verdict, verdict == "leaks", 800)
+    assert (row.mean_rank, row.perceived_information, row.traces_to_disclosure) == (None, None, None)
+    assert (row.best_guess == KEY[0] ^ 0x55) == row.leaks
 
 
 def test_plaintexts_in_order_with_drift_are_inconclusive(rng):
@@ -97,7 +97,7 @@ def test_plaintexts_in_order_with_drift_are_inconclusive(rng):
 
     result = evaluate(evelab.Dataset(drifting(5000), drifting(3000)))
     assert result.verdict == "inconclusive"
-    assert "in order" in result.obstacles[0]
+    assert "in order" in result.doubts[0].reason
 
 
 def test_drift_hides_no_leak_and_fakes_none():
@@ -107,37 +107,37 @@ def test_drift_hides_no_leak_and_fakes_none():
     assert evaluate(small_device(drift=3.0, leak="plaintext"), 2).verdict == "no-leak-found"
 
 
-def test_data_that_cannot_be_tested_is_inconclusive(rng):
-    constant = dataset(rng, masked, plaintext=np.zeros((500, 16), np.uint8), profiling=500, attack=500)
-    for data, reason in [(constant, "same in every trace"), (dataset(rng, masked, attack=20), "only 20 traces")]:
-        result = evaluate(data)
-        assert result.verdict == "inconclusive"
-        assert reason in result.obstacles[0]
+def test_a_row_that_cannot_be_tested_says_so(rng):
+    constant = evaluate(dataset(rng, masked, plaintext=np.zeros((500, 16), np.uint8), profiling=500, attack=500))
+    assert constant.verdict == "inconclusive"
+    assert "same in every trace" in constant.results[0].score.untestable
+    few = evaluate(dataset(rng, only_plaintext, attack=20))
+    assert few.verdict == "no-leak-found"
+    assert "a model of byte 0, since there are only 20 traces to test on" in few.not_tested
 
 
-def test_three_shares_are_inconclusive_even_where_only_the_masks_show_them():
-    data = small_device(shares=3)
+def test_three_shares_that_the_search_cannot_reach_are_inconclusive_by_their_masks():
+    data = small_device(shares=3, noise=2.0)
     result = evaluate(evelab.Dataset(data.profiling, data.attack), 2)
     assert result.verdict == "inconclusive"
-    assert "not three" in result.obstacles[0]
+    assert "masks 2, 17 leak, but no masked value is explained" in result.doubts[0].reason
 
 
-def test_a_wrongly_stated_attack_key_is_not_a_pass(rng):
+def test_a_wrongly_stated_attack_key_is_named(rng):
     attack = capture(rng, 3000, masked, noise=0.5)
-    data = evelab.Dataset(
-        capture(rng, 4000, masked, noise=0.5), evelab.TraceSet(attack.traces, attack.plaintext, KEY ^ 1)
+    result = evaluate(
+        evelab.Dataset(capture(rng, 4000, masked, noise=0.5), evelab.TraceSet(attack.traces, attack.plaintext, KEY ^ 1))
     )
-    result = evaluate(data)
-    assert result.verdict == "inconclusive"
-    assert "0x2b stands out" in result.obstacles[0]
+    assert (result.verdict, result.results[0].leaks) == ("leaks", False)
+    assert "not the stated key" in result.doubts[0].reason
 
 
-def test_a_model_that_works_only_on_the_profiling_traces_is_not_a_pass(rng):
+def test_a_model_that_works_only_on_the_profiling_traces_is_named(rng):
     attack = capture(rng, 3000, masked, noise=0.5)
     shuffled = evelab.TraceSet(attack.traces, attack.plaintext[::-1], KEY)
     result = evaluate(evelab.Dataset(capture(rng, 4000, masked, noise=0.5), shuffled))
-    assert result.verdict == "inconclusive"
-    assert "not on the attack traces" in result.obstacles[0]
+    assert result.verdict == "leaks"
+    assert "not on the attack traces" in result.doubts[0].reason
 
 
 def test_a_byte_outside_the_window_gives_no_leak_found(rng):
@@ -183,7 +183,7 @@ def test_the_last_round_is_profiled_as_a_transition_or_as_a_value(rng, target):
         leaking(rng, target.hypotheses(ciphertext, KEY[None], 1).secret()), ciphertext=ciphertext, key=KEY
     )
     (result,) = evaluate(evelab.Dataset(data), 1, target="last-round").results
-    assert (result.leaks, result.target, result.best_guess) == (True, target.name, aes.last_round_key(KEY)[1])
+    assert (result.leaks, result.target, result.best_guess) == (True, target.name, aes.round_keys(KEY)[-1, 1])
 
 
 def test_under_varying_keys_a_leak_of_the_sbox_input_is_a_leak(rng):

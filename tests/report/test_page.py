@@ -13,6 +13,6 @@ def test_the_page_is_self_contained_and_keeps_a_users_text_as_text(rng, tmp_path
     assert "<script" not in page + result._repr_html_()
     assert "&lt;script&gt;" in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    assert page.index("An attacker needs about") < page.index("<img")
+    assert page.index("from about") < page.index("<img")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["rank.png", "report.html", "result.json", "shares.png"]
     assert json.loads((tmp_path / "result.json").read_text()) == result.to_dict()

@@ -62,6 +62,31 @@ def test_aligned_traces_and_pure_noise_are_left_alone(rng):
     assert find_alignment(rng.normal(size=(300, 500))) is None
 
 
+def loop(rng, shifts):
+    """Four equal iterations, in which a few samples are far noisier than the rest."""
+    pattern, noise = np.tile(rng.normal(0, 5, 60), 5), np.tile(np.where(np.arange(60) % 20 == 3, 9, 2), 5)
+    times = shifts[:, None] + np.arange(240)
+    return pattern[times] + noise[times] * rng.normal(size=times.shape)
+
+
+def test_an_aligned_loop_is_left_alone_and_a_shaken_one_jumps_no_iteration(rng):
+    assert find_alignment(loop(rng, np.zeros(400, int))) is None
+    shifts = rng.integers(0, 6, 400)
+    traces = loop(rng, shifts)
+    assert np.ptp(find_alignment(traces).reaching(traces).shifts(traces)[:, 0] + shifts) == 0
+
+
+def test_amplitudes_that_follow_the_data_are_no_misalignment(rng):
+    traces = rng.normal(size=(2000, 50))
+    traces[:, :16] += 6 * np.tanh(rng.normal(1, 1, (2000, 16)))
+    assert find_alignment(traces) is None
+
+
+def test_a_single_wandering_pulse_is_aligned(rng):
+    times = np.arange(1600) - 700 - rng.integers(0, 60, (300, 1))
+    assert find_alignment(60 * np.exp(-0.5 * (times / 4) ** 2) + rng.normal(size=times.shape)) is not None
+
+
 def test_the_simulator_is_repeatable_and_encrypts_with_aes():
     first, again, other = (small_device(profiling=200, seed=seed, keys="variable") for seed in (1, 1, 2))
     np.testing.assert_array_equal(first.profiling.traces, again.profiling.traces)

@@ -19,7 +19,7 @@ from evelab.statistics.peaks import Peaks, sweep
 from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 
-STAGES = 14
+STAGES, FEW_STAGES = 12, 5
 CURVE_POINTS = 600
 FEWEST_PAIRED = 64
 
@@ -57,7 +57,8 @@ class Attempt:
         progress: Progress = silent,
     ) -> Cpa:
         columns = at_order(self.traces, self.order)
-        stage_count = (STAGES if columns.shape[1] <= 20_000 else 4) if staged else 1
+        costly = columns.shape[1] > 20_000 or self.target.overlay is not None
+        stage_count = (FEW_STAGES if costly else STAGES) if staged else 1
         run = partial(attack, columns, key_bytes=key_bytes, stage_count=stage_count, runner=runner, progress=progress)
         result = run(
             data.public(self.target), self.target, curve_step=-(-columns.shape[1] // CURVE_POINTS) if curves else None

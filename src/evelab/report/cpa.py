@@ -97,6 +97,8 @@ def _headline(run: CpaRun) -> str:
     result, traces = run.cpa, counted(run.settings["traces"], "trace")
     found = [byte.byte for byte in result.bytes if byte.found]
     assumed = f"Nothing tells the key's length, so {result.algorithm.name} is assumed." if result.length_assumed else ""
+    if result.confirmed is False and all(result.found):
+        assumed = ""
     enough = f"In the stored order, {run.traces_needed:,} of the {traces} are enough." if run.traces_needed else ""
     if result.key is not None:
         rounds = ", and on the next round" if result.next_round else ""
@@ -124,6 +126,11 @@ def _headline(run: CpaRun) -> str:
 
 
 def _best_guess(result: Cpa) -> str:
+    if result.confirmed is False and all(result.found) and result.length_assumed:
+        return (
+            f"That round key, {_hex(result.guesses)}, gives no key that fits the ciphertexts: either the key is "
+            "longer and the next round is not in the traces, or the texts are wrong."
+        )
     if result.best_key is not None:
         state = "the ciphertexts show that it is wrong" if result.confirmed is False else "it is not confirmed"
         return f"The best guess at the key is {_hex(result.best_key)}, but {state}."

@@ -73,6 +73,9 @@ def _public_leak(summer: ClassSummer, text: ByteArray, energies: FloatArray, thr
     suspects = np.flatnonzero(
         is_clear(whole - linear, classes - linear_size) | is_clear(ordinary - linear, ordinary_size - linear_size)
     )
+    widths = summer.features.stops - summer.features.starts
+    # A sum of ordinary leaks need not look ordinary, so sums are examined only where single samples show nothing.
+    suspects = suspects[widths[suspects] == widths[suspects].min(initial=widths.max())]
     excess = whole - classes * noise
     beyond_ordinary = (whole - ordinary) / noise - (classes - ordinary_size)
     odd = suspects[(beyond_ordinary * noise > UNEXPLAINED_SHARE * excess)[suspects]]

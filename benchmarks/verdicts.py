@@ -1,0 +1,58 @@
+"""How often `evaluate` convicts a clean device, and how often it finds the weakest leak that a pass claims.
+
+python verdicts.py [DEVICES]
+"""
+
+import os
+import sys
+from collections import Counter
+from multiprocessing import Pool
+from pathlib import Path
+
+os.environ["NUMBA_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+import numpy as np
+from common import header, row
+from devices import Rig, clean_device, weight
+
+import evelab
+
+FIRST_SEED = 10_000
+"""No device from here on was used in designing the search."""
+FAINT_DEVICES = 100
+
+
+def verdict_of(seed):
+    description, ordinary, data = clean_device(seed)
+    result = evelab.evaluate(data, runs=1)
+    if result.verdict == "leaks" or (ordinary and result.doubts):
+        print(f"{seed}: {description}: {result!r}", file=sys.stderr, flush=True)
+    return ordinary, result.verdict
+
+
+def finds(order, correlation, seed):
+    """One byte whose weight has this correlation with a sample, or with the product of two."""
+    rig = Rig(seed)
+    secret, mask = rig.after(1)[:, seed % 16], rig.bytes(1)[:, 0]
+    # A weight has a variance of 2, and the product of two shares' weights covaries with it by 1.
+    signal = correlation**2 if order == 1 else correlation * 8**0.5
+    for sample, value in enumerate([secret] if order == 1 else [mask, mask ^ secret]):
+        rig.add(20 * sample, weight(value) * np.sqrt(signal / (1 - signal) / 2))
+    return evelab.run_leakage(rig.dataset()).verdict == "leaks"
+
+
+if __name__ == "__main__":
+    claims = evelab.evaluate(Rig(0).dataset(), runs=1).to_dict()["weakest_correlation"]
+    with Pool() as pool:
+        header("order", "claimed correlation", "found")
+        for order, correlation in claims.items():
+            found = pool.starmap(finds, [(int(order), correlation, seed) for seed in range(FAINT_DEVICES)])
+            row(order, correlation, f"{sum(found)} of {FAINT_DEVICES}")
+        seeds = range(FIRST_SEED, FIRST_SEED + int((sys.argv[1:] or [1000])[0]))
+        counts = Counter(pool.imap_unordered(verdict_of, seeds))
+    verdicts = ("no-leak-found", "inconclusive", "leaks")
+    header("public leak", "devices", *verdicts)
+    for ordinary, name in ((True, "ordinary"), (False, "odd")):
+        cells = [counts[ordinary, verdict] for verdict in verdicts]
+        row(name, sum(cells), *cells)
