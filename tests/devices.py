@@ -459,6 +459,13 @@ def a_constant_byte(rig):
     rig.plaintext[:, 15] = 0
 
 
+@doubtful("too-few-inputs")
+def a_constant_byte_under_a_mask_that_leaks(rig):
+    rig.plaintext[:, 4] = 7
+    rig.recorded["masks"] = rig.bytes(1)
+    rig.leak(3, rig.recorded["masks"])
+
+
 @doubtful("drift")
 def sorted_inputs(rig):
     rig.plaintext[:, 0].sort()

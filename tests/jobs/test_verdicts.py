@@ -216,7 +216,7 @@ def test_sixteen_bytes_read_the_traces_no_more_often_than_one(monkeypatch, held,
     for byte in (3, "all"):
         traces = CountedReads(rig.traces.astype(np.float32))
         data = evelab.Dataset(evelab.TraceSet(traces, rig.plaintext, rig.key, rig.ciphertext, masks))
-        assert all(row.leaks for row in evelab.evaluate(data, byte, runs=10).results)
+        assert all(row.masks_used for row in evelab.evaluate(data, byte, runs=10).results)
         reads.append(traces.values / rig.traces.size)
     assert reads[1] <= reads[0]
     assert reads[0] == 1 or not held

@@ -91,7 +91,7 @@ class Algorithm:
         return replace(target, overlay=overlay), np.vstack([layers.unmix(entering), entering]).T
 
     def key_from(self, target: Target, subkeys: Sequence[ByteArray]) -> ByteArray:
-        """(..., key length) cipher keys, from the (..., 16) results of an attack and, for long keys, of `next_round`."""
+        """(..., key length) cipher keys, from the (..., 16) subkeys of an attack and, if long, of `next_round`."""
         parts = list(np.broadcast_arrays(*subkeys))
         if not target.ends_schedule:
             return np.concatenate(parts, axis=-1)[..., : self.key_length]

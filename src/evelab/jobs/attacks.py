@@ -8,6 +8,7 @@ import numpy as np
 
 from evelab.algorithms.targets import TARGETS, Target
 from evelab.core.arrays import FloatArray, require_rows
+from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress
 from evelab.jobs.compared_models import ComparedModel, input_framing
@@ -94,7 +95,8 @@ class Attacks:
         model, likelier = compared.model, self.prepared.framings[0]
         if seen_before(self.parts.tested or self.parts.attack, model.fingerprints).any():
             raise InputError(
-                f"{compared.name} was fitted on some of the traces that it would be tested on; give others with --attack"
+                f"{compared.name} was fitted on some of the traces that it would be tested on; "
+                "give others with --attack"
             )
         target = value.targets[0]
         fitted_on = TARGETS.get(model.origin.target or "", target)
@@ -125,6 +127,11 @@ class Attacks:
         )
 
     def _with_fitted(self, compared: ComparedModel, value: Value, progress: Progress) -> ModelResult:
+        first, target = self.excerpts[0], value.targets[0]
+        if not np.ptp(first.profiling.hypotheses(target, value.byte).secret()):  # there is nothing to fit
+            result = self._scored(compared.name, _knowing_nothing, first.attack, first.tested, value, target)
+            untestable = result.score.untestable or "the secret is the same in every profiling trace"
+            return replace(result, score=replace(result.score, untestable=untestable), parameters=0)
         fitted = fit_best(compared.model, self.excerpts, value, compared.use_masks, self.options.seed, progress)
         model, excerpt = fitted.model, fitted.excerpt
         progress(f"Attacking with {compared.name}", 0)
@@ -143,7 +150,10 @@ class Attacks:
         if (fitted.target.field, value.byte) not in self.found.nonlinear_bytes and _lost_on_attack(
             model.validation_information, score
         ):
-            reason = "a model works on held-out profiling traces but not on the attack traces; check their texts, key and scale"
+            reason = (
+                "a model works on held-out profiling traces but not on the attack traces; "
+                "check their texts, key and scale"
+            )
             score = score.doubted(Cause.WRONG_MODEL, reason)
         return replace(
             result,
@@ -179,6 +189,10 @@ class Attacks:
         return ModelResult(
             name, value.byte, target.name, score, key_varies, target.field, background.found, predict_seconds=seconds
         )
+
+
+def _knowing_nothing(data: TraceSet) -> FloatArray:
+    return np.full((len(data), len(VALUES)), -np.log(len(VALUES)), np.float32)
 
 
 def _too_little_to_fit(traces: int, values: int) -> str | None:

@@ -113,7 +113,7 @@ def usable(targets: Sequence[Target], data: TraceSet) -> list[Target]:
 
 
 def paired_views(traces: Rows, first_sample: int, work: float) -> Iterator[tuple[Rows, IndexArray]]:
-    """What a second-order attack pairs within `work` products: all samples, or sums of them and those that vary most."""
+    """What is paired within `work` products: all samples, or else sums of them and those that vary most."""
     most = int(np.clip((2 * work / (len(traces) + 2000)) ** 0.5, FEWEST_PAIRED, 1000))
     if traces.shape[1] <= most:
         yield traces, first_sample + np.arange(traces.shape[1])

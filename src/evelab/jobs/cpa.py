@@ -161,7 +161,7 @@ def _advice(prepared: Prepared, data: TraceSet, result: Cpa, attempts: Sequence[
     if not all(result.found) and not align and find_alignment(data.traces):
         yield "The traces look misaligned; try --align."
     if not any(result.found) and any(attempt.traces is not data.traces for attempt in attempts):
-        yield "At order 2, only sums of samples and those that vary most were paired; --order 2 with --window pairs all."
+        yield "At order 2, only sums and the samples that vary most were paired; --order 2 with --window pairs all."
     if (
         result.confirmed
         and result.key is not None

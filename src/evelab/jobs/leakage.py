@@ -112,7 +112,7 @@ def run_leakage(
         np.count_nonzero(np.abs(test.t) > limit) > len(test.leaking_samples) and not test.dismissed for test in tests
     ):
         notes.append(
-            "Some samples pass the t-tests' threshold where a leak of the text itself could explain that; they do not count."
+            "Some samples pass the t-tests' threshold where the text's own leak could explain it; they do not count."
         )
     columns = prepared.framings[0].columns
     settings = {

@@ -116,11 +116,11 @@ class Evaluation:
 
     @property
     def not_tested(self) -> list[str]:
-        reasons = dict.fromkeys(result.score.untestable for result in self.results if not result.score.doubt)
-        of_models = [
-            f"a model of {numbered('byte', (result.byte for result in self.results if result.score.untestable == reason))}, since {reason}"
-            for reason in filter(None, reasons)
-        ]
+        untested: dict[str, list[int]] = {}
+        for result in self.results:
+            if result.score.untestable and not result.score.doubt:
+                untested.setdefault(result.score.untestable, []).append(result.byte)
+        of_models = [f"a model of {numbered('byte', places)}, since {reason}" for reason, places in untested.items()]
         return [*self.search.not_tested, *of_models]
 
     @property

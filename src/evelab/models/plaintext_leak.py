@@ -86,8 +86,8 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
     """The same for a leak of any shape, among the 256 class means, with the p-value of its being more than linear.
 
     Under one key, every function of the public byte is one of the secret too. It is taken for the public byte's
-    where its bits, their pairs or its weight hold more than their share. The part along the secret's bits is then kept only
-    if that also holds more than its share.
+    where its bits, their pairs or its weight hold more than their share. The part along the secret's bits is then
+    kept only if that also holds more than its share.
     """
     root = np.sqrt(np.maximum(sums.counts[1], 1))[:, None]
     means, present = sums.deviations(1, sums.total.mean()) / root, sums.counts[1, :, None] > 0

@@ -53,7 +53,7 @@ def text_doubts(found: Identification) -> Iterator[Doubt]:
         )
         yield Doubt(Cause.ROWS_OUT_OF_STEP, reason)
     else:
-        reason = "the plaintexts and ciphertexts do not match the stated key; check the key, the algorithm and the order of the rows"
+        reason = "the texts do not match the stated key; check the key, the algorithm and the order of the rows"
         yield Doubt(Cause.WRONG_KEY, reason)
 
 
@@ -77,7 +77,10 @@ def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> I
     if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in keyed.items() if _hardly_varies(values)]):
         yield Doubt(Cause.TOO_FEW_INPUTS, f"the input takes under {FEWEST_VALUES} values in {numbered('byte', few)}")
     if ordered := [byte for byte, values in keyed.items() if follows_time(values[changes])]:
-        reason = f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; capture them in random order"
+        reason = (
+            f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; "
+            "capture them in random order"
+        )
         yield Doubt(Cause.DRIFT, reason)
 
 

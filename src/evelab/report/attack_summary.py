@@ -53,16 +53,14 @@ def model_sentences(evaluation: Evaluation) -> str:
     available = counted(typical.score.tested_traces, "attack trace")
     if typical.traces_to_disclosure is None:
         most = "it" if len(results) == 1 else f"the median of the {len(results)} bytes that leak"
-        words = f"{opening} shows {leaking}, but the {available} are too few to single out {most}."
-    elif len(results) == 1:
+        return f"{opening} shows {leaking}, but the {available} are too few to single out {most}."
+    need = f"about {counted(typical.traces_to_disclosure, 'trace')} (90% interval: {interval(typical)})"
+    if len(results) == 1:
         value = f" (0x{typical.best_guess:02x})" if typical.recovered else ""
-        words = f"{opening} finds {leaking}{value} from about {counted(typical.traces_to_disclosure, 'trace')} (90% interval: {interval(typical)})."
-    else:
-        most = f"{hardest.traces_to_disclosure:,}" if hardest.traces_to_disclosure else f"more than the {available}"
-        words = (
-            f"{opening} finds {leaking}. Of the {len(results)} that leak, the median takes about {counted(typical.traces_to_disclosure, 'trace')} "
-            f"(90% interval: {interval(typical)}), and the hardest {most}."
-        )
+        return f"{opening} finds {leaking}{value} from {need}."
+    most = f"{hardest.traces_to_disclosure:,}" if hardest.traces_to_disclosure else f"more than the {available}"
+    words = f"{opening} finds {leaking}. Of the {len(results)} that leak, the median takes {need}"
+    words += f", and the hardest {most}."
     keys = [
         key
         for name, key in evaluation.whole_keys().items()
@@ -76,7 +74,8 @@ def model_sentences(evaluation: Evaluation) -> str:
 def _assumption(result: ModelResult, profiling_traces: int) -> str:
     if not result.fit_seconds:
         return f"Made elsewhere, {result.model}"
-    return f"Profiled on {counted(profiling_traces, 'trace')} with their keys{' and masks' * result.masks_used}, {result.model}"
+    known = "keys and masks" if result.masks_used else "keys"
+    return f"Profiled on {counted(profiling_traces, 'trace')} with their {known}, {result.model}"
 
 
 def _key_sentence(key: WholeKey, algorithm: Algorithm, traces: int | None) -> str:
@@ -84,4 +83,5 @@ def _key_sentence(key: WholeKey, algorithm: Algorithm, traces: int | None) -> st
     if traces or half is None:
         return guesses_left(key.ranks, algorithm, traces)
     more = f", and in 90% after {most:,}" if most else ""
-    return f"{key_name(algorithm).capitalize()} ranks first in half of the random orders after {counted(half, 'trace')}{more}."
+    subject = key_name(algorithm).capitalize()
+    return f"{subject} ranks first in half of the random orders after {counted(half, 'trace')}{more}."

@@ -194,16 +194,17 @@ def _assumptions(evaluation: Evaluation) -> list[str]:
             f"For {attack.method}: the {text} of each trace, and no profiling. One pair of texts confirms a key."
         )
     lines.append(
-        f"For the models: the {texts} of each of the {counted(settings['attack_traces'], 'attack trace')}, but neither their "
-        "key nor their masks."
+        f"For the models: the {texts} of each of the {counted(settings['attack_traces'], 'attack trace')}, "
+        "but neither their key nor their masks."
     )
     if settings["profiling_traces"]:
         lines.append(
-            f"{counted(settings['profiling_traces'], 'profiling trace')} of the same kind of device, with their texts and keys."
+            f"{counted(settings['profiling_traces'], 'profiling trace')} of the same kind of device, "
+            "with their texts and keys."
         )
     if with_masks := dict.fromkeys(result.model for result in evaluation.results if result.masks_used):
         lines.append(f"For {', '.join(with_masks)}: the masks of the profiling traces too.")
-    if any(not result.fit_seconds for result in evaluation.results):
+    if any(not (result.fit_seconds or result.score.untestable) for result in evaluation.results):
         lines.append(
             "Whatever went into the models or predictions that were made elsewhere; they must not have seen "
             "the attack traces."

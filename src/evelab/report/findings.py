@@ -9,6 +9,7 @@ from evelab.report.document import Table, chance, counted, sentence
 from evelab.search.findings import Finding, Search
 
 SHOWN = 6
+IN_HEADLINE = 3
 _ORDERS = {1: "one sample", 2: "the product of two"}
 
 
@@ -51,7 +52,8 @@ def attack_sentence(found: Search) -> str:
 
 def doubt_sentence(found: Search, doubts: Sequence[Doubt]) -> str:
     subject = f" of {found.algorithm.name}" if found.traces else ""
-    return f"No leak{subject} was found, but the data cannot rule one out: {'. Also, '.join(doubt.reason for doubt in doubts[:3])}."
+    reasons = ". Also, ".join(doubt.reason for doubt in doubts[:IN_HEADLINE])
+    return f"No leak{subject} was found, but the data cannot rule one out: {reasons}."
 
 
 def pass_sentence(found: Search) -> str:
@@ -86,6 +88,6 @@ def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool) -> l
     more = [["", f"and {len(rows) - SHOWN:,} more", *[""] * (len(header) - 2)]] * (len(rows) > SHOWN)
     return [
         Table("What leaks", header, [*rows[:SHOWN], *more]),
-        Table("Doubts", ["doubt"], [[sentence(doubt.reason)] for doubt in doubts[0 if leaks else 3 :]]),
+        Table("Doubts", ["doubt"], [[sentence(doubt.reason)] for doubt in doubts[0 if leaks else IN_HEADLINE :]]),
         Table("Everything that leaks", header, rows if more else [], in_terminal=False),
     ]

@@ -41,7 +41,7 @@ def centred(values: FloatArray) -> FloatArray:
 
 
 def z_scores(predicted: FloatArray, observed: FloatArray) -> FloatArray:
-    """Of each centred row of `predicted` with the centred `observed`: the correlation times the root of their length."""
+    """The correlation of each row of `predicted` with `observed`, both centred, times the root of their length."""
     norms = np.sqrt(np.vecdot(predicted, predicted).astype(float) * float(observed @ observed) / len(observed))
     return np.asarray(np.vecdot(predicted, observed) / np.maximum(norms, 1e-30))
 

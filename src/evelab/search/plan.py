@@ -147,8 +147,9 @@ class _Plan:
             }
             if places and question.covers_text(name):
                 reason = (
-                    f"the traces depend on {self._algorithm.text_name(name)} {numbered('byte', places)} near sample {min(places.values())} "
-                    "in a way that may or may not involve the key; check the key, or capture with varying keys"
+                    f"the traces depend on {self._algorithm.text_name(name)} {numbered('byte', places)} "
+                    f"near sample {min(places.values())} in a way that may or may not involve the key; "
+                    "check the key, or capture with varying keys"
                 )
                 outcome.doubts.append(Doubt(Cause.PUBLIC_OR_KEY, reason))
         return outcome

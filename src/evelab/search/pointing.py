@@ -160,6 +160,9 @@ def judge_pointers(pointers: Sequence[Pointer], budget: Budget, namer: Namer) ->
             pointer.candidate for pointer in family if pointer.hits and pointer.candidate.z > budget.threshold
         ]:
             variable, (start, _) = clear[0].hypothesis.variable, clear[0].ranges[0]
-            reason = f"a leak near sample {start} fits round {variable.round}, {variable.name}, but under one key so few bytes could fit a leak of the text by chance; capture with varying keys"
+            reason = (
+                f"a leak near sample {start} fits round {variable.round}, {variable.name}, but under one key "
+                "a leak of the text could fit so few bytes by chance; capture with varying keys"
+            )
             doubts.append(Doubt(Cause.PUBLIC_OR_KEY, reason))
     return findings, doubts

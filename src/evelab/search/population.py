@@ -98,8 +98,8 @@ class Population:
 
     @cached_property
     def inputs_are_varied(self) -> bool:
-        """Whether each byte of the input that varies at all is spread over a hundred values or more."""
-        shares = [np.bincount(self.inputs[byte]) / len(self) for byte in self.varying_bytes]
+        """Whether each byte of the input is spread over a hundred values or more."""
+        shares = [np.bincount(values) / len(self) for values in self.inputs]
         return all(np.square(share).sum() < 0.01 for share in shares)
 
 

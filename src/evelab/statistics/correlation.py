@@ -118,7 +118,7 @@ class ByteModel:
         guesses = _on_class_sums(self._guesses[:1] if by_transform else self._guesses)
         public = _on_class_sums(self._public.reshape(-1, *self._guesses.shape[1:]))
         arrays = (public, guesses @ hadamard(256) / 256 if by_transform else guesses, scale, shared, rest)
-        return _Forms(*(own.astype(np.float32 if balanced else float, order="C") for own in arrays))
+        return _Forms(*(form.astype(np.float32 if balanced else float, order="C") for form in arrays))
 
     def correlate(self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray) -> Iterator[Correlations]:
         """A few samples at a time, in arrays that the next ones overwrite.
@@ -137,9 +137,9 @@ class ByteModel:
             public, used = np.zeros_like(plain[: len(forms.public)]), columns.stop - columns.start
             deviations[:, used:] = 0
             for variable in range(variables):
-                own = index * variables + variable
+                summed = index * variables + variable
                 scaled_deviations(
-                    sums.sums[own], sums.counts[own], mean[columns], scale[columns], columns.start, deviations
+                    sums.sums[summed], sums.counts[summed], mean[columns], scale[columns], columns.start, deviations
                 )
                 public += forms.public[:, variable] @ deviations
                 if by_transform:

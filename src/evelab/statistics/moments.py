@@ -76,7 +76,7 @@ class PowerSums:
         if not all(np.isfinite(totals[-1]).all() for totals in results):
             require_finite(traces)
             raise InputError("the samples are so large that their powers overflow; scale the traces down")
-        self.sums = [np.sum(own, axis=0) for own in zip(self.sums, *results, strict=True)]
+        self.sums = [np.sum(parts, axis=0) for parts in zip(self.sums, *results, strict=True)]
         self.count += len(rows)
 
     def merge(self, other: "PowerSums") -> Self:
@@ -96,7 +96,7 @@ class PowerSums:
         """(powers + 1, samples): row k is the mean of (sample − mean)^k."""
         sums = self._about(self._nearest_pivot())
         about_mean = _shifted(sums, self.count, -sums[0] / self.count)
-        return np.array([np.ones(len(self.pivot)), *(own / self.count for own in about_mean)])
+        return np.array([np.ones(len(self.pivot)), *(total / self.count for total in about_mean)])
 
     def _start(self, examples: Array) -> None:
         whole = is_small_integer(examples.dtype)
@@ -147,8 +147,8 @@ class GroupMoments:
         return self
 
     def merge(self, other: "GroupMoments") -> Self:
-        for own, theirs in zip(self.groups, other.groups, strict=True):
-            own.merge(theirs)
+        for group, theirs in zip(self.groups, other.groups, strict=True):
+            group.merge(theirs)
         return self
 
 

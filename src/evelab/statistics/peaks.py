@@ -79,7 +79,7 @@ def sweep(
     last_models: list[ByteModel | None] = [None] * len(key_bytes)  # kept from one block of columns to the next
     for columns in column_blocks(samples, 8 * 256 * variables):
         sums = start()
-        for stage, own in zip(stages, peaks, strict=True):
+        for stage, stage_peaks in zip(stages, peaks, strict=True):
             progress(
                 f"Correlating ({target.name})",
                 (columns.start + (columns.stop - columns.start) * stage.start / len(traces)) / samples,
@@ -88,7 +88,7 @@ def sweep(
             sums = sums.merge(added) if sums.total.count else added
             del added
             models: list[ByteModel | None] = last_models if stage is stages[-1] else [None] * len(key_bytes)
-            _absorb_block(sums, blocks[: stage.stop], target, key_bytes, models, own, columns.start)
+            _absorb_block(sums, blocks[: stage.stop], target, key_bytes, models, stage_peaks, columns.start)
     return peaks
 
 

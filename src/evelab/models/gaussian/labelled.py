@@ -48,11 +48,11 @@ def fit_labelled(profile: Profile, columns: list[int], most_dimensions: int) -> 
 
     sizes = [size for size in RUNGS.values() if size == 1 or training.traces >= 4 * size * len(columns)]
     usual = sizes[min(1, len(sizes) - 1)]
-    basis = best_of(range(len(bases)), lambda own: gain(own, usual), errors=0.5)
-    size = best_of([usual, *sizes], lambda own: gain(basis, own), errors=0.5)
+    basis = best_of(range(len(bases)), lambda option: gain(option, usual), errors=0.5)
+    size = best_of([usual, *sizes], lambda option: gain(basis, option), errors=0.5)
     # Up to ten dimensions fit the published layout, so more must earn their place.
     options = sorted({min(count, widest) for count in DIMENSIONS}, key=lambda count: (count > 10, -count))
-    dimensions = best_of(options, lambda own: gain(basis, size, own), errors=1)
+    dimensions = best_of(options, lambda option: gain(basis, size, option), errors=1)
     chosen = cut(trained(basis, size), dimensions)
     sharpness, added = validation.sharpness(chosen, gain(basis, size, dimensions))
     if not added.beats(errors=-1):

@@ -54,12 +54,12 @@ def feature_covariance(counts: FloatArray, size: int) -> tuple[FloatArray, Float
     """The mean and covariance of the first `size` features of each share, side by side."""
     features, weights = FEATURES[:, :size], counts / counts.sum()
     margins = [weights] if counts.ndim == 1 else [weights.sum(axis=1), weights.sum(axis=0)]
-    own = [features.T @ (features * margin[:, None]) for margin in margins]
+    within = [features.T @ (features * margin[:, None]) for margin in margins]
     mean = np.concatenate([margin @ features for margin in margins])
     if counts.ndim == 1:
-        return mean, own[0] - np.outer(mean, mean)
+        return mean, within[0] - np.outer(mean, mean)
     mixed = features.T @ weights @ features
-    return mean, np.block([[own[0], mixed], [mixed.T, own[1]]]) - np.outer(mean, mean)
+    return mean, np.block([[within[0], mixed], [mixed.T, within[1]]]) - np.outer(mean, mean)
 
 
 def whitened_cross(sums: FloatArray, counts: FloatArray, size: int) -> FloatArray:

@@ -131,10 +131,10 @@ class _Learner:
             crosses.append(cross[:, share] @ weights @ whitener(weights.T @ covariance[share, share] @ weights, 1e-7))
         basis = pair.basis
         nearby = [bank.near(basis @ pair.patterns[share].T) for share in shares]
-        for own, near in zip(crosses, nearby * 2, strict=True):
-            if own.size:
+        for share_cross, near in zip(crosses, nearby * 2, strict=True):
+            if share_cross.size:
                 level = np.where(near, NEAR_LEVEL, FAR_LEVEL / len(near))
-                basis = bank.pursue(basis, own, level, min(16, MOST_FILTERS - basis.shape[1]))
+                basis = bank.pursue(basis, share_cross, level, min(16, MOST_FILTERS - basis.shape[1]))
         sparse = self._moved(fit, basis)
         if bank.traces < 8 * len(basis):
             return sparse

@@ -55,8 +55,8 @@ class HiddenPair:
         whitener = noise_whitener(self.noise)
         white = self.patterns @ whitener
         first, second = SIGNS @ white.reshape(2, 8, -1)
-        own = 0.5 * (np.square(first).sum(axis=1) + np.square(second).sum(axis=1)[XOR])
-        energy = (own + (first @ second.T)[VALUES, XOR]).astype(np.float32).ravel()
+        separate = 0.5 * (np.square(first).sum(axis=1) + np.square(second).sum(axis=1)[XOR])
+        energy = (separate + (first @ second.T)[VALUES, XOR]).astype(np.float32).ravel()
         filters = (whitener @ white.T).astype(np.float32)
         bits = np.empty((len(points), 16), np.float32)
 

@@ -9,8 +9,8 @@ LANES = 16
 
 
 @helper
-def _two_terms(first: Vector, second: Vector, own: Vector, swapped: Vector, weights: Array, at: int) -> Vector:
-    return first * own * weights[at] + second * swapped * weights[at + 4]
+def _two_terms(first: Vector, second: Vector, straight: Vector, swapped: Vector, weights: Array, at: int) -> Vector:
+    return first * straight * weights[at] + second * swapped * weights[at + 4]
 
 
 @kernel

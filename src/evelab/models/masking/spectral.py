@@ -93,9 +93,9 @@ class Spectrum:
         training = _bit_scores(self._traces, self._secret, lead.filters)
         direction = training if lead.by_bit else np.full(8, np.sign(training.sum()) or 1)
         direction = direction / (np.linalg.norm(direction) or 1)
-        own = special.chdtrc(8 if lead.by_bit else 1, (training @ direction) ** 2)
+        on_training = special.chdtrc(8 if lead.by_bit else 1, (training @ direction) ** 2)
         held_out = special.ndtr(-_bit_scores(validation.traces, validation.secret, lead.filters) @ direction)
-        return float((1 if np.isinf(lead.tried) else min(own * lead.tried, 1)) * held_out)
+        return float((1 if np.isinf(lead.tried) else min(on_training * lead.tried, 1)) * held_out)
 
     def _start(self, lead: Lead) -> HiddenPair:
         basis = self._bank.orthonormal(lead.filters)

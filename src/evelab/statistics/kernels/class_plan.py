@@ -43,9 +43,9 @@ def plan_groups(labels: Array, classes: int, slot_rows: int, scale: int) -> Plan
     group = slot_count = 0
     for chunk in range(chunks):
         for variable in range(variables):
-            own = labels[variable, chunk * CHUNK_ROWS : (chunk + 1) * CHUNK_ROWS]
+            chunk_labels = labels[variable, chunk * CHUNK_ROWS : (chunk + 1) * CHUNK_ROWS]
             place[:] = 0
-            for label in own:
+            for label in chunk_labels:
                 place[np.uintp(min(label, classes))] += 1
             for label in range(classes):
                 size, target = np.intp(place[label]), variable * classes + label
@@ -60,8 +60,8 @@ def plan_groups(labels: Array, classes: int, slot_rows: int, scale: int) -> Plan
                         rows[np.uintp(group * GROUP + index)] = CHUNK_ROWS * scale
                     group += 1
             place[classes] = group * GROUP  # rows in no class go where the next groups overwrite them
-            for row in range(len(own)):
-                label = np.uintp(min(own[row], classes))
+            for row in range(len(chunk_labels)):
+                label = np.uintp(min(chunk_labels[row], classes))
                 rows[place[label]] = row * scale
                 place[label] += 1
         starts[chunk + 1] = group

@@ -106,15 +106,15 @@ def _tile_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
                     prefetch(flat_sums, targets[min(slot + 8, len(targets) - 1)] * width + origin + line)
                 if whole:
                     both, upper = load(carried, slot * lanes, half), load(carried, slot * lanes + half, half)
-                    own = convert(interleave(both - upper * (1 << bits), upper), sums) - offset * sizes[slot]
+                    added = convert(interleave(both - upper * (1 << bits), upper), sums) - offset * sizes[slot]
                 else:
-                    own = load(carried, slot * lanes, lanes)
+                    added = load(carried, slot * lanes, lanes)
                 store(carried, slot * lanes, zeros(like, lanes))
                 at = targets[slot] * width + origin
                 if first_column + lanes <= width:
-                    store(flat_sums, at, load(flat_sums, at, lanes) + own)
+                    store(flat_sums, at, load(flat_sums, at, lanes) + added)
                 else:
-                    store(finished, 0, own)
+                    store(finished, 0, added)
                     for column in range(first_column - origin, width - origin):
                         flat_sums[at + column] += finished[column]
 

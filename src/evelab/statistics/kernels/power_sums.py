@@ -32,9 +32,9 @@ def add_power_sums(
     centre = pivot.astype(np.int32 if middle is not None and pivot.min() == middle == pivot.max() else np.float64)
     lanes = REGISTER_BYTES // centre.itemsize * (2 if powers <= 4 else 1)
     add_parts = _sweep(powers, lanes, bool(centre.dtype.kind == "f" or middle))
-    for own in spans(len(rows), MOST_ROWS):
+    for batch in spans(len(rows), MOST_ROWS):
         sums = np.zeros((powers + 1, len(pivot)), centre.dtype if powers <= 2 else np.float64)
-        add_parts(block.values, rows[own] * block.stride, ends - own.start, centre, sums.reshape(-1), by_part)
+        add_parts(block.values, rows[batch] * block.stride, ends - batch.start, centre, sums.reshape(-1), by_part)
         for total, row in zip(totals, [sums[-1], *sums[1:-1]], strict=True):
             np.add(total, row.astype(total.dtype), out=total)
 
@@ -89,9 +89,9 @@ def _sweep(powers: int, lanes: int, moved: bool) -> Callable[..., None]:
             for first in range(begin + spare, begin + count, full_group):
                 add_rows(first, full_group)
             if part < len(by_part):
-                own = by_part[part]
+                part_sums = by_part[part]
                 for t in range(width):
-                    own[t] += own.dtype.type(current[t] + count * centre[t])
+                    part_sums[t] += part_sums.dtype.type(current[t] + count * centre[t])
             for t in range(width):
                 finished[t] += current[t]
             current[:] = 0
