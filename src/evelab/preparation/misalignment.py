@@ -15,6 +15,7 @@ NOTICED_SAMPLES = 20_000
 OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
 FEW_EXAMPLES = 48
+SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
 
 def find_alignment(traces: Rows) -> Alignment | None:
@@ -35,11 +36,11 @@ def find_alignment(traces: Rows) -> Alignment | None:
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - alignment.gain(examples))
     if alignment.reference.var() <= by_chance * scatter:
         return None
-    alignment = _in_pieces(alignment, examples)
+    alignment = _in_pieces(_shortest(alignment, examples), examples)
     if np.mean(alignment.shifts(examples) != 0) <= 0.05:
         return None
     if alignment.held_out_gain(examples) > SMALLEST_GAIN:
-        return _shortest(alignment, examples)
+        return alignment
     return alignment if alignment.gain(examples) > OBVIOUS_GAIN + by_chance / 2 else None
 
 
@@ -62,12 +63,15 @@ def _whole(examples: FloatArray) -> Alignment:
 
 def _shortest(alignment: Alignment, examples: FloatArray) -> Alignment:
     """The shortest reach that does as well, so that no trace of a loop jumps by a whole iteration."""
-    if alignment.pieces > 1:
+    reaches = [reach for reach in SHORT_REACHES if 2 * reach <= alignment.reach]
+    if not reaches:
         return alignment
-    enough = alignment.held_out_gain(examples) - SMALLEST_GAIN / 4
-    for reach in (reach for reach in (4, 8, 16, 32, 64, 128) if 2 * reach <= alignment.reach):
+    held_out, gain = alignment.held_out_gain(examples), alignment.gain(examples)
+    for reach in reaches:
         shorter = _refined(Alignment(examples.mean(axis=0), reach), examples)
-        if shorter.held_out_gain(examples) >= enough:
+        if shorter.held_out_gain(examples) >= held_out - SMALLEST_GAIN / 4 and 1 - shorter.gain(examples) <= 1.5 * (
+            1 - gain
+        ):
             return shorter
     return alignment
 

@@ -1,6 +1,6 @@
 """Shares under recorded masks: a value leaks if a mask does, and the value XOR that mask does too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,76 +46,68 @@ def _is_clear(candidate: Candidate, population: Population, threshold: float) ->
     return bool(chi_square_as_z(energy.sum(), int(np.count_nonzero(counts)) - 1) > threshold)
 
 
-def search_shares(
-    features: Features,
-    samples: Features,
-    population: Population,
-    variables: Sequence[Variable],
-    level: float,
-    command_level: float,
-    seed: int,
-) -> tuple[list[Finding], list[Doubt]]:
+class RecordedShares:
     """
     Args:
         features, samples: at all widths and at the finest, of each trace of the population.
+        budget: gives a sweep's budget from its number of hypotheses.
     """
-    examples = population.masks[:, evenly_spaced(len(population), 256)]
-    columns = sorted(
-        column
-        for column in np.unique(examples, axis=0, return_index=True)[1].tolist()
-        if np.ptp(population.masks[column])
-    )
-    summer, namer = ClassSummer(features), Namer(samples, population, None)
-    threshold = Budget(level, command_level, LEAKAGES_A_BYTE * len(columns), features.count).threshold
-    leaking: dict[int, Candidate] = {}
-    for candidate in sorted(
-        sweep(summer, population, list(map(_mask_variable, columns)), np.inf), key=lambda candidate: -candidate.z
-    ):
-        column = int(candidate.hypothesis.variable.part)
-        if column not in leaking and _is_clear(candidate, population, threshold):
-            leaking[column] = candidate
-    if not leaking:
-        return [], []
-    # Under one key, the masked input of the first S-box is the masked text.
-    secrets = [
-        variable
-        for variable in variables
-        if variable.in_detail and variable.key_bytes and (population.keys_vary or not variable.linear)
-    ]
-    masked = {_masked(secret, column): column for column in list(leaking)[:MOST_MASKS] for secret in secrets}
-    budget = Budget(level, command_level, LEAKAGES_A_BYTE * len(masked), features.count)
-    candidates = sweep(summer, population, list(masked), budget.threshold)
-    mask_of = {variable.name: column for variable, column in masked.items()}
-    findings = []
-    for finding in judge(
-        [candidate for candidate in candidates if candidate.z > budget.threshold],
-        population,
-        budget,
-        namer,
-        seed,
-        pool=False,
-    ):
-        mask = namer.finding(leaking[mask_of[finding.variable]], 1)
-        samples_of_both, ranges = zip(
-            *sorted(zip(mask.samples + finding.samples, mask.sample_ranges + finding.sample_ranges, strict=True)),
-            strict=True,
+
+    def __init__(
+        self, features: Features, samples: Features, population: Population, budget: Callable[[int], Budget], seed: int
+    ) -> None:
+        self._summer, self._namer = ClassSummer(features), Namer(samples, population, None)
+        self._population, self._budget, self._seed = population, budget, seed
+        examples = population.masks[:, evenly_spaced(len(population), 256)]
+        distinct = np.sort(np.unique(examples, axis=0, return_index=True)[1]).tolist()
+        variables = [_mask_variable(column) for column in distinct if np.ptp(population.masks[column])]
+        threshold = budget(LEAKAGES_A_BYTE * len(variables)).threshold
+        self._leaking: dict[int, Candidate] = {}
+        for candidate in sorted(sweep(self._summer, population, variables, np.inf), key=lambda candidate: -candidate.z):
+            column = int(candidate.hypothesis.variable.part)
+            if column not in self._leaking and _is_clear(candidate, population, threshold):
+                self._leaking[column] = candidate
+
+    def findings(self, variables: Sequence[Variable], *, in_detail: bool) -> list[Finding]:
+        """
+        Args:
+            in_detail: test the masked values' bits and classes too, which on long traces costs several times as much.
+        """
+        # Under one key, the masked input of the first S-box is the masked text.
+        secrets = [
+            variable
+            for variable in variables
+            if variable.in_detail and variable.key_bytes and (self._population.keys_vary or not variable.linear)
+        ]
+        masked = {
+            replace(_masked(secret, column), in_detail=in_detail): (secret, column)
+            for column in list(self._leaking)[:MOST_MASKS]
+            for secret in secrets
+        }
+        budget = self._budget((LEAKAGES_A_BYTE if in_detail else 1) * len(masked))
+        candidates = sweep(self._summer, self._population, list(masked), budget.threshold)
+        shares = {(variable.round, variable.name): pair for variable, pair in masked.items()}
+        found = judge(candidates, self._population, budget, self._namer, self._seed, pool=False)
+        return [self._with_mask(finding, *shares[finding.round, finding.variable]) for finding in found]
+
+    def _with_mask(self, masked: Finding, secret: Variable, column: int) -> Finding:
+        mask = self._namer.finding(self._leaking[column], 1)
+        first, second = sorted((mask, masked), key=lambda share: share.samples)
+        return replace(
+            masked,
+            variable=secret.name,
+            order=2,
+            samples=first.samples + second.samples,
+            sample_ranges=first.sample_ranges + second.sample_ranges,
+            method=f"both shares under recorded {mask.variable}",
+            rare=False,
+            used_masks=True,
         )
-        secret = finding.variable.partition(" ^ ")[0]
-        method = f"both shares under recorded {mask.variable}"
-        findings.append(
-            replace(
-                finding,
-                variable=secret,
-                order=2,
-                samples=samples_of_both,
-                sample_ranges=ranges,
-                method=method,
-                rare=False,
-                used_masks=True,
-            )
+
+    def doubts(self) -> list[Doubt]:
+        """For when there is no finding."""
+        reason = (
+            f"the recorded {numbered('mask', self._leaking)} leak{'s' * (len(self._leaking) == 1)}, but no masked "
+            "value is explained; the device may shuffle, or use more shares or another masking"
         )
-    reason = (
-        f"the recorded {numbered('mask', leaking)} leak{'s' * (len(leaking) == 1)}, but no masked value is explained; "
-        "the device may shuffle, or use more shares or another masking"
-    )
-    return findings, [] if findings else [Doubt(Cause.UNEXPLAINED_MASKS, reason)]
+        return [Doubt(Cause.UNEXPLAINED_MASKS, reason)] if self._leaking else []

@@ -164,7 +164,6 @@ class _Plan:
         return self._sweeps.first_order(self._inputs, self._of(Priority.UNUSUAL, Priority.SINGLE_SAMPLES_ONLY), 0.15)
 
     def _recorded_shares(self, share: float) -> Outcome:
-        """All bytes are looked at, since any of them may explain the masks."""
         first, question = self._sets[0], self._options.question
         if first.masks is None:
             return Outcome()
@@ -173,11 +172,17 @@ class _Plan:
         ]
         rows = slice(sum(map(len, tables)))
         population = replace(self._sweeps.traces.take(rows), masks=np.concatenate(tables).T.copy())
-        variables = Question(target=question.target if question.is_custom else None).variables(population)
-        outcome = self._sweeps.shares(population, rows, variables, share)
+        shares = self._sweeps.shares(population, rows, share)
+        if not self._small and (findings := shares.findings(self._variables, in_detail=False)):
+            return Outcome(findings)
+        # Any byte may explain the masks, also one that was not asked about.
+        everything = Question(target=question.target if question.is_custom else None).variables(population)
+        findings = shares.findings(everything, in_detail=True)
         asked = {(variable.round, variable.name) for variable in self._variables}
-        outcome.findings = [finding for finding in outcome.findings if (finding.round, finding.variable) in asked]
-        return outcome
+        return Outcome(
+            [finding for finding in findings if (finding.round, finding.variable) in asked],
+            [] if findings else shares.doubts(),
+        )
 
     def _most_features(self, hypotheses: Sequence[Hypothesis], order: int, work_share: float) -> int:
         traces = len(self._sweeps.traces)

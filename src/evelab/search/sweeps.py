@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from evelab.search.first_order import ClassSummer, sweep
 from evelab.search.higher_order import Resolutions, sweep_products
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, leakages_of
 from evelab.search.judging import Budget, judge
-from evelab.search.masks import search_shares
+from evelab.search.masks import RecordedShares
 from evelab.search.naming import Namer
 from evelab.search.pointing import judge_pointers, pointers_of_products, pointers_of_samples
 from evelab.search.population import Population, Repeats
@@ -120,17 +120,14 @@ class Sweeps:
         candidates, _ = _apart(sweep(self._summer, population, variables, budget.threshold), population)
         return Outcome(judge(candidates, population, budget, self._namer(population), self._seed), [], budget.threshold)
 
-    def shares(self, population: Population, rows: slice, variables: Sequence[Variable], share: float) -> Outcome:
+    def shares(self, population: Population, rows: slice, share: float) -> RecordedShares:
         """
         Args:
             population: with masks, for the given rows.
         """
-        features, level = self.features.of_rows(rows), self._levels.search * share
-        return Outcome(
-            *search_shares(
-                features, features.take(self._finest), population, variables, level, self._levels.command, self._seed
-            )
-        )
+        features = self.features.of_rows(rows)
+        budget = partial(self._levels.budget, share, features=features.count)
+        return RecordedShares(features, features.take(self._finest), population, budget, self._seed)
 
     def products(
         self,
