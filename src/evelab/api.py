@@ -16,8 +16,9 @@ from evelab.jobs.results import Evaluation
 from evelab.report.cpa import cpa_document
 from evelab.report.document import Document
 from evelab.report.evaluation import evaluation_document
+from evelab.report.folder import write_report
 from evelab.report.leakage import leakage_document
-from evelab.report.page import as_html, as_json, figures_of, write_report
+from evelab.report.page import as_html, as_json, figures_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -27,9 +28,12 @@ class Reported(ABC):
     @abstractmethod
     def document(self) -> Document: ...
 
-    def save(self, folder: str | PathLike[str]) -> Path:
-        """Write report.html, its figures and result.json, and return the page's path."""
-        return write_report(self.document(), Path(folder))
+    def save(self, folder: str | PathLike[str], *, force: bool = False) -> Path:
+        """Write report.html, its figures and result.json, and return the page's path.
+
+        They replace an earlier report. Other files of those names are replaced only with `force`.
+        """
+        return write_report(self.document(), Path(folder), force=force)
 
     def to_dict(self) -> dict[str, Any]:
         """What the command prints with --json."""

@@ -3,13 +3,14 @@
 import atexit
 import gc
 import os
-import signal
+import sys
 from typing import Annotated
 
 import typer
 
 from evelab.cli import analysis, cipher, data, profiling
-from evelab.cli.running import command
+from evelab.cli.running import INTERRUPTED, DiscreetCommand, command
+from evelab.core.interrupts import interrupted, stop_raising, watch_signals
 
 app = typer.Typer(
     help="What can an eavesdropper learn?", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -31,9 +32,9 @@ for function in (
     data.simulate,
     data.fetch,
 ):
-    app.command()(command(function))
+    app.command(cls=DiscreetCommand)(command(function))
 for of_cipher in (cipher.train, cipher.audit, cipher.send):
-    cipher_app.command()(command(of_cipher))
+    cipher_app.command(cls=DiscreetCommand)(command(of_cipher))
 app.add_typer(cipher_app, name="cipher")
 
 
@@ -58,5 +59,10 @@ def main() -> None:
     # The imports make a million lasting objects, which the collector would otherwise walk again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="evelab")
+    try:
+        watch_signals()
+        app(prog_name="evelab")
+    finally:
+        stop_raising()
+        if interrupted():
+            sys.exit(INTERRUPTED)

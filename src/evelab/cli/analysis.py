@@ -7,8 +7,7 @@ from typer import Option
 
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER, Source, parse_bytes, parse_numbers, parse_window
-from evelab.cli.running import Output
-from evelab.core.files import check_output
+from evelab.cli.output import Output
 
 
 def leakage(
@@ -28,6 +27,7 @@ def leakage(
     align: options.Align = False,
     scheduler: options.Scheduler = None,
     out: options.ReportFolder = REPORT_FOLDER,
+    force: options.Force = False,
     fail_on_leak: options.FailOnLeak = False,
     seed: options.Seed = 0,
 ) -> None:
@@ -35,7 +35,7 @@ def leakage(
     from evelab import api
     from evelab.traces.formats.fields import read_groups
 
-    check_output(out, folder=True)
+    output.claim_folder(out, force=force)
     dataset = source.open(data)
     result = api.run_leakage(
         dataset,
@@ -50,7 +50,7 @@ def leakage(
         seed=seed,
         progress=output.progress,
     )
-    output.report(result.document(), out, [*dataset.sources, *filter(None, [groups])], fail_on_leak=fail_on_leak)
+    output.report(result.document(), [*dataset.sources, *filter(None, [groups])], fail_on_leak=fail_on_leak)
 
 
 def cpa(
@@ -64,11 +64,12 @@ def cpa(
     align: options.Align = False,
     scheduler: options.Scheduler = None,
     out: options.ReportFolder = REPORT_FOLDER,
+    force: options.Force = False,
 ) -> None:
     """Correlation power analysis of an AES-128 key."""
     from evelab import api
 
-    check_output(out, folder=True)
+    output.claim_folder(out, force=force)
     dataset = source.open(data)
     result = api.run_cpa(
         dataset,
@@ -80,4 +81,4 @@ def cpa(
         scheduler=scheduler,
         progress=output.progress,
     )
-    output.report(result.document(), out, dataset.sources)
+    output.report(result.document(), dataset.sources)

@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER
-from evelab.cli.running import Output
-from evelab.core.files import check_output
+from evelab.cli.output import Output
+from evelab.core.disclosure import presentable
+from evelab.core.files import check_replaceable, unused_name
 
 CipherFile = Annotated[Path, Argument(metavar="CIPHER", help="A file from evelab cipher train.")]
 ReportFolder = Annotated[Path, Option("--report", help="The folder for the report.")]
@@ -44,41 +45,47 @@ def train(
     output: Output,
     constants: Constants,
     recipe: Annotated[str, Option(help="fast, reference, paper or pad.")] = "fast",
-    out: Annotated[Path | None, Option(help="The cipher's file. By default one in the report's folder.")] = None,
+    out: Annotated[Path | None, Option(help="The cipher's file. By default a new one in the report's folder.")] = None,
     runs: Annotated[int, Option(help="Play so many seeds, report the success rate, and save the first success.")] = 1,
     audit: Annotated[bool, Option(help="End with the audit.")] = True,
     report: ReportFolder = REPORT_FOLDER,
+    force: options.Force = False,
     seed: options.Seed = 0,
 ) -> None:
     """Let Alice and Bob learn a cipher against Eve, and audit it."""
     from evelab import cipher
+    from evelab.core.store import holds
     from evelab.report.cipher import game_document, representative
 
-    out = out or report / f"cipher-{recipe}-{seed}.safetensors"
-    check_output(out)
-    check_output(report, folder=True)
+    default = report / f"cipher-{recipe}-{seed}.safetensors"
+    file = out or unused_name(default)
+    check_replaceable(file, "a cipher", lambda path: holds(path, "cipher"), force=force)
+    output.claim_folder(report, force=force)
     games = cipher.train_many(
-        runs, recipe, seed=seed, checkpoint=f"{out}.checkpoint", progress=output.progress, **vars(constants)
+        runs, recipe, seed=seed, checkpoint=f"{file}.checkpoint", progress=output.progress, **vars(constants)
     )
-    games[representative(games)].save(out)
+    file = out or unused_name(default)  # another run may have taken the name meanwhile
+    games[representative(games)].save(file)
     audits = [cipher.audit(game.cipher, seed=seed, progress=output.progress) for game in games if audit]
-    output.report(game_document(games, audits), report, [out])
-    output.message(f"Cipher: {out}")
+    output.report(game_document(games, audits), [file])
+    output.message(f"Cipher: {file}")
 
 
 def audit(
     output: Output,
     file: CipherFile,
     report: Annotated[Path, Option("--report", "--out", help="The folder for the report.")] = REPORT_FOLDER,
+    force: options.Force = False,
     seed: options.Seed = 0,
 ) -> None:
     """Find out what an eavesdropper learns from a cipher's ciphertexts."""
     from evelab import cipher
     from evelab.report.cipher import audit_document
 
-    check_output(report, folder=True)
+    output.claim_folder(report, force=force)
     output.report(
-        audit_document(cipher.audit(cipher.load(file), seed=seed, progress=output.progress), file.name), report, [file]
+        audit_document(cipher.audit(cipher.load(file), seed=seed, progress=output.progress), presentable(file.name)),
+        [file],
     )
 
 

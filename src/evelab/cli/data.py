@@ -1,5 +1,6 @@
 """The commands that describe, make and fetch trace files."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +8,8 @@ from typer import Argument, Option
 
 from evelab.cli import options
 from evelab.cli.options import Source, parse_bytes, parse_window
-from evelab.cli.running import Output
-from evelab.core.files import check_output
+from evelab.cli.output import Output
+from evelab.core.files import check_replaceable
 
 NewFile = Annotated[Path, Argument(metavar="OUT.h5", help="The ASCAD-layout file to write.")]
 
@@ -38,6 +39,7 @@ def convert(
     shift: Annotated[int, Option(help="Move each trace's window by a random 0 to so many samples.")] = 0,
     align: options.Align = False,
     int8: Annotated[bool, Option("--int8", help="Scale the samples to 8 bits, as ANSSI's loader assumes.")] = False,
+    force: options.Force = False,
     seed: options.Seed = 0,
 ) -> None:
     """Write any traces as an ASCAD-layout file."""
@@ -54,6 +56,7 @@ def convert(
         align=align,
         int8=int8,
         seed=seed,
+        force=force,
         progress=output.progress,
     )
     _announce(output, out, [len(part) for part in written.sets.values()], written.profiling.samples, notes)
@@ -79,13 +82,14 @@ def simulate(
     overlap: Annotated[bool, Option("--overlap", help="The shares leak at nearly the same time.")] = False,
     jitter: Annotated[int, Option(help="Shift each trace by 0 to so many samples.")] = 0,
     drift: Annotated[float, Option(help="A slow wander of the level, relative to a share's signal.")] = 0.0,
+    force: options.Force = False,
     seed: options.Seed = 0,
 ) -> None:
     """Write the traces of a simulated device."""
     from evelab.traces import simulator
-    from evelab.traces.writing import write_ascad
+    from evelab.traces.writing import is_written_by, write_ascad
 
-    check_output(out)
+    check_replaceable(out, "a file that evelab simulated", partial(is_written_by, "simulate"), force=force)
     chosen = parse_bytes(byte)
     leaking = tuple(sorted(set(chosen)) if isinstance(chosen, list) else range(16))
     device = simulator.Device(
@@ -106,7 +110,8 @@ def simulate(
         drift,
         seed,
     )
-    write_ascad(out, simulator.simulate(device), leaking[0] if len(leaking) == 1 else None, progress=output.progress)
+    labelled = leaking[0] if len(leaking) == 1 else None
+    write_ascad(out, simulator.simulate(device), labelled, progress=output.progress, writer="simulate")
     _announce(output, out, [profiling, attack], samples, [])
 
 

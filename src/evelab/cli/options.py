@@ -28,6 +28,7 @@ CurveLength = Annotated[
     int | None, Option("--traces", help="The length of the rank curves; the verdict uses all attack traces.")
 ]
 ReportFolder = Annotated[Path, Option("--out", help="The folder for the report.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]
 FailOnLeak = Annotated[bool, Option("--fail-on-leak", help="Exit with 1 unless the verdict is no-leak-found.")]
 IgnoreMasks = Annotated[bool, Option("--ignore-masks", help="Learn the shares without the masks.")]
 Align = Annotated[bool, Option("--align", help="Align the traces first.")]

@@ -7,9 +7,10 @@ from typer import Argument, Option
 
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER, Schedule, Source, parse_bytes, parse_window
-from evelab.cli.running import Output
+from evelab.cli.output import Output
+from evelab.core.disclosure import presentable
 from evelab.core.errors import InputError
-from evelab.core.files import check_output, replacing
+from evelab.core.files import check_output, check_replaceable
 
 MODEL_NAMES = "share, share-blind, template, mlp-small, ascad-mlp, ascad-cnn, zaid-cnn or zaid-cnn-desync50"
 Scaling = Annotated[
@@ -21,17 +22,19 @@ Scaling = Annotated[
 ]
 
 
-def demo(output: Output, out: options.ReportFolder = REPORT_FOLDER, seed: options.Seed = 0) -> None:
+def demo(
+    output: Output, out: options.ReportFolder = REPORT_FOLDER, force: options.Force = False, seed: options.Seed = 0
+) -> None:
     """Simulate a masked device, evaluate it, and write the report."""
     from evelab import api
     from evelab.models.networks.schedule import has_torch
     from evelab.traces.simulator import Device, simulate
 
-    check_output(out, folder=True)
+    output.claim_folder(out, force=force)
     output.progress("Simulating a masked device", 0)
     data = simulate(Device(profiling=40_000, attack=5000, samples=100, noise=0.2, keys="variable", seed=seed))
     models = ["share", "share-blind", *["mlp-small"] * has_torch()]
-    output.report(api.evaluate(data, models=models, seed=seed, progress=output.progress).document(), out)
+    output.report(api.evaluate(data, models=models, seed=seed, progress=output.progress).document())
 
 
 def evaluate(
@@ -52,6 +55,7 @@ def evaluate(
     window: options.Window = None,
     align: options.AlignOrNot = None,
     out: options.ReportFolder = REPORT_FOLDER,
+    force: options.Force = False,
     fail_on_leak: options.FailOnLeak = False,
     seed: options.Seed = 0,
 ) -> None:
@@ -59,7 +63,7 @@ def evaluate(
     from evelab import api
     from evelab.jobs.compared_models import with_scalings
 
-    check_output(out, folder=True)
+    output.claim_folder(out, force=force)
     dataset, names, columns = source.open(data), model or ["share"], parse_window(window)
     result = api.evaluate(
         dataset,
@@ -75,7 +79,7 @@ def evaluate(
         seed=seed,
         progress=output.progress,
     )
-    output.report(result.document(), out, [*dataset.sources, *map(Path, names)], fail_on_leak=fail_on_leak)
+    output.report(result.document(), [*dataset.sources, *map(Path, names)], fail_on_leak=fail_on_leak)
 
 
 def train(
@@ -90,13 +94,15 @@ def train(
     target: options.Target = None,
     window: options.Window = None,
     align: options.AlignOrNot = None,
+    force: options.Force = False,
     seed: options.Seed = 0,
 ) -> None:
     """Fit one model on the profiling traces, and save it."""
     from evelab.jobs import train as job
-    from evelab.models.loading import model_for_file
+    from evelab.models.loading import is_saved_model, model_for_file
     from evelab.models.share import ShareModel
 
+    check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
     dataset = source.open(data)
     check_output(out, dataset.sources)
     unfitted = model_for_file(model, out, schedule.training(out.parent), seed)
@@ -143,21 +149,21 @@ def predict(
     window: Annotated[
         str | None, Option(metavar="A:B", help="The samples for a model that does not know its own window.")
     ] = None,
+    force: options.Force = False,
 ) -> None:
     """Predict the secret of each attack trace. This needs no key."""
-    import numpy as np
-
     from evelab.jobs import train as job
     from evelab.jobs.compared_models import with_scalings
     from evelab.models.base import Model
     from evelab.models.loading import load_model
+    from evelab.models.prediction_files import are_our_predictions, write_predictions
 
+    check_replaceable(out, "a file of evelab's predictions", are_our_predictions, [model, data], force=force)
     dataset, columns = source.open(data), parse_window(window)
-    check_output(out, [model, *dataset.sources])
+    check_output(out, dataset.sources)
     (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns)
     log_proba, notes = job.predict(given if isinstance(given, Model) else load_model(model), dataset, columns)
-    with replacing(out) as partial, partial.open("wb") as file:
-        np.save(file, log_proba)
+    write_predictions(out, log_proba)
     output.done(
         f"Saved the log-probabilities of {len(log_proba):,} traces as {out}",
         {"path": str(out), "traces": len(log_proba)},
@@ -177,6 +183,7 @@ def score(
     runs: options.Runs = 1000,
     traces: options.CurveLength = None,
     out: options.ReportFolder = REPORT_FOLDER,
+    force: options.Force = False,
     fail_on_leak: options.FailOnLeak = False,
     seed: options.Seed = 0,
 ) -> None:
@@ -184,11 +191,18 @@ def score(
     from evelab import api
     from evelab.traces.formats.numpy_files import open_npy
 
-    check_output(out, folder=True)
+    output.claim_folder(out, force=force)
     if not predictions.is_file():
         raise InputError(f"there is no file of predictions {predictions}")
     dataset = source.open(data)
     result = api.score(
-        open_npy(predictions), dataset, byte, name=predictions.name, target=target, runs=runs, traces=traces, seed=seed
+        open_npy(predictions),
+        dataset,
+        byte,
+        name=presentable(predictions.name),
+        target=target,
+        runs=runs,
+        traces=traces,
+        seed=seed,
     )
-    output.report(result.document(), out, [predictions, *dataset.sources], fail_on_leak=fail_on_leak)
+    output.report(result.document(), [predictions, *dataset.sources], fail_on_leak=fail_on_leak)

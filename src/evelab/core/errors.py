@@ -1,12 +1,29 @@
 """The one exception that stands for a fault in the input rather than in evelab."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evelab.core.disclosure import without_keys
+
+_FAULTS_OF_THE_MACHINE = {
+    errno.EACCES,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOSPC,
+    errno.EROFS,
+}
+
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and, where there is one, the cure."""
+    """Bad input. The message names the cause and, where there is one, the cure. It never spells a key."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_keys(message))
 
 
 def require_at_least(name: str, value: float, lowest: float) -> None:
@@ -21,6 +38,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"{path} needs more memory than there is, or its header is damaged") from error
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_MACHINE:
+            raise
         detail = "".join(filter(str.isprintable, str(error)))[:160]
         raise InputError(f"{path} is damaged, truncated or not {kind}: {detail}") from error

@@ -7,21 +7,23 @@ and nothing checks bounds.
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.core.caching import IndexDataCacheFile
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Vector = Any
 
-_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+_FEATURES = (
+    binding.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+)
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
 """Kernels size their vectors by this, so that accumulators fit; Arm's 32 half-size registers count as AVX2's."""
 
@@ -31,16 +33,20 @@ class _NamedByContent(IndexDataCacheFile):  # type: ignore[misc]
 
     def save(self, key: Any, data: Any) -> None:
         name = self._data_name(int(sha256(repr((self._source_stamp, key)).encode()).hexdigest()[:15], 16))
-        self._save_data(name, data)
-        self._save_index({**self._load_index(), key: name})
+        with suppress(OSError):  # on a full disk, the kernel is only compiled again next time
+            self._save_data(name, data)
+            self._save_index({**self._load_index(), key: name})
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function once, keep it on disk, and run it without the GIL."""
+    """Compile a function once, keep it on disk where that is possible, and run it without the GIL."""
     # Closures of one function, cached by different processes, could otherwise get the same symbol.
     function.__qualname__ += "".join(f"_{cell.cell_contents}" for cell in function.__closure__ or ())
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
-    compiled._cache._cache_file.__class__ = _NamedByContent
+    try:
+        compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        compiled._cache._cache_file.__class__ = _NamedByContent
+    except RuntimeError:  # numba found no folder that it may write to
+        compiled = numba.njit(nogil=True, error_model="numpy")(function)
     return cast(Function, compiled)
 
 

@@ -35,6 +35,13 @@ def write_stored(path: Path, kind: str, stored: Stored) -> None:
         partial.write_bytes(save(tensors, metadata))
 
 
+def holds(path: Path, kind: str) -> bool:
+    """Whether evelab stored this kind of thing in a safetensors file."""
+    with safe_open(path, framework="numpy") as file:
+        metadata = file.metadata() or {}
+    return (metadata.get("format"), metadata.get("kind")) == ("evelab", kind)
+
+
 def require_known_version(path: Path, version: int) -> None:
     if version > FORMAT_VERSION:
         raise InputError(

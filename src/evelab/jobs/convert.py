@@ -1,20 +1,22 @@
 """The `convert` job: any dataset as an ASCAD-layout file."""
 
+import hashlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from evelab.core.arrays import Array, LazyRows, Rows
+from evelab.core.arrays import Array, LazyRows, Rows, evenly_spaced
 from evelab.core.errors import InputError, require_at_least
-from evelab.core.files import check_output
+from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_rows
 from evelab.jobs.preparation import clean_sets, framed_on_request, held_out_from, joined, notes_of
 from evelab.preparation.cleaning import survey
 from evelab.preparation.framing import Window, window_slice
 from evelab.traces.dataset import Dataset
-from evelab.traces.writing import write_ascad
+from evelab.traces.writing import is_written_by, write_ascad
 
 
 def convert(
@@ -29,19 +31,22 @@ def convert(
     align: bool = False,
     int8: bool = False,
     seed: int = 0,
+    force: bool = False,
     progress: Progress = silent,
 ) -> tuple[Dataset, list[str]]:
     """Write the file, and return what it holds with notes on what was done.
 
     Args:
-        byte: whose S-box output becomes the labels; by default that of the data's own labels, else 2.
+        byte: whose S-box output becomes the labels; by default that of the data's labels, else 2.
         attack_traces: the last so many become the attack set. By default two sets stay as they are, and a
             single one gives its last fifth.
         attack_every: every so-manieth trace becomes an attack trace instead.
         shift: move each trace's window right by a random 0 to `shift` samples.
         int8: scale the samples to fill 8 bits, which ANSSI's loader assumes.
+        force: replace a file that is not a conversion of the same traces.
     """
-    check_output(path, data.sources)
+    writer = f"convert {_identity(data)}"
+    check_replaceable(path, "a conversion of these traces", partial(is_written_by, writer), data.sources, force=force)
     require_at_least("--shift", shift, 0)
     require_at_least("--seed", seed, 0)
     samples = data.profiling.samples
@@ -76,10 +81,20 @@ def convert(
         notes.append("Wrote no labels, which need the plaintexts and the key.")
     if byte is None and (byte := data.profiling.labelled_byte()) is None:
         byte = 2 if parts[0].plaintext is None or parts[0].plaintext.shape[1] > 2 else 0
-    write_ascad(
-        path, result, byte, dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False)), progress
-    )
+    shifts_by_set = dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False))
+    write_ascad(path, result, byte, shifts_by_set, progress, writer)
     return result, notes
+
+
+def _identity(data: Dataset) -> str:
+    """Of the contents too, since a bench saves each new capture under the same name. Options do not change it."""
+    digest = hashlib.sha256(data.name.encode())
+    for part in data.sets.values():
+        digest.update(np.asarray(part.traces[:1]).tobytes())
+    files = [file for file in data.sources if file.is_relative_to(data.sources[0]) and file.is_file()]
+    for index in evenly_spaced(len(files), 16):
+        digest.update(sampled_digest(files[index]).encode())
+    return digest.hexdigest()
 
 
 def _attack_rows(traces: int, last: int | None, every: int | None) -> Array:

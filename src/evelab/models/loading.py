@@ -1,12 +1,13 @@
 """Models by name, and from files of any supported kind."""
 
+import zipfile
 from os import PathLike
 from pathlib import Path
 
 import h5py
 
 from evelab.core.errors import InputError, reading, require_at_least
-from evelab.core.store import read_stored
+from evelab.core.store import holds, read_stored
 from evelab.models import published
 from evelab.models.base import Model
 from evelab.models.networks.architectures import ARCHITECTURES
@@ -20,6 +21,14 @@ BLIND = "share-blind"
 """The share model, never shown the masks."""
 NAMES = ("share", BLIND, "template", *ARCHITECTURES)
 _FAMILIES: dict[str, type[Model]] = {kind.family: kind for kind in (ShareModel, TemplateModel, Network)}
+_SCORE = "save the model's predictions as .npy, and give them to evelab score"
+_OTHER_FORMATS = {
+    ".keras": "in Keras 3's format, which evelab does not read; save it as HDF5 with model.save('model.h5')",
+    ".onnx": f"in ONNX format, which evelab does not read; {_SCORE}",
+    **dict.fromkeys((".pb", ".tflite"), f"in a TensorFlow format that evelab does not read; {_SCORE}"),
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), f"in PyTorch's format, a pickle, which evelab never loads; {_SCORE}"),
+    **dict.fromkeys((".pkl", ".pickle", ".joblib"), f"a pickle, which evelab never loads; {_SCORE}"),
+}
 
 
 def new_model(name: str, training: Training | None = None, seed: int = 0) -> Model:
@@ -46,15 +55,26 @@ def model_for_file(name: str, path: Path, training: Training | None = None, seed
     return model
 
 
+def is_saved_model(path: Path) -> bool:
+    """Whether evelab wrote this model file."""
+    return published.is_ours(path) if path.suffix.lower() == ".bin" else holds(path, "model")
+
+
 def load_model(path: str | PathLike[str]) -> Model:
     """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras HDF5 file."""
     file = fetched(str(path)) if str(path) in MODELS and not Path(path).exists() else Path(path)
     if not file.is_file():
         raise InputError(f"there is no model file {file}")
+    if file.suffix.lower() in _OTHER_FORMATS and not h5py.is_hdf5(file):
+        raise InputError(f"{file} is {_OTHER_FORMATS[file.suffix.lower()]}")
     with reading(file, "a model"):
         model: Model
         if h5py.is_hdf5(file):
             model = read_keras(file)
+        elif zipfile.is_zipfile(file):
+            raise InputError(
+                f"{file} is an archive, as Keras 3 and PyTorch write, which evelab does not read; {_SCORE}"
+            )
         elif file.suffix.lower() == ".bin":
             model = ShareModel.from_component(published.read(file))
         else:

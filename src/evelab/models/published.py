@@ -10,6 +10,9 @@ from evelab.models.masking.component import Component
 
 DIMENSIONS = 10
 MOST_SAMPLES = 10_000_000
+_MARK = np.unpackbits(np.frombuffer(b"evelab train", np.uint8))
+"""The layout has no header, so our files are told by the last bit of some values, which is below their precision."""
+_MARKED = np.s_[-len(_MARK) :, 0]
 
 
 def read(path: Path) -> Component:
@@ -29,5 +32,12 @@ def write(path: Path, pair: Component) -> None:
             f"a .bin file holds {DIMENSIONS} dimensions, and this model has {values.shape[1]}; "
             f"save it as .safetensors, or fit ShareModel(dimensions={DIMENSIONS})"
         )
+    words = np.pad(values, ((0, 0), (0, DIMENSIONS - values.shape[1]))).astype("<f4").view("<u4")
+    words[_MARKED] = words[_MARKED] >> 1 << 1 | _MARK
     with replacing(path) as partial:
-        np.pad(values, ((0, 0), (0, DIMENSIONS - values.shape[1]))).astype("<f4").tofile(partial)
+        partial.write_bytes(words.tobytes())
+
+
+def is_ours(path: Path) -> bool:
+    words = np.memmap(path, "<u4", "r").reshape(-1, DIMENSIONS)
+    return np.array_equal(words[_MARKED] & 1, _MARK)

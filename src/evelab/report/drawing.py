@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray
+from evelab.core.disclosure import encodable
 from evelab.report.document import Plot
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def colour(index: int) -> str:
 
 def plain(label: str) -> str:
     """A user's text, safe from matplotlib's mathematics and from its rule that hides labels starting with _."""
-    return "\u200b" * label.startswith("_") + label.replace("$", r"\$")
+    return "\u200b" * label.startswith("_") + encodable(label).replace("$", r"\$")
 
 
 def legend(axes: "Axes") -> None:
@@ -43,6 +44,7 @@ def thinned(values: FloatArray, first: int = 0) -> tuple[Array, FloatArray]:
 def as_png(plot: Plot) -> bytes:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
     style: Any = {
         "axes.spines.top": False,
@@ -55,5 +57,7 @@ def as_png(plot: Plot) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, file = Figure(figsize=(9, 3.8), layout="constrained"), BytesIO()
         plot.draw(figure)
+        for text in figure.findobj(Text):
+            text.set_text(encodable(text.get_text()))
         figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
     return file.getvalue()

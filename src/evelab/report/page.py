@@ -1,19 +1,14 @@
-"""A document as JSON, as one self-contained HTML page, and as a folder of files."""
+"""A document as JSON, and as one self-contained HTML page."""
 
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader
 
-from evelab.core.files import check_output, replacing
 from evelab.core.store import FORMAT_VERSION
 from evelab.report.document import Document, versions
 from evelab.report.drawing import as_png
-
-PAGE, DATA = "report.html", "result.json"
 
 
 def as_json(document: Document, command: str | None = None) -> str:
@@ -31,27 +26,17 @@ def figures_of(document: Document) -> dict[str, bytes]:
     return {plot.name: as_png(plot) for plot in document.plots}
 
 
-def as_html(document: Document, figures: Mapping[str, bytes], command: str | None = None) -> str:
+def as_html(
+    document: Document,
+    figures: Mapping[str, bytes],
+    command: str | None = None,
+    file_names: Mapping[str, str] | None = None,
+) -> str:
+    """`file_names` says where each figure is saved, so that the next report in that folder can remove it."""
     environment = Environment(
         loader=PackageLoader("evelab.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     images = {name: b64encode(png).decode() for name, png in figures.items()}
     return environment.get_template("page.html").render(
-        document=document, images=images, command=command, versions=versions()
+        document=document, images=images, file_names=file_names or {}, command=command, versions=versions()
     )
-
-
-def write_report(document: Document, folder: Path, command: str | None = None, inputs: Iterable[Path] = ()) -> Path:
-    """Write the page, its figures and the JSON, and return the page's path."""
-    check_output(folder, folder=True)
-    figures, sources = figures_of(document), list(inputs)
-    files = {f"{name}.png": png for name, png in figures.items()}
-    files |= {
-        DATA: as_json(document, command).encode(),
-        PAGE: as_html(document, figures, command).encode(errors="replace"),
-    }
-    with ExitStack() as stack:
-        for name, content in files.items():
-            check_output(folder / name, sources)
-            stack.enter_context(replacing(folder / name)).write_bytes(content)
-    return folder / PAGE

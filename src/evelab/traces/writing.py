@@ -14,19 +14,28 @@ from evelab.core.progress import Progress, silent
 from evelab.core.store import FORMAT_VERSION
 from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
+WRITER = "evelab_writer"
+
 
 def write_ascad(
-    path: Path, data: Dataset, byte: int | None, shifts: Mapping[str, Array] | None = None, progress: Progress = silent
+    path: Path,
+    data: Dataset,
+    byte: int | None,
+    shifts: Mapping[str, Array] | None = None,
+    progress: Progress = silent,
+    writer: str = "",
 ) -> None:
     """Stream both sets to a file.
 
     Args:
         byte: the byte whose S-box output becomes the labels; None writes none.
         shifts: each trace's shift, by the name of its set, for the `desync` field.
+        writer: the command, and what it read, so that it can know the file again.
     """
     check_output(path, data.sources)
     with replacing(path) as partial, h5py.File(partial, "w") as file:
         file.attrs["evelab_format_version"] = FORMAT_VERSION
+        file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
         if data.unsupported_masking:
             file.attrs["unsupported_masking"] = data.unsupported_masking
@@ -41,6 +50,11 @@ def write_ascad(
             empty = file.create_group("Attack_traces")
             for name, dataset in file["Profiling_traces"].items():
                 empty[name] = dataset[:0]
+
+
+def is_written_by(writer: str, path: Path) -> bool:
+    with h5py.File(path) as file:
+        return bool(file.attrs.get(WRITER) == writer)
 
 
 def _write_fields(group: Any, data: TraceSet, byte: int | None, shifts: Array) -> None:

@@ -1,0 +1,101 @@
+"""What a command shows: progress, messages and its result."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from evelab.cli.recording import recorded_command
+from evelab.core.disclosure import encodable
+
+if TYPE_CHECKING:
+    from evelab.report.document import Document
+
+LEAK = 1
+LOG_SECONDS = 10
+"""Between lines of progress where stderr is no terminal."""
+
+
+class Output:
+    """Results go to stdout, and progress and messages to stderr."""
+
+    def __init__(self, as_json: bool) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._as_json, self._errors = as_json, Console(stderr=True)
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        self._bar = progress.Progress(*columns, console=self._errors, transient=True, redirect_stdout=False)
+        self._task, self._fraction = self._bar.add_task("", total=1), 0.0
+        self._task_began = self._logged = time.monotonic()
+        self._folder: Path | None = None
+        self._force = False
+
+    def claim_folder(self, folder: Path, *, force: bool) -> None:
+        """Say where the report will go, and find out now whether it may."""
+        from evelab.report.folder import check_report_folder
+
+        check_report_folder(folder, force=force)
+        self._folder, self._force = folder, force
+
+    def progress(self, task: str, fraction: float) -> None:
+        now = time.monotonic()
+        if fraction < self._fraction or fraction == 0:
+            self._bar.reset(self._task)
+            self._task_began = now
+        self._fraction = fraction
+        if self._errors.is_terminal:
+            self._bar.start()
+            self._bar.update(self._task, description=task, completed=fraction)
+        elif now - self._logged > LOG_SECONDS:
+            left = f", about {(now - self._task_began) * (1 / fraction - 1):.0f} s left" if fraction > 0.02 else ""
+            self.message(f"{task} ({fraction:.0%}{left})")
+            self._logged = now
+
+    def stop(self) -> None:
+        if self._errors.is_terminal:
+            self._bar.stop()
+
+    def message(self, text: str) -> None:
+        self._errors.print(
+            "".join(letter if letter.isprintable() else " " for letter in text),
+            markup=False,
+            highlight=False,
+            emoji=False,
+            soft_wrap=True,
+        )
+
+    def done(self, text: str, data: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
+        """The end of a command that makes a file."""
+        self.stop()
+        for note in (notes := list(notes)):
+            self.message(note)
+        print(json.dumps({**data, "notes": notes}, allow_nan=False) if self._as_json else encodable(text), flush=True)
+
+    def report(self, document: "Document", inputs: Iterable[Path] = (), *, fail_on_leak: bool = False) -> None:
+        from rich.console import Console
+
+        from evelab.report.folder import write_report
+        from evelab.report.page import as_json
+        from evelab.report.terminal import show
+
+        line = recorded_command(sys.argv[1:])
+        self.progress("Writing the report", 0)
+        page = self._folder and write_report(document, self._folder, line, inputs, force=self._force)
+        self.stop()
+        if self._as_json:
+            print(as_json(document, line), flush=True)
+        else:
+            show(document, Console(highlight=False, width=None if sys.stdout.isatty() else 120))
+        if page:
+            self.message(f"Report: {page}")
+        if fail_on_leak and document.verdict != "no-leak-found":
+            raise typer.Exit(LEAK)
