@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -56,3 +58,14 @@ def test_foreign_and_newer_files_are_named(tmp_path, metadata, reason):
     save_file({"weights": np.ones(3)}, tmp_path / "other.safetensors", metadata)
     with pytest.raises(evelab.InputError, match=reason):
         evelab.load_model(tmp_path / "other.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("a.keras", "model.h5"), ("a.onnx", "evelab score"), ("a.pt", "pickle"), ("a.bin", "PyTorch")]
+)
+def test_a_sound_file_of_another_framework_is_not_called_damaged(tmp_path, name, advice):
+    with zipfile.ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr("config.json", "{}")
+    with pytest.raises(evelab.InputError, match=advice) as refusal:
+        evelab.load_model(tmp_path / name)
+    assert "damaged" not in str(refusal.value).replace(str(tmp_path), "")

@@ -74,7 +74,7 @@ def test_every_supported_layer_gives_what_keras_gives(keras, rng, tmp_path):
             layers.Activation("softmax"),
         ]
     )
-    reference.set_weights([rng.uniform(-1 if own.ndim > 1 else 0.1, 1, own.shape) for own in reference.get_weights()])
+    reference.set_weights([rng.uniform(-1 if old.ndim > 1 else 0.1, 1, old.shape) for old in reference.get_weights()])
     reference.save(tmp_path / "model.h5")
     traces = rng.normal(size=(7, 61))
     np.testing.assert_allclose(
@@ -113,3 +113,35 @@ def test_what_is_unsupported_is_named(tmp_path, layer, reason):
         evelab.load_model(
             old_sequential(tmp_path / "odd.h5", (kind, options | {"batch_input_shape": [None, 9]}, weights))
         )
+
+
+@pytest.mark.parametrize(
+    ("head", "tail"),
+    [
+        ("softmax", [("Flatten", {}, [])]),
+        ("softmax", [("Activation", {"activation": "linear"}, []), ("Dropout", {}, [])]),
+        ("linear", [("Softmax", {"axis": -1}, []), ("Reshape", {"target_shape": [256]}, [])]),
+        ("sigmoid", []),
+        ("linear", [("Activation", {"activation": "sigmoid"}, []), ("Flatten", {}, [])]),
+    ],
+)
+def test_outputs_that_are_probabilities_are_not_read_as_logits(rng, tmp_path, head, tail):
+    kernel, traces = rng.normal(size=(9, 256)), rng.normal(size=(4, 9))
+    dense = ("Dense", {"batch_input_shape": [None, 9], "activation": head}, [kernel, np.zeros(256)])
+    scores = 1 / (1 + np.exp(-traces @ kernel)) if "sigmoid" in repr([head, tail]) else np.exp(traces @ kernel)
+    predicted = evelab.load_model(old_sequential(tmp_path / "model.h5", dense, *tail)).log_proba(traces)
+    np.testing.assert_allclose(predicted, np.log(scores / scores.sum(axis=1, keepdims=True)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("tail", "reason"),
+    [
+        ([("ReLU", {}, [])], "neither probabilities nor logits"),
+        ([("Reshape", {"target_shape": [16, 16]}, []), ("Softmax", {}, []), ("Flatten", {}, [])], "over 16 of its 256"),
+        ([("Softmax", {}, []), ("Reshape", {"target_shape": [1, 256]}, []), ("GlobalMaxPooling1D", {}, [])], "pools"),
+    ],
+)
+def test_outputs_of_unknown_meaning_are_refused(tmp_path, tail, reason):
+    dense = ("Dense", {"batch_input_shape": [None, 9]}, [np.ones((9, 256))])
+    with pytest.raises(evelab.InputError, match=reason):
+        evelab.load_model(old_sequential(tmp_path / "model.h5", dense, *tail))

@@ -84,3 +84,10 @@ def test_failures_name_their_cure(examples, monkeypatch):
     monkeypatch.setattr(schedule, "find_spec", lambda name: None)
     with pytest.raises(evelab.InputError, match=r"pip install .*\[torch\]"):
         evelab.Network("mlp-small").fit(*examples)
+
+
+@pytest.mark.parametrize(("name", "scaled"), [("zaid-cnn", True), ("zaid-cnn-desync50", False)])
+def test_zaids_networks_take_their_input_as_published(rng, name, scaled):
+    traces = rng.normal(40, 9, (24, 200))
+    model = evelab.Network(name, evelab.Training(epochs=1)).fit(traces, rng.integers(0, 256, 24))
+    assert np.allclose(model._scaled(traces), traces) != scaled

@@ -80,19 +80,19 @@ def _ascad_cnn(net: Builder) -> list[Layer]:
     return net.classifier([4096, 4096], "relu")
 
 
-def _zaid(blocks: list[tuple[int, int, int]], widths: list[int], batch_size: int) -> Architecture:
+def _zaid(blocks: list[tuple[int, int, int]], widths: list[int], batch_size: int, scaling: str) -> Architecture:
     def build(net: Builder) -> list[Layer]:
         for filters, width, pooling in blocks:
             net.convolution(filters, width, "selu").normalisation().pooling(pooling)
         return net.classifier(widths, "selu")
 
-    return Architecture(build, "min-max", "adam", 5e-3, 50, batch_size, one_cycle=True, he_initialisation=True)
+    return Architecture(build, scaling, "adam", 5e-3, 50, batch_size, one_cycle=True, he_initialisation=True)
 
 
 ARCHITECTURES = {
     "mlp-small": Architecture(lambda net: net.classifier([50] * 5, "relu"), "standard", "adam", 1e-3, 25, 100),
     "ascad-mlp": Architecture(lambda net: net.classifier([200] * 5, "relu"), "none", "rmsprop", 1e-5, 200, 100),
     "ascad-cnn": Architecture(_ascad_cnn, "none", "rmsprop", 1e-5, 75, 200),
-    "zaid-cnn": _zaid([(4, 1, 2)], [10, 10], 50),
-    "zaid-cnn-desync50": _zaid([(32, 1, 2), (64, 25, 25), (128, 3, 4)], [15, 15, 15], 256),
+    "zaid-cnn": _zaid([(4, 1, 2)], [10, 10], 50, "min-max"),
+    "zaid-cnn-desync50": _zaid([(32, 1, 2), (64, 25, 25), (128, 3, 4)], [15, 15, 15], 256, "none"),
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from evelab.core.arrays import FloatArray
 from evelab.core.errors import InputError, reading
-from evelab.models.networks.layers import ACTIVATIONS, Layer
+from evelab.models.networks.layers import ACTIVATIONS, Layer, forward
 from evelab.models.networks.network import Network
 from evelab.preparation.framing import Framing
 
@@ -23,6 +23,7 @@ _IDLE_WHEN_PREDICTING = {
     "SpatialDropout1D",
 }
 _POOLS = {"AveragePooling1D": "average", "MaxPooling1D": "maximum"}
+_AS_LOGITS = {"softmax": "linear", "sigmoid": "log_sigmoid"}
 _USUAL: dict[str, list[Any]] = {
     "data_format": ["channels_last"],
     "padding": ["same", "valid"],
@@ -56,11 +57,27 @@ def read_keras(path: Path) -> Network:
         samples = int(np.prod(shape))
         if not 0 < samples <= MOST_SAMPLES:
             raise ValueError(f"its input has shape {shape}")
-        if layers[-1].activation == "softmax":  # normalising the logits ourselves keeps small probabilities
-            layers[-1] = replace(layers[-1], activation="linear")
+        layers = _ending_in_logits([Layer("reshape", shape=shape), *layers], samples, path)
     network = Network(path.name)
-    network.layers, network.framing = [Layer("reshape", shape=shape), *layers], Framing(samples)
+    network.layers, network.framing = layers, Framing(samples)
     return network
+
+
+def _ending_in_logits(layers: list[Layer], samples: int, path: Path) -> list[Layer]:
+    """evelab normalises the logarithms of the scores itself, which keeps small probabilities."""
+    acting = [index for index, layer in enumerate(layers) if layer.weights or layer.activation != "linear"]
+    head = acting[-1] if acting else 0
+    activation = layers[head].activation
+    if activation == "linear":
+        return layers
+    if activation not in _AS_LOGITS:
+        raise InputError(f"{path} ends in {activation}, which gives neither probabilities nor logits")
+    if any(layer.kind not in ("reshape", "activation") for layer in layers[head + 1 :]):
+        raise InputError(f"{path} pools the outputs of its {activation}, which evelab does not support")
+    shape = forward(layers[: head + 1], np.zeros((1, samples), np.float32)).shape[1:]
+    if activation == "softmax" and shape[-1] != np.prod(shape):
+        raise InputError(f"{path} takes its softmax over {shape[-1]} of its {np.prod(shape)} outputs, not over all")
+    return [*layers[:head], replace(layers[head], activation=_AS_LOGITS[activation]), *layers[head + 1 :]]
 
 
 def _weights(groups: Any, name: str, path: Path) -> list[FloatArray]:
@@ -92,6 +109,8 @@ def _layers(entry: dict[str, Any], weights: list[FloatArray], path: Path) -> lis
     for name, usual in _USUAL.items():
         if config.get(name) is not None and config[name] not in usual:
             raise unsupported(f"is a {kind} with {name} {config[name]}")
+    if kind == "Softmax" and np.ravel(config.get("axis", -1)).tolist() != [-1]:
+        raise unsupported(f"is a softmax along axis {config['axis']}")
     same = config.get("padding") == "same"
     if kind in ("Dense", "Conv1D") and len(weights) == 1:
         weights = [*weights, np.zeros(weights[0].shape[-1], np.float32)]

@@ -27,6 +27,7 @@ ACTIVATIONS: dict[str, Callable[[FloatArray], FloatArray]] = {
     "selu": lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA),
     "tanh": np.tanh,
     "sigmoid": special.expit,
+    "log_sigmoid": special.log_expit,
     "softplus": lambda x: np.logaddexp(x, 0),
     "softmax": lambda x: special.softmax(x, axis=-1),
 }

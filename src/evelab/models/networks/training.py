@@ -121,7 +121,7 @@ class Trainer:
     def _save(self, path: Path) -> None:
         groups = {"now": self._network.state_dict(), "best": self._best, **self._optimiser.state_dict()["state"]}
         tensors = {
-            f"{group}/{name}": tensor.cpu().numpy() for group, own in groups.items() for name, tensor in own.items()
+            f"{group}/{name}": tensor.cpu().numpy() for group, state in groups.items() for name, tensor in state.items()
         }
         write_stored(path, "checkpoint", Stored(tensors, {"step": self._step, "best_loss": self._best_loss}))
 
@@ -134,6 +134,6 @@ class Trainer:
                 groups.setdefault(group, {})[name] = torch.tensor(tensor)
             self._network.load_state_dict(groups.pop("now"))
             self._best = groups.pop("best")
-            state = {int(index): own for index, own in groups.items()}
+            state = {int(index): tensors for index, tensors in groups.items()}
             self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})
             self._step, self._best_loss = stored.settings["step"], stored.settings["best_loss"]
