@@ -2,6 +2,8 @@ import hashlib
 import io
 import threading
 import zipfile
+from contextlib import suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -19,26 +21,39 @@ def mirror(tmp_path, monkeypatch):
     member, packed = (tmp_path / "source.h5").read_bytes(), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr("data/ASCAD.h5", member)
-        archive.writestr("data/unwanted.h5", b"raw traces")
-    state = SimpleNamespace(body=packed.getvalue(), requests=0)
+        archive.writestr("ASCAD_data/ASCAD_databases/ATMega8515_raw_traces.h5", member)
+    state = SimpleNamespace(body=packed.getvalue(), starts=[], most_bytes=None, chunked=False, ranges=True, status=200)
     download = catalogue.Download("all.zip", "id", len(state.body), hashlib.sha256(state.body).hexdigest())
     entry = catalogue.Entry("a stand-in", download, "data/ASCAD.h5", hashlib.sha256(member).hexdigest())
     monkeypatch.setitem(catalogue.CATALOGUE, "ascad-fixed", entry)
+    raw = catalogue.CATALOGUE["ascad-fixed-raw"]
+    monkeypatch.setitem(catalogue.CATALOGUE, "ascad-fixed-raw", replace(raw, download=download))
+    monkeypatch.setattr("evelab.traces.downloading.PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
         def do_GET(self):
-            state.requests += 1
-            self.send_response(200)
-            self.send_header("Content-Length", str(download.size))
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if state.ranges else 0
+            state.starts.append(start)
+            body, self.close_connection = state.body[start:], True
+            self.send_response(206 if start and state.status == 200 else state.status)
+            if state.chunked:
+                self.send_header("Transfer-Encoding", "chunked")
+                pieces = [body[first : first + 500] for first in range(0, len(body), 500)]
+                body = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b""])
+            else:
+                self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(state.body)
+            with suppress(ConnectionError):
+                self.wfile.write(body[: state.most_bytes])
 
         def log_message(self, *arguments):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         state.options = ["fetch", "ascad-fixed", "--mirror", f"http://127.0.0.1:{server.server_port}"]
         yield state
         server.shutdown()
@@ -48,21 +63,52 @@ def test_a_set_is_fetched_once_and_then_works_by_name(cli, mirror, tmp_path):
     assert "evelab fetch ascad-fixed" in cli.error("info", "ascad-fixed")
     assert " MB" in cli.run(*mirror.options).stderr
     cli(*mirror.options)
-    assert mirror.requests == 1
+    assert mirror.starts == [0]
     assert sorted(file.name for file in (tmp_path / "cache").iterdir()) == ["ASCAD.h5", "all.zip"]
     assert cli("evaluate", "ascad-fixed", "--runs", 10)["verdict"] == "leaks"
     assert [file["name"] for file in cli("fetch")["files"] if file["cached"]] == ["ascad-fixed"]
 
 
-@pytest.mark.parametrize(
-    ("damage", "reason"), [(lambda body: body[::-1], "checksum"), (lambda body: body[:5000], "failed")]
-)
-def test_a_corrupt_or_interrupted_download_keeps_nothing_and_can_be_repeated(cli, mirror, tmp_path, damage, reason):
+@pytest.mark.parametrize("damage", [lambda body: body[::-1], lambda body: body * 2])
+def test_a_corrupt_download_keeps_nothing_and_can_be_repeated(cli, mirror, tmp_path, damage):
     sound, mirror.body = mirror.body, damage(mirror.body)
-    assert reason in cli.error(*mirror.options)
+    assert "checksum" in cli.error(*mirror.options)
     assert not list((tmp_path / "cache").iterdir())
     mirror.body = sound
     assert cli(*mirror.options)["files"]["ascad-fixed"].endswith("ASCAD.h5")
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_connection_that_keeps_breaking_goes_on_from_where_it_broke(cli, mirror, chunked):
+    mirror.most_bytes, mirror.chunked = 70_000, chunked
+    cli(*mirror.options)
+    assert len(mirror.starts) > 4
+    assert mirror.starts == sorted(set(mirror.starts))
+
+
+@pytest.mark.parametrize(("ranges", "kept"), [(True, "sound"), (False, "sound"), (True, "corrupt")])
+def test_a_later_run_resumes(cli, mirror, tmp_path, ranges, kept):
+    mirror.most_bytes, mirror.ranges = 70_000, False
+    assert "the same command resumes" in cli.error(*mirror.options)
+    if kept == "corrupt":
+        (tmp_path / "cache/all.zip.part").write_bytes(bytes(999))
+    mirror.most_bytes, mirror.ranges, mirror.starts = None, ranges, []
+    cli(*mirror.options)
+    assert (mirror.starts[0] > 0, len(mirror.starts)) == (ranges, 1 if kept == "sound" else 2)
+    assert sorted(file.name for file in (tmp_path / "cache").iterdir()) == ["ASCAD.h5", "all.zip"]
+
+
+@pytest.mark.parametrize(("status", "tries"), [(503, 3), (404, 1)])
+def test_only_a_passing_fault_is_tried_again(cli, mirror, status, tries):
+    mirror.status = status
+    assert str(status) in cli.error(*mirror.options)
+    assert len(mirror.starts) == tries
+
+
+def test_the_raw_traces_come_from_the_same_download(cli, mirror):
+    cli(*mirror.options, "ascad-fixed-raw")
+    assert mirror.starts == [0]
+    assert cli("info", "ascad-fixed-raw")["sets"][0]["traces"] == 1000
 
 
 def test_a_damaged_cache_is_mended(cli, mirror, tmp_path):

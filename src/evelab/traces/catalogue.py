@@ -1,17 +1,16 @@
 """The public ASCAD files, and fetching them into a cache."""
 
-import hashlib
 import os
 import shutil
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
+from platformdirs import user_cache_path
 
 from evelab.core.errors import InputError, reading
-from evelab.core.files import replacing
+from evelab.core.files import replacing, whole_digest
 from evelab.core.progress import Progress, silent
 
 SOURCE = "https://www.data.gouv.fr/api/1/datasets/r/"
@@ -32,6 +31,7 @@ class Entry:
     member: str | None = None
     """The file within the download, if that is a zip."""
     member_sha256: str | None = None
+    """None where only the checksum of the zip is published."""
 
     @property
     def file(self) -> str:
@@ -64,6 +64,9 @@ DATASETS = {
     "ascad-fixed": _fixed(0, "f56625977fb6db8075ab620b1f3ef49a2a349ae75511097505855376e9684f91"),
     "ascad-fixed-desync50": _fixed(50, "8716a01d4aea2df0650636504803af57dd597623854facfa75beae5a563c0937"),
     "ascad-fixed-desync100": _fixed(100, "f6b9e967af287e82f0a152320e58f8f0ded35cd74d499b5f7b1505a5ce338b8e"),
+    "ascad-fixed-raw": Entry(
+        "fixed key, 60,000 × 100,000, 6 GB unpacked", _ARCHIVE, "ASCAD_data/ASCAD_databases/ATMega8515_raw_traces.h5"
+    ),
     "ascad-variable": _variable(
         0, "b4ace767-c2a4-4db4-8e01-4527b5b91f00", "d834da6ca5a288c4ba5add8e336845270a055d6eaf854dcf2f325a2eb6d7de06"
     ),
@@ -90,7 +93,7 @@ CATALOGUE = DATASETS | MODELS
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("EVELAB_CACHE") or pooch.os_cache("evelab"))
+    return Path(os.environ.get("EVELAB_CACHE") or user_cache_path("evelab"))
 
 
 def entry_named(name: str) -> Entry:
@@ -118,10 +121,16 @@ def missing_downloads(entries: Sequence[Entry]) -> list[Download]:
 
 def fetch(entry: Entry, source: str = SOURCE, progress: Progress = silent) -> Path:
     """Download, verify and unpack a public file, unless a sound copy is cached."""
-    path = cache_folder() / entry.file
-    if path.is_file() and _sha256(path) == (entry.member_sha256 or entry.download.sha256):
+    from evelab.traces.downloading import download  # requests is slow to import
+
+    wanted = entry.download
+    path, downloaded = cache_folder() / entry.file, cache_folder() / wanted.file
+    checksum = entry.member_sha256 if entry.member else wanted.sha256
+    # A member without a published checksum is unpacked afresh for as long as its archive is kept.
+    if path.is_file() and (whole_digest(path) == checksum if checksum else not downloaded.is_file()):
         return path
-    downloaded = _download(entry.download, source, progress)
+    if not downloaded.is_file() or entry.member is None or whole_digest(downloaded) != wanted.sha256:
+        download(f"{source.rstrip('/')}/{wanted.identifier}", downloaded, wanted.size, wanted.sha256, progress)
     if entry.member is not None:
         progress(f"Unpacking {entry.file}", 0)
         with replacing(path) as partial:
@@ -132,45 +141,6 @@ def fetch(entry: Entry, source: str = SOURCE, progress: Progress = silent) -> Pa
                 partial.open("wb") as unpacked,
             ):
                 shutil.copyfileobj(packed, unpacked)
-            if _sha256(partial) != entry.member_sha256:
+            if checksum and whole_digest(partial) != checksum:
                 raise InputError(f"{entry.member} in {downloaded} does not have its published checksum")
     return path
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-class _Meter:
-    """The part of tqdm's interface that pooch drives. It also stops a download that outgrows its size."""
-
-    total = 0
-
-    def __init__(self, download: Download, report: Callable[[float], None]) -> None:
-        self._size, self._report, self._received = download.size, report, 0
-
-    def update(self, count: int) -> None:
-        self._received += count
-        if self._received > self._size + (4 << 20):
-            raise ValueError("it is larger than published")
-        self._report(min(self._received / self._size, 1))
-
-    def reset(self) -> None:
-        self._received = 0
-
-    def close(self) -> None:
-        self._report(1)
-
-
-def _download(download: Download, source: str, progress: Progress) -> Path:
-    url = f"{source.rstrip('/')}/{download.identifier}"
-    meter = _Meter(download, lambda fraction: progress(f"Downloading {download.file}", fraction))
-    downloader = pooch.HTTPDownloader(progressbar=meter, chunk_size=1 << 20, timeout=60)
-    pooch.get_logger().setLevel("WARNING")
-    try:
-        return Path(pooch.retrieve(url, download.sha256, download.file, cache_folder(), downloader=downloader))
-    except ValueError as error:
-        raise InputError(f"the download of {url} does not have its published checksum; nothing was kept") from error
-    except OSError as error:
-        raise InputError(f"the download of {url} failed, and nothing was kept: {error}") from error
