@@ -28,9 +28,9 @@ def device(cli):
 
 def test_evaluate_gives_the_documented_json_and_exit_status(cli, device):
     result = cli("evaluate", device, "--fail-on-leak", "--traces", 70, "--out", "here", status=1)
-    (own,) = result["results"]
-    assert own.keys() >= RESULT_KEYS
-    assert (result["verdict"], own["byte"], len(own["mean_rank"])) == ("leaks", 2, 70)
+    (first,) = result["results"]
+    assert first.keys() >= RESULT_KEYS
+    assert (result["verdict"], first["byte"], len(first["mean_rank"])) == ("leaks", 2, 70)
     assert Path("here/report.html").is_file()
     assert "NO LEAK FOUND" in cli.run("evaluate", device, "--byte", 3, "--fail-on-leak").stdout
 
@@ -42,7 +42,7 @@ def test_train_predict_and_score_together_equal_evaluate(cli, options):
     cli("predict", "model.safetensors", "device.h5", "--out", "logp.npy")
     scored = cli("score", "logp.npy", "device.h5", "--byte", 2)["results"][0]
     whole, loaded = (
-        cli("evaluate", "device.h5", *own)["results"][0] for own in (options, ["--model", "model.safetensors"])
+        cli("evaluate", "device.h5", *extra)["results"][0] for extra in (options, ["--model", "model.safetensors"])
     )
     assert scored["traces_to_disclosure"] == whole["traces_to_disclosure"] == loaded["traces_to_disclosure"] < 400
     assert (loaded["shares"], loaded["aligned"]) == (whole["shares"], True)
@@ -73,8 +73,8 @@ def test_a_single_set_of_arrays_holds_out_the_same_traces_in_every_command(cli, 
         cli(*command, *source)["results"][0]
         for command in (["score", "logp.npy"], ["evaluate"], ["evaluate", "--model", "model.safetensors"])
     ]
-    assert len({own["traces_to_disclosure"] for own in results}) == 1
-    assert all(own["leaks"] for own in results)
+    assert len({result["traces_to_disclosure"] for result in results}) == 1
+    assert all(result["leaks"] for result in results)
 
 
 def test_a_comparison_meets_the_same_batches(cli, device):
@@ -147,15 +147,17 @@ def test_info_reports_what_is_odd(cli, rng):
     traces = np.clip(rng.normal(size=(200, 50)), -9, 1.5)
     traces[3], traces[4], traces[5, 5] = 0, traces[2], -np.inf
     np.savez("set.npz", traces=traces, plaintext=np.zeros((200, 16)), ciphertext=np.zeros((200, 16)), key=np.zeros(16))
-    (own,) = cli("info", "set.npz")["sets"]
-    assert [own[name] for name in ("blank_rows", "duplicate_rows", "infinite_samples", "ciphertexts_match", "key")] == [
+    (facts,) = cli("info", "set.npz")["sets"]
+    assert [
+        facts[name] for name in ("blank_rows", "duplicate_rows", "infinite_samples", "ciphertexts_match", "key")
+    ] == [
         1,
         1,
         1,
         False,
         "fixed",
     ]
-    assert own["clipped_share"] == pytest.approx(0.067, abs=0.01)
+    assert facts["clipped_share"] == pytest.approx(0.067, abs=0.01)
 
 
 def test_the_cipher_commands_work_together(cli):

@@ -179,7 +179,7 @@ def test_a_pickle_is_never_loaded(tmp_path):
     np.savez(tmp_path / "set.npz", traces=TRACES, key=np.array([Trap()]))
     with pytest.raises(InputError, match="never loads"):
         open_dataset(tmp_path / "traces.npy")
-    assert "pickles are never loaded" in open_dataset(tmp_path / "set.npz").notes[0]
+    assert "pickles are never loaded" in open_dataset(tmp_path / "set.npz").notes[-1]
     assert not (tmp_path / "ran").exists()
 
 
@@ -238,3 +238,19 @@ def test_a_withheld_attack_key_stored_as_zeros_is_unknown(tmp_path):
         file["Attack_traces/metadata"]["key"] = np.zeros((12, 16), np.uint8)
     assert open_dataset(tmp_path / "set.h5").attack.key is None
     assert (open_dataset(tmp_path / "set.h5", key=KEY.tobytes().hex()).attack.fixed_key == KEY).all()
+
+
+def test_a_folder_of_lecroy_files_is_traces_whatever_their_title(tmp_path):
+    lecroy(tmp_path)
+    for index in (1, 2):
+        (tmp_path / f"C1--t--0000{index}.trc").write_bytes((tmp_path / "C1.trc").read_bytes())
+    for name in ("C1.trc", "plain.txt"):
+        (tmp_path / name).unlink()
+    np.testing.assert_array_equal(open_dataset(tmp_path).profiling.traces, np.vstack([TRACES, TRACES]))
+
+
+def test_a_segment_and_named_files_of_other_tools_open(measured):
+    segment, named = (open_dataset(measured / name).profiling for name in ("opentitan-kmac-tvla", "des-hardware"))
+    assert (segment.traces.shape, max(np.unique(segment.key, axis=0, return_counts=True)[1])) == ((50, 3200), 36)
+    assert (named.traces.shape, named.fixed_key.tobytes().hex()) == ((500, 200), "6a65786a65786a65")
+    assert (named.plaintext[0].tobytes().hex(), named.traces[0][0]) == ("f75ea0f210a8f605", -0.00089)

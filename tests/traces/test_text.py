@@ -53,7 +53,7 @@ def test_one_column_with_decimal_commas_is_one_trace(tmp_path):
         ("5,5\n3,25\n4,5", "decimal comma"),
         ("1,234;567\n89;2,345", "thousands"),
         ("Time,CH1,CH2\n0,1,2\n1,3,4\n2,5,6", "--variable"),
-        ("", "no rows of numbers"),
+        ("\n", "no rows of numbers"),
     ],
 )
 def test_a_flawed_or_ambiguous_table_names_the_cause(tmp_path, text, reason):
@@ -88,3 +88,24 @@ def test_bytes_read_the_same_as_hex_or_decimal(text):
 def test_flawed_or_ambiguous_bytes_name_the_cause(text, reason):
     with pytest.raises(InputError, match=reason):
         parse_bytes(text.splitlines(), "the file")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        ("5,5\n3,25\n4,5", {"decimal": ","}, [[5.5, 3.25, 4.5]]),
+        ("5,5\n3,25\n4,5", {"separator": ","}, [[5, 5], [3, 25], [4, 5]]),
+        ("1,234;567\n89;2,345", {"decimal": ","}, [[1.234, 567], [89, 2.345]]),
+        ("1,234;567\n89;2,345.5", {"decimal": "."}, [[1234, 567], [89, 2345.5]]),
+        ("1.234,5 7\n8 0,25", {"decimal": ",", "separator": "space"}, [[1234.5, 7], [8, 0.25]]),
+    ],
+)
+def test_an_option_settles_the_marks(tmp_path, text, options, values):
+    (tmp_path / "traces.csv").write_text(text)
+    assert np.asarray(open_dataset(tmp_path / "traces.csv", **options).profiling.traces).tolist() == values
+
+
+def test_a_decimal_mark_other_than_the_given_one_is_refused(tmp_path):
+    (tmp_path / "traces.csv").write_text("1,5;2\n3;4,25")
+    with pytest.raises(InputError, match="line 1"):
+        open_dataset(tmp_path / "traces.csv", decimal=".")

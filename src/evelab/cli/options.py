@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 REPORT_FOLDER = Path("evelab-report")
 _DATA, _NETWORKS = "Data", "Networks"
 
-Data = Annotated[Path, Argument(help="A file or folder of traces, or the name of a fetched set.", show_default=False)]
+Data = Annotated[
+    Path, Argument(help="A file or folder of traces, FILE:ARRAY, or the name of a fetched set.", show_default=False)
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Bytes = Annotated[
     str | None, Option("--byte", help="Such as 2, 0,5 or all. By default the one that the labels match, else all.")
@@ -47,16 +49,20 @@ def _data_option(text: str, *names: str, metavar: str | None = None) -> object:
 class Source:
     """What completes DATA."""
 
-    plaintext: Annotated[Path | None, _data_option("A file with the plaintexts, as an array or as text.")] = None
-    ciphertext: Annotated[Path | None, _data_option("A file with the ciphertexts.")] = None
+    plaintext: Annotated[
+        Path | None, _data_option("The plaintexts: a file, or an array and columns in one.", metavar="FILE:ARRAY[A:B]")
+    ] = None
+    ciphertext: Annotated[Path | None, _data_option("The ciphertexts, likewise.")] = None
     key: Annotated[
         str | None, _data_option("The key as hex, or a file with one key or one for each trace.", metavar="HEX|FILE")
     ] = None
-    masks: Annotated[Path | None, _data_option("A file with the masks.")] = None
+    masks: Annotated[Path | None, _data_option("The masks, likewise.")] = None
     attack: Annotated[Path | None, _data_option("Separate attack traces.")] = None
-    attack_plaintext: Annotated[Path | None, _data_option("The plaintexts of --attack.")] = None
-    attack_ciphertext: Annotated[Path | None, _data_option("The ciphertexts of --attack.")] = None
-    attack_key: Annotated[str | None, _data_option("The key of --attack, if it is known.", metavar="HEX|FILE")] = None
+    attack_plaintext: Annotated[Path | None, _data_option("The plaintexts of the attack traces.")] = None
+    attack_ciphertext: Annotated[Path | None, _data_option("The ciphertexts of the attack traces.")] = None
+    attack_key: Annotated[
+        str | None, _data_option("The key of the attack traces, if it is known.", metavar="HEX|FILE")
+    ] = None
     variable: Annotated[str | None, _data_option("Which array, column or series of files holds the traces.")] = None
     traces_in: Annotated[
         str | None, _data_option("Which of a matrix's axes are the traces.", metavar="rows|columns")
@@ -64,6 +70,14 @@ class Source:
     first: Annotated[int | None, _data_option("Use only the first so many traces, and as many rows of each field.")] = (
         None
     )
+
+    numbered_from: Annotated[
+        int | None, _data_option("The number of the file that a field's first row belongs to.", metavar="N")
+    ] = None
+    dtype: Annotated[str | None, _data_option("The type of samples without a header, such as int16.")] = None
+    samples: Annotated[int | None, _data_option("How many of those make a trace.")] = None
+    separator: Annotated[str | None, _data_option("Between a text's cells: a character, tab or space.")] = None
+    decimal: Annotated[str | None, _data_option("A text's decimal mark.", metavar=".|,")] = None
 
     def open(self, path: Path) -> "Dataset":
         from evelab.traces.opening import open_dataset

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Protocol, TypeAlias
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -63,6 +65,27 @@ class LazyRows(ABC):
         for rows, block in chunks(self):
             whole[rows] = block
         return whole
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What changes when a file is written to."""
+
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        status = path.stat()
+        return cls(status.st_size, status.st_mtime_ns)
+
+
+class FileRows(LazyRows):
+    """A matrix that holds only the path of its file, so that it can be sent to another machine."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        super().__init__(shape, dtype)
+        self.path, self.stamp = path.resolve(), Stamp.of(path)
 
 
 def _is_span(index: object) -> bool:

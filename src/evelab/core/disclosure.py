@@ -1,6 +1,8 @@
-"""Keeping keys out of text that is shown or stored."""
+"""Keeping keys and folders out of text that is shown or stored."""
 
+import os
 import re
+from pathlib import Path
 
 HIDDEN = "<hidden>"
 _LIKE_A_KEY = re.compile(
@@ -14,6 +16,11 @@ _LIKE_A_KEY = re.compile(
 def without_keys(text: str) -> str:
     """The text without runs of eight or more bytes in hex. People put keys into the names of their files."""
     return _LIKE_A_KEY.sub(HIDDEN, text)
+
+
+def without_folder(text: str, folder: Path) -> str:
+    """A message about the files in a folder, fit for a report."""
+    return text.replace(f"{folder}{os.sep}", "").replace(f"in {folder},", "in the folder,") if folder.name else text
 
 
 def encodable(text: str) -> str:

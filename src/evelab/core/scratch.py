@@ -10,6 +10,7 @@ import tempfile
 import time
 import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -26,6 +27,11 @@ def temporary_name() -> str:
 
 def scratch_folder() -> Path:
     """A private folder that lasts until the program ends."""
+    return Path(tempfile.mkdtemp(dir=_scratch_root(os.getpid())))
+
+
+@cache
+def _scratch_root(process: int) -> Path:
     clear_leftovers()
     folder = Path(tempfile.gettempdir(), temporary_name())
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

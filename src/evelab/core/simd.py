@@ -233,7 +233,9 @@ def multiply_add(typing: Any, vector: Any, factor: Any, term: Any) -> Any:
     """vector * factor + term in float32, as one instruction even where the compiler would share the product."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        operands = [_as_vector(context, builder, *own, vector) for own in zip(arguments, signature.args, strict=True)]
+        operands = [
+            _as_vector(context, builder, *typed, vector) for typed in zip(arguments, signature.args, strict=True)
+        ]
         name, shape = f"llvm.fmuladd.v{vector.lanes}f32", ir.FunctionType(operands[0].type, [operands[0].type] * 3)
         return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
 

@@ -80,8 +80,13 @@ class _StackedRows(LazyRows):
 
     def read(self, rows: slice, columns: slice) -> Array:
         first, last = np.searchsorted(self._starts, [rows.start, rows.stop - 1], side="right") - 1
-        blocks = [
-            np.asarray(part[max(rows.start - start, 0) : rows.stop - start, columns], self.dtype)
-            for part, start in zip(self._parts[first : last + 1], self._starts[first:].tolist(), strict=False)
-        ]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        if first == last:
+            start = int(self._starts[first])
+            return np.asarray(self._parts[first][rows.start - start : rows.stop - start, columns], self.dtype)
+        # Copied one by one, since each mapped part holds a descriptor.
+        block = np.empty((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
+        for index in range(first, last + 1):
+            start, stop = self._starts[index : index + 2].tolist()
+            top, bottom = max(start, rows.start), min(stop, rows.stop)
+            block[top - rows.start : bottom - rows.start] = self._parts[index][top - start : bottom - start, columns]
+        return block

@@ -8,16 +8,21 @@ from evelab.traces.catalogue import CATALOGUE, cache_folder, is_cached
 
 
 def info_document(info: Info) -> Document:
-    described = [_facts(own) for own in info.sets]
+    described = [_facts(part) for part in info.sets]
     rows = [
         [name, *(facts[name] for facts in described)]
         for name in described[0]
         if any(facts[name] for facts in described)
     ]
-    data = {"dataset": info.dataset, "sets": [asdict(own) for own in info.sets]}
-    notes = [*info.notes, *(f"The samples could not be checked: {own.problem}." for own in info.sets if own.problem)]
+    data = {"dataset": info.dataset, "sets": [asdict(part) for part in info.sets]}
+    notes = [*info.notes, *(f"The samples could not be checked: {part.problem}." for part in info.sets if part.problem)]
     return Document(
-        info.dataset, "", info.dataset, data, [Table("Sets", ["", *(own.name for own in info.sets)], rows)], notes=notes
+        info.dataset,
+        "",
+        info.dataset,
+        data,
+        [Table("Sets", ["", *(part.name for part in info.sets)], rows)],
+        notes=notes,
     )
 
 
@@ -40,24 +45,24 @@ def catalogue_document() -> Document:
     return Document("Public files", "", "ANSSI's ASCAD files:", {"files": files}, [table], notes=notes)
 
 
-def _facts(own: SetInfo) -> dict[str, str]:
+def _facts(part: SetInfo) -> dict[str, str]:
     def said(value: int | None) -> str:
         return "" if value is None else ("yes" if value else "no") if isinstance(value, bool) else f"{value:,}"
 
     return {
-        "traces × samples": f"{own.traces:,} × {own.samples:,}",
-        "sample type": own.dtype,
-        "fields": ", ".join(own.fields) or "none",
-        "key": own.key,
-        "labels match byte": said(own.labelled_byte),
-        "ciphertexts match AES": said(own.ciphertexts_match),
-        "blank rows": said(own.blank_rows),
-        "duplicate rows": said(own.duplicate_rows),
-        "infinite samples": said(own.infinite_samples),
+        "traces × samples": f"{part.traces:,} × {part.samples:,}",
+        "sample type": part.dtype,
+        "fields": ", ".join(part.fields) or "none",
+        "key": part.key,
+        "labels match byte": said(part.labelled_byte),
+        "ciphertexts match AES": said(part.ciphertexts_match),
+        "blank rows": said(part.blank_rows),
+        "duplicate rows": said(part.duplicate_rows),
+        "infinite samples": said(part.infinite_samples),
         "clipped samples": ""
-        if own.clipped_share is None
-        else f"{own.clipped_share:.2%}"
-        if own.clipped_share
+        if part.clipped_share is None
+        else f"{part.clipped_share:.2%}"
+        if part.clipped_share
         else "none seen",
-        "looks misaligned": said(own.misaligned),
+        "looks misaligned": said(part.misaligned),
     }

@@ -1,5 +1,6 @@
 """Traces with what is known about each, and the sets that make up an evaluation."""
 
+import string
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -116,8 +117,9 @@ class TraceSet:
 def parse_key(text: str) -> ByteArray:
     """A key from hex digits, with or without separators and 0x."""
     digits = text.lower().replace("0x", "").translate(dict.fromkeys(map(ord, " ,:-")))
-    if len(digits) not in (32, 48, 64) or set(digits) - set("0123456789abcdef"):
-        raise InputError(f"the key {text!r} is neither a file nor 32, 48 or 64 hex digits")
+    if len(digits) not in (16, 32, 48, 64) or set(digits) - set(string.hexdigits):
+        flaw = "a character that is no hex digit" if set(digits) - set(string.hexdigits) else f"{len(digits)} digits"
+        raise InputError(f"the key is neither a file nor 32, 48 or 64 hex digits (16 for DES): it has {flaw}")
     return np.frombuffer(bytes.fromhex(digits), np.uint8)
 
 
@@ -129,7 +131,7 @@ class Dataset:
     attack: TraceSet | None = None
     name: str = "arrays in memory"
     notes: tuple[str, ...] = ()
-    """What was assumed or mended while reading."""
+    """What was taken for what, and what was assumed or mended while reading."""
     unsupported_masking: str | None = None
     """Set where the device is known to be masked in a way that the share model cannot attack."""
     sources: tuple[Path, ...] = ()

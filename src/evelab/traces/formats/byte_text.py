@@ -16,8 +16,12 @@ _HEX_ONLY = re.compile(r"[0-9]*[a-fx][0-9a-fx]*")
 _PACKED = re.compile(r"(0x)?([0-9a-f]{2}){4,}")
 
 
-def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
-    """(lines, bytes). Titles and headers above the values, and a column of row numbers, are skipped."""
+def parse_bytes(lines: Sequence[str], where: object, *, numbered: bool = True) -> ByteArray:
+    """(lines, bytes). Titles and headers above the values are skipped.
+
+    Args:
+        numbered: the first column may hold row numbers.
+    """
     if len(set(map(len, lines))) == 1 and all(map(_PACKED.fullmatch, lines)):
         return _packed(list(lines))
     rows = {
@@ -33,14 +37,21 @@ def parse_bytes(lines: Sequence[str], where: object) -> ByteArray:
         table, numbers = table[1:], numbers[1:]  # pandas numbers the columns
     for number, row in zip(numbers, table, strict=True):
         if wrong := [cell for cell in row if not _CELL.fullmatch(cell)]:
-            raise InputError(f"line {number} of {where} holds {wrong[0][:40]!r}, which is not hex or decimal bytes")
+            raise InputError(f"line {number} of {where} holds {_shown(wrong[0])}, which is not hex or decimal bytes")
         if len(row) != len(table[0]):
             raise InputError(
                 f"line {number} of {where} has {len(row)} values, and line {numbers[0]} has {len(table[0])}"
             )
-    if len(table) > 2 and len(table[0]) not in (1, 16) and counts_up([row[0] for row in table]):
+    if numbered and len(table) > 2 and len(table[0]) not in (1, 16) and counts_up([row[0] for row in table]):
         table = [row[1:] for row in table]
     return _values(table, numbers, where)
+
+
+def _shown(cell: str) -> str:
+    """A long cell could be a key with a typing error."""
+    if cell == "?":
+        return "an empty cell"
+    return repr(cell) if len(cell) <= 6 else f"a value of {len(cell):,} characters"
 
 
 def _is_heading(row: list[str]) -> bool:
@@ -60,7 +71,9 @@ def _values(table: list[list[str]], numbers: list[int], where: object) -> ByteAr
     if any(len(row[0]) > 9 and _PACKED.fullmatch(row[0]) for row in table):
         words = ["".join(row).replace("0x", "") for row in table]
         for number, word, row in zip(numbers, words, table, strict=True):
-            if len(word) != len(words[0]) or len(row) > 1 or not _PACKED.fullmatch(word):
+            if len(row) > 1:
+                raise InputError(f"line {number} of {where} has {len(row)} values; name one by its place, as FILE[0:1]")
+            if len(word) != len(words[0]) or not _PACKED.fullmatch(word):
                 raise InputError(f"line {number} of {where} must be one word of {len(words[0])} hex digits")
         return _packed(words)
     cells = {cell for row in table for cell in row}
@@ -74,7 +87,7 @@ def _values(table: list[list[str]], numbers: list[int], where: object) -> ByteAr
     if len(wrong := np.argwhere((values > 255) | (values != np.round(np.minimum(values, 256))))):
         row, column = wrong[0]
         raise InputError(
-            f"line {numbers[row]} of {where} holds {table[row][column][:40]!r}, "
+            f"line {numbers[row]} of {where} holds {_shown(table[row][column])}, "
             f"which is not a {'hex' if is_hex else 'decimal'} byte"
         )
     return values.astype(np.uint8)

@@ -2,25 +2,92 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
 
 from evelab.core.arrays import Array, Rows
 from evelab.core.errors import InputError, require_at_least
+from evelab.traces.formats.locations import Location
+from evelab.traces.formats.series import Number, Numbering
+
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """`open_dataset` explains these."""
+
     variable: str | None = None
-    """Which array, column or series of files holds the traces."""
     traces_in: str | None = None
-    """`rows` or `columns`."""
     first: int | None = None
-    """Use only so many rows of the traces and of every field."""
+    numbered_from: int | None = None
+    dtype: str | None = None
+    samples: int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    columns: slice | None = None
+    """Of the traces as they are stored."""
+    given: frozenset[str] = frozenset()
+    """The fields that the user supplies, so that a flaw in the data's version of them is no error."""
+    claimed: tuple[Location, ...] = ()
+    """Where those are, so that they are taken for nothing else."""
 
     def __post_init__(self) -> None:
         if self.traces_in not in (None, "rows", "columns"):
             raise InputError(f"--traces-in must be rows or columns, not {self.traces_in!r}")
-        if self.first is not None:
-            require_at_least("--first", self.first, 1)
+        for name, value, lowest in (
+            ("--first", self.first, 1),
+            ("--samples", self.samples, 1),
+            ("--numbered-from", self.numbered_from, 0),
+        ):
+            if value is not None:
+                require_at_least(name, value, lowest)
+        if self.samples is not None and self.dtype is None:
+            raise InputError("--samples describes a file without a header, and needs --dtype, such as int16")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal must be . or , and not {self.decimal!r}")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"--separator must be one character, tab or space, not {self.separator!r}")
+
+    @property
+    def delimiter(self) -> str | None:
+        return self.separator and SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
+
+    @property
+    def sample_type(self) -> np.dtype[np.generic]:
+        """Little-endian, unless it is spelled like >i2."""
+        text = str(self.dtype).lower()
+        try:
+            dtype = np.dtype(text)
+        except (TypeError, ValueError, SyntaxError):
+            dtype = np.dtype(object)
+        if dtype.kind not in "iuf" or not text[-1].isdigit():
+            raise InputError(f"--dtype must be like int8, uint16, float32 or >i2, not {self.dtype!r}")
+        return dtype if text.startswith(">") else dtype.newbyteorder("<")
+
+
+class PickledError(InputError):
+    """The array holds Python objects, and loading those could run code."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """In the place of an array, which keeps its name so that no other is mistaken for it."""
+
+    reason: str
+    pickled: bool = False
+
+    def error(self, what: object) -> InputError:
+        return (PickledError if self.pickled else InputError)(f"cannot read {what}: {self.reason}")
+
+
+PICKLED = Unreadable("it holds Python objects, and pickles are never loaded", pickled=True)
+
+Arrays: TypeAlias = dict[str, Rows | Unreadable]
+"""What a file holds, by name."""
+Field: TypeAlias = Array | dict[Number, Array]
+"""One table, or one for each numbered part of the traces."""
 
 
 @dataclass
@@ -28,9 +95,16 @@ class RawSet:
     """Traces and fields as they were stored, before their rows are matched up."""
 
     traces: Rows
-    fields: dict[str, Array] = field(default_factory=dict)
+    fields: dict[str, Field] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    """Where the traces and each field came from, in words."""
     oriented: bool = True
     """False where the format does not say whether a trace is a row or a column."""
+    numbering: Numbering | None = None
+    """Set where the traces were joined from numbered parts."""
+
+    def put(self, role: str, values: Field, origin: str) -> None:
+        self.fields[role], self.origins[role] = values, origin
 
 
 @dataclass
@@ -38,6 +112,15 @@ class Contents:
     sets: list[RawSet]
     """One set, or a profiling set and an attack set."""
     notes: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    """The arrays, columns and files that were given no role."""
     unsupported_masking: str | None = None
     sources: list[Path] = field(default_factory=list)
     """Files that were read besides the one that was named."""
+
+    def take_remarks(self, other: "Contents") -> None:
+        """Keep all that a part says of itself."""
+        self.notes += other.notes
+        self.unused += other.unused
+        self.sources += other.sources
+        self.unsupported_masking = self.unsupported_masking or other.unsupported_masking

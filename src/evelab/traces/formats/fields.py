@@ -1,39 +1,82 @@
-"""Plaintexts, ciphertexts, keys, masks and groups in files of their own."""
+"""Plaintexts, ciphertexts, keys, masks and groups that are named apart from the traces."""
 
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from evelab.core.arrays import Array, Rows
+from evelab.core.arrays import Array
 from evelab.core.errors import InputError
-from evelab.traces.formats.byte_text import parse_bytes
+from evelab.traces.formats.byte_columns import bytes_in_text
+from evelab.traces.formats.choosing import listed, named_by
+from evelab.traces.formats.contents import Field
 from evelab.traces.formats.lines import read_lines
-from evelab.traces.formats.matlab import open_variables
-from evelab.traces.formats.named import as_byte_table, role_of
-from evelab.traces.formats.numpy_files import open_members, open_npy
+from evelab.traces.formats.listing import list_folder
+from evelab.traces.formats.locations import Location, columns_within
+from evelab.traces.formats.named import NamedArrays
+from evelab.traces.formats.names import role_of
+from evelab.traces.formats.readers import format_of, open_arrays
+from evelab.traces.formats.series import Series, series_of
 
 
-def read_field(path: Path, role: str) -> Array:
-    if not path.is_file():
+def read_field(location: Location, role: str, separator: str | None = None) -> Field:
+    """The field in a file, or in a folder of numbered files."""
+    path = location.path
+    if path.is_dir():
+        series = _only(series_of(list_folder(path).files), location.array, role, path)
+        tables = {
+            number: read_table(Location(path / member, None, location.columns), role, separator)
+            for number, member in series.members.items()
+        }
+    elif not path.is_file():
         raise InputError(f"there is no {role} file {path}")
-    match path.suffix.lower():
-        case ".npy":
-            return np.array(as_byte_table(open_npy(path), str(path)))
-        case ".npz":
-            return _only(open_members(path)[0], role, path)
-        case ".mat":
-            return _only(open_variables(path), role, path)
-    return parse_bytes(read_lines(path), path)
+    elif (arrays := open_arrays(path)) is not None:
+        parts = NamedArrays(path, arrays)
+        series = _only(parts.series, location.array, role, path)
+        tables = {number: _cut(parts.field(member, role), location) for number, member in series.members.items()}
+    elif format_of(path) == ".bin":
+        return _cut(_bare_bytes(path, role), location)
+    else:
+        return bytes_in_text(read_lines(path), location, role, separator)
+    return tables if len(tables) > 1 else next(iter(tables.values()))
 
 
-def read_groups(path: Path) -> Array:
+def read_table(location: Location, role: str, separator: str | None = None) -> Array:
+    field = read_field(location, role, separator)
+    if not isinstance(field, dict):
+        return field
+    if len({table.shape[1:] for table in field.values()}) > 1:
+        raise InputError(f"the parts of {location} differ in their width")
+    return np.vstack(list(field.values()))
+
+
+def read_groups(path: str | PathLike[str]) -> Array:
     """One number for each trace, whether they were saved as a row or as a column."""
-    values = read_field(path, "groups")
+    values = read_table(Location.parse(path), "groups")
     return values.reshape(-1) if 1 in values.shape else values
 
 
-def _only(arrays: dict[str, Rows], role: str, path: Path) -> Array:
-    names = [name for name in arrays if role_of(name) == role] or list(arrays)
-    if len(names) != 1:
-        raise InputError(f"{path} must hold one array named {role}; it holds {', '.join(arrays) or 'none'}")
-    return np.array(as_byte_table(arrays[names[0]], str(path)))
+def _only(series: dict[str, Series], array: str | None, role: str, path: Path) -> Series:
+    found = {one.name: one for one in named_by(array, series)} if array else series
+    if len(found) == 1:
+        return next(iter(found.values()))
+    if not found:
+        raise InputError(f"{path} holds no {array or role!r}; it holds {listed(series)}")
+    plain = [name for name in found if name.lower().rpartition("/")[2] in (role, role.rstrip("s"))]
+    fitting = [name for name in found if role_of(name) == role] if len(plain) != 1 else plain
+    if len(fitting) != 1:
+        raise InputError(f"{path} holds {listed(fitting or found)}; name the {role} as {path.name}:NAME")
+    return found[fitting[0]]
+
+
+def _cut(table: Array, location: Location) -> Array:
+    return np.array(columns_within(table, location.columns, location)) if location.columns else table
+
+
+def _bare_bytes(path: Path, role: str) -> Array:
+    """Blocks of 16 bytes, where that fits."""
+    if path.stat().st_size > 1 << 32:
+        raise InputError(f"{path} is too large for the {role}")
+    values = np.fromfile(path, np.uint8)
+    is_blocks = role in ("plaintext", "ciphertext") or (role == "key" and values.size > 32)
+    return values.reshape(-1, 16) if values.size % 16 == 0 and is_blocks else values

@@ -1,77 +1,135 @@
 """HDF5 files: ASCAD's layouts, eShard's .ets, and any other with recognisable names."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from evelab.core.arrays import Array, LazyRows, Rows
+from evelab.core.arrays import Array, FileRows, Rows
 from evelab.core.errors import InputError, reading
 from evelab.core.store import require_known_version
-from evelab.traces.dataset import SIMULATED
-from evelab.traces.formats.contents import Contents, ReadOptions
-from evelab.traces.formats.mapped import MappedRows
-from evelab.traces.formats.named import from_named, role_of
-from evelab.traces.formats.numpy_files import columns_of
+from evelab.traces.dataset import FIELDS, SIMULATED
+from evelab.traces.formats.chunked import MOST_HELD_BYTES, ChunkedRows
+from evelab.traces.formats.contents import Arrays, Contents, ReadOptions, Unreadable
+from evelab.traces.formats.lines import HEX_CELL
+from evelab.traces.formats.mapped import MappedRows, matrix_shape, stacked_vectors
+from evelab.traces.formats.named import from_named
+from evelab.traces.formats.names import role_of
 
 AFFINE = "it has ASCAD v2's affine masking and shuffling"
 MOST_UNSTORED_BYTES = 256 << 20
 
 
-class Hdf5Rows(LazyRows):
-    """A chunked dataset. It holds no open file, so another machine can read its own rows."""
-
-    def __init__(self, path: Path, dataset: Any) -> None:
-        super().__init__(dataset.shape, dataset.dtype)
-        self._path, self._name = path.resolve(), dataset.name
-
-    def read(self, rows: slice, columns: slice) -> Array:
-        with reading(self._path, "an HDF5 file"), h5py.File(self._path) as file:
-            return np.asarray(file[self._name][rows, columns])
-
-
-def open_datasets(path: Path) -> dict[str, Rows]:
-    """Every dataset by its path; matrices are read lazily, and compound types are split into their fields."""
-    arrays: dict[str, Rows] = {}
-
-    def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape and not name.startswith("#"):
-            arrays.update(columns_of(name, _opened(path, item)))
-
+def open_datasets(path: Path) -> Arrays:
+    """Every dataset, field of a compound type, and attribute that is named like a field. Matrices are read lazily."""
+    arrays: Arrays = {}
     with reading(path, "an HDF5 file"), h5py.File(path) as file:
-        file.visititems(visit)
+        for name, item in walk(file):
+            if isinstance(item, Unreadable):
+                arrays[name] = item
+                continue
+            if isinstance(item, h5py.Dataset):
+                arrays |= _columns(name, opened(path, item))
+            for attribute in item.attrs:
+                if role_of(attribute) in FIELDS and _holds_bytes(values := np.atleast_1d(item.attrs[attribute])):
+                    arrays.setdefault(f"{name}/{attribute}".lstrip("/"), values)
     return arrays
 
 
-def _opened(path: Path, dataset: Any) -> Rows:
+def _holds_bytes(attribute: Array) -> bool:
+    """Unlike cipher = "AES"."""
+    if attribute.size == 1 and isinstance(text := attribute.item(), str | bytes) and attribute.dtype.kind != "V":
+        return bool(HEX_CELL.fullmatch(text if isinstance(text, str) else text.decode(errors="replace")))
+    return attribute.size >= 8 or attribute.dtype.kind == "V"
+
+
+def walk(root: Any) -> Iterator[tuple[str, Any]]:
+    """Each group and dataset under every name that it has. h5py's visitors pass over links."""
+    seen, groups = {root}, [("", root)]
+    yield "", root
+    for prefix, group in groups:
+        for name in group:
+            if name.startswith("#"):  # MATLAB's store of cells
+                continue
+            if (item := group.get(name)) is None:
+                link = group.get(name, getlink=True)
+                target = Path(link.filename).name if isinstance(link, h5py.ExternalLink) else "an array"
+                yield prefix + name, Unreadable(f"it links to {target}, which is missing or damaged")
+                continue
+            yield prefix + name, item
+            if isinstance(item, h5py.Group) and item not in seen:
+                seen.add(item)
+                groups.append((f"{prefix}{name}/", item))
+
+
+def opened(path: Path, dataset: Any) -> Rows | Unreadable:
+    holder = Path(dataset.file.filename)
+    if dataset.shape is None:
+        return np.empty((0, 0))
     if dataset.external:
-        raise InputError(f"{dataset.name} in {path} keeps its data in another file, which evelab does not follow")
-    if dataset.nbytes > max(MOST_UNSTORED_BYTES, 1000 * dataset.id.get_storage_size()):
+        return Unreadable("it keeps its data in a raw file, which evelab does not follow; name that with --dtype")
+    if dataset.is_virtual:
+        if missing := _missing_sources(holder, dataset):
+            return Unreadable(f"it is made of {missing[0]}, which is missing")
+    elif dataset.nbytes > max(MOST_UNSTORED_BYTES, 1000 * dataset.id.get_storage_size()):
         raise InputError(
             f"{path} is damaged or unfinished: {dataset.name} claims shape {dataset.shape} without the data"
         )
-    if dataset.ndim != 2 or dataset.dtype.kind not in "iuf":
-        return np.asarray(dataset[()])
-    offset = dataset.id.get_offset() if dataset.id.get_storage_size() == dataset.nbytes else None
-    return Hdf5Rows(path, dataset) if offset is None else MappedRows(path, offset, dataset.shape, dataset.dtype)
+    if isinstance(shape := matrix_shape(dataset.shape), Unreadable):
+        return shape
+    if h5py.check_ref_dtype(dataset.dtype):
+        return stacked_vectors([_cell(dataset.file[reference]) for reference in np.ravel(dataset[()])])
+    if h5py.check_vlen_dtype(dataset.dtype) not in (None, str, bytes):
+        return stacked_vectors(list(np.ravel(dataset[()])))
+    if dataset.dtype.kind not in "iuf" or dataset.size <= 1:
+        return np.atleast_1d(dataset[()])
+    if dataset.id.get_storage_size() == dataset.nbytes and (offset := dataset.id.get_offset()) is not None:
+        return MappedRows(holder, offset, shape, dataset.dtype)
+    packed = dataset.id.get_create_plist().get_nfilters() > 0
+    return ChunkedRows(holder, dataset, shape, keep=packed or dataset.nbytes <= MOST_HELD_BYTES)
+
+
+def _missing_sources(holder: Path, dataset: Any) -> list[str]:
+    """HDF5 fills in zeros for them."""
+    names = {source.file_name for source in dataset.virtual_sources()} - {"."}
+    places = {name: (holder.parent / name, holder.parent / Path(name).name) for name in sorted(names)}
+    return [Path(name).name for name, files in places.items() if not any(map(Path.is_file, files))]
+
+
+def _cell(item: Any) -> Array:
+    """One cell of a MATLAB array, which stores letters as numbers."""
+    values = np.asarray(item[()] if isinstance(item, h5py.Dataset) else None)
+    return values.astype(np.uint32).view("U1") if item.attrs.get("MATLAB_class") == b"char" else values
+
+
+def _columns(name: str, array: Rows | Unreadable) -> Arrays:
+    if isinstance(array, Unreadable) or array.dtype.names is None:
+        return {name: array}
+    columns: Arrays = {}
+    for field in array.dtype.names:
+        values = np.asarray(array)[field]
+        shape = matrix_shape(values.shape) if values.ndim > 2 else values.shape
+        columns[f"{name}/{field}"] = shape if isinstance(shape, Unreadable) else values.reshape(shape)
+    return columns
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Contents:
-    everything = open_datasets(path)
-    arrays = {
-        name: array
-        for name, array in everything.items()
-        if all(array.shape) and "labels/" not in name and not name.endswith("metadata/desync")
-        if "metadata/" not in name or role_of(name) not in (None, "traces", "time")
-    }
-    contents = from_named(arrays, options, path)
+    arrays = open_datasets(path)
+    # ASCAD v2's labels are records of many values, some of them named like fields.
+    affine = [name for name in arrays if "labels/" in name and not name.rpartition("/")[2].isdecimal()]
+    contents = from_named({name: array for name, array in arrays.items() if name not in affine}, options, path)
+    contents.unused += [f"{path.name}:{name}" for name in affine]
     with reading(path, "an HDF5 file"), h5py.File(path) as file:
         require_known_version(path, int(file.attrs.get("evelab_format_version", 0)))
         if file.attrs.get("simulated"):
             contents.notes.append(SIMULATED)
         if "unsupported_masking" in file.attrs:
             contents.unsupported_masking = str(file.attrs["unsupported_masking"])
-    if any("labels/" in name for name in everything):
+    contents.sources += sorted(
+        {array.path for array in arrays.values() if isinstance(array, FileRows)} - {path.resolve()}
+    )
+    if affine:
         contents.unsupported_masking = contents.unsupported_masking or AFFINE
     return contents

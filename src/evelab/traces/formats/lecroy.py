@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.core.arrays import Array, LazyRows, Rows
 from evelab.core.errors import InputError, reading
-from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
+from evelab.traces.formats.contents import Contents, RawSet
 from evelab.traces.formats.mapped import MappedRows
 
 
@@ -20,7 +20,7 @@ class _Volts(LazyRows):
         return np.asarray(self._counts[rows, columns] * self._gain - self._offset, np.float32)
 
 
-def read_trc(path: Path, options: ReadOptions) -> Contents:
+def read_trc(path: Path) -> Contents:
     with reading(path, "a LeCroy waveform"), path.open("rb") as file:
         head = file.read(512)
         start = head.index(b"WAVEDESC")
@@ -38,4 +38,5 @@ def read_trc(path: Path, options: ReadOptions) -> Contents:
         raise InputError(f"{path} holds a header but no samples")
     if values * dtype.itemsize != data_bytes or values % segments or not (0 < abs(gain) < 1e20 and abs(offset) < 1e20):
         raise InputError(f"{path} is damaged: its header contradicts itself")
-    return Contents([RawSet(_Volts(MappedRows(path, first, (segments, values // segments), dtype), gain, offset))])
+    counts = MappedRows(path, first, (segments, values // segments), dtype)
+    return Contents([RawSet(_Volts(counts, gain, offset), origins={"traces": path.name})])

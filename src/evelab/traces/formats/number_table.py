@@ -1,6 +1,5 @@
 """A table of numbers from text, whatever its separator, decimal mark, title and header."""
 
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,14 @@ import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
-from evelab.traces.formats.lines import counts_up, has_content
+from evelab.traces.formats.lines import HEX_CELL, cells_of, counts_up, has_content
 
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[+-]?((\d{1,3}([.,]\d{3})+[.,]\d+|\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE
+)
 _SYMBOLS = str.maketrans({"−": "-", "–": "-", "∞": "inf", "\xa0": " ", "\x1a": None})
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_LONG_HEX = re.compile(r"(?<![\w.])(0x)?(?=[0-9e]*[a-df])[0-9a-f]{16,}\b", re.IGNORECASE)
 _WORDS = re.compile(r"[^\W\d].*|\d+[-/:]\d+[-/:]\d.*|")
 _FLAWED_NUMBER = re.compile(r".*\d.*|#.*|n/?a|null|none|", re.IGNORECASE)
 
@@ -23,33 +25,36 @@ class Table:
     values: Array
     names: list[str]
     """From the header; empty if there is none."""
+    places: list[int]
+    """Of each column of numbers, among the cells of a line."""
+    texts: dict[str, list[str]]
+    """The columns of hex by name, with a cell for every line of the file."""
+    preamble: list[str]
     notes: list[str]
-
-
-def _cells(line: str, separator: str | None) -> list[str]:
-    cells = line.split() if separator is None else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [cell.strip(" \t\"'") for cell in cells]
 
 
 def _is_numeric(cells: list[str]) -> bool:
     return any(cells) and all(_NUMBER.fullmatch(cell) for cell in cells if cell)
 
 
-def _separator(sample: list[str], path: Path) -> str | None:
+def _separator(sample: list[str], decimal: str | None, path: Path) -> str | None:
     """None stands for white space."""
+    sample = [_LONG_HEX.sub("0", line) for line in sample]
     for separator in (";", "\t", "|"):
         if sum(separator in line.strip() for line in sample) > len(sample) / 2:
             return separator
-    numeric = [line.strip() for line in sample if _is_numeric(_cells(line, ","))]
+    if decimal == ",":
+        return "," if any('","' in line for line in sample) else None
+    numeric = [line.strip() for line in sample if _is_numeric(cells_of(line, ","))]
     if len(numeric) <= len(sample) / 2 and any(_is_numeric(line.split()) for line in sample):
         return None
     pairs = [pair for line in numeric if (pair := re.fullmatch(r"([+-]?\d+),(\d+(e[+-]?\d+)?)", line, re.IGNORECASE))]
-    if pairs and len(pairs) == sum("," in line for line in numeric):
+    if decimal is None and pairs and len(pairs) == sum("," in line for line in numeric):
         if len(pairs) < len(numeric) or any(re.fullmatch(r"0\d.*|.*e.*", pair[2], re.IGNORECASE) for pair in pairs):
             return None
         if len(pairs) < 3 or not (np.diff([float(pair[1]) for pair in pairs]) > 0).all():
             raise InputError(
-                f"in {path}, {pairs[0][0]!r} could be two numbers or a decimal comma; save it with decimal points"
+                f"in {path}, {pairs[0][0]!r} could be two numbers or a decimal comma; say --separator , or --decimal ,"
             )
     return ","
 
@@ -59,76 +64,113 @@ def _numbers_columns(cells: list[str]) -> bool:
     return len(cells) > 1 and not cells[0] and counts_up(cells[1:])
 
 
-def parse_table(text: list[str], path: Path) -> Table:
-    lines = {number: line.translate(_SYMBOLS) for number, line in enumerate(text, 1) if has_content(line)}
-    sample = list(lines.values())[len(lines) // 2 :][:200]
-    try:
-        separator, notes = _separator(sample, path), []
-        if worded := _columns_of_words(sample, separator):
-            lines, separator = {number: _without(worded, line, separator) for number, line in lines.items()}, "\t"
-            notes.append(f"Left out column {', '.join(str(index + 1) for index in worded)}, which holds words.")
-        listed = list(lines.values())
-        start, header = _start_of_numbers(listed, separator, path)
-        body, first = dict(list(lines.items())[start:]), _cells(listed[start], separator)
-        used = [index for index, cell in enumerate(first) if cell]
-        if len(used) <= used[-1] - used[0] or (len(header) == len(first) and any(header[used[-1] + 1 :])):
-            raise InputError(f"line {next(iter(body))} of {path} has an empty cell")
-        values = _numbers(body, separator, slice(used[0], used[-1] + 1), path)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table of numbers: {error}") from error
-    names = header[used[0] : used[-1] + 1]
-    return Table(values, names if len(names) == values.shape[1] and any(names[-1:]) else [], notes)
+def parse_table(text: list[str], path: Path, separator: str | None = None, decimal: str | None = None) -> Table:
+    """The separator and the decimal mark are found, unless they are given."""
+    whole = {number: line.translate(_SYMBOLS) for number, line in enumerate(text, 1) if has_content(line)}
+    sample = list(whole.values())[len(whole) // 2 :][:200]
+    if separator is None:
+        separator = _separator(sample, decimal, path)
+    else:
+        separator, decimal = separator.strip(" ") or None, decimal or ("." if separator == "," else None)
+    in_hex, worded = _columns_without_numbers(sample, separator)
+    lines, inner, dropped = whole, separator, {*in_hex, *worded}
+    if dropped:
+        lines, inner = {number: _without(dropped, line, separator) for number, line in whole.items()}, "\t"
+    start, header = _start_of_numbers(list(lines.values()), inner, path)
+    body = dict(list(lines.items())[start:])
+    first_line = next(iter(body))
+    first = cells_of(body[first_line], inner)
+    used = [index for index, cell in enumerate(first) if cell]
+    if len(used) <= used[-1] - used[0] or (len(header) == len(first) and any(header[used[-1] + 1 :])):
+        raise InputError(f"line {first_line} of {path} has an empty cell")
+    span = slice(used[0], used[-1] + 1)
+    values, names = _numbers(body, inner, decimal, span, path), header[span]
+    whole_header = cells_of(list(whole.values())[start - 1], separator) if header else []
+    return Table(
+        values,
+        names if len(names) == values.shape[1] and any(names[-1:]) else [],
+        [place for place in range(len(first) + len(dropped)) if place not in dropped][span],
+        _hex_columns(in_hex, whole_header, {number: whole[number] for number in body}, separator),
+        text[: first_line - 1],
+        [f"Left out column {', '.join(str(place + 1) for place in worded)}, which holds words."] if worded else [],
+    )
 
 
-def _columns_of_words(sample: list[str], separator: str | None) -> list[int]:
-    """Such as a name or a remark beside each trace."""
-    columns = list(zip(*(_cells(line, separator) for line in sample[:20]), strict=False))
-    worded = [
-        index
-        for index, cells in enumerate(columns)
-        if any(cells) and all(_WORDS.fullmatch(cell) and not _NUMBER.fullmatch(cell) for cell in cells)
+def _columns_without_numbers(sample: list[str], separator: str | None) -> tuple[list[int], list[int]]:
+    """Those of texts in hex, and those of words, such as a name or a remark beside each trace."""
+    columns = list(zip(*(cells_of(line, separator) for line in sample[:20]), strict=False))
+    in_hex = [
+        place
+        for place, cells in enumerate(columns)
+        if sum(bool(HEX_CELL.fullmatch(cell)) for cell in cells) > len(cells) / 2
     ]
-    return worded if len(sample) > 2 and len(worded) <= len(columns) / 2 else []
+    worded = [
+        place
+        for place, cells in enumerate(columns)
+        if place not in in_hex
+        and any(cells)
+        and all(_WORDS.fullmatch(cell) and not _NUMBER.fullmatch(cell) for cell in cells)
+    ]
+    return in_hex, worded if len(sample) > 2 and len(worded) <= len(columns) / 2 else []
 
 
-def _without(columns: list[int], line: str, separator: str | None) -> str:
-    return "\t".join(cell for index, cell in enumerate(_cells(line, separator)) if index not in columns)
+def _without(places: set[int], line: str, separator: str | None) -> str:
+    return "\t".join(cell for place, cell in enumerate(cells_of(line, separator)) if place not in places)
+
+
+def _hex_columns(
+    places: list[int], header: list[str], body: dict[int, str], separator: str | None
+) -> dict[str, list[str]]:
+    if not places:
+        return {}
+    columns = {place: [""] * max(body) for place in places}
+    for number, line in body.items():
+        cells = cells_of(line, separator)
+        for place, column in columns.items():
+            column[number - 1] = "".join(cells[place : place + 1]) or "?"
+    names = {place: "".join(header[place : place + 1]) for place in places}
+    unique = [name for name in names.values() if name and header.count(name) == 1]
+    return {names[place] if names[place] in unique else f"[{place}:{place + 1}]": columns[place] for place in places}
 
 
 def _start_of_numbers(lines: list[str], separator: str | None, path: Path) -> tuple[int, list[str]]:
     """The first row of the table, and the cells of the line above it."""
-    start = next((index for index, line in enumerate(lines) if _is_numeric(_cells(line, separator))), None)
+    start = next((index for index, line in enumerate(lines) if _is_numeric(cells_of(line, separator))), None)
     if start is None:
-        odd = [cell for line in lines[-1:] for cell in _cells(line, separator) if not _is_numeric([cell])]
+        odd = [cell for line in lines[-1:] for cell in cells_of(line, separator) if not _is_numeric([cell])]
         example = f"; its last line holds {odd[0][:40]!r}" if odd else ""
         raise InputError(f"{path} holds no rows of numbers{example}")
-    if _numbers_columns(_cells(lines[start], separator)) and start + 1 < len(lines):
+    if _numbers_columns(cells_of(lines[start], separator)) and start + 1 < len(lines):
         start += 1
-    header = _cells(lines[start - 1], separator) if start else []
+    header = cells_of(lines[start - 1], separator) if start else []
     words = [cell for cell in header if not _NUMBER.fullmatch(cell)]
     flawed = len(words) < len(header) / 2 or (
         len(words) == len(header) / 2 and all(map(_FLAWED_NUMBER.fullmatch, words))
     )
-    if flawed and len(header) == len(_cells(lines[start], separator)) and not _numbers_columns(["", *header[1:]]):
+    if flawed and len(header) == len(cells_of(lines[start], separator)) and not _numbers_columns(["", *header[1:]]):
         return start - 1, []
     return start, header
 
 
-def _numbers(body: dict[int, str], separator: str | None, used: slice, path: Path) -> Array:
+def _numbers(body: dict[int, str], separator: str | None, decimal: str | None, used: slice, path: Path) -> Array:
     edge = f" \t{separator or ''}"
     rows = [line.replace('""', "").strip(edge) for line in body.values()]
     if separator == "," and any('"' in row for row in rows):
-        rows, separator = [";".join(_cells(row, ",")) for row in rows], ";"
+        rows, separator = [";".join(cells_of(row, ",")) for row in rows], ";"
     if separator != ",":
-        _refuse_mixed_marks(rows, path)
-        rows = [row.replace(",", ".") for row in rows]
+        if decimal is None:
+            _refuse_mixed_marks(rows, path)
+        else:
+            rows = _without_grouping(rows, "." if decimal == "," else ",")
+        if decimal != ".":
+            rows = [row.replace(",", ".") for row in rows]
     try:
         return np.loadtxt(rows, delimiter=separator, quotechar='"', comments=None, ndmin=2)
     except ValueError as error:
         width = used.stop - used.start
         for number, row in zip(body, rows, strict=True):
-            cells = _cells(row, separator)
-            if wrong := [cell for cell in cells if not _NUMBER.fullmatch(cell)]:
+            cells = cells_of(row, separator)
+            if wrong := [cell for cell in cells if not _NUMBER.fullmatch(cell) or cell.count(".") > 1]:
                 raise InputError(f"line {number} of {path} holds {wrong[0][:40]!r}, which is not a number") from error
             if len(cells) != width:
                 raise InputError(
@@ -143,5 +185,11 @@ def _refuse_mixed_marks(rows: list[str], path: Path) -> None:
     marked = [cell for cell in cells if "," in cell or "." in cell]
     if marked and len(marked) < len(cells) and all(map(_GROUPED.fullmatch, marked)):
         raise InputError(
-            f"in {path}, {marked[0]!r} could hold a thousands mark or a decimal one; save it without grouping"
+            f"in {path}, {marked[0]!r} could hold a thousands mark or a decimal one; name the latter with --decimal"
         )
+
+
+def _without_grouping(rows: list[str], mark: str) -> list[str]:
+    """Any other use of the thousands mark becomes a ?, so that it is refused and not read as a decimal mark."""
+    grouped = re.compile(rf"(?<![\d.,])[1-9]\d{{0,2}}(\{mark}\d{{3}})+(?!\d)")
+    return [grouped.sub(lambda found: found[0].replace(mark, ""), row).replace(mark, "?") for row in rows]

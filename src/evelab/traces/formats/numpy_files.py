@@ -5,83 +5,81 @@ import zipfile
 from io import BytesIO
 from math import prod
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from evelab.core.arrays import Rows
 from evelab.core.errors import InputError, reading
 from evelab.traces.formats.archive import unpack
-from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
-from evelab.traces.formats.mapped import MappedRows
-from evelab.traces.formats.named import from_named
+from evelab.traces.formats.contents import PICKLED, Arrays, PickledError, Unreadable
+from evelab.traces.formats.mapped import MappedRows, matrix_shape
 
 
-class PickledError(InputError):
-    """The array holds Python objects, and loading those could run code."""
+def open_npy(path: Path) -> Rows:
+    """The matrix in a file, which is read lazily."""
+    array = open_records(path).get("", Unreadable("it holds records, and must hold a matrix"))
+    if isinstance(array, Unreadable):
+        raise array.error(path)
+    return array
 
 
-def open_npy(path: Path, offset: int = 0) -> Rows:
-    """The array stored at `offset`; a matrix is read lazily."""
-    with reading(path, "a NumPy array"), path.open("rb") as file:
-        file.seek(offset)
-        head = BytesIO(file.read(1 << 16))  # a damaged header may claim any length
-        old = np.lib.format.read_magic(head) == (1, 0)
-        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-            head
-        )
-        if dtype.hasobject:
-            raise PickledError(f"{path} holds pickled objects, which evelab never loads; save a plain numeric array")
-        if len(shape) == 2:
-            strides = (dtype.itemsize, shape[0] * dtype.itemsize) if fortran else None
-            return MappedRows(path, offset + head.tell(), shape, dtype, strides)
-        flat = MappedRows(path, offset + head.tell(), (1, prod(shape)), dtype)[:]
-        return np.asarray(flat).reshape(shape, order="F" if fortran else "C")
-
-
-def columns_of(name: str, array: Rows) -> dict[str, Rows]:
-    """An array under its name, or each field of a structured array under its own."""
-    if array.dtype.names is None:
-        return {name: array}
-    records = np.asarray(array)
-    return {f"{name}/{field}": records[field] for field in array.dtype.names}
-
-
-def read_npy(path: Path, options: ReadOptions) -> Contents:
-    array = open_npy(path)
-    return from_named(columns_of("", array), options, path) if array.dtype.names else Contents([RawSet(array)])
-
-
-def open_members(path: Path) -> tuple[dict[str, Rows], list[str]]:
-    """The arrays of an .npz file, and the names of the pickled ones that were left out."""
-    arrays: dict[str, Rows] = {}
-    pickled = []
-    for name, (file, offset) in _locate_members(path).items():
+def open_records(path: Path, name: str = "") -> Arrays:
+    """The array in a file under `name`, or each field of a structured array under its name."""
+    with reading(path, "a NumPy array"):
         try:
-            arrays |= columns_of(name, open_npy(file, offset))
-        except PickledError:
-            pickled.append(name)
-    if pickled and not arrays:
-        raise PickledError(f"{path} holds only pickled objects, which evelab never loads; save plain numeric arrays")
-    return arrays, pickled
+            array = npy.open_memmap(path, "r")
+        except ValueError as error:
+            if "Python objects" in str(error):
+                raise PickledError(f"{path} holds pickled objects, which evelab never loads; save numbers") from error
+            raise
+        return _lazy(name, path, array.offset, array.shape, np.isfortran(array), array.dtype)
 
 
-def read_npz(path: Path, options: ReadOptions) -> Contents:
-    arrays, pickled = open_members(path)
-    contents = from_named(arrays, options, path)
-    if pickled:
-        contents.notes.append(f"Left out {', '.join(pickled)}: pickles are never loaded.")
-    return contents
-
-
-def _locate_members(path: Path) -> dict[str, tuple[Path, int]]:
-    """The file and offset of each array: in place, unless it is compressed."""
-    places = {}
+def open_members(path: Path) -> Arrays:
+    """The arrays of an .npz file. NumPy would read each whole; we map those that are not compressed in place."""
+    arrays: Arrays = {}
     with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive, path.open("rb") as file:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        folder = unpack(path, [member.filename for member in members if member.compress_type != zipfile.ZIP_STORED])
+        packed = [member.filename for member in members if member.compress_type != zipfile.ZIP_STORED]
+        folder = unpack(path, packed) if packed else path.parent
         for member in members:
-            file.seek(member.header_offset + 26)
-            start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-            in_place = member.compress_type == zipfile.ZIP_STORED
-            places[member.filename.removesuffix(".npy")] = (path, start) if in_place else (folder / member.filename, 0)
-    return places
+            name = member.filename.removesuffix(".npy")
+            try:
+                if member.compress_type == zipfile.ZIP_STORED:
+                    arrays |= _in_place(name, path, file, member)
+                else:
+                    arrays |= open_records(folder / member.filename, name)
+            except PickledError:
+                arrays[name] = PICKLED
+    return arrays
+
+
+def _in_place(name: str, path: Path, file: IO[bytes], member: zipfile.ZipInfo) -> Arrays:
+    file.seek(member.header_offset + 26)  # the lengths of the name and the extra field, which precede the content
+    start = file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
+    head = BytesIO(file.read(1 << 16))  # a damaged header may claim any length
+    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(head)
+    if dtype.hasobject:
+        return {name: PICKLED}
+    if head.tell() + prod(shape) * dtype.itemsize > member.file_size:
+        raise InputError(f"{path} is truncated or damaged: {name} claims shape {shape} without the data")
+    return _lazy(name, path, start + head.tell(), shape, fortran, dtype)
+
+
+def _lazy(name: str, path: Path, offset: int, shape: tuple[int, ...], fortran: bool, dtype: np.dtype[Any]) -> Arrays:
+    if dtype.fields is not None:
+        arrays: Arrays = {}
+        for field, (kind, place, *_) in dtype.fields.items():
+            strides = (dtype.itemsize, kind.base.itemsize)
+            rows = MappedRows(path, offset + place, (prod(shape), prod(kind.shape)), kind.base, strides)
+            flat = matrix_shape((*shape, *kind.shape))
+            arrays[f"{name}/{field}".lstrip("/")] = flat if isinstance(flat, Unreadable) else rows
+        return arrays
+    if isinstance(matrix := matrix_shape(shape), Unreadable):
+        return {name: matrix}
+    return {
+        name: MappedRows(path, offset, matrix, dtype, (dtype.itemsize, matrix[0] * dtype.itemsize) if fortran else None)
+    }

@@ -2,60 +2,114 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import trsfile
+from numpy.lib.stride_tricks import sliding_window_view
 from trsfile import Header
 
 from evelab.core.arrays import Array, Rows, evenly_spaced, take_rows
-from evelab.core.errors import reading
-from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
+from evelab.core.errors import InputError, reading
+from evelab.traces.formats.contents import Arrays, Contents, ReadOptions
 from evelab.traces.formats.mapped import MappedRows
-from evelab.traces.formats.named import fields_beside
+from evelab.traces.formats.named import from_named
 
 SAMPLE_TYPES = {"BYTE": "i1", "SHORT": "<i2", "INT": "<i4", "FLOAT": "<f4"}
+OFFSET_TAGS = {
+    "input": (Header.INPUT_OFFSET, Header.INPUT_LENGTH),
+    "output": (Header.OUTPUT_OFFSET, Header.OUTPUT_LENGTH),
+    "key": (Header.KEY_OFFSET, Header.KEY_LENGTH),
+}
+TEXTS = ("plaintext", "ciphertext")
+PREDICTING_SAMPLES = 6
 
 
-def read_trs(path: Path, options: ReadOptions) -> Contents:
+def open_trs(path: Path) -> Arrays:
+    """`traces`, the bytes stored with each as `data`, and those that the header names."""
     with (
         reading(path, "a Riscure trace set"),
         warnings.catch_warnings(action="ignore"),
         trsfile.open(str(path), "r", engine="TrsEngine", ignore_unknown_tags=True) as file,
     ):
-        header, start, stride = file.get_headers(), file.engine.traceblock_offset, file.engine.trace_length
+        header = file.get_headers()
         count, samples = header[Header.NUMBER_TRACES], header[Header.NUMBER_SAMPLES]
         title, length = header.get(Header.TITLE_SPACE, 0), header.get(Header.LENGTH_DATA, 0)
         dtype = np.dtype(SAMPLE_TYPES[header[Header.SAMPLE_CODING].name])
-        definitions = header.get(Header.TRACE_PARAMETER_DEFINITIONS) or {}
-        places = {
-            name: slice(part.offset, part.offset + part.length)
-            for name, part in definitions.items()
-            if part.param_type.name == "BYTE" and name != "LEGACY_DATA"
-        }
-
-    def samples_as(kind: np.dtype[np.generic]) -> Rows:
-        return MappedRows(path, start + title + length, (count, samples), kind, (stride, kind.itemsize))
-
-    traces, notes = samples_as(dtype), []
-    if dtype.itemsize == 1 and count and samples and _looks_unsigned(traces):
-        traces = samples_as(np.dtype(np.uint8))
-        notes.append("Read the samples as unsigned bytes: as signed ones, they would wrap around.")
-    data = _per_trace_data(MappedRows(path, start + title, (count, length), np.uint8, (stride, 1)))
-    if places:
-        fields = {role: data[:, places[name]] for role, name in fields_beside("", places, path).items()}
-    else:
-        roles = ("plaintext", "ciphertext")[: length // 16]
-        fields = {role: data[:, 16 * index : 16 * index + 16] for index, role in enumerate(roles)}
-        if fields:
-            notes.append(f"The file does not name its {length} data bytes; took them as {', then '.join(roles)}.")
-    return Contents([RawSet(traces, fields)], notes)
+        places, set_key = _named_places(header), (header.get(Header.TRACE_SET_PARAMETERS) or {}).get("KEY")
+        key = None if set_key is None else np.array([list(set_key.value)])
+    stride = title + length + samples * dtype.itemsize
+    data_start = path.stat().st_size - count * stride + title  # trsfile checks that the records end the file
+    arrays: Arrays = {
+        "traces": MappedRows(path, data_start + length, (count, samples), dtype, (stride, dtype.itemsize))
+    }
+    for name, (offset, size) in ({"data": (0, length)} | places).items():
+        if not 0 <= offset <= offset + size <= length:
+            raise InputError(f"{path} is damaged: it places the {name} outside the {length} data bytes of a trace")
+        if size:
+            arrays[name] = MappedRows(path, data_start + offset, (count, size), np.uint8, (stride, 1))
+    if key is not None and "key" not in map(str.lower, arrays):
+        arrays["KEY"] = key
+    return arrays
 
 
-def _per_trace_data(data: MappedRows) -> Array:
-    return np.concatenate([np.array(data[start : start + 1024]) for start in range(0, max(len(data), 1), 1024)])
+def _named_places(header: dict[Any, Any]) -> dict[str, tuple[int, int]]:
+    """The offset and length of each named part of the data: by version 2's definitions, or by the older tags."""
+    defined = {
+        name: (part.offset, part.length)
+        for name, part in (header.get(Header.TRACE_PARAMETER_DEFINITIONS) or {}).items()
+        if part.param_type.name == "BYTE" and name != "LEGACY_DATA"
+    }
+    tagged = {name: (header.get(tags[0], 0), header.get(tags[1], 0)) for name, tags in OFFSET_TAGS.items()}
+    return defined or {name: place for name, place in tagged.items() if place[1]}
+
+
+def read_trs(path: Path, options: ReadOptions) -> Contents:
+    arrays = open_trs(path)
+    stored = {name: array for name, array in arrays.items() if isinstance(array, MappedRows)}
+    notes = _settle_sign(stored["traces"], path, options)
+    named = len(stored) > 2
+    # Whoever names one of the texts knows the layout better than the usual order does.
+    blocks = 0 if named or "data" not in stored or options.given & set(TEXTS) else stored["data"].shape[1] // 16
+    if named or blocks:
+        del arrays["data"]
+    contents = from_named(arrays, options, path)
+    for index, role in enumerate(TEXTS[:blocks]):
+        start, stop = 16 * index, 16 * index + 16
+        contents.sets[0].put(role, np.asarray(stored["data"])[:, start:stop], f"{path.name}:data[{start}:{stop}]")
+        notes.append(
+            f"The file does not name its {stored['data'].shape[1]} data bytes, so the usual order was assumed."
+        )
+    contents.notes += notes
+    return contents
+
+
+def _settle_sign(traces: MappedRows, path: Path, options: ReadOptions) -> list[str]:
+    if options.dtype is not None:
+        if options.sample_type.itemsize != traces.dtype.itemsize or options.samples not in (None, traces.shape[1]):
+            raise InputError(f"{path} has {traces.shape[1]:,} {traces.dtype} samples; --dtype can only set their sign")
+        traces.dtype = options.sample_type
+    elif traces.dtype.itemsize == 1 and all(traces.shape) and _looks_unsigned(traces):
+        traces.dtype = np.dtype(np.uint8)
+        return ["Read the samples as unsigned bytes, since signed ones would wrap around; --dtype int8 undoes that."]
+    return []
 
 
 def _looks_unsigned(signed: Rows) -> bool:
-    """The format says signed, but some tools write unsigned bytes; the wrong reading jumps by 256."""
-    block = take_rows(signed, evenly_spaced(len(signed), 200), slice(0, 20_000))
-    return bool(block.view(np.uint8).var() < 0.8 * block.var())
+    """The format says signed, but some tools write unsigned bytes.
+
+    The wrong reading cuts the range where the signal lies, and so adds leaps of 256 that nothing predicts. The swing
+    of a clock is predictable, however large it is.
+    """
+    block = take_rows(signed, evenly_spaced(len(signed), 100), slice(0, 5000))
+    reaches_both_ends = block.max() >= 126 and block.min() <= -127
+    return bool(reaches_both_ends and _unpredicted(block.view(np.uint8)) < 0.5 * _unpredicted(block))
+
+
+def _unpredicted(block: Array) -> float:
+    """The variance that neither the mean trace nor the samples just before explain."""
+    centred = block - block.mean(axis=0 if len(block) > 1 else None)
+    windows = sliding_window_view(centred, min(PREDICTING_SAMPLES, block.shape[1] // 4) + 1, axis=1)
+    rows = windows.reshape(-1, windows.shape[2])
+    earlier, last = rows[:, :-1], rows[:, -1]
+    return float(np.square(last - earlier @ np.linalg.lstsq(earlier.T @ earlier, earlier.T @ last)[0]).mean())

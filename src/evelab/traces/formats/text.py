@@ -8,38 +8,94 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
+from evelab.traces.formats.byte_columns import grouped
+from evelab.traces.formats.byte_text import parse_bytes
+from evelab.traces.formats.choosing import choose_field, listed, traces_named_by
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import read_lines
-from evelab.traces.formats.named import choose_traces, role_of
-from evelab.traces.formats.number_table import parse_table
+from evelab.traces.formats.locations import require_columns
+from evelab.traces.formats.names import is_time, labelled_texts, role_of
+from evelab.traces.formats.number_table import Table, parse_table
+from evelab.traces.formats.series import alone
 
+FEWEST_NUMBERED_COLUMNS = 4
 _CHANNEL = re.compile(r"(c|ch|chan|channel)\s*[1-8a-h]\b.*", re.IGNORECASE)
 
 
 def read_text(path: Path, options: ReadOptions) -> Contents:
-    table = parse_table(read_lines(path), path)
-    values, names, notes = table.values, table.names, list(table.notes)
-    if times := [index for index, name in enumerate(names) if role_of(name) == "time"][:1]:
+    table = parse_table(read_lines(path), path, options.delimiter, options.decimal)
+    raw = RawSet(table.values, origins={"traces": path.name}, oriented=False)
+    contents = Contents([raw], list(table.notes))
+    _take_hex_columns(contents, table, path, options)
+    if options.columns is not None:
+        require_columns(options.columns, table.places[-1] + 1, path)
+        raw.traces = table.values[:, np.isin(table.places, range(table.places[-1] + 1)[options.columns])]
+    else:
+        values, names = _without_other_columns(contents, table, path, options)
+        raw.oriented = bool(raw.fields or table.texts)
+        _take_samples(contents, values, names, path, options)
+    for role, digits in labelled_texts("\n".join(table.preamble)).items():
+        if role not in raw.fields and (role == "key" or 1 in raw.traces.shape):
+            raw.put(role, np.frombuffer(bytes.fromhex(digits), np.uint8)[None], f"the preamble of {path.name}")
+    return contents
+
+
+def _take_hex_columns(contents: Contents, table: Table, path: Path, options: ReadOptions) -> None:
+    unused = dict(table.texts)
+    for role in FIELDS:
+        if role not in options.given and (name := choose_field(role, "", unused, (), path)):
+            contents.sets[0].put(role, parse_bytes(unused.pop(name), path, numbered=False), f"{path.name}:{name}")
+    contents.unused += [f"{path.name}:{name}" for name in unused]
+
+
+def _without_other_columns(
+    contents: Contents, table: Table, path: Path, options: ReadOptions
+) -> tuple[Array, list[str]]:
+    """Beside columns that are named like s0, s1, s2, those with words for names are fields or remarks."""
+    groups, raw = grouped(table.names), contents.sets[0]
+    fields = [name for name in groups if role_of(name) in FIELDS]
+    most = max(groups.keys() - fields, key=lambda name: (len(groups[name]), name), default="")
+    if len(groups.get(most, ())) < FEWEST_NUMBERED_COLUMNS or options.variable:
+        if fields and len(groups) > 1 and not options.variable:
+            raise InputError(f"{path} mixes samples with the column {fields[0]!r}; name them as {path.name}[A:B]")
+        return table.values, table.names
+    others = [name for name in groups if name in fields or not re.search(r"[\d*]", name)]
+    if not fields and not table.texts:  # the time axis of a scope's export stays
+        others = [name for name in others if not is_time(name)]
+    samples = sorted(place for name in groups.keys() - others for place in groups[name])
+    for role in FIELDS:
+        if role not in (*options.given, *raw.fields) and (name := choose_field(role, "", others, (), path)):
+            raw.put(role, table.values[:, groups[name]], f"{path.name}:{name}")
+            others.remove(name)
+    contents.unused += [f"{path.name}:{name or 'the column without a name'}" for name in others]
+    return table.values[:, samples], [table.names[place] for place in samples]
+
+
+def _take_samples(contents: Contents, values: Array, names: list[str], path: Path, options: ReadOptions) -> None:
+    raw = contents.sets[0]
+    if len(times := [index for index, name in enumerate(names) if is_time(name)]) == 1 and times[0]:
         order = [*times, *(index for index in range(len(names)) if index not in times)]
-        values, names = (values[:, order], [names[index] for index in order]) if times[0] else (values, names)
-    if not names and len(values) > 1 and values.shape[1] >= 4 and _counts_up(values[0]):
+        values, names = values[:, order], [names[index] for index in order]
+    if not names and not raw.oriented and len(values) > 1 and values.shape[1] >= 4 and _counts_up(values[0]):
         values = values[1:]
-        notes.append("Took the first row as column numbers.")
+        contents.notes.append("Took the first row as column numbers.")
     timed = False
     if values.shape[1] > 1:
-        timed = bool(names) and role_of(names[0]) == "time" and role_of(names[1]) != "time"
+        timed = bool(names) and is_time(names[0]) and not is_time(names[1])
         numbered = len(values) >= 3 and _counts_up(values[:, 0])
         timed = timed or (not numbered and _is_time_axis(values[:, 0]))
         if timed or numbered or names[:1] == [""]:
             values, names = values[:, 1:], names[1:]
-            notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
-    if len(names) > 1 and (options.variable or all(map(_CHANNEL.fullmatch, names))):
-        values = values[:, [names.index(choose_traces(names, options.variable, path)[0])]]
-    elif len(names) > 1 and (known := [name for name in names if role_of(name) in FIELDS]):
-        raise InputError(f"{path} mixes samples with the column {known[0]!r}; save those bytes in a file of their own")
-    if timed and options.traces_in is None:
-        return Contents([RawSet(np.ascontiguousarray(values.T))], notes)
-    return Contents([RawSet(values, oriented=False)], notes)
+            contents.notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
+    if options.variable is not None and names:
+        chosen = traces_named_by(options.variable, {name: alone(name) for name in names}, path)[0].first
+        contents.unused += [f"{path.name}:{name}" for name in names if name != chosen]
+        values, raw.origins["traces"] = values[:, [names.index(chosen)]], f"{path.name}:{chosen}"
+    elif len(names) > 1 and all(map(_CHANNEL.fullmatch, names)):
+        raise InputError(f"in {path}, any of {listed(names)} could be the traces; name one with --variable")
+    if timed and options.traces_in is None and not raw.oriented:
+        values, raw.oriented = np.ascontiguousarray(values.T), True
+    raw.traces = values
 
 
 def _counts_up(values: Array) -> bool:

@@ -1,0 +1,91 @@
+"""HDF5 datasets that are stored in chunks."""
+
+import shutil
+import tempfile
+import weakref
+from math import prod
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import h5py
+import numpy as np
+
+from evelab.core.arrays import Array, FileRows
+from evelab.core.errors import reading
+
+MOST_HELD_BYTES = 512 << 20
+TILE_BYTES, MOST_TILE_CHUNKS = 8 << 20, 4096
+
+
+class ChunkedRows(FileRows):
+    """A matrix that holds no open HDF5 file, so another machine can read its rows.
+
+    HDF5 unpacks a whole chunk to give any part of it, and an analysis reads the traces many times. So each tile of
+    whole chunks is unpacked once, and kept: in memory or, for a large matrix, in a temporary file without a name.
+    """
+
+    def __init__(self, path: Path, dataset: Any, shape: tuple[int, int], *, keep: bool) -> None:
+        super().__init__(path, shape, dataset.dtype)
+        self._name, self._rank, self._keep = dataset.name, dataset.ndim, keep
+        self._axes = [axis for axis, size in enumerate(dataset.shape) if size != 1 or dataset.ndim == 2]
+        chunk = [1, 1, *((dataset.chunks or (1,) * dataset.ndim)[axis] for axis in self._axes)][-2:]
+        chunks_a_tile = min(max(TILE_BYTES // (prod(chunk) * self.dtype.itemsize), 1), MOST_TILE_CHUNKS)
+        across = max(min(-(-shape[1] // chunk[1]), chunks_a_tile), 1)
+        self._tile = (chunk[0] * (chunks_a_tile // across), chunk[1] * across)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._lock, self._unpacked = Lock(), set[tuple[int, int]]()
+        self._copy: _Copy | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_unpacked", "_copy")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _keep=False)  # a worker reads its rows once
+        self._start_afresh()
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        with self._lock:
+            if self._keep and self._copy is None:
+                self._keep = _Copy.fits(prod(self.shape) * self.dtype.itemsize)
+                self._copy = _Copy(self.shape, self.dtype) if self._keep else None
+            if self._copy is None:
+                return self._from_file(rows, columns)
+            height, width = self._tile
+            for top in range(rows.start // height * height, rows.stop, height):
+                for left in range(columns.start // width * width, columns.stop, width):
+                    if (top, left) not in self._unpacked:
+                        tile = np.s_[top : top + height, left : left + width]
+                        self._copy.matrix()[tile] = self._from_file(*tile)
+                        self._unpacked.add((top, left))
+        block = np.asarray(self._copy.matrix()[rows, columns])
+        block.flags.writeable = False
+        return block
+
+    def _from_file(self, rows: slice, columns: slice) -> Array:
+        spans = dict(zip(reversed(self._axes), (columns, rows), strict=False))
+        with reading(self.path, "an HDF5 file"), h5py.File(self.path, rdcc_nbytes=0) as file:
+            return np.atleast_2d(file[self._name][tuple(spans.get(axis, 0) for axis in range(self._rank))])
+
+
+class _Copy:
+    """Room for an unpacked matrix."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._shape, self._dtype = shape, dtype
+        size = prod(shape) * dtype.itemsize
+        self._held = np.empty(shape, dtype) if size <= MOST_HELD_BYTES else None
+        if self._held is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
+            weakref.finalize(self, self._file.close)
+            self._file.truncate(size)
+
+    @staticmethod
+    def fits(size: int) -> bool:
+        return size <= MOST_HELD_BYTES or size < shutil.disk_usage(tempfile.gettempdir()).free // 2
+
+    def matrix(self) -> Array:
+        """A file is mapped anew each time, so that its pages are given back."""
+        return np.memmap(self._file, self._dtype, "r+", shape=self._shape) if self._held is None else self._held

@@ -1,0 +1,88 @@
+"""Fields that the user gives, which go before those in the data."""
+
+import re
+from contextlib import suppress
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from evelab.core.errors import InputError
+from evelab.traces.dataset import parse_key
+from evelab.traces.formats.contents import Contents, Field, RawSet, ReadOptions
+from evelab.traces.formats.fields import read_field
+from evelab.traces.formats.locations import Location
+from evelab.traces.formats.orientation import MOST_KEY_BYTES, by_trace
+from evelab.traces.matching import matched
+
+
+def supply(contents: Contents, sets: list[RawSet], role: str, given: Any, options: ReadOptions) -> None:
+    """Give a field to those of the sets that it fits."""
+    values, origin = _loaded(given, role, contents, options)
+    for raw, part in _shared_out(values, role, sets):
+        if role in raw.fields and raw.origins[role] != origin:
+            if role == "key":
+                _refuse_disproven_key(raw, part, options)
+            contents.unused.append(raw.origins[role])
+        raw.put(role, part, origin)
+    contents.unused = [name for name in contents.unused if name not in (origin, origin.partition("[")[0])]
+
+
+def forget_blank_key(raw: RawSet, options: ReadOptions, notes: list[str]) -> None:
+    """A compound type cannot leave a field out, so a withheld key is stored as zeros."""
+    key = raw.fields.get("key")
+    if isinstance(key, np.ndarray) and not key.any() and _labels_agree(raw, options) is False:
+        del raw.fields["key"]
+        notes.append("A key of all zeros that does not match the labels was taken as unknown.")
+
+
+def _labels_agree(raw: RawSet, options: ReadOptions) -> bool | None:
+    """Whether the labels follow from the plaintext and the key, if all three are there."""
+    with suppress(InputError):
+        if "labels" in raw.fields and (data := matched(raw, options, [])).fields.keys() >= {"labels", "plaintext"}:
+            return data.labelled_byte() is not None
+    return None
+
+
+def _refuse_disproven_key(raw: RawSet, key: Field, options: ReadOptions) -> None:
+    """Under a wrong key, a leaking device could pass."""
+    trial = RawSet(raw.traces, raw.fields | {"key": key}, raw.origins, raw.oriented, raw.numbering)
+    if _labels_agree(raw, options) and _labels_agree(trial, options) is False:
+        raise InputError("the data's labels confirm the keys that it holds, and those differ from --key; leave it out")
+
+
+def _loaded(given: Any, role: str, contents: Contents, options: ReadOptions) -> tuple[Field, str]:
+    if isinstance(given, bytes):
+        return np.frombuffer(given, np.uint8), "the given bytes"
+    if not isinstance(given, str | PathLike):
+        return np.atleast_1d(given), "the given array"
+    location = Location.parse(given)
+    if role == "key" and isinstance(given, str) and not location.path.exists() and not re.search(r"\.\w+$|/", given):
+        return parse_key(given), "the given digits"
+    contents.sources.append(location.path)
+    return read_field(location, role, options.delimiter), str(location)
+
+
+def _shared_out(values: Field, role: str, sets: list[RawSet]) -> list[tuple[RawSet, Field]]:
+    lacking = [raw for raw in sets if role not in raw.fields]
+    if len(sets) == 1 or isinstance(values, dict):
+        return [((lacking or sets)[0], values)]
+    if role == "key" and values.size <= MOST_KEY_BYTES:
+        # One key is that of the device under attack. Profiling traces with other keys keep theirs.
+        return [(raw, values) for raw in lacking or (sets if _share_a_key(sets) else sets[1:])]
+    counts = [len(raw.traces) for raw in sets]
+    table = by_trace(values, role, sum(counts))
+    if len(table) == sum(counts):
+        return list(zip(sets, np.split(table, counts[:1]), strict=True))
+    for raw in lacking + sets:
+        if len(by_trace(values, role, len(raw.traces))) == len(raw.traces):
+            return [(raw, values)]
+    raise InputError(f"the {role} has {len(table):,} rows, but the two sets have {counts[0]:,} + {counts[1]:,} traces")
+
+
+def _share_a_key(sets: list[RawSet]) -> bool:
+    keys = [raw.fields["key"] for raw in sets]
+    tables = [
+        by_trace(key, "key", len(raw.traces)) for key, raw in zip(keys, sets, strict=True) if not isinstance(key, dict)
+    ]
+    return len(tables) == 2 and len({row.tobytes() for table in tables for row in table}) == 1
