@@ -1,5 +1,6 @@
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,6 +8,9 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from support import small_device
 
 import evelab
+from evelab.core.arrays import take_rows
+from evelab.core.views import select_columns
+from evelab.jobs.cluster import workers
 from evelab.traces.writing import write_ascad
 
 
@@ -52,3 +56,32 @@ def test_cpa_equals_one_process_although_a_worker_is_killed_midway(address, data
 def test_a_malformed_address_is_one_clear_error(data):
     with pytest.raises(evelab.InputError, match="cannot reach"):
         evelab.run_cpa(data, scheduler="carrier-pigeon://127.0.0.1")
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_worker_with_other_data_at_the_same_path_is_found_out(address, rng, tmp_path, monkeypatch, large):
+    """The file changes once this machine has seen it, in one sample that no spot check reads."""
+    np.save(path := tmp_path / "traces.npy", rng.integers(0, 99, (3000, 1000), np.int8))
+    monkeypatch.setattr("evelab.jobs.shared_files.MOST_WHOLE_BYTES", 0 if large else 1 << 30)
+    traces = select_columns(evelab.open_dataset(path).profiling.traces, slice(0, 500))
+    work = partial(take_rows, traces)
+    with workers(address) as (_, mapper):
+        expected = mapper(work, [np.arange(3)])
+        os.utime(path, (0, 0))  # a sound copy has another date
+        np.testing.assert_array_equal(mapper(work, [np.arange(3)]), expected)
+        np.load(path, "r+")[5, 0] += 1
+        with pytest.raises(evelab.InputError, match="a worker has other data"):
+            mapper(work, [np.arange(3)])
+
+
+def test_work_fails_after_a_wait_once_no_worker_is_left(monkeypatch):
+    monkeypatch.setattr("evelab.jobs.cluster.WAIT_SECONDS", 1)
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        LocalCluster(n_workers=1, **settings) as cluster,
+        Client(cluster) as client,
+        pytest.raises(evelab.InputError, match="no worker for 1 seconds"),
+        workers(cluster.scheduler_address) as (_, mapper),
+    ):
+        client.retire_workers(list(client.nthreads()), close_workers=True)
+        mapper(abs, [1])

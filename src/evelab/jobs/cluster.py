@@ -1,7 +1,8 @@
 """Running passes on a Dask cluster, each worker reading its own rows from the shared file."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -12,9 +13,10 @@ import numpy as np
 from evelab.core.arrays import spans
 from evelab.core.errors import InputError
 from evelab.core.parallel import Item, Mapper, Result, thread_map
+from evelab.jobs.shared_files import SharedFiles, UnsureError
 from evelab.statistics.streaming import Pass, Runner, State, locally
 
-WAIT_SECONDS = 20
+WAIT_SECONDS, POLL_SECONDS = 20, 1
 FEWEST_TASK_ROWS = 256
 
 
@@ -27,6 +29,7 @@ def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask; install it with: pip install 'evelab[cluster]'")
     from distributed import Client, KilledWorker
+    from distributed.comm.core import CommClosedError
 
     try:
         client = Client(scheduler, timeout=WAIT_SECONDS, set_as_default=False)
@@ -38,27 +41,47 @@ def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
             cluster = _Cluster(client)
             yield cluster.run, cluster.map
         except TimeoutError as error:
-            raise InputError(f"the scheduler at {scheduler} has no workers") from error
+            raise InputError(f"the scheduler at {scheduler} has had no worker for {WAIT_SECONDS} seconds") from error
         except FileNotFoundError as error:
             raise InputError(
                 f"a worker cannot see {error.filename}; every worker needs the file at that path"
             ) from error
+        except (CancelledError, CommClosedError) as error:
+            raise InputError(f"the connection to the scheduler at {scheduler} was lost") from error
         except KilledWorker as error:
             raise InputError("workers died again and again on the same rows; give each at least 2 GB") from error
 
 
 class _Cluster:
     def __init__(self, client: Any) -> None:
-        self._client = client
+        self._client, self._files, self._thorough = client, SharedFiles(), False
 
     def _parts(self, total: int, fewest: int) -> Iterator[slice]:
         return spans(total, max(-(-total // (2 * max(len(self._client.nthreads()), 1))), fewest))
 
     def _results(self, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
         """In order, so that float sums do not depend on which worker was quicker. Dask redoes a lost part."""
-        futures = [self._client.submit(job, pure=False) for job in jobs]
-        while futures:
-            yield futures.pop(0).result()
+        tasks = [(job, self._submit(job)) for job in jobs]
+        while tasks:
+            job, future = tasks.pop(0)
+            try:
+                result = self._awaited(future)
+            except UnsureError:
+                self._thorough = True
+                result = self._awaited(self._submit(job))
+            yield result
+
+    def _submit(self, job: Callable[[], Result]) -> Any:
+        return self._client.submit(self._files.guarded(job, thorough=self._thorough), pure=False)
+
+    def _awaited(self, future: Any) -> Any:
+        """Dask itself would wait for ever for a new worker."""
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=POLL_SECONDS)
+            if not future.done():
+                self._client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        return future.result()
 
     def run(self, work: Pass[State]) -> State:
         first = work.rows.start
