@@ -28,6 +28,7 @@ def main(traces=50_000, samples=700):
         "1,000 traces": (1000, samples),
         "one sample": (traces, 1),
         "16 samples": (traces, 16),
+        "16 × 16": (16, 16),
         "the whole set": (traces, samples),
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -94,6 +95,17 @@ def test_a_full_disk_is_not_a_damaged_zip(cli, zipped, monkeypatch):
 
     monkeypatch.setattr("zipfile.ZipFile.extractall", full)
     assert "the disk is full" in cli.error("info", "set.zip")
+
+
+def test_a_write_that_finds_no_room_is_one_error_and_leaves_nothing(zipped):
+    done = subprocess.run(
+        [sys.executable, "-m", "evelab", "simulate", "out.h5", "--profiling", "999", "--attack", "0", "--force"],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
+    )
+    assert (done.returncode, done.stderr) == (2, "Error: [Errno 27] File too large: 'out.h5'\n")
+    assert (sorted(Path().rglob("*")), Path("out.h5").read_text()) == (zipped, "old")
 
 
 def test_a_kernel_runs_where_it_cannot_be_cached(monkeypatch):

@@ -26,10 +26,12 @@ def test_each_chunk_is_unpacked_once_however_the_traces_are_read(rng, tmp_path, 
 
     monkeypatch.setattr(h5py.Dataset, "__getitem__", counting)
     monkeypatch.setattr(chunked, "TILE_BYTES", 2000)
+    monkeypatch.setattr(chunked, "CHUNKS_A_CALL", 2)
     monkeypatch.setattr(chunked, "MOST_HELD_BYTES", held_bytes)
     matrix = open_dataset(tmp_path / "set.h5").profiling.traces
     np.testing.assert_array_equal(matrix[[150, 3], 40:50], traces[[150, 3], 40:50])
     for _ in range(2):
         np.testing.assert_array_equal(np.vstack([matrix[first : first + 9] for first in range(0, 200, 9)]), traces)
     assert (unpacked == 1).all()
-    assert len(pickle.dumps(matrix)) < 2000
+    assert len(sent := pickle.dumps(matrix)) < 2000
+    np.testing.assert_array_equal(pickle.loads(sent)[31:170, 5:83], traces[31:170, 5:83])

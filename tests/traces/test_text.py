@@ -53,6 +53,8 @@ def test_one_column_with_decimal_commas_is_one_trace(tmp_path):
         ("5,5\n3,25\n4,5", "decimal comma"),
         ("1,234;567\n89;2,345", "thousands"),
         ("Time,CH1,CH2\n0,1,2\n1,3,4\n2,5,6", "--variable"),
+        ("Time,Channel A,Channel B\n(ms),(V),(V)\n0,1,2\n1,3,4\n2,5,6", "--variable"),
+        ("pt,s0\nnone,1\n" + "00ff00ff00ff00ff,2\n" * 3, "line 2 .* 'none'"),
         ("\n", "no rows of numbers"),
     ],
 )
@@ -82,6 +84,7 @@ def test_bytes_read_the_same_as_hex_or_decimal(text):
         ("10 20\n30 40", "hex or decimal"),
         ("1 2\n3 256", "line 2 .* '256'"),
         ("00aabbccdd11\n00aabbccdd", "line 2"),
+        ("00aabbccdd112233 (retry)\n00aabbccdd112233", "line 1"),
         ("00aabbccdd1\n00aabbccdd11", "line 1"),
     ],
 )

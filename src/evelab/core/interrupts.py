@@ -18,6 +18,10 @@ from typing import Any
 REPEAT_SECONDS = 0.05
 
 
+class _Interrupt(KeyboardInterrupt):
+    """Where a plain one passes through exec(), as in an import, Python ends by SIGINT although it was handled."""
+
+
 @dataclass
 class _State:
     received: bool = False
@@ -43,7 +47,7 @@ def watch_signals() -> None:
             interrupt_main(number)
 
     def report_dropped(dropped: Any) -> None:
-        if dropped.exc_type is not KeyboardInterrupt:
+        if dropped.exc_type is not _Interrupt:
             sys.__unraisablehook__(dropped)
 
     sys.unraisablehook = report_dropped
@@ -75,7 +79,7 @@ def uninterrupted() -> Iterator[None]:
 
 def _raise_if_received() -> None:
     if _state.received and not _state.held and not _handling_interrupt():
-        raise KeyboardInterrupt
+        raise _Interrupt
 
 
 def _handling_interrupt() -> bool:

@@ -1,6 +1,9 @@
 """Writing a dataset in ASCAD's layout."""
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +36,7 @@ def write_ascad(
         writer: the command, and what it read, so that it can know the file again.
     """
     check_output(path, data.sources)
-    with replacing(path) as partial, h5py.File(partial, "w") as file:
+    with replacing(path) as partial, _plain_errors(path), h5py.File(partial, "w") as file:
         file.attrs["evelab_format_version"] = FORMAT_VERSION
         file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
@@ -50,6 +53,17 @@ def write_ascad(
             empty = file.create_group("Attack_traces")
             for name, dataset in file["Profiling_traces"].items():
                 empty[name] = dataset[:0]
+
+
+@contextmanager
+def _plain_errors(path: Path) -> Iterator[None]:
+    """On a full disk, HDF5 fails again as it closes the file, and only its message holds the cause."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        if found := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+        raise
 
 
 def is_written_by(writer: str, path: Path) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
-from evelab.traces.formats.byte_text import parse_bytes
+from evelab.traces.formats.byte_text import parse_bytes, parse_cells
 from evelab.traces.formats.choosing import listed
 from evelab.traces.formats.contents import Field
 from evelab.traces.formats.lines import HEX_CELL, cells_of, has_content
@@ -31,7 +31,7 @@ def bytes_in_text(lines: Sequence[str], location: Location, role: str, separator
     if len(names) != 1:
         cure = f"name the {role} as {location.path.name}:NAME or by its place, as {location.path.name}[A:B]"
         raise InputError(f"{location.path} has the columns {listed(columns)}; {cure}")
-    table = parse_bytes(_picked(lines, separator, *columns[names[0]]), location.path, numbered=False)
+    table = parse_cells(_picked(lines, separator, *columns[names[0]]), location.path)
     table = np.asarray(columns_within(table, location.columns, location))
     for name in filter(is_numbering, columns):
         if numbers := _irregular_numbers(_picked(lines, separator, *columns[name]), len(table)):

@@ -16,10 +16,11 @@ _HEX_ONLY = re.compile(r"[0-9]*[a-fx][0-9a-fx]*")
 _PACKED = re.compile(r"(0x)?([0-9a-f]{2}){4,}")
 
 
-def parse_bytes(lines: Sequence[str], where: object, *, numbered: bool = True) -> ByteArray:
-    """(lines, bytes). Titles and headers above the values are skipped.
+def parse_bytes(lines: Sequence[str], where: object, *, titled: bool = True, numbered: bool = True) -> ByteArray:
+    """(lines, bytes), from the lines that are not blank.
 
     Args:
+        titled: titles and headers may stand above the values.
         numbered: the first column may hold row numbers.
     """
     if len(set(map(len, lines))) == 1 and all(map(_PACKED.fullmatch, lines)):
@@ -29,22 +30,27 @@ def parse_bytes(lines: Sequence[str], where: object, *, numbered: bool = True) -
         for number, line in enumerate(lines, 1)
         if has_content(line)
     }
-    numbers = list(dropwhile(lambda number: _is_heading(rows[number]), rows))
+    numbers = list(dropwhile(lambda number: titled and _is_heading(rows[number]), rows))
     if not numbers:
         raise InputError(f"{where} holds no line of hex or decimal bytes")
     table = [rows[number] for number in numbers]
-    if len(table) > 2 and len(table[0]) + 1 == len(table[1]) and counts_up(table[0]):
+    if titled and len(table) > 2 and len(table[0]) + 1 == len(table[1]) and counts_up(table[0]):
         table, numbers = table[1:], numbers[1:]  # pandas numbers the columns
     for number, row in zip(numbers, table, strict=True):
         if wrong := [cell for cell in row if not _CELL.fullmatch(cell)]:
             raise InputError(f"line {number} of {where} holds {_shown(wrong[0])}, which is not hex or decimal bytes")
-        if len(row) != len(table[0]):
+        if len(row) != len(table[0]) or not row:
             raise InputError(
                 f"line {number} of {where} has {len(row)} values, and line {numbers[0]} has {len(table[0])}"
             )
     if numbered and len(table) > 2 and len(table[0]) not in (1, 16) and counts_up([row[0] for row in table]):
         table = [row[1:] for row in table]
     return _values(table, numbers, where)
+
+
+def parse_cells(cells: Sequence[str], where: object) -> ByteArray:
+    """One text a row, as in a column of a table or an array of strings. `?` stands for a missing one."""
+    return parse_bytes(cells, where, titled=False, numbered=False)
 
 
 def _shown(cell: str) -> str:
@@ -60,6 +66,8 @@ def _is_heading(row: list[str]) -> bool:
     like_bytes = sum(
         bool(_CELL.fullmatch(cell) or (len(cell) > 9 and len(re.findall("[^0-9a-fx]", cell)) < 2)) for cell in row
     )
+    if row and re.search(r"[0-9a-f]{16}", row[0]):
+        return False
     return named or like_bytes <= 0.75 * len(row)
 
 

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 from threading import Lock
@@ -15,7 +16,9 @@ from evelab.core.arrays import Array, FileRows
 from evelab.core.errors import reading
 
 MOST_HELD_BYTES = 512 << 20
-TILE_BYTES, MOST_TILE_CHUNKS = 8 << 20, 4096
+TILE_BYTES = 8 << 20
+CHUNKS_A_CALL = 128
+"""With more, HDF5 takes up to three times as long for each."""
 
 
 class ChunkedRows(FileRows):
@@ -30,9 +33,9 @@ class ChunkedRows(FileRows):
         self._name, self._rank, self._keep = dataset.name, dataset.ndim, keep
         self._axes = [axis for axis, size in enumerate(dataset.shape) if size != 1 or dataset.ndim == 2]
         chunk = [1, 1, *((dataset.chunks or (1,) * dataset.ndim)[axis] for axis in self._axes)][-2:]
-        chunks_a_tile = min(max(TILE_BYTES // (prod(chunk) * self.dtype.itemsize), 1), MOST_TILE_CHUNKS)
-        across = max(min(-(-shape[1] // chunk[1]), chunks_a_tile), 1)
-        self._tile = (chunk[0] * (chunks_a_tile // across), chunk[1] * across)
+        chunks_a_tile = max(TILE_BYTES // (prod(chunk) * self.dtype.itemsize), 1)
+        self._tile = _block_of(chunks_a_tile, chunk, shape[1])
+        self._piece = _block_of(min(chunks_a_tile, CHUNKS_A_CALL), chunk, shape[1])
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -52,22 +55,39 @@ class ChunkedRows(FileRows):
                 self._keep = _Copy.fits(prod(self.shape) * self.dtype.itemsize)
                 self._copy = _Copy(self.shape, self.dtype) if self._keep else None
             if self._copy is None:
-                return self._from_file(rows, columns)
-            height, width = self._tile
-            for top in range(rows.start // height * height, rows.stop, height):
-                for left in range(columns.start // width * width, columns.stop, width):
-                    if (top, left) not in self._unpacked:
-                        tile = np.s_[top : top + height, left : left + width]
-                        self._copy.matrix()[tile] = self._from_file(*tile)
-                        self._unpacked.add((top, left))
+                shape = (rows.stop - rows.start, columns.stop - columns.start)
+                return self._from_file(rows, columns, np.empty(shape, self.dtype))
+            for tile in _blocks(rows, columns, self._tile, self.shape):
+                if (corner := (tile[0].start, tile[1].start)) not in self._unpacked:
+                    self._from_file(*tile, self._copy.matrix()[tile])
+                    self._unpacked.add(corner)
         block = np.asarray(self._copy.matrix()[rows, columns])
         block.flags.writeable = False
         return block
 
-    def _from_file(self, rows: slice, columns: slice) -> Array:
-        spans = dict(zip(reversed(self._axes), (columns, rows), strict=False))
+    def _from_file(self, rows: slice, columns: slice, block: Array) -> Array:
         with reading(self.path, "an HDF5 file"), h5py.File(self.path, rdcc_nbytes=0) as file:
-            return np.atleast_2d(file[self._name][tuple(spans.get(axis, 0) for axis in range(self._rank))])
+            dataset = file[self._name]
+            for piece in _blocks(rows, columns, self._piece, (rows.stop, columns.stop)):
+                top, left = max(piece[0].start, rows.start), max(piece[1].start, columns.start)
+                spans = dict(zip(reversed(self._axes), np.s_[left : piece[1].stop, top : piece[0].stop], strict=False))
+                values = np.atleast_2d(dataset[tuple(spans.get(axis, 0) for axis in range(self._rank))])
+                block[top - rows.start :, left - columns.start :][: len(values), : values.shape[1]] = values
+        return block
+
+
+def _block_of(chunks: int, chunk: list[int], samples: int) -> tuple[int, int]:
+    """The shape of so many chunks, which fill whole rows first."""
+    across = max(min(-(-samples // chunk[1]), chunks), 1)
+    return chunk[0] * (chunks // across), chunk[1] * across
+
+
+def _blocks(rows: slice, columns: slice, size: tuple[int, int], ends: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
+    """The cells of a grid that meet these rows and columns."""
+    height, width = size
+    for top in range(rows.start // height * height, rows.stop, height):
+        for left in range(columns.start // width * width, columns.stop, width):
+            yield slice(top, min(top + height, ends[0])), slice(left, min(left + width, ends[1]))
 
 
 class _Copy:

@@ -10,7 +10,7 @@ from evelab.core.arrays import Array, Rows
 from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.assembling import assembled
-from evelab.traces.formats.byte_text import parse_bytes
+from evelab.traces.formats.byte_text import parse_cells
 from evelab.traces.formats.choosing import choose_traces, traces_named_by
 from evelab.traces.formats.contents import Arrays, Contents, RawSet, ReadOptions, Unreadable
 from evelab.traces.formats.locations import columns_within
@@ -109,7 +109,7 @@ def as_byte_table(array: Rows, where: str) -> Array:
         texts = [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in values.flat]
         if values.ndim == 2 and 1 not in values.shape:  # a byte in each cell
             texts = list(map(" ".join, np.reshape(texts, values.shape)))
-        return parse_bytes(texts, where)
+        return parse_cells([text.strip() or "?" for text in texts], where)
     if values.dtype.kind == "V" and values.dtype.names is None:
         return values.view(np.uint8).reshape(values.size, -1)
     if values.dtype.kind not in "biuf" or not 1 <= values.ndim <= 2:

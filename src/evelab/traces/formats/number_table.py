@@ -39,7 +39,7 @@ def _is_numeric(cells: list[str]) -> bool:
 
 def _separator(sample: list[str], decimal: str | None, path: Path) -> str | None:
     """None stands for white space."""
-    sample = [_LONG_HEX.sub("0", line) for line in sample]
+    sample = [_LONG_HEX.sub("0.0", line) for line in sample]
     for separator in (";", "\t", "|"):
         if sum(separator in line.strip() for line in sample) > len(sample) / 2:
             return separator
@@ -76,7 +76,11 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
     lines, inner, dropped = whole, separator, {*in_hex, *worded}
     if dropped:
         lines, inner = {number: _without(dropped, line, separator) for number, line in whole.items()}, "\t"
-    start, header = _start_of_numbers(list(lines.values()), inner, path)
+    listed = list(lines.values())
+    start, header = _start_of_numbers(listed, inner, path)
+    above = start - 1
+    if header and start > 1 and _holds_units(header, cells_of(listed[start - 2], inner)):
+        above, header = start - 2, cells_of(listed[start - 2], inner)
     body = dict(list(lines.items())[start:])
     first_line = next(iter(body))
     first = cells_of(body[first_line], inner)
@@ -85,7 +89,7 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
         raise InputError(f"line {first_line} of {path} has an empty cell")
     span = slice(used[0], used[-1] + 1)
     values, names = _numbers(body, inner, decimal, span, path), header[span]
-    whole_header = cells_of(list(whole.values())[start - 1], separator) if header else []
+    whole_header = cells_of(list(whole.values())[above], separator) if header else []
     return Table(
         values,
         names if len(names) == values.shape[1] and any(names[-1:]) else [],
@@ -94,6 +98,11 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
         text[: first_line - 1],
         [f"Left out column {', '.join(str(place + 1) for place in worded)}, which holds words."] if worded else [],
     )
+
+
+def _holds_units(cells: list[str], names: list[str]) -> bool:
+    """Such as (ms), (V), (V) under Time, Channel A, Channel B."""
+    return len(set(cells)) < len(cells) == len(names) == len(set(names))
 
 
 def _columns_without_numbers(sample: list[str], separator: str | None) -> tuple[list[int], list[int]]:

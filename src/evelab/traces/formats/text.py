@@ -9,7 +9,7 @@ from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.byte_columns import grouped
-from evelab.traces.formats.byte_text import parse_bytes
+from evelab.traces.formats.byte_text import parse_cells
 from evelab.traces.formats.choosing import choose_field, listed, traces_named_by
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import read_lines
@@ -44,7 +44,7 @@ def _take_hex_columns(contents: Contents, table: Table, path: Path, options: Rea
     unused = dict(table.texts)
     for role in FIELDS:
         if role not in options.given and (name := choose_field(role, "", unused, (), path)):
-            contents.sets[0].put(role, parse_bytes(unused.pop(name), path, numbered=False), f"{path.name}:{name}")
+            contents.sets[0].put(role, parse_cells(unused.pop(name), path), f"{path.name}:{name}")
     contents.unused += [f"{path.name}:{name}" for name in unused]
 
 
@@ -55,7 +55,7 @@ def _without_other_columns(
     groups, raw = grouped(table.names), contents.sets[0]
     fields = [name for name in groups if role_of(name) in FIELDS]
     most = max(groups.keys() - fields, key=lambda name: (len(groups[name]), name), default="")
-    if len(groups.get(most, ())) < FEWEST_NUMBERED_COLUMNS or options.variable:
+    if "*" not in most or len(groups[most]) < FEWEST_NUMBERED_COLUMNS or options.variable:
         if fields and len(groups) > 1 and not options.variable:
             raise InputError(f"{path} mixes samples with the column {fields[0]!r}; name them as {path.name}[A:B]")
         return table.values, table.names
