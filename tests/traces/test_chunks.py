@@ -33,5 +33,6 @@ def test_each_chunk_is_unpacked_once_however_the_traces_are_read(rng, tmp_path, 
     for _ in range(2):
         np.testing.assert_array_equal(np.vstack([matrix[first : first + 9] for first in range(0, 200, 9)]), traces)
     assert (unpacked == 1).all()
-    assert len(sent := pickle.dumps(matrix)) < 2000
+    sent = pickle.dumps(matrix)
+    assert len(sent) < 2000
     np.testing.assert_array_equal(pickle.loads(sent)[31:170, 5:83], traces[31:170, 5:83])

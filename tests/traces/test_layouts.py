@@ -361,6 +361,26 @@ def hex_columns_without_a_header():
 
 
 @layout
+def a_hex_column_after_samples_that_are_named_by_numbers():
+    lines = [[*range(40), "pt"], *([*TRACES[row], spelled(PLAINTEXT[row])] for row in ALL)]
+    Path("set.csv").write_text("\n".join(",".join(map(str, line)) for line in lines))
+    return {"path": "set.csv"}
+
+
+@layout
+def a_short_header_in_a_comment():
+    table([], lambda row: [spelled(PLAINTEXT[row])])
+    Path("set.csv").write_text("# plaintext,samples\n" + Path("set.csv").read_text())
+    return {"path": "set.csv"}
+
+
+@layout
+def texts_as_strings_of_bytes_beside_links_in_a_circle():
+    hdf5(traces=TRACES, pt=PLAINTEXT.view("S16").ravel(), loop=h5py.SoftLink("/loop"), top=h5py.SoftLink("/"))
+    return {"path": "set.h5"}
+
+
+@layout
 def a_column_for_each_byte():
     table([f"pt{byte}" for byte in range(16)], lambda row: PLAINTEXT[row])
     return {"path": "set.csv"}

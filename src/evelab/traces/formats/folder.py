@@ -93,8 +93,10 @@ class _Files:
         """What each series holds, by its name or else by the names inside its first file."""
         meanings = {name: self._by_name(name) for name in self.series}
         unnamed = [name for name, meaning in meanings.items() if meaning.role is None]
+        if len(meanings) == 1:
+            return meanings
         named_inside = []
-        for name in unnamed[:MOST_INSPECTED] if len(meanings) > 1 else []:
+        for name in unnamed[:MOST_INSPECTED]:
             inside = {array: role_of(array) for array in self._names_inside(self.path / self.series[name].first)}
             if "traces" in inside.values():
                 named_inside.append(name)

@@ -53,9 +53,13 @@ def walk(root: Any) -> Iterator[tuple[str, Any]]:
         for name in group:
             if name.startswith("#"):  # MATLAB's store of cells
                 continue
-            if (item := group.get(name)) is None:
+            try:
+                item = group[name]
+            except (KeyError, RuntimeError):  # the latter for links in a circle
                 link = group.get(name, getlink=True)
-                target = Path(link.filename).name if isinstance(link, h5py.ExternalLink) else "an array"
+                if isinstance(link, h5py.HardLink):
+                    raise
+                target = Path(link.filename).name if isinstance(link, h5py.ExternalLink) else link.path
                 yield prefix + name, Unreadable(f"it links to {target}, which is missing or damaged")
                 continue
             yield prefix + name, item

@@ -105,13 +105,14 @@ def as_byte_table(array: Rows, where: str) -> Array:
     if prod(array.shape) > 1 << 32:
         raise InputError(f"{where} has shape {array.shape}, which is too large for a field")
     values = np.array(array)
+    is_binary = values.dtype.kind == "S" and not values.tobytes().isascii()
+    if is_binary or (values.dtype.kind == "V" and values.dtype.names is None):
+        return values.view(np.uint8).reshape(values.size, -1)
     if values.dtype.kind in "SUO":
         texts = [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in values.flat]
         if values.ndim == 2 and 1 not in values.shape:  # a byte in each cell
             texts = list(map(" ".join, np.reshape(texts, values.shape)))
         return parse_cells([text.strip() or "?" for text in texts], where)
-    if values.dtype.kind == "V" and values.dtype.names is None:
-        return values.view(np.uint8).reshape(values.size, -1)
     if values.dtype.kind not in "biuf" or not 1 <= values.ndim <= 2:
         raise InputError(f"{where} must be a table of bytes, not {values.dtype} of shape {values.shape}")
     return values.view(np.uint8) if values.dtype == np.int8 else values

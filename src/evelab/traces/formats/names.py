@@ -54,12 +54,12 @@ _EVERYDAY = {
 """Words with many meanings, which count only where the rest of the name is understood. So does `key`."""
 _SETS = (r"profil\w*|train\w*", r"attack\w*|test\w*", r"val|valid\w*")
 _NEUTRAL = re.compile(
-    "raw|all|my|the|of|data|metadata|meta|arrays?|arr|lists?|sets?|matrix|values?|bytes?|b|hex|files?|texts?|known|real|"
+    "raw|all|my|the|of|data|metadata|meta|arrays?|arr|lists?|sets?|matrix|values?|bytes|b|hex|files?|texts?|known|real|"
     "true|correct|secret|master|device|target|used|fixed|aes|des|cipher|enc|encryption|power|em|consumption|measured|"
     "captured?|run|part|chunk|batch|block|segment"
 )
 _CHANGES_A_FIELD = re.compile(
-    r"rounds?|sbox\w*|sub\w*|last|final|first|next|prev\w*|masked|xor\w*|guess\w*|hyp\w*|candidates?|pred\w*|wrong|fake|"
+    r"rounds?|mix\w*|shift\w*|sbox\w*|sub\w*|last|final|first|next|prev\w*|masked|xor\w*|guess\w*|hyp\w*|candidates?|pred\w*|wrong|fake|"
     r"dummy|fault\w*|expanded|schedule|hw|hd|weights?|hash\w*|bits?|shares?|states?|intermediates?|recovered|ranks?"
 )
 _NOT_DATA = re.compile(
@@ -80,15 +80,18 @@ _LETTER_ROLES = {
 }
 _TEXT_ROLES = ("plaintext", "ciphertext", "key", "masks")
 _LABEL = re.compile(r"[a-z_ -]*[a-z](?=[=:,;_\-\s\"]+$)", re.IGNORECASE)
-_LETTER_AND_TEXT = re.compile(rf"(?<![0-9a-z])(c|k|m|p|pt|ct|key){HEX_TEXT}", re.IGNORECASE)
+_LABEL_AND_TEXT = re.compile(rf"([g-wyz]|(?<![0-9a-z])c){HEX_TEXT}", re.IGNORECASE)
+_LABEL_OF_A_VALUE = re.compile(
+    r"[a-z]*[=_-]?<hex>|(?<=[_ -])((id|idx|index|num|number|byte)[_= -]?|[a-z]+=)(?=\*)", re.IGNORECASE
+)
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,4}(?=$|:)", re.IGNORECASE)
 
 
 @lru_cache(4096)
 def words_of(name: str) -> tuple[str, ...]:
-    """Without numbers, a file's suffix, and texts in hex with their labels."""
+    """Without numbers, a file's suffix, and the labels of numbers and of texts in hex."""
     name = _SUFFIX.sub("", name) if not _role_word(name.rpartition(".")[2].lower()) else name
-    name = re.sub(r"(?i)[a-z]*[=_-]?<hex>", " ", name)
+    name = _LABEL_OF_A_VALUE.sub(" ", name)
     words = " ".join(re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)).lower()
     return tuple(_SPLIT_WORD.sub(lambda found: found[0].strip(), words).split())
 
@@ -124,7 +127,9 @@ def meaning_of(name: str, shared: Set[str] = frozenset()) -> Meaning:
     above = {word for folder in folders for word in words_of(folder)} - shared
     meaning = _meaning(words_of(leaf), shared)
     changed = meaning.role in ("plaintext", "ciphertext", "key") and any(map(_CHANGES_A_FIELD.fullmatch, above))
-    if changed or any(map(_NOT_DATA.fullmatch, above)):
+    # Traces in old/ are put aside, and those in clock_glitch/ are not.
+    set_aside = [_NOT_DATA.fullmatch(word) for word in above if not _NEUTRAL.fullmatch(word)]
+    if changed or (any(set_aside) and (all(set_aside) or meaning.role not in ("traces", None))):
         return Meaning(OTHER)
     if meaning.role is not None or not folders:
         return meaning
@@ -174,7 +179,7 @@ def _meaning(words: tuple[str, ...], shared: Set[str]) -> Meaning:
 
 def labelled_texts(text: str) -> dict[str, str]:
     """The plaintext, ciphertext and key that a file's name or preamble spells, as in `wave_k=2b7e…_m=3243…`."""
-    *pieces, _ = re.split(rf"(?i)(?<![0-9a-z]){HEX_TEXT}", _LETTER_AND_TEXT.sub(r"\1=\2", text))
+    *pieces, _ = re.split(rf"(?i)(?<![0-9a-z]){HEX_TEXT}", _LABEL_AND_TEXT.sub(r"\1=\2", text))
     roles = (_role_of_label(before[-80:]) for before in pieces[::2])
     return {role: digits for role, digits in zip(roles, pieces[1::2], strict=True) if role in _TEXT_ROLES}
 

@@ -9,6 +9,7 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.traces.formats.lines import HEX_CELL, cells_of, counts_up, has_content
+from evelab.traces.formats.names import role_of
 
 _NUMBER = re.compile(
     r"[+-]?((\d{1,3}([.,]\d{3})+[.,]\d+|\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE
@@ -79,7 +80,9 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
     listed = list(lines.values())
     start, header = _start_of_numbers(listed, inner, path)
     above = start - 1
-    if header and start > 1 and _holds_units(header, cells_of(listed[start - 2], inner)):
+    if start + 1 < len(listed) and _names_texts(cells_of(list(whole.values())[start], separator), in_hex):
+        above, header, start = start, cells_of(listed[start], inner), start + 1  # the samples are named by numbers
+    elif header and start > 1 and _holds_units(header, cells_of(listed[start - 2], inner)):
         above, header = start - 2, cells_of(listed[start - 2], inner)
     body = dict(list(lines.items())[start:])
     first_line = next(iter(body))
@@ -89,15 +92,23 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
         raise InputError(f"line {first_line} of {path} has an empty cell")
     span = slice(used[0], used[-1] + 1)
     values, names = _numbers(body, inner, decimal, span, path), header[span]
-    whole_header = cells_of(list(whole.values())[above], separator) if header else []
+    preamble = text[: first_line - 1]
+    title = list(whole.values())[above] if header else "".join(preamble[-1:]).lstrip("#% ")
     return Table(
         values,
         names if len(names) == values.shape[1] and any(names[-1:]) else [],
         [place for place in range(len(first) + len(dropped)) if place not in dropped][span],
-        _hex_columns(in_hex, whole_header, {number: whole[number] for number in body}, separator),
-        text[: first_line - 1],
+        _hex_columns(in_hex, cells_of(title, separator), {number: whole[number] for number in body}, separator),
+        preamble,
         [f"Left out column {', '.join(str(place + 1) for place in worded)}, which holds words."] if worded else [],
     )
+
+
+def _names_texts(cells: list[str], in_hex: list[int]) -> bool:
+    texts = [cell for place, cell in enumerate(cells) if place in in_hex]
+    others = [cell for place, cell in enumerate(cells) if cell and place not in in_hex]
+    numbered = len(others) > 2 and counts_up(others)
+    return bool(texts) and not any(map(HEX_CELL.fullmatch, texts)) and (numbered or any(map(role_of, texts)))
 
 
 def _holds_units(cells: list[str], names: list[str]) -> bool:
@@ -139,7 +150,10 @@ def _hex_columns(
             column[number - 1] = "".join(cells[place : place + 1]) or "?"
     names = {place: "".join(header[place : place + 1]) for place in places}
     unique = [name for name in names.values() if name and header.count(name) == 1]
-    return {names[place] if names[place] in unique else f"[{place}:{place + 1}]": columns[place] for place in places}
+    return {
+        names[place] if names[place] in unique else f"the hex in [{place}:{place + 1}]": columns[place]
+        for place in places
+    }
 
 
 def _start_of_numbers(lines: list[str], separator: str | None, path: Path) -> tuple[int, list[str]]:

@@ -69,7 +69,7 @@ def _read(path: Path, options: ReadOptions) -> Contents:
         return Contents([RawSet(np.empty((0, 0)), origins={"traces": path.name})])
     kind = format_of(path)
     if options.dtype is not None and kind != ".trs":
-        if kind not in (".bin", ".txt") or path.suffix.lower() in TEXT_SUFFIXES:
+        if kind not in (".bin", ".txt") or (path.suffix.lower() in TEXT_SUFFIXES and is_text(path)):
             raise InputError(f"--dtype is for samples without a header, and {path} says what it holds")
         return read_raw(path, options)
     match kind:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,12 +16,13 @@ Number: TypeAlias = tuple[int | str, ...]
 
 HEX_TEXT = r"(?:0x)?((?:[0-9a-f]{2}){8,})(?![0-9a-z])"
 _VARYING = re.compile(
-    rf"(?:(?<![0-9a-z])|(?<=(?<![0-9a-z])[ckmp])|(?<=pt|ct|ey)){HEX_TEXT}"
+    rf"(?:(?<![0-9a-f])|(?<=(?<![0-9a-z])c)){HEX_TEXT}"
     r"|(?<![a-z])(?:c|(?:ch|chan|channel)[ _]?)[1-8](?!\d|[0-9a-f]{15})"  # a scope's channels stay apart
     r"|(?<=\.)(?:h5|hdf5)$"
     r"|(\d+)",
     re.IGNORECASE,
 )
+_HEX_COUNTER = re.compile(r"(.*?(?<![0-9a-z])(?:0x)?)([0-9a-f]{1,8})((?:\.\w+)?)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,13 @@ class Series:
         return next(iter(self.members.values()))
 
 
-def series_of(names: Iterable[str]) -> dict[str, Series]:
-    groups = defaultdict(list)
+def series_of(names: Collection[str]) -> dict[str, Series]:
+    found, groups = _counted_in_hex(names), defaultdict(list)
+    taken = {name for series in found for name in series.members.values()}
     for name in names:
-        groups[_pattern(name).lower()].append(name)
-    found = [series for group in groups.values() for series in _ordered(group)]
+        if name not in taken:
+            groups[_pattern(name).lower()].append(name)
+    found += [series for group in groups.values() for series in _ordered(group)]
     return {series.name: series for series in found}
 
 
@@ -52,6 +55,25 @@ def alone(name: str) -> Series:
 
 def _pattern(name: str) -> str:
     return _VARYING.sub(lambda found: "<hex>" if found[1] else "*" if found[2] else found[0], name)
+
+
+def _counted_in_hex(names: Collection[str]) -> list[Series]:
+    """Such as trace_09, trace_0a. Read as decimal, those without letters would seem a series of their own."""
+    groups: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in names:
+        if found := _HEX_COUNTER.fullmatch(name):
+            groups[f"{found[1]}*{found[3]}"][int(found[2], 16)] = name
+    return [
+        Series(pattern, {(number,): name for number, name in sorted(members.items())})
+        for pattern, members in groups.items()
+        if _counts_the_files(list(members)) and _has_the_letters(members)
+    ]
+
+
+def _has_the_letters(numbers: Collection[int]) -> bool:
+    """Unlike decimal numbers beside a stray trace_a."""
+    lettered = [number in numbers for number in range(max(numbers) + 1) if not f"{number:x}".isdecimal()]
+    return sum(lettered) > len(lettered) / 2
 
 
 def _ordered(names: list[str]) -> list[Series]:
