@@ -1,6 +1,9 @@
 """Writing a dataset in ASCAD's layout."""
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +17,28 @@ from evelab.core.progress import Progress, silent
 from evelab.core.store import FORMAT_VERSION
 from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
+WRITER = "evelab_writer"
+
 
 def write_ascad(
-    path: Path, data: Dataset, byte: int | None, shifts: Mapping[str, Array] | None = None, progress: Progress = silent
+    path: Path,
+    data: Dataset,
+    byte: int | None,
+    shifts: Mapping[str, Array] | None = None,
+    progress: Progress = silent,
+    writer: str = "",
 ) -> None:
     """Stream both sets to a file.
 
     Args:
         byte: the byte whose S-box output becomes the labels; None writes none.
         shifts: each trace's shift, by the name of its set, for the `desync` field.
+        writer: the command, and what it read, so that it can know the file again.
     """
     check_output(path, data.sources)
-    with replacing(path) as partial, h5py.File(partial, "w") as file:
+    with replacing(path) as partial, _plain_errors(path), h5py.File(partial, "w") as file:
         file.attrs["evelab_format_version"] = FORMAT_VERSION
+        file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
         if data.unsupported_masking:
             file.attrs["unsupported_masking"] = data.unsupported_masking
@@ -41,6 +53,22 @@ def write_ascad(
             empty = file.create_group("Attack_traces")
             for name, dataset in file["Profiling_traces"].items():
                 empty[name] = dataset[:0]
+
+
+@contextmanager
+def _plain_errors(path: Path) -> Iterator[None]:
+    """On a full disk, HDF5 fails again as it closes the file, and only its message holds the cause."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        if found := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+        raise
+
+
+def is_written_by(writer: str, path: Path) -> bool:
+    with h5py.File(path) as file:
+        return bool(file.attrs.get(WRITER) == writer)
 
 
 def _write_fields(group: Any, data: TraceSet, byte: int | None, shifts: Array) -> None:
