@@ -17,11 +17,12 @@ def leakage(
     groups: Annotated[
         Path | None, Option(help="A file with 0 or 1 for each trace. By default a fixed plaintext is looked for.")
     ] = None,
-    order: Annotated[str, Option(help="1, 2 or 3, or several, such as 1,2.")] = "1",
+    order: Annotated[str, Option(help="Of the t-tests: 1, 2 or 3, or several, such as 1,2.")] = "1",
     byte: options.Bytes = None,
     bit: Annotated[
         int | None, Option(help="Test only this bit of the target. Without groups, all 8 are tested.")
     ] = None,
+    algorithm: options.Algorithm = None,
     target: options.Target = None,
     window: options.Window = None,
     align: options.Align = False,
@@ -31,7 +32,7 @@ def leakage(
     fail_on_leak: options.FailOnLeak = False,
     seed: options.Seed = 0,
 ) -> None:
-    """SNR, and Welch's t-tests with a corrected threshold."""
+    """Search for values that leak, with Welch's t-tests and the SNR."""
     from evelab import api
     from evelab.traces.formats.fields import read_groups
 
@@ -43,6 +44,7 @@ def leakage(
         parse_numbers(order, "--order", "2 or 1,2"),
         byte=parse_bytes(byte),
         bit=bit,
+        algorithm=algorithm,
         target=target,
         window=parse_window(window),
         align=align,
@@ -57,16 +59,20 @@ def cpa(
     output: Output,
     data: options.Data,
     source: Source,
+    algorithm: options.Algorithm = None,
     target: options.Target = None,
     byte: Annotated[str | None, Option(help="Such as 2 or 0,5. By default all.")] = None,
-    order: Annotated[int, Option(help="2 correlates the centred products of all pairs of samples.")] = 1,
+    order: Annotated[
+        int | None,
+        Option(help="2 correlates the products of all pairs of samples. By default 1, then 2 if that finds nothing."),
+    ] = None,
     window: options.Window = None,
     align: options.Align = False,
     scheduler: options.Scheduler = None,
     out: options.ReportFolder = REPORT_FOLDER,
     force: options.Force = False,
 ) -> None:
-    """Correlation power analysis of an AES-128 key."""
+    """Correlation power analysis of an AES key, at both ends of the cipher."""
     from evelab import api
 
     output.claim_folder(out, force=force)
@@ -74,6 +80,7 @@ def cpa(
     result = api.run_cpa(
         dataset,
         parse_bytes(byte),
+        algorithm=algorithm,
         target=target,
         order=order,
         window=parse_window(window),

@@ -20,14 +20,18 @@ Data = Annotated[
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Bytes = Annotated[
-    str | None, Option("--byte", help="Such as 2, 0,5 or all. By default the one that the labels match, else all.")
+    str | None, Option("--byte", help="Such as 2 or 0,5, to test nothing else; or all, to model every byte.")
 ]
 OneByte = Annotated[int | None, Option("--byte", help="The key byte. By default the one that the labels match.")]
-Target = Annotated[str | None, Option(help="first-round (the default, given plaintexts) or last-round.")]
+Target = Annotated[str | None, Option(help="first-round or last-round, to test only that end of the cipher.")]
+Algorithm = Annotated[
+    str | None,
+    Option(metavar="aes|aes-decrypt", help="By default AES, its length and direction from the key and the texts."),
+]
 Window = Annotated[str | None, Option(metavar="A:B", help="Use only the samples from A up to B.")]
 Runs = Annotated[int, Option(help="Random orders of the attack traces that the mean rank is taken over.")]
 CurveLength = Annotated[
-    int | None, Option("--traces", help="The length of the rank curves; the verdict uses all attack traces.")
+    int | None, Option("--traces", help="The length of the rank curves; the verdict does not depend on it.")
 ]
 ReportFolder = Annotated[Path, Option("--out", help="The folder for the report.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]

@@ -49,6 +49,7 @@ def evaluate(
     ] = None,
     scaling: Scaling = None,
     ignore_masks: options.IgnoreMasks = False,
+    algorithm: options.Algorithm = None,
     target: options.Target = None,
     runs: options.Runs = 1000,
     traces: options.CurveLength = None,
@@ -59,7 +60,7 @@ def evaluate(
     fail_on_leak: options.FailOnLeak = False,
     seed: options.Seed = 0,
 ) -> None:
-    """Fit models, attack the key, and give a verdict and a report."""
+    """Find what leaks, attack the key with models of it, and give a verdict and a report."""
     from evelab import api
     from evelab.jobs.compared_models import with_scalings
 
@@ -70,6 +71,7 @@ def evaluate(
         parse_bytes(byte),
         with_scalings(names, scaling or [], dataset.profiling.traces, columns),
         ignore_masks=ignore_masks,
+        algorithm=algorithm,
         target=target,
         runs=runs,
         traces=traces,
@@ -91,6 +93,7 @@ def train(
     model: Annotated[str, Option(metavar="NAME", help=MODEL_NAMES)] = "share",
     byte: options.OneByte = None,
     ignore_masks: options.IgnoreMasks = False,
+    algorithm: options.Algorithm = None,
     target: options.Target = None,
     window: options.Window = None,
     align: options.AlignOrNot = None,
@@ -100,7 +103,6 @@ def train(
     """Fit one model on the profiling traces, and save it."""
     from evelab.jobs import train as job
     from evelab.models.loading import is_saved_model, model_for_file
-    from evelab.models.share import ShareModel
 
     check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
     dataset = source.open(data)
@@ -111,19 +113,16 @@ def train(
         unfitted,
         byte,
         ignore_masks=ignore_masks,
+        algorithm=algorithm,
         target=target,
         window=parse_window(window),
         align=align,
         progress=output.progress,
     )
     fitted.save(out)
-    shares = (
-        [{"name": share.name, "peak_sample": share.peak} for share in fitted.shares]
-        if isinstance(fitted, ShareModel)
-        else []
-    )
+    shares = [{"name": share.name, "peak_sample": share.peak} for share in fitted.shares]
     notes += [f"Found {share['name']} at sample {share['peak_sample']}." for share in shares]
-    if isinstance(fitted, ShareModel) and not shares:
+    if fitted.validates and not shares:
         notes.append("The model found no leak, so it predicts every value alike.")
     facts = {
         "path": str(out),
@@ -179,6 +178,7 @@ def score(
     data: options.Data,
     source: Source,
     byte: options.OneByte = None,
+    algorithm: options.Algorithm = None,
     target: options.Target = None,
     runs: options.Runs = 1000,
     traces: options.CurveLength = None,
@@ -200,9 +200,11 @@ def score(
         dataset,
         byte,
         name=presentable(predictions.name),
+        algorithm=algorithm,
         target=target,
         runs=runs,
         traces=traces,
         seed=seed,
+        progress=output.progress,
     )
     output.report(result.document(), [predictions, *dataset.sources], fail_on_leak=fail_on_leak)

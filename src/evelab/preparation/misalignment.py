@@ -15,6 +15,7 @@ NOTICED_SAMPLES = 20_000
 OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
 FEW_EXAMPLES = 48
+MOST_AT_REACH = 0.15
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
 
