@@ -16,7 +16,7 @@ from evelab.search.features import UNIT, read_features
 from evelab.search.higher_order import Resolutions, sweep_products
 from evelab.search.hypotheses import ANY_FUNCTION, Hypothesis
 from evelab.search.population import Population, Repeats
-from evelab.statistics.product_sums import product_sums
+from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
 
 def prepared(rig):
@@ -37,6 +37,17 @@ def test_product_sums_equal_numpy(count, columns, order):
     if order == 3:
         expected = np.einsum("i,ia,ib,ic->abc", weights, chosen, chosen, chosen)[np.triu_indices(columns)]
     np.testing.assert_allclose(product_sums(values, rows, weights, order), expected, atol=1e-5 * 64**order * count**0.5)
+
+
+@given(st.integers(1, 3000), st.sampled_from([2, 3]))
+def test_chosen_product_sums_equal_numpy(count, order):
+    rng = np.random.default_rng(count)
+    by_column, choices = rng.integers(-64, 65, (7, count), np.int8), rng.integers(0, 7, (20, order))
+    weights = rng.standard_normal(count, np.float32)
+    expected = by_column[choices].prod(axis=1, dtype=float) @ weights
+    np.testing.assert_allclose(
+        chosen_product_sums(by_column, choices, weights), expected, atol=1e-5 * 64**order * count**0.5
+    )
 
 
 def test_features_are_the_standardised_traces_without_their_drift(rng):

@@ -88,9 +88,8 @@ class _State:
 
     def words(self) -> list[Variable]:
         words = [self.at(*places) for places in (*_COLUMNS, *_ROWS, range(BLOCK_BYTES))]
-        if len(self.key_byte_at):
-            return words
-        return [replace(word, priority=Priority.SINGLE_SAMPLES_ONLY) for word in words]
+        priority = Priority.OUTER_ROUND if len(self.key_byte_at) else Priority.SINGLE_SAMPLES_ONLY
+        return [replace(word, priority=priority) for word in words]
 
     def distances(self, width: int = BLOCK_BYTES) -> Iterator[Variable]:
         """Between two bytes, as when one follows the other on a bus or both have one mask.

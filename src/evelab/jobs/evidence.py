@@ -82,6 +82,14 @@ def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Pr
         data = under_one_key(prepared.framed_sets(framing))
         if data is None or len(data) < 3:
             break
+        # Under a key that the texts confirm, the search has tested all that CPA could find.
+        if (
+            not found.findings
+            and found.weakest_leak.keys() >= {1}
+            and data.key is not None
+            and prepared.identification.key_confirmed
+        ):
+            break
         for attempt in _attempts(found, prepared, question, framing, data):
             key_bytes = [
                 byte

@@ -70,6 +70,9 @@ def _shortest(alignment: Alignment, examples: FloatArray) -> Alignment:
     held_out, gain = alignment.held_out_gain(examples), alignment.gain(examples)
     for reach in reaches:
         shorter = _refined(Alignment(examples.mean(axis=0), reach), examples)
+        # Smooth noise drives shifts to the end of any reach.
+        if np.mean(np.abs(shorter.shifts(examples)) == reach) > MOST_AT_REACH:
+            continue
         if shorter.held_out_gain(examples) >= held_out - SMALLEST_GAIN / 4 and 1 - shorter.gain(examples) <= 1.5 * (
             1 - gain
         ):

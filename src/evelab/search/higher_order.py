@@ -7,25 +7,27 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.core.arrays import FloatArray, evenly_spaced, spans
+from evelab.core.arrays import FloatArray, IndexArray, evenly_spaced, spans
 from evelab.core.parallel import thread_map
-from evelab.search.candidates import Candidate, centred, z_scores
+from evelab.search.candidates import Candidate, centred, z_at, z_scores
 from evelab.search.features import CACHED_VALUES, UNIT, Features
 from evelab.search.hypotheses import Hypothesis
 from evelab.search.population import Population, Repeats
-from evelab.statistics.product_sums import product_sums
+from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
 POOLING = 3
 FEWEST_POOLED = 12
 LARGEST_FACTOR = 4 * UNIT
 LARGEST_ENERGY = 4 * UNIT**2
 """The mean square above which a whole trace is a glitch, and is damped."""
-SCREENED_DEVIATIONS = 0.95
-"""Traces whose prediction lies further from the mean hold 80% of the signal in 30% of the work."""
+SCREENED_DEVIATIONS = 1.8
+"""Traces whose prediction lies further from the mean hold a third of the signal, for 7% of the work."""
+SHORTLIST, SHORTLIST_SHARES = 2000, (0.008, 0.15)
+"""About so many products, and between these shares of all, go on from those traces to all."""
 VARIANCE_TRACES = 4096
 FOLLOWED_UP = 3
 PROMISING_Z = 4
-"""Besides the best product, those that score so high on a part of the traces are judged on all."""
+"""Besides the best product, those that score so high become candidates too."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,17 @@ class Products:
         second = product_sums(squares, np.arange(len(some)), np.full(len(some), 1 / len(some)), self.order)
         return mean, 1 / np.sqrt(np.maximum(second - np.square(mean), 0.05 * second + 1))
 
-    def columns_at(self, row: int, column: int) -> tuple[int, ...]:
-        if self.order == 2:
-            return tuple(sorted((row, column)))
-        first, second = self._pairs
-        return tuple(sorted((int(first[row]), int(second[row]), column)))
+    def columns_at(self, places: IndexArray) -> IndexArray:
+        """(places, order): the features behind places in the flattened sums."""
+        rows, columns = np.divmod(places, self.features.count)
+        factors = [rows] if self.order == 2 else [side[rows] for side in self._pairs]
+        return np.column_stack([*factors, columns])
+
+    @cached_property
+    def screening_scale(self) -> FloatArray:
+        """As in `moments`, but 0 where a product stands again with its factors in another order."""
+        last_factor = np.arange(self.features.count) if self.order == 2 else self._pairs[1]
+        return np.asarray(self.moments[1] * (np.arange(self.features.count) >= last_factor[:, None]))
 
     @cached_property
     def _pairs(self) -> tuple[FloatArray, ...]:
@@ -109,29 +117,39 @@ def _bounded(features: Features) -> Features:
 def sweep_products(
     products: Products, population: Population, repeats: Repeats, hypotheses: Sequence[Hypothesis]
 ) -> list[Candidate]:
-    """Each hypothesis's best product. A part of the traces names the likeliest few, and all traces judge those.
+    """Each hypothesis's best product. A part of the traces makes a shortlist, and all traces judge it.
 
     Args:
         population: one entry for each distinct input.
     """
-    (mean, scale), features = products.moments, products.features
+    features, mean, scale = products.features, products.moments[0].ravel(), products.screening_scale.ravel()
+    by_column, share = features.by_column, float(np.clip(SHORTLIST / products.count, *SHORTLIST_SHARES))
+
+    def shortlist(weights: FloatArray) -> IndexArray:
+        rows = np.flatnonzero(np.abs(weights) >= SCREENED_DEVIATIONS * np.sqrt(weights @ weights / len(weights)))
+        if np.square(weights[rows]).sum() < weights @ weights / 4:  # a single bit has no outliers
+            rows = np.arange(0, len(weights), 3)
+        screened = weights[rows]
+        scores = product_sums(features.values, rows, screened, products.order).ravel()
+        scores -= screened.sum() * mean
+        scores *= scale
+        np.abs(scores, out=scores)
+        places = np.flatnonzero(scores >= min(z_at(share) * np.linalg.norm(screened), scores.max()))
+        return np.asarray(places[np.argsort(-scores[places])[: int(2 * share * products.count) + 1]])
 
     def best_of(hypothesis: Hypothesis) -> list[Candidate]:
         predicted = centred(hypothesis.predict(population.states)[0])
-        deviation = (predicted @ predicted / len(predicted)) ** 0.5
-        if deviation == 0:
+        if not predicted.any():
             return []
-        weights = repeats.spread(predicted * (np.abs(predicted) >= SCREENED_DEVIATIONS * deviation))
-        rows = np.flatnonzero(weights != 0)
-        scores = product_sums(features.values, rows, weights[rows], products.order)
-        scores -= weights.sum() * mean
-        scores *= scale
-        peaks = np.abs(scores, out=scores).max(axis=1)
-        leading = np.argsort(-peaks)[: products.order * FOLLOWED_UP]
-        leading = leading[peaks[leading] >= min(PROMISING_Z * np.linalg.norm(weights), peaks.max())].tolist()
-        places = list(dict.fromkeys(products.columns_at(row, int(scores[row].argmax())) for row in leading))
-        leads = [Candidate(hypothesis, features, columns, 0.0, repeats) for columns in places[:FOLLOWED_UP]]
+        weights = repeats.spread(predicted)
+        places = shortlist(weights)
+        choices = products.columns_at(places)
+        z = np.abs(chosen_product_sums(by_column, choices, weights)) * scale[places] / np.linalg.norm(weights)
+        best, *others = np.argsort(-z)[:FOLLOWED_UP].tolist()
+        followed = [best, *(index for index in others if z[index] > PROMISING_Z)]
+        leads = [Candidate(hypothesis, features, tuple(choices[index].tolist()), 0.0, repeats) for index in followed]
         return [replace(lead, z=abs(float(z_scores(predicted, lead.observed())))) for lead in leads]
 
-    _ = features.by_column  # before the threads would each make it
-    return [candidate for found in thread_map(best_of, hypotheses) for candidate in found]
+    batches = [hypotheses[part] for part in spans(len(hypotheses), max(len(hypotheses) // 16, 1))]
+    found = thread_map(lambda batch: [candidate for hypothesis in batch for candidate in best_of(hypothesis)], batches)
+    return [candidate for batch in found for candidate in batch]

@@ -34,7 +34,7 @@ OVERHEAD_TRACES = 2000
 """Scanning one hypothesis's products costs as much as summing so many traces."""
 MOST_FEATURES = 2048
 SHORT_TRACE = 64
-"""Up to this length, all triples of samples are tested whatever the work."""
+"""Up to this length, all pairs and triples of samples are tested whatever the work."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,9 @@ class _Plan:
         steps: list[Callable[[], Outcome]] = [
             *single_samples,
             self._inner_rounds,
-            partial(self._pairs, Priority.USUAL_TARGET, "the outer S-boxes' usual targets", 1, 0.25),
-            partial(self._pairs, Priority.OUTER_ROUND, "the other values of the outer rounds", 0.6, 0.1),
-            partial(self._pairs, Priority.UNUSUAL, "inner rounds, single bits and distant bytes", 0.25, 0.05),
+            partial(self._pairs, Priority.USUAL_TARGET, "the outer S-boxes' usual targets", 0.75, 0.25),
+            partial(self._pairs, Priority.OUTER_ROUND, "the other values of the outer rounds", 0.35, 0.1),
+            partial(self._pairs, Priority.UNUSUAL, "inner rounds, single bits and distant bytes", 0.1, 0.05),
             partial(self._triples, 0.05),
             partial(self._other_direction, 0.05),
             *with_masks * self._options.masks_last,
@@ -186,10 +186,12 @@ class _Plan:
 
     def _most_features(self, hypotheses: Sequence[Hypothesis], order: int, work_share: float) -> int:
         traces = len(self._sweeps.traces)
-        work = work_share * max(LEAST_WORK, WORK_A_VALUE * traces * min(self._samples, WORK_SAMPLES))
+        work = work_share * WORK_A_VALUE * traces * min(self._samples, WORK_SAMPLES)
+        work = max(work, LEAST_WORK * (1 if self._small else work_share))
         # A zero is rare, so its products are summed over few traces.
         cost = sum(OVERHEAD_TRACES + traces * (hypothesis.leakage is not ZERO) for hypothesis in hypotheses)
-        return min(int((work / max(cost, 1) / (order - 1)) ** (1 / order)), MOST_FEATURES)
+        affordable = min(int((work / max(cost, 1) / (order - 1)) ** (1 / order)), MOST_FEATURES)
+        return max(affordable, self._sweeps.samples.count) if self._samples <= SHORT_TRACE else affordable
 
     def _pairs(self, priority: Priority, name: str, work_share: float, share: float) -> Outcome:
         hypotheses = hypotheses_of(self._of(priority), WEIGHT, ZERO)
@@ -197,9 +199,15 @@ class _Plan:
             hypotheses += hypotheses_of(self._of(Priority.USUAL_TARGET), *SINGLE_BITS)
         if not hypotheses:
             return Outcome()
-        most = max(self._most_features(hypotheses, 2, work_share), SHORT_TRACE + 1)
+        most = self._most_features(hypotheses, 2, work_share)
         outcome = self._sweeps.products(
-            self._inputs, hypotheses, 2, most, share, hurry=not self._small, thorough=priority is not Priority.UNUSUAL
+            self._inputs,
+            hypotheses,
+            2,
+            most,
+            share,
+            hurry=not self._small,
+            thorough=priority is Priority.USUAL_TARGET or (self._small and priority is Priority.OUTER_ROUND),
         )
         if (width := self._sweeps.complete_width(most)) != 1:
             self._not_tested.append(f"every pair of single samples for {name} ({_instead(width)})")
@@ -208,14 +216,20 @@ class _Plan:
         return outcome
 
     def _triples(self, share: float) -> Outcome:
+        words = [
+            variable
+            for variable in self._of(Priority.OUTER_ROUND)
+            if self._small and variable.target and len(variable.key_bytes) > 1 and not variable.linear
+        ]
         keyed_inputs = [
             variable for variable in self._of(Priority.OUTER_ROUND) if variable.in_detail and self._inputs.keys_vary
         ]
-        if not (hypotheses := hypotheses_of([*self._of(Priority.USUAL_TARGET), *keyed_inputs], WEIGHT)):
+        if not (hypotheses := hypotheses_of([*self._of(Priority.USUAL_TARGET), *words, *keyed_inputs], WEIGHT)):
             return Outcome()
-        most = self._most_features(hypotheses, 3, 1 if self._small else 0.3)
-        most = max(most, SHORT_TRACE + 1) if self._samples <= SHORT_TRACE else most
-        outcome = self._sweeps.products(self._inputs, hypotheses, 3, most, share, hurry=not self._small)
+        most = self._most_features(hypotheses, 3, 0.15)
+        outcome = self._sweeps.products(
+            self._inputs, hypotheses, 3, most, share, hurry=not self._small, thorough=self._small
+        )
         if (width := self._sweeps.complete_width(most)) != 1:
             self._not_tested.append(f"every triple of single samples ({_instead(width)})")
         return outcome
@@ -225,7 +239,7 @@ class _Plan:
         if findings := self._sweeps.first_order(population, variables, share / 2).findings:
             return findings
         hypotheses = hypotheses_of(variables, WEIGHT)
-        most = max(self._most_features(hypotheses, 2, 0.1), SHORT_TRACE + 1)
+        most = self._most_features(hypotheses, 2, 0.02)
         return self._sweeps.products(population, hypotheses, 2, most, share / 2, hurry=True, thorough=False).findings
 
     def _usual_bytes(self, population: Population) -> list[Variable]:
