@@ -10,7 +10,7 @@ from common import evelab, fastest, header, row
 
 def measure(name, *arguments, environment=None):
     run = evelab(*arguments, environment=environment)
-    disclosures = [own["traces_to_disclosure"] for own in run.result["results"]]
+    disclosures = [result["traces_to_disclosure"] for result in run.result["results"]]
     row(name, run.seconds, run.peak_gb, ", ".join(map(str, disclosures)))
 
 
@@ -18,11 +18,6 @@ with tempfile.TemporaryDirectory() as folder:
     path = Path(folder) / "device.h5"
     header("command", "seconds", "peak (GB)", "traces to disclosure")
     measure("demo, compiling", "demo", environment={"NUMBA_CACHE_DIR": folder})
-    for scale in (1, 10):
-        evelab("simulate", path, "--profiling", 50_000 * scale, "--attack", 10_000 * scale, "--pairs", 2)
-        if scale == 1:
-            evelab("evaluate", path)
-        measure(f"evaluate, {60_000 * scale:,} × 700", "evaluate", path)
     evelab("simulate", path, "--profiling", 20_000, "--attack", 2000, "--samples", 20_000, "--noise", 0.7)
     measure("evaluate --ignore-masks, 22,000 × 20,000", "evaluate", path, "--ignore-masks")
     evelab("simulate", path, "--profiling", 4000, "--attack", 1000, "--samples", 100_000, "--noise", 0.7)

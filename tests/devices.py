@@ -466,6 +466,11 @@ def a_constant_byte_under_a_mask_that_leaks(rig):
     rig.leak(3, rig.recorded["masks"])
 
 
+@doubtful("wrong-algorithm")
+def blocks_of_eight_bytes(rig):
+    rig.recorded = {"plaintext": rig.plaintext[:, :8], "ciphertext": rig.bytes(8), "key": rig.key[:8]}
+
+
 @doubtful("drift")
 def sorted_inputs(rig):
     rig.plaintext[:, 0].sort()

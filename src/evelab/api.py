@@ -10,8 +10,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from evelab.jobs import cpa, leakage, train
+from evelab.jobs import cpa, leakage
 from evelab.jobs import evaluate as evaluation
+from evelab.jobs import score as scoring
 from evelab.jobs.results import Evaluation
 from evelab.report.cpa import cpa_document
 from evelab.report.document import Document
@@ -75,6 +76,6 @@ def _returning(kind: Callable[..., Result], job: Callable[Arguments, Any]) -> Ca
 
 
 evaluate = _returning(EvaluationResult, evaluation.evaluate)
-score = _returning(EvaluationResult, train.score)
+score = _returning(EvaluationResult, scoring.score)
 run_leakage = _returning(LeakageResult, leakage.run_leakage)
 run_cpa = _returning(CpaResult, cpa.run_cpa)

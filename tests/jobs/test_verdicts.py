@@ -115,7 +115,7 @@ def test_a_model_of_another_byte_is_no_pass():
 
 def test_score_passes_no_file_that_evaluate_would_not():
     useless, leaky, dead = np.zeros((800, 256)), Rig(0), Rig(0)
-    leaky.leak_shares(leaky.before(10)[:, 0])
+    leaky.leak_shares(leaky.before(10)[:, 5])
     dead.traces[:, 5:] = 0
     assert [evelab.score(useless, rig.dataset(), 0, runs=10).verdict for rig in (leaky, dead)] == [
         "leaks",

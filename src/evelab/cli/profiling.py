@@ -151,7 +151,7 @@ def predict(
     force: options.Force = False,
 ) -> None:
     """Predict the secret of each attack trace. This needs no key."""
-    from evelab.jobs import train as job
+    from evelab.jobs import predict as job
     from evelab.jobs.compared_models import with_scalings
     from evelab.models.base import Model
     from evelab.models.loading import load_model

@@ -65,9 +65,9 @@ def _fit(
     if not model.picks_samples:
         columns = None
     traces = data.traces if columns is None else in_memory_if_small(select_columns(data.traces, columns))
-    if not resembles_text:
-        traces = hide_public(traces, hypotheses.public, secret, seed)
     inputs = input_numbers([data]) if varies_in_several_bytes(data) else None
+    if not resembles_text:
+        traces = hide_public(traces, hypotheses.public, secret, seed, inputs)
     model.fit(traces, secret, data.masks if use_masks else None, inputs=inputs, progress=progress)
     if columns is not None:
         model.widen(columns, data.samples)

@@ -14,12 +14,12 @@ from evelab.jobs.cluster import workers
 from evelab.jobs.evidence import searched, with_cpa
 from evelab.jobs.groups import Grouping, bit_groupings, fixed_against_random
 from evelab.jobs.question import Bytes, chosen_bytes, default_target, question_of
+from evelab.jobs.snr_values import snr_values
 from evelab.jobs.t_tests import TTest, run_t_tests, threshold
-from evelab.models.gaussian.points_of_interest import leaking_columns
 from evelab.preparation.doubts import Cause, Doubt
 from evelab.preparation.framing import Window
 from evelab.preparation.prepared import Prepared, prepare
-from evelab.preparation.sets import joined
+from evelab.preparation.sets import input_numbers, joined
 from evelab.scoring.significance import ENOUGH_TRACES
 from evelab.scoring.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE, Verdict, decide
 from evelab.search.findings import Search
@@ -100,11 +100,12 @@ def run_leakage(
         tests = run_t_tests(whole.traces, groupings, orders, limit, seed, runner, progress) if limit else []
         found = searched(prepared, question, seed, progress)
         found = with_cpa(found, prepared, question, progress) if searches and not found.findings else found
-        variables = _variables(whole, chosen, key_bytes, progress)
+        variables = snr_values(whole, chosen, key_bytes, progress)
         progress("Computing the SNR", 0)
         ratios: Any = snr(whole.traces, np.column_stack(list(variables.values())), runner=runner) if variables else []
     by_name = {grouping.name: grouping for grouping in groupings}
-    tests = [_counted(test, by_name[test.name], chosen, found) for test in tests]
+    repeats = bool(input_numbers([whole]).max() + 1 < len(whole))
+    tests = [_counted(test, by_name[test.name], chosen, found, repeats=repeats) for test in tests]
     found = _with_t_tests(
         found, tests, orders, len(whole), own_groups=any(grouping.hypotheses is None for grouping in groupings)
     )
@@ -158,14 +159,14 @@ def _traces_and_groups(prepared: Prepared, labels: Array | None) -> tuple[TraceS
     return joined(sets), None if labels is None else checked_groups(labels[rows])[:, 0], notes
 
 
-def _counted(test: TTest, grouping: Grouping, target: Target, found: Search) -> TTest:
+def _counted(test: TTest, grouping: Grouping, target: Target, found: Search, *, repeats: bool) -> TTest:
     """Under one key, a bit of the secret is a function of the text. It counts where the search confirms its byte."""
-    if grouping.hypotheses is None or grouping.hypotheses.key_varies:
+    if grouping.hypotheses is None:
         return test
     round = found.algorithm.round_of(target)
     confirmed = any(finding.round == round and grouping.byte in finding.leaking_bytes for finding in found.findings)
-    # The search pairs and cubes only so many samples, so a higher order stands unless the text's leak is curved.
-    unopposed = test.order > 1 and (target.field, grouping.byte) not in found.nonlinear_bytes
+    # The search pairs and cubes only so many samples, so a higher order stands unless the text could explain it.
+    unopposed = test.order > 1 and not repeats and (target.field, grouping.byte) not in found.nonlinear_bytes
     return test if confirmed or unopposed else replace(test, leaking_samples=test.leaking_samples[:0])
 
 
@@ -193,29 +194,3 @@ def _groupings(data: TraceSet, target: Target, key_bytes: list[int], bit: int | 
     if bit is None and (fixed := fixed_against_random(data)):
         return [fixed]
     return bit_groupings(data, target, key_bytes, bit) if data.key is not None or bit is not None else []
-
-
-def _variables(data: TraceSet, target: Target, key_bytes: list[int], progress: Progress) -> dict[str, Array]:
-    """The values whose SNR is shown. Of the masked values, only those that leak at all."""
-    variables = {}
-    for byte in key_bytes:
-        hypotheses = data.hypotheses(target, byte)
-        if hypotheses.truth is None:
-            variables[f"{target.field} {byte}"] = hypotheses.public
-            continue
-        secret = hypotheses.secret()
-        name = f"{target.variable} {byte}" if target.field == "plaintext" else f"{target.name} {byte}"
-        if target.field == "plaintext" and hypotheses.key_varies:
-            variables[f"S-box input {byte}"] = hypotheses.public ^ hypotheses.offset
-        # Under one key, the input and the output split the traces alike, and so have one SNR.
-        variables[
-            f"S-box input and output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name
-        ] = secret
-        if data.masks is not None:
-            masked = data.masks ^ secret[:, None]
-            variables |= {
-                f"{name} ^ mask {mask}": masked[:, mask] for mask in leaking_columns(data.traces, masked, progress)
-            }
-    if data.masks is not None:
-        variables |= {f"mask {index}": mask for index, mask in enumerate(data.masks.T)}
-    return variables

@@ -40,3 +40,10 @@ def question_of(byte: Bytes, target: TargetLike | None, algorithm: Algorithm) ->
     """Only what the user names narrows the search; the file's labels do not."""
     key_bytes = None if byte is None or _is_all(byte) else chosen_bytes(byte, algorithm.block_bytes)
     return Question(key_bytes, None if target is None else algorithm.target(target))
+
+
+def one_byte(data: TraceSet, byte: int | None, target: Target) -> int:
+    chosen = chosen_bytes(byte, data.byte_count(target), data.labelled_byte(target))
+    if len(chosen) != 1:
+        raise InputError("the data has no labels that show which key byte is meant; name it with --byte")
+    return chosen[0]

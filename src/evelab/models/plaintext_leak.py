@@ -9,6 +9,7 @@ from scipy import linalg, ndimage, special
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
 from evelab.core.bits import BIT_PAIRS, BYTE_BITS, SIGNS, WEIGHT_CLASSES
+from evelab.core.views import select_rows
 from evelab.core.whitening import orthonormal
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import Pass, column_blocks
@@ -43,14 +44,24 @@ class _Swapped(LazyRows):
         return block
 
 
-def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 0) -> Rows:
+def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 0, inputs: Array | None = None) -> Rows:
     """The traces, unchanged unless they look like a leak of the public byte.
 
     The leak's linear part is taken from every sample. Its estimate holds some noise, and against a sample that
     kept the same noise, such as a drift, that would be a new function of the public byte.
+
+    Args:
+        inputs: (traces,) numbers that repeated measurements share. The leak is estimated from one of each.
     """
+    rows = slice(None) if inputs is None or inputs.max() + 1 == len(inputs) else np.unique(inputs, return_index=True)[1]
+    leak = _estimated(select_rows(traces, rows), public[rows], secret[rows])
+    return traces if leak is None else _Swapped(traces, leak, public, seed)
+
+
+def _estimated(traces: Rows, public: ByteArray, secret: ByteArray) -> FloatArray | None:
+    """(256, samples): what each value of the public byte adds, if it leaks."""
     if len(traces) < 24 or not np.ptp(public):
-        return traces
+        return None
     joint = np.bincount(public * np.intp(256) + secret, minlength=65536).reshape(256, 256)
     by_class = len(traces) >= TRACES_FOR_CLASS_MEANS and np.count_nonzero(joint.any(axis=1)) >= 100
     leaks, leaking = np.empty((256, traces.shape[1]), np.float32), False
@@ -63,7 +74,7 @@ def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 
             near = ndimage.maximum_filter1d(np.maximum(chance, distorted) < 1e-3 / traces.shape[1], 25)
             leak = np.where(near & (np.maximum(chance, distorted) < 0.05), means, leak)
         leaks[:, columns], leaking = leak, leaking or bool(chance.min() < 1e-3 / traces.shape[1])
-    return _Swapped(traces, leaks, public, seed) if leaking else traces
+    return leaks if leaking else None
 
 
 def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import special
 
+from evelab.algorithms.algorithm import Algorithm
 from evelab.core.arrays import Array, ByteArray, FloatArray, Rows, evenly_spaced, take_rows
 from evelab.core.bits import BITS
 from evelab.core.whitening import whitener
@@ -55,6 +56,16 @@ def text_doubts(found: Identification) -> Iterator[Doubt]:
     else:
         reason = "the texts do not match the stated key; check the key, the algorithm and the order of the rows"
         yield Doubt(Cause.WRONG_KEY, reason)
+
+
+def size_doubts(data: TraceSet, algorithm: Algorithm) -> Iterator[Doubt]:
+    """A single byte is taken as a question about that byte."""
+    usual = {"plaintext": [algorithm.block_bytes], "ciphertext": [algorithm.block_bytes], "key": algorithm.key_lengths}
+    for name, values in data.fields.items():
+        if name in usual and values.shape[1] not in (1, *usual[name]):
+            reason = f"the {name} has {values.shape[1]} bytes, so the device may not run {algorithm.name}"
+            yield Doubt(Cause.WRONG_ALGORITHM, reason)
+            return
 
 
 def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> Iterator[Doubt]:

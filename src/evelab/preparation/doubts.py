@@ -8,6 +8,7 @@ from enum import StrEnum
 class Cause(StrEnum):
     UNKNOWN_KEY = "unknown-key"
     WRONG_KEY = "wrong-key"
+    WRONG_ALGORITHM = "wrong-algorithm"
     ROWS_OUT_OF_STEP = "rows-out-of-step"
     DEAD_SAMPLES = "dead-samples"
     PINNED_SAMPLES = "pinned-samples"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from evelab.algorithms.algorithm import Algorithm
 from evelab.core.arrays import in_memory_if_small
 from evelab.core.parallel import Mapper, thread_map
-from evelab.preparation.checks import input_doubts, sample_doubts, text_doubts
+from evelab.preparation.checks import input_doubts, sample_doubts, size_doubts, text_doubts
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.doubts import Cause, Doubt
 from evelab.preparation.framing import Framing, Window
@@ -60,7 +60,8 @@ class Prepared:
             return [
                 Doubt(Cause.UNKNOWN_KEY, "the key is unknown, so no value could be searched for; give it with --key")
             ]
-        doubts = [*(text_doubts(self.identification) if standard_algorithm else ()), *input_doubts(keyed, key_bytes)]
+        doubts = [*size_doubts(keyed[0], self.algorithm), *text_doubts(self.identification)] * standard_algorithm
+        doubts += input_doubts(keyed, key_bytes)
         if masking := self.dataset.unsupported_masking:
             doubts.append(Doubt(Cause.UNEXPLAINED_MASKS, f"the device's masking is not supported: {masking}"))
         return doubts

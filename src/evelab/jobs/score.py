@@ -1,0 +1,90 @@
+"""The `score` job: any tool's predictions, judged as `evaluate` judges a model."""
+
+from dataclasses import replace
+from typing import Any
+
+from evelab.algorithms.targets import TargetLike
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress, silent
+from evelab.jobs.attacks import background_of
+from evelab.jobs.compared_models import compared_models
+from evelab.jobs.evaluate import attack_with
+from evelab.jobs.evidence import searched, with_cpa
+from evelab.jobs.question import default_target, one_byte
+from evelab.jobs.results import Evaluation, ModelResult
+from evelab.jobs.values import value_of
+from evelab.preparation.prepared import prepare
+from evelab.preparation.splitting import held_out_from, split
+from evelab.scoring.predictions import as_log_proba
+from evelab.scoring.score import ScoreOptions, score_predictions
+from evelab.scoring.verdict import MODELS_SHARE
+from evelab.search.hypotheses import Question
+from evelab.traces.dataset import Dataset
+
+
+def score(
+    predictions: Any,
+    data: Dataset,
+    byte: int | None = None,
+    *,
+    name: str = "predictions",
+    algorithm: str | None = None,
+    target: TargetLike | None = None,
+    runs: int = 1000,
+    traces: int | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Score any tool's (attack traces, 256) probabilities or log-probabilities, as `evaluate` scores a model.
+
+    Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
+    what was predicted, and do not narrow that.
+    """
+    options, attacked = ScoreOptions(runs, traces, seed), data.attack or data.profiling
+    log_proba, first = as_log_proba(predictions), held_out_from(len(attacked))
+    last_fifth = data.attack is None and first > 0 and len(log_proba) == len(attacked) - first
+    if len(log_proba) != len(attacked) and not last_fifth:
+        raise InputError(f"the predictions have {len(log_proba):,} rows, but there are {len(attacked):,} attack traces")
+    prepared = prepare(data, algorithm)
+    parts = split(
+        prepared.sets,
+        len(data.profiling),
+        hold_out=last_fifth or (data.attack is not None and attacked.key is not None),
+    )
+    profiling, attack = parts.profiling.data, parts.attack.data
+    chosen = default_target(target, attack, prepared.algorithm)
+    key_byte = one_byte(attack if attack.key is not None else profiling, byte, chosen)
+    question = Question(target=chosen if chosen.is_custom else None)
+    found = with_cpa(searched(prepared, question, seed, progress), prepared, question, progress)
+    value, hypotheses = (
+        value_of(key_byte, chosen, prepared.algorithm, found.findings, exactly=True),
+        attack.hypotheses(chosen, key_byte),
+    )
+    # The predictions take half of the models' share, and the share model the other.
+    scored = score_predictions(
+        log_proba[parts.attack.rows - first * last_fifth],
+        hypotheses,
+        replace(options, tests=2 / MODELS_SHARE),
+        background_of(value, chosen, profiling, found),
+    )
+    settings = {
+        "algorithm": found.algorithm.name,
+        "profiling_traces": 0,
+        "attack_traces": len(hypotheses),
+        "samples": attacked.samples,
+        "bytes": [key_byte],
+        "target": chosen.name,
+        "runs": runs,
+        "traces": traces,
+        "seed": seed,
+    }
+    results = [
+        ModelResult(name, key_byte, chosen.name, scored, hypotheses.key_varies, chosen.field, bool(value.findings))
+    ]
+    evaluation = Evaluation(data.name, results, found, [*prepared.notes, *parts.notes], settings)
+    if evaluation.verdict != "no-leak-found" or profiling.key is None:
+        return evaluation
+    share = compared_models(["share"], False, None, seed)
+    others, _, counts = attack_with(prepared, found, share, [value], replace(options, tests=2), progress)
+    others = [result for result in others if result.leaks or result.score.doubt]
+    return replace(evaluation, results=[*results, *others], settings=settings | counts) if others else evaluation

@@ -1,0 +1,33 @@
+"""The known values whose SNR `leakage` shows."""
+
+from evelab.algorithms.targets import Target
+from evelab.core.arrays import Array
+from evelab.core.progress import Progress
+from evelab.models.gaussian.points_of_interest import leaking_columns
+from evelab.traces.dataset import TraceSet
+
+
+def snr_values(data: TraceSet, target: Target, key_bytes: list[int], progress: Progress) -> dict[str, Array]:
+    """By name. Of the masked values, only those that leak at all."""
+    variables = {}
+    for byte in key_bytes:
+        hypotheses = data.hypotheses(target, byte)
+        if hypotheses.truth is None:
+            variables[f"{target.field} {byte}"] = hypotheses.public
+            continue
+        secret = hypotheses.secret()
+        name = f"{target.variable} {byte}" if target.field == "plaintext" else f"{target.name} {byte}"
+        if target.field == "plaintext" and hypotheses.key_varies:
+            variables[f"S-box input {byte}"] = hypotheses.public ^ hypotheses.offset
+        # Under one key, the input and the output split the traces alike, and so have one SNR.
+        variables[
+            f"S-box input and output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name
+        ] = secret
+        if data.masks is not None:
+            masked = data.masks ^ secret[:, None]
+            variables |= {
+                f"{name} ^ mask {mask}": masked[:, mask] for mask in leaking_columns(data.traces, masked, progress)
+            }
+    if data.masks is not None:
+        variables |= {f"mask {index}": mask for index, mask in enumerate(data.masks.T)}
+    return variables
