@@ -17,5 +17,6 @@ for traces in (200_000, 2_000_000):
         for start in range(0, traces, 20_000):
             stored[start : start + 20_000] = rng.bit_generator.random_raw((20_000, 625)).view(np.int8)
         stored.flush()
-        leakage, cpa = evelab("leakage", folder, "--groups", folder / "groups.npy"), evelab("cpa", folder)
+        leakage = evelab("leakage", folder, "--groups", folder / "groups.npy")
+        cpa = evelab("cpa", folder, "--target", "first-round", "--order", 1)
         row(f"{stored.nbytes / 1e9:.0f} GB", leakage.seconds, leakage.heap_gb, cpa.seconds, cpa.heap_gb)

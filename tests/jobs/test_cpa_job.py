@@ -98,6 +98,7 @@ def test_order_two_follows_where_order_one_finds_nothing():
     result = attacked(rig)
     assert (result["key"], result["settings"]["order"]) == (rig.key.tobytes().hex(), 2)
     assert result["bytes"][3]["samples"] == [3, 23]
+    assert 150 < result["traces_needed"] < 1200
     assert attacked(rig, order=1)["key"] is None
 
 

@@ -20,6 +20,8 @@ from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 
 STAGES, FEW_STAGES = 12, 5
+FINE_STEP = 1.25
+"""The traces that an attack needs are found to within this factor."""
 CURVE_POINTS = 600
 FEWEST_PAIRED = 64
 
@@ -94,12 +96,13 @@ class Attempt:
         if (index := first_settled(stages)) == len(stages):
             return None
         before, after = stages[max(index - 1, 0)][0].traces, stages[index][0].traces
-        if after <= 1.25 * before or self.order > 1:
-            return int(after)
-        ends = np.unique(np.geomspace(before, after, 5).round().astype(int))[1:].tolist()
-        steps = list(map(slice, [0, *ends], ends))
-        finer = sweep(self.traces, blocks, target, [byte.byte for byte in found], steps, None, locally, silent)
-        return int(ends[min(first_settled(finer), len(ends) - 1)])
+        while after > FINE_STEP * before:
+            ends = np.unique(np.geomspace(before, after, 5).round().astype(int)).tolist()
+            steps, columns = list(map(slice, [0, *ends[1:]], ends[1:])), at_order(self.traces, self.order)
+            finer = sweep(columns, blocks, target, [byte.byte for byte in found], steps, None, locally, silent)
+            index = min(first_settled(finer), len(steps) - 1)
+            before, after = ends[index : index + 2]
+        return int(after)
 
 
 def usable(targets: Sequence[Target], data: TraceSet) -> list[Target]:

@@ -135,7 +135,7 @@ def _attempts(
     def targets(direction: Algorithm, names: Sequence[str]) -> list[Target]:
         return usable(direction.targets(*names), data) if target is None else [direction.target(target)]
 
-    if target is not None and algorithm.target(target).is_custom:
+    if target is not None and (order is not None or algorithm.target(target).is_custom):
         directions = [algorithm]
     for direction in directions if order != 2 else ():
         yield [
