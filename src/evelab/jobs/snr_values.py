@@ -19,9 +19,9 @@ def snr_values(data: TraceSet, target: Target, key_bytes: list[int], progress: P
         name = f"{target.variable} {byte}" if target.field == "plaintext" else f"{target.name} {byte}"
         if target.field == "plaintext" and hypotheses.key_varies:
             variables[f"S-box input {byte}"] = hypotheses.public ^ hypotheses.offset
-        # Under one key, the input and the output split the traces alike, and so have one SNR.
+        # Under one key, the plaintext and the S-box output split the traces alike, and so have one SNR.
         variables[
-            f"S-box input and output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name
+            f"plaintext or S-box output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name
         ] = secret
         if data.masks is not None:
             masked = data.masks ^ secret[:, None]

@@ -61,9 +61,8 @@ def pass_sentence(found: Search) -> str:
     if not found.weakest_leak:
         return words
     limits = " or ".join(f"{value:.2g} with {_ORDERS[order]}" for order, value in found.weakest_leak.items())
-    return (
-        f"{words} An outer S-box value whose weight has a correlation of {limits} would have been found 9 times in 10."
-    )
+    value = "a first-round S-box output or a last-round input"
+    return f"{words} A correlation of {limits}, by the weight of {value}, would have been found 9 times in 10."
 
 
 def not_tested_sentence(not_tested: Sequence[str]) -> str:

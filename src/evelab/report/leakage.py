@@ -55,7 +55,7 @@ def leakage_document(run: LeakageRun) -> Document:
             str(test.order),
             f"{test.largest_t:.1f}",
             f"{_past_customary(test):,}",
-            ranges((test.leaking_samples + first).tolist()),
+            _leaking_samples(run, test),
         ]
         for test in tests[:SHOWN]
         if test.leaks or not run.search.findings
@@ -107,6 +107,12 @@ def leakage_document(run: LeakageRun) -> Document:
         notes=run.notes,
         settings=run.settings,
     )
+
+
+def _leaking_samples(run: LeakageRun, test: TTest) -> str:
+    if test.leaks or test.largest_t <= (run.threshold or 0):
+        return ranges((test.leaking_samples + run.settings["window"][0]).tolist())
+    return "untestable" if test.dismissed else "none; the text itself leaks there"
 
 
 def _past_customary(test: TTest) -> int:

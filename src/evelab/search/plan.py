@@ -33,6 +33,8 @@ LEAST_WORK, WORK_A_VALUE, WORK_SAMPLES = 3e11, 35_000, 7000
 OVERHEAD_TRACES = 2000
 """Scanning one hypothesis's products costs as much as summing so many traces."""
 MOST_FEATURES = 2048
+THRESHOLD_MARGIN = 1.18
+"""The decoys' own noise, and the shortlist of products, in effect raise a threshold by less than this."""
 SHORT_TRACE = 64
 """Up to this length, all pairs and triples of samples are tested whatever the work."""
 
@@ -288,9 +290,9 @@ class _Plan:
                 yield lag
 
     def _note_weakest(self, order: int, threshold: float) -> None:
-        """The decoys' own noise raises the threshold by a twentieth, and the screening of products a little more."""
-        z = threshold * (1.05 if order == 1 else 1.12) + special.ndtri(0.9)
-        if self._inputs.inputs_are_varied and self._of(Priority.USUAL_TARGET) and z < len(self._inputs) ** 0.5 / 2:
+        z = threshold * THRESHOLD_MARGIN + special.ndtri(0.9)
+        both_ends = self._options.question.target is None and self._inputs.known_width is None
+        if both_ends and self._inputs.inputs_are_varied and z < len(self._inputs) ** 0.5 / 2:
             self._weakest[order] = float(z / len(self._inputs) ** 0.5)
 
     def _blind_spots(self) -> Iterator[str]:
