@@ -107,7 +107,7 @@ def run_leakage(
     repeats = bool(input_numbers([whole]).max() + 1 < len(whole))
     tests = [_counted(test, by_name[test.name], chosen, found, repeats=repeats) for test in tests]
     found = _with_t_tests(
-        found, tests, orders, len(whole), own_groups=any(grouping.hypotheses is None for grouping in groupings)
+        found, tests, orders, len(whole), keyless_groups=any(grouping.hypotheses is None for grouping in groupings)
     )
     if limit and any(
         np.count_nonzero(np.abs(test.t) > limit) > len(test.leaking_samples) and not test.dismissed for test in tests
@@ -171,21 +171,21 @@ def _counted(test: TTest, grouping: Grouping, target: Target, found: Search, *, 
 
 
 def _with_t_tests(
-    found: Search, tests: Sequence[TTest], orders: Sequence[int], traces: int, *, own_groups: bool
+    found: Search, tests: Sequence[TTest], orders: Sequence[int], traces: int, *, keyless_groups: bool
 ) -> Search:
     """
     Args:
-        own_groups: whether the groups were given, or are fixed against random. Such a test needs no key.
+        keyless_groups: whether the groups were given, or are fixed against random. Such a test needs no key.
     """
     doubts = [*found.doubts, *(Doubt(Cause.DRIFT, test.dismissed) for test in tests if test.dismissed)]
     not_tested = list(found.not_tested)
-    if own_groups and not found.traces:
+    if keyless_groups and not found.traces:
         doubts = [doubt for doubt in doubts if doubt.cause is not Cause.UNKNOWN_KEY]
         not_tested += [
             "shares that leak at different times",
             f"t-tests of orders other than {' and '.join(map(str, orders))}",
         ]
-    if own_groups and traces < ENOUGH_TRACES:
+    if keyless_groups and traces < ENOUGH_TRACES:
         doubts.append(Doubt(Cause.TOO_FEW_INPUTS, f"there are only {traces} traces to test on"))
     return replace(found, doubts=list(dict.fromkeys(doubts)), not_tested=not_tested)
 

@@ -28,7 +28,6 @@ from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.store import Stored, write_stored
 from evelab.models.masking.component import normalised
-from evelab.preparation.alignment import Alignment
 from evelab.preparation.cleaning import fingerprints_of
 from evelab.preparation.framing import Framing
 
@@ -155,19 +154,14 @@ class Model(ABC):
         return result
 
     def save(self, path: str | PathLike[str]) -> None:
-        framing, stored = self._fitted_framing(), self._stored()
-        tensors, alignment = {**stored.tensors, "fingerprints": self.fingerprints}, None
-        if framing.alignment is not None:
-            tensors["reference"] = framing.alignment.reference
-            alignment = {"reach": framing.alignment.reach, "pieces": framing.alignment.pieces}
+        framing, stored = self._fitted_framing().stored(), self._stored()
+        tensors = {**stored.tensors, "fingerprints": self.fingerprints, **framing.tensors}
         settings = {
             "family": self.family,
             "name": self.name,
             "masks_used": self.masks_used,
             "origin": asdict(self.origin),
-            "samples": framing.samples,
-            "window": framing.window,
-            "alignment": alignment,
+            **framing.settings,
             **stored.settings,
         }
         write_stored(Path(path), "model", Stored(tensors, settings))
@@ -175,8 +169,7 @@ class Model(ABC):
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
         model, settings = cls._restored(stored), stored.settings
-        alignment = settings["alignment"] and Alignment(stored.tensors["reference"], **settings["alignment"])
-        model.framing = Framing(settings["samples"], settings["window"] and tuple(settings["window"]), alignment)
+        model.framing = Framing.from_stored(stored)
         model.name, model.masks_used = settings["name"], settings["masks_used"]
         model.origin, model.fingerprints = Origin(**settings["origin"]), stored.tensors["fingerprints"]
         return model
@@ -184,14 +177,6 @@ class Model(ABC):
     def check(self) -> None:
         """Raise unless the model turns a trace into 256 scores, so that a damaged file fails as it is loaded."""
         framing = self._fitted_framing()
-        if (
-            framing.alignment is not None
-            and not 0
-            < min(framing.alignment.reach, framing.alignment.pieces)
-            <= max(framing.alignment.reach, framing.alignment.pieces)
-            <= framing.samples
-        ):
-            raise ValueError("its alignment is impossible")
         block = np.asarray(framing.apply(np.zeros((1, framing.samples), np.float32)))
         with np.errstate(all="ignore"):
             shape = self._log_likelihood(block).shape

@@ -1,9 +1,11 @@
 """The window and alignment that turn captured traces into what a model reads."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from evelab.core.arrays import Rows
 from evelab.core.errors import InputError
+from evelab.core.store import Stored
 from evelab.core.views import select_columns
 from evelab.preparation.alignment import Alignment
 
@@ -29,6 +31,20 @@ class Framing:
     @property
     def columns(self) -> slice:
         return window_slice(self.window, self.samples)
+
+    def stored(self) -> Stored:
+        settings = {"samples": self.samples, "window": self.window}
+        if self.alignment is None:
+            return Stored({}, {**settings, "alignment": None})
+        shifts = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
+        return Stored({"reference": self.alignment.reference}, {**settings, "alignment": shifts})
+
+    @classmethod
+    def from_stored(cls, stored: Stored) -> Self:
+        samples, window, shifts = (stored.settings[name] for name in ("samples", "window", "alignment"))
+        if shifts and not all(0 < shifts[name] <= samples for name in ("reach", "pieces")):
+            raise ValueError("its alignment is impossible")
+        return cls(samples, window and tuple(window), shifts and Alignment(stored.tensors["reference"], **shifts))
 
     def require_length(self, traces: Rows) -> None:
         if traces.shape[1] != self.samples:

@@ -93,7 +93,7 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
     """Of several games, the first that converged is the one described in full."""
     chosen = representative(games)
     game, audited = games[chosen], audit_document(audits[chosen]) if audits else None
-    recipe, successes = game.recipe, sum(own.converged for own in games)
+    recipe, successes = game.recipe, sum(played.converged for played in games)
     outcome = "converged after" if game.converged else "did not converge in"
     headline = (
         f"The {recipe.name} game {outcome} {counted(game.loops, 'loop')} ({game.seconds:.1f} s): "
@@ -104,11 +104,13 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
     if len(games) > 1:
         headline = (
             f"{successes} of {len(games)} games converged, in a median of "
-            f"{median(own.seconds for own in games):.1f} s. Seed {game.seed}: {headline}"
+            f"{median(played.seconds for played in games):.1f} s. Seed {game.seed}: {headline}"
         )
         data |= {
             "success_rate": successes / len(games),
-            "runs": [_game_data(own) | {"verdict": verdict} for own, verdict in zip(games, verdicts, strict=True)],
+            "runs": [
+                _game_data(played) | {"verdict": verdict} for played, verdict in zip(games, verdicts, strict=True)
+            ],
         }
     header = [
         "seed",
@@ -122,7 +124,9 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
         "retrained Eve",
         *["audit"] * bool(audits),
     ]
-    rows = [[*_game_row(own), *([verdict] if verdict else [])] for own, verdict in zip(games, verdicts, strict=True)]
+    rows = [
+        [*_game_row(played), *([verdict] if verdict else [])] for played, verdict in zip(games, verdicts, strict=True)
+    ]
     plots = [
         Plot(
             "learning",

@@ -20,23 +20,22 @@ from evelab.search.lags import strongest_lag
 from evelab.search.population import Population
 from evelab.search.public_leaks import PublicLeak
 from evelab.search.sweeps import Levels, Outcome, Sweeps
+from evelab.search.work import Work
 from evelab.traces.dataset import TraceSet
 
 FEWEST_TRACES = 8
 MOST_TRACES = 2_000_000
 MOST_VALUES = 1 << 29
 """Held as bytes; of a larger capture, neighbouring samples are summed."""
-SMALL_VALUES = 5_000_000
-"""On a larger capture, the search stops at the first sweep that finds a leak."""
-LEAST_WORK, WORK_A_VALUE, WORK_SAMPLES = 3e11, 35_000, 7000
-"""A sweep's hypotheses × traces × features² grow with the capture, up to so many samples a trace."""
-OVERHEAD_TRACES = 2000
-"""Scanning one hypothesis's products costs as much as summing so many traces."""
-MOST_FEATURES = 2048
+PAIR_TIERS = {
+    Priority.USUAL_TARGET: ("the outer S-boxes' usual targets", 0.75, 0.25),
+    Priority.OUTER_ROUND: ("the other values of the outer rounds", 0.35, 0.1),
+    Priority.UNUSUAL: ("inner rounds, single bits and distant bytes", 0.1, 0.05),
+}
+"""What each sweep of pairs covers, its share of the work, and its share of the level."""
+TRIPLES_WORK, PROBE_WORK = 0.15, 0.02
 THRESHOLD_MARGIN = 1.18
 """The decoys' own noise, and the shortlist of products, in effect raise a threshold by less than this."""
-SHORT_TRACE = 64
-"""Up to this length, all pairs and triples of samples are tested whatever the work."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,8 @@ class _Plan:
         self._width = -(-len(traces) * traces.shape[1] // MOST_VALUES)
         segments = drift_segments(population, [len(part) for part in sets])
         samples = read_features(traces, segments, options.first_sample, self._width)
-        self._small, self._samples = samples.values.size <= SMALL_VALUES, samples.count
+        self._work = Work(len(traces), samples.count)
+        self._small = self._work.is_small
         self._sweeps = Sweeps(samples, population, options.levels, options.seed)
         self._inputs = self._sweeps.inputs
         self._variables = [
@@ -97,18 +97,17 @@ class _Plan:
         steps: list[Callable[[], Outcome]] = [
             *single_samples,
             self._inner_rounds,
-            partial(self._pairs, Priority.USUAL_TARGET, "the outer S-boxes' usual targets", 0.75, 0.25),
-            partial(self._pairs, Priority.OUTER_ROUND, "the other values of the outer rounds", 0.35, 0.1),
-            partial(self._pairs, Priority.UNUSUAL, "inner rounds, single bits and distant bytes", 0.1, 0.05),
+            *(partial(self._pairs, priority, *tier) for priority, tier in PAIR_TIERS.items()),
             partial(self._triples, 0.05),
             partial(self._other_direction, 0.05),
             *with_masks * self._options.masks_last,
             self._rows_out_of_step,
         ]
+        always_run = len(single_samples) + (1 if self._small else 0)
         findings: list[Finding] = []
         doubts: list[Doubt] = []
         for index, step in enumerate(steps):
-            if findings and index >= len(single_samples) + self._small:
+            if findings and index >= always_run:
                 self._not_tested, self._weakest = ["the rest of the search, which stopped once it had found a leak"], {}
                 break
             progress("Searching for leaks", index / len(steps))
@@ -186,22 +185,13 @@ class _Plan:
             [] if findings else shares.doubts(),
         )
 
-    def _most_features(self, hypotheses: Sequence[Hypothesis], order: int, work_share: float) -> int:
-        traces = len(self._sweeps.traces)
-        work = work_share * WORK_A_VALUE * traces * min(self._samples, WORK_SAMPLES)
-        work = max(work, LEAST_WORK * (1 if self._small else work_share))
-        # A zero is rare, so its products are summed over few traces.
-        cost = sum(OVERHEAD_TRACES + traces * (hypothesis.leakage is not ZERO) for hypothesis in hypotheses)
-        affordable = min(int((work / max(cost, 1) / (order - 1)) ** (1 / order)), MOST_FEATURES)
-        return max(affordable, self._sweeps.samples.count) if self._samples <= SHORT_TRACE else affordable
-
     def _pairs(self, priority: Priority, name: str, work_share: float, share: float) -> Outcome:
         hypotheses = hypotheses_of(self._of(priority), WEIGHT, ZERO)
         if priority is Priority.UNUSUAL:
             hypotheses += hypotheses_of(self._of(Priority.USUAL_TARGET), *SINGLE_BITS)
         if not hypotheses:
             return Outcome()
-        most = self._most_features(hypotheses, 2, work_share)
+        most = self._work.most_features(hypotheses, 2, work_share)
         outcome = self._sweeps.products(
             self._inputs,
             hypotheses,
@@ -228,7 +218,7 @@ class _Plan:
         ]
         if not (hypotheses := hypotheses_of([*self._of(Priority.USUAL_TARGET), *words, *keyed_inputs], WEIGHT)):
             return Outcome()
-        most = self._most_features(hypotheses, 3, 0.15)
+        most = self._work.most_features(hypotheses, 3, TRIPLES_WORK)
         outcome = self._sweeps.products(
             self._inputs, hypotheses, 3, most, share, hurry=not self._small, thorough=self._small
         )
@@ -241,7 +231,7 @@ class _Plan:
         if findings := self._sweeps.first_order(population, variables, share / 2).findings:
             return findings
         hypotheses = hypotheses_of(variables, WEIGHT)
-        most = self._most_features(hypotheses, 2, 0.02)
+        most = self._work.most_features(hypotheses, 2, PROBE_WORK)
         return self._sweeps.products(population, hypotheses, 2, most, share / 2, hurry=True, thorough=False).findings
 
     def _usual_bytes(self, population: Population) -> list[Variable]:
@@ -267,13 +257,8 @@ class _Plan:
         if (lag := next(self._lags(), None)) is None:
             return Outcome()
         how_far = f"{abs(lag):,} row{'s' * (abs(lag) > 1)} {'earlier' if lag > 0 else 'later'}"
-        return Outcome(
-            doubts=[
-                Doubt(
-                    Cause.ROWS_OUT_OF_STEP, f"the traces depend on the texts of {how_far}, so the rows are out of step"
-                )
-            ]
-        )
+        reason = f"the traces depend on the texts of {how_far}, so the rows are out of step"
+        return Outcome(doubts=[Doubt(Cause.ROWS_OUT_OF_STEP, reason)])
 
     def _lags(self) -> Iterator[int]:
         traces, variables = self._sweeps.traces, self._usual_bytes(self._inputs)

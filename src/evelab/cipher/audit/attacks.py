@@ -67,7 +67,7 @@ def key_first(examples: Examples) -> Reader:
     read_key = regression(features(examples.ciphertext), as_signs(examples.key))
 
     def with_key(ciphertext: Array) -> FloatArray:
-        return np.hstack([own := features(ciphertext), np.sign(read_key(own))])
+        return np.hstack([given := features(ciphertext), np.sign(read_key(given))])
 
     # The few examples whose key comes out wrong would swamp the faint message term.
     inputs, targets = with_key(examples.ciphertext), as_signs(examples.message)
@@ -86,11 +86,11 @@ def lookup(examples: Examples) -> Reader:
     signs = as_signs(examples.message)
 
     def bins(ciphertext: Array) -> Array:
-        return np.array([np.searchsorted(own, values) for own, values in zip(edges, ciphertext.T, strict=True)])
+        return np.array([np.searchsorted(cuts, values) for cuts, values in zip(edges, ciphertext.T, strict=True)])
 
     places, unit = bins(examples.ciphertext), np.eye(LOOKUP_BINS, dtype=np.float32)
-    sums = np.array([unit[own].T @ signs for own in places])
-    means = sums / np.array([np.bincount(own, minlength=LOOKUP_BINS) + 1 for own in places])[:, :, None]
+    sums = np.array([unit[place].T @ signs for place in places])
+    means = sums / np.array([np.bincount(place, minlength=LOOKUP_BINS) + 1 for place in places])[:, :, None]
     best = (sums * means).sum(axis=1).argmax(axis=0)
     return lambda ciphertext: means[best, bins(ciphertext)[best].T, np.arange(len(best))]
 

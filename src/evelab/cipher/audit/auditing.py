@@ -99,12 +99,12 @@ def audit(
         bits, key_bits: the lengths that a function takes; the key is as long as the message by default.
     """
     require_at_least("seed", seed, 0)
-    own = cipher if isinstance(cipher, Cipher) else None
-    lengths = (own.bits, own.key_bits) if own else (bits, bits if key_bits is None else key_bits)
+    learned = cipher if isinstance(cipher, Cipher) else None
+    lengths = (learned.bits, learned.key_bits) if learned else (bits, bits if key_bits is None else key_bits)
     source = _Source(cipher.encrypt if isinstance(cipher, Cipher) else cipher, *lengths, np.random.default_rng(seed))
     training, fresh = source.draw(TRAINING_EXAMPLES), source.draw(FRESH_EXAMPLES)
     results = []
-    for index, (name, learn) in enumerate(zip(LADDER, _learners(own, training, source.rng), strict=True)):
+    for index, (name, learn) in enumerate(zip(LADDER, _learners(learned, training, source.rng), strict=True)):
         progress(f"Audit: {name}", index / len(LADDER))
         if isinstance(learn, str):
             results.append(Attack(name, not_run=learn))
@@ -116,7 +116,7 @@ def audit(
         else:
             attack = _scored(name, read, fresh, None if isinstance(read, Parities) else source.draw(5000))
         results.append(replace(_with_parity(attack, read, fresh), seconds=time.perf_counter() - started))
-    proof: Any = "not run" if not isinstance(own, PadCipher) else "holds" if is_proven(own) else "fails"
+    proof: Any = "not run" if not isinstance(learned, PadCipher) else "holds" if is_proven(learned) else "fails"
     return Audit(*lengths, results, _known_plaintext(source), proof, _dependence(source), seed)
 
 

@@ -32,10 +32,10 @@ def affine_form(weights: FloatArray) -> Array | None:
     form = np.zeros((weights.shape[2], len(weights)), int)
     count = min(ENUMERATED_INPUTS, len(weights) - 1)
     cases = np.arange(1 << count)[:, None] >> np.arange(count) & 1
-    for own, row in zip(np.moveaxis(weights.astype(float), 2, 0), form, strict=True):
-        order = np.argsort(-np.abs(own[:-1]).max(axis=1))
-        factors = (2 * cases - 1) @ own[order[:count]] + own[-1]
-        slack = np.abs(own[order[count:]]).sum(axis=0) + ROUNDING * (1 + np.abs(own).sum(axis=0))
+    for of_output, row in zip(np.moveaxis(weights.astype(float), 2, 0), form, strict=True):
+        order = np.argsort(-np.abs(of_output[:-1]).max(axis=1))
+        factors = (2 * cases - 1) @ of_output[order[:count]] + of_output[-1]
+        slack = np.abs(of_output[order[count:]]).sum(axis=0) + ROUNDING * (1 + np.abs(of_output).sum(axis=0))
         table = (factors.prod(axis=1) > 0).astype(int)
         row[order[:count]], row[-1] = table[1 << np.arange(count)] ^ table[0], table[0]
         if not (np.abs(factors) > slack).all() or ((cases @ row[order[:count]] + row[-1]) % 2 != table).any():

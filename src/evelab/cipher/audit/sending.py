@@ -41,8 +41,10 @@ def send(cipher: Cipher, text: str, *, seed: int = 0, progress: Progress = silen
     ciphertext = cipher.encrypt(message, key)
 
     def reading(reader: str, blocks: Array) -> Reading:
-        own = blocks.ravel()[: len(bits)]
-        return Reading(reader, np.packbits(own).tobytes().decode(errors="replace"), int(np.count_nonzero(own != bits)))
+        read_bits = blocks.ravel()[: len(bits)]
+        return Reading(
+            reader, np.packbits(read_bits).tobytes().decode(errors="replace"), int(np.count_nonzero(read_bits != bits))
+        )
 
     affordable = len(message) << cipher.key_bits <= MOST_SEARCHED_KEYS
     best = next(attack for attack in result.ranked() if affordable or attack.name != KEY_SEARCH)

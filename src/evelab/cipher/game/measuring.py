@@ -36,7 +36,7 @@ def measure(run: Run, eve: Eve | None, examples: int, rng: np.random.Generator) 
         estimates = [cipher.estimate(ciphertext, key), *([] if eve is None else [eve(ciphertext)])]
         rounded = (as_signs(estimate > 0) for estimate in estimates)
         agreement = [
-            [np.einsum("ij,ij->i", own, message) for own in pair] for pair in zip(estimates, rounded, strict=True)
+            [np.einsum("ij,ij->i", guess, message) for guess in pair] for pair in zip(estimates, rounded, strict=True)
         ]
         return np.asarray(np.maximum(cipher.bits - np.array(agreement), 0) / 2)
 

@@ -37,16 +37,18 @@ def gradient(weights: FloatArray, message: FloatArray, key: FloatArray, draws: F
         weights: (Alice, Bob or the third, 2 · bits + 1, 2, bits).
         draws: uniform on −1 … 1, one for each ciphertext bit.
     """
-    own_inputs, bits = _with_ones(message, key), message.shape[1]
-    own_factors, soft = _respond(weights[0], own_inputs)
+    alice_inputs, bits = _with_ones(message, key), message.shape[1]
+    alice_factors, soft = _respond(weights[0], alice_inputs)
     sent = as_signs(soft > draws)
     inputs = _with_ones(np.array([sent, sent]), np.array([key, message]))
     factors, outputs = _respond(weights[1:], inputs)
     by_product = (outputs - np.array([message, key])) / len(message)
     by_factors = (by_product[:, :, None] * factors[:, :, ::-1]).reshape(2, len(message), -1)
     by_sent = (by_factors @ weights[1:, :bits].reshape(2, bits, -1).swapaxes(1, 2)).sum(axis=0)
-    by_own = ((by_sent * (1 - soft * soft))[:, None] * own_factors[:, ::-1]).reshape(len(message), -1)
-    return np.concatenate([(own_inputs.T @ by_own)[None], inputs.swapaxes(1, 2) @ by_factors]).reshape(weights.shape)
+    by_alice = ((by_sent * (1 - soft * soft))[:, None] * alice_factors[:, ::-1]).reshape(len(message), -1)
+    return np.concatenate([(alice_inputs.T @ by_alice)[None], inputs.swapaxes(1, 2) @ by_factors]).reshape(
+        weights.shape
+    )
 
 
 @dataclass(frozen=True)

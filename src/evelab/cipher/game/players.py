@@ -28,7 +28,7 @@ def require_stable(parameters: FloatArray) -> None:
 
 def _part_bounds(recipe: Recipe) -> Array:
     """Each thread takes a large part, and then a small one, or more of those if another thread has fallen behind."""
-    shares = next(own for least, own in PART_SHARES if recipe.batch_size * recipe.bits >= least)
+    shares = next(parts for least, parts in PART_SHARES if recipe.batch_size * recipe.bits >= least)
     blocks = np.cumsum([0, *shares]) * -(-recipe.batch_size // EXAMPLES) // sum(shares)
     return np.unique(np.minimum(blocks * EXAMPLES, recipe.batch_size))
 
@@ -77,8 +77,11 @@ class Eve:
 
     @classmethod
     def of(cls, players: Players) -> Self:
-        own = players.networks
-        return cls(Networks(own.network, own.bits, 0, own.cipher_width), players.state[0, own.first_of_eve :].copy())
+        layers = players.networks
+        return cls(
+            Networks(layers.network, layers.bits, 0, layers.cipher_width),
+            players.state[0, layers.first_of_eve :].copy(),
+        )
 
     def __call__(self, ciphertext: FloatArray) -> FloatArray:
         """Her estimate of each message bit, from −1 to 1."""

@@ -27,7 +27,7 @@ def with_next_eve(run: Run, progress: Progress) -> Run:
         else [recipe.eve_extra_steps * (run.converged or recipe.network == "pad")]
     )
     curve: list[float] = []
-    best, lowest = run.best_eve, min((min(own) for own in run.retrained if own), default=np.inf)
+    best, lowest = run.best_eve, min((min(errors) for errors in run.retrained if errors), default=np.inf)
     for eve in _eve_after_each(
         run,
         index,

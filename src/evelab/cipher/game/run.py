@@ -67,7 +67,7 @@ class Run:
             expected = [(value, tensors[name]) for name, value in vars(self.players).items() if name != "networks"]
             if best is not None:
                 expected.append((np.empty(alone.size + 1, np.float32), best))
-            if any((own.shape, own.dtype) != (read.shape, read.dtype) for own, read in expected):
+            if any((fresh.shape, fresh.dtype) != (read.shape, read.dtype) for fresh, read in expected):
                 raise ValueError("its arrays do not fit its recipe")
             return replace(
                 self,

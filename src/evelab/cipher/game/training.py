@@ -128,15 +128,15 @@ def train_many(
     stop = Event()
     finished: list[int] = []
 
-    def one(own_seed: int) -> Game:
+    def one(game_seed: int) -> Game:
         def watch(task: str, fraction: float) -> None:
             if stop.is_set():
                 raise KeyboardInterrupt
-            progress(f"{len(finished)} of {runs} games done. Seed {own_seed}. {task}", len(finished) / runs)
+            progress(f"{len(finished)} of {runs} games done. Seed {game_seed}. {task}", len(finished) / runs)
 
-        path = None if checkpoint is None else Path(f"{checkpoint}.{own_seed}")
-        game = train(recipe, seed=own_seed, checkpoint=path, progress=watch, **options)
-        finished.append(own_seed)
+        path = None if checkpoint is None else Path(f"{checkpoint}.{game_seed}")
+        game = train(recipe, seed=game_seed, checkpoint=path, progress=watch, **options)
+        finished.append(game_seed)
         return game
 
     seeds = range(seed, seed + runs)

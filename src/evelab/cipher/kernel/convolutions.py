@@ -60,8 +60,8 @@ def convolve_back(
             terms += load(work, target + channel * plane + at, EXAMPLES)
         sums[channel * step] += total(terms)
     for channel in range(inputs):
-        own, gradients, place = weights[1 + channel :], sums[1 + channel :], source + channel * plane
-        w0, w1, w2, w3 = own[0], own[step], own[2 * step], own[3 * step]
+        taps, gradients, place = weights[1 + channel :], sums[1 + channel :], source + channel * plane
+        w0, w1, w2, w3 = taps[0], taps[step], taps[2 * step], taps[3 * step]
         s0 = s1 = s2 = s3 = zeros(work, STRIP)
         for at in range(0, plane, STRIP):
             value, d0 = load(work, place + at, STRIP), load(work, target + at, STRIP)

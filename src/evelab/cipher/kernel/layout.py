@@ -32,8 +32,8 @@ def _folded(
     """The bias, and the weights of the even and the odd units, in a channel of the first sigmoid's input."""
     if wiring.paper is not None:
         return np.float32(0), np.float32(1 - channel), np.float32(channel)
-    own = weights[player.mixing + 3 * channel :]
-    return own[0], own[1], own[2]
+    taps = weights[player.mixing + 3 * channel :]
+    return taps[0], taps[1], taps[2]
 
 
 @subroutine
@@ -75,8 +75,8 @@ def gather_gradient(
             by_even, by_odd = by_even + row * load(weights, even, UNITS), by_odd + row * load(weights, odd, UNITS)
             store(sums, even, load(sums, even, UNITS) + of_even * row)
             store(sums, odd, load(sums, odd, UNITS) + of_odd * row)
-        own = sums[player.mixing + 3 * channel :]
-        own[0], own[1], own[2] = total(by_bias), total(by_even), total(by_odd)
+        gradients = sums[player.mixing + 3 * channel :]
+        gradients[0], gradients[1], gradients[2] = total(by_bias), total(by_even), total(by_odd)
     for start, size in (
         (player.raw, player.transposed),
         (player.raw + player.half, player.transposed),

@@ -18,10 +18,10 @@ from evelab.core.simd import aligned_zeros, helper, kernel, load, signs, spliced
 @subroutine
 def forward(wiring: Wiring, player: Player, weights: FloatArray, words: Array, work: FloatArray) -> None:
     plane, first, mixing = wiring.tiles * TILE, player.planes, weights[player.mixing :]
-    own_words = words[player.first_word : player.first_word + player.words]
+    player_words = words[player.first_word : player.first_word + player.words]
     for tile in range(wiring.tiles):
         biases, tables = weights[player.dense + tile * UNITS :], weights[table_at(player, 0, tile, 0) :]
-        tiles.look_up(work, first + tile * TILE, plane, own_words, biases, player.half, tables)
+        tiles.look_up(work, first + tile * TILE, plane, player_words, biases, player.half, tables)
         for channel in range(2):
             target = first + channel * plane + tile * TILE
             for read in range(player.cipher_tiles):
@@ -62,10 +62,10 @@ def _backward(wiring: Wiring, player: Player, weights: FloatArray, work: FloatAr
 def _add_dense_gradient(
     wiring: Wiring, player: Player, examples: int, words: Array, work: FloatArray, sums: FloatArray
 ) -> None:
-    plane, own_words = wiring.tiles * TILE, words[player.first_word : player.first_word + player.words]
+    plane, player_words = wiring.tiles * TILE, words[player.first_word : player.first_word + player.words]
     for tile in range(wiring.tiles):
         biases, tables = sums[player.dense + tile * UNITS :], sums[table_at(player, 0, tile, 0) :]
-        tiles.look_up_back(work, player.planes + tile * TILE, plane, own_words, biases, player.half, tables)
+        tiles.look_up_back(work, player.planes + tile * TILE, plane, player_words, biases, player.half, tables)
         for channel in range(2):
             source = player.planes + channel * plane + tile * TILE
             for read in range(player.cipher_tiles):

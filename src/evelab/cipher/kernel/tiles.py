@@ -41,10 +41,10 @@ def add_transposed_product(
 ) -> None:
     """block += leftᵀ @ right, over their first rows."""
     for unit in range(0, UNITS, ROWS):
-        own = load(sums, block + unit * UNITS, PANEL)
+        panel = load(sums, block + unit * UNITS, PANEL)
         for row in range(rows):
-            own += outer(tiles, left + row * UNITS + unit, 1, ROWS, load(work, right + row * UNITS, UNITS))
-        store(sums, block + unit * UNITS, own)
+            panel += outer(tiles, left + row * UNITS + unit, 1, ROWS, load(work, right + row * UNITS, UNITS))
+        store(sums, block + unit * UNITS, panel)
 
 
 @helper

@@ -94,9 +94,11 @@ class Networks:
             self.first_of_eve = self.size
             dense = (self.cipher_width if player == EVE else bits + key_bits, 2 * bits)
             for layer, shape in enumerate([dense, *(convolution[:3] for convolution in CONVOLUTIONS[network])]):
-                for part, own in (("weight", shape), ("bias", shape[-1:])):
-                    self.places[f"{PLAYERS[player]}.{layer}.{part}"] = self.size + np.arange(np.prod(own)).reshape(own)
-                    self.size += int(np.prod(own))
+                for part, sizes in (("weight", shape), ("bias", shape[-1:])):
+                    self.places[f"{PLAYERS[player]}.{layer}.{part}"] = self.size + np.arange(np.prod(sizes)).reshape(
+                        sizes
+                    )
+                    self.size += int(np.prod(sizes))
 
     def initial(self, rng: np.random.Generator) -> FloatArray:
         """Zero biases, and weights of Xavier's variance: uniform, or for the paper's network truncated normal."""
@@ -150,7 +152,7 @@ class Networks:
         for player in self.players:
             cipher_tiles = 0 if player == ALICE else tile_count(self.cipher_width)
             biases, blocks, transposed = self._dense(player, cipher_tiles)
-            raw = np.hstack([own.reshape(2, own[0].size) for own in (biases, blocks, transposed)])
+            raw = np.hstack([indices.reshape(2, indices[0].size) for indices in (biases, blocks, transposed)])
             matrices = [np.empty((0, 0), np.intp)] * is_paper + self._convolutions(player)
             mixing = np.full((5, MIXING), self.size)
             for room, matrix in zip(mixing, matrices, strict=False):

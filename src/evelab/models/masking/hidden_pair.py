@@ -71,8 +71,8 @@ class HiddenPair:
         mass = sum(thread_map(fill, spans(len(points), max(-(-len(points) // thread_count()), 4096))))
         joint = np.reshape(mass, (256, 256))[XOR, VALUES[:, None]].astype(float) / len(points)
         mixed = SIGNS.T @ joint @ SIGNS
-        own_first, own_second = (SIGNS.T @ (SIGNS * joint.sum(axis=axis)[:, None]) for axis in (1, 0))
-        return Posterior(bits, np.block([[own_first, mixed], [mixed.T, own_second]]))
+        of_first, of_second = (SIGNS.T @ (SIGNS * joint.sum(axis=axis)[:, None]) for axis in (1, 0))
+        return Posterior(bits, np.block([[of_first, mixed], [mixed.T, of_second]]))
 
     def step(self, points: FloatArray, secret: ByteArray, prior: Prior) -> Self:
         posterior = self.posterior(points, secret)
