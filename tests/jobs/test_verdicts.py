@@ -198,10 +198,10 @@ def test_a_limit_that_cuts_the_search_is_named_and_no_weakest_leak_is_claimed(mo
 class CountedReads(LazyRows):
     def __init__(self, traces):
         super().__init__(traces.shape, traces.dtype)
-        self.traces, self.values = traces, 0
+        self.traces, self.reads = traces, np.zeros(traces.shape, int)
 
     def read(self, rows, columns):
-        self.values += self.traces[rows, columns].size
+        self.reads[rows, columns] += 1
         return self.traces[rows, columns]
 
 
@@ -217,6 +217,6 @@ def test_sixteen_bytes_read_the_traces_no_more_often_than_one(monkeypatch, held,
         traces = CountedReads(rig.traces.astype(np.float32))
         data = evelab.Dataset(evelab.TraceSet(traces, rig.plaintext, rig.key, rig.ciphertext, masks))
         assert all(row.masks_used for row in evelab.evaluate(data, byte, runs=10).results)
-        reads.append(traces.values / rig.traces.size)
+        reads.append(traces.reads.max())
     assert reads[1] <= reads[0]
     assert reads[0] == 1 or not held

@@ -103,15 +103,20 @@ class _Plan:
             *with_masks * self._options.masks_last,
             self._rows_out_of_step,
         ]
-        always_run = len(single_samples) + (1 if self._small else 0)
+        # On a small capture, a leak is also sought in the inner rounds, or in the outer rounds' words.
+        followed = (len(single_samples) - 1, len(single_samples) + 1) if self._small else ()
+        last_step = len(steps) - 1
         findings: list[Finding] = []
         doubts: list[Doubt] = []
         for index, step in enumerate(steps):
-            if findings and index >= always_run:
+            if index > last_step:
                 self._not_tested, self._weakest = ["the rest of the search, which stopped once it had found a leak"], {}
                 break
             progress("Searching for leaks", index / len(steps))
             outcome = step()
+            if outcome.findings and not findings:
+                last_step = max(index, len(single_samples) - 1)
+                last_step += last_step in followed
             findings, doubts = findings + outcome.findings, doubts + outcome.doubts
         findings.sort(key=lambda finding: -finding.z)
         nonlinear = frozenset(self._public_byte(index) for index, leak in enumerate(self._public) if leak.nonlinear)
