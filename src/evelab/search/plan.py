@@ -103,20 +103,15 @@ class _Plan:
             *with_masks * self._options.masks_last,
             self._rows_out_of_step,
         ]
-        # On a small capture, a leak is also sought in the inner rounds, or in the outer rounds' words.
-        followed = (len(single_samples) - 1, len(single_samples) + 1) if self._small else ()
-        last_step = len(steps) - 1
+        always_run = len(single_samples) + (1 if self._small else 0)
         findings: list[Finding] = []
         doubts: list[Doubt] = []
         for index, step in enumerate(steps):
-            if index > last_step:
+            if findings and index >= always_run:
                 self._not_tested, self._weakest = ["the rest of the search, which stopped once it had found a leak"], {}
                 break
             progress("Searching for leaks", index / len(steps))
             outcome = step()
-            if outcome.findings and not findings:
-                last_step = max(index, len(single_samples) - 1)
-                last_step += last_step in followed
             findings, doubts = findings + outcome.findings, doubts + outcome.doubts
         findings.sort(key=lambda finding: -finding.z)
         nonlinear = frozenset(self._public_byte(index) for index, leak in enumerate(self._public) if leak.nonlinear)
@@ -206,22 +201,26 @@ class _Plan:
             hurry=not self._small,
             thorough=priority is Priority.USUAL_TARGET or (self._small and priority is Priority.OUTER_ROUND),
         )
+        # The search stops here, and bytes that leak may be those of one word.
+        if outcome.findings and priority is Priority.USUAL_TARGET and (words := self._words()):
+            outcome.findings += self._sweeps.products(self._inputs, words, 2, most, share, hurry=False).findings
         if (width := self._sweeps.complete_width(most)) != 1:
             self._not_tested.append(f"every pair of single samples for {name} ({_instead(width)})")
         elif priority is Priority.USUAL_TARGET:
             self._note_weakest(2, outcome.threshold)
         return outcome
 
+    def _words(self) -> list[Hypothesis]:
+        """Sums of the usual targets, where the capture is small enough to treat them like those."""
+        variables = self._of(Priority.OUTER_ROUND) if self._small else []
+        words = [word for word in variables if word.target and len(word.key_bytes) > 1 and not word.linear]
+        return hypotheses_of(words, WEIGHT)
+
     def _triples(self, share: float) -> Outcome:
-        words = [
-            variable
-            for variable in self._of(Priority.OUTER_ROUND)
-            if self._small and variable.target and len(variable.key_bytes) > 1 and not variable.linear
-        ]
         keyed_inputs = [
             variable for variable in self._of(Priority.OUTER_ROUND) if variable.in_detail and self._inputs.keys_vary
         ]
-        if not (hypotheses := hypotheses_of([*self._of(Priority.USUAL_TARGET), *words, *keyed_inputs], WEIGHT)):
+        if not (hypotheses := hypotheses_of([*self._of(Priority.USUAL_TARGET), *keyed_inputs], WEIGHT) + self._words()):
             return Outcome()
         most = self._work.most_features(hypotheses, 3, TRIPLES_WORK)
         outcome = self._sweeps.products(
