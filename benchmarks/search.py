@@ -1,6 +1,6 @@
 """`evaluate` beside the release before the search, and against ten times the traces or the samples.
 
-It needs a git checkout, from which that release is taken.
+It needs a git checkout, from which that release is taken, and the `peers` group, since that release imports pooch.
 """
 
 import subprocess

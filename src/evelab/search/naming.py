@@ -58,7 +58,8 @@ def unexplained(
         candidate = entry.candidate
         if any(other.candidate.hypothesis.variable is candidate.hypothesis.variable for other in kept):
             continue
-        nearby = [other for other in (*known, *(named.candidate for named in kept)) if _are_near(candidate, other)]
+        stronger = [other for other in known if other.z >= WORD_HANDICAP * candidate.z]
+        nearby = [other for other in (*stronger, *(named.candidate for named in kept)) if _are_near(candidate, other)]
         if not nearby or _adds_to(candidate, nearby, population, threshold):
             kept.append(entry)
     return kept
