@@ -94,10 +94,13 @@ class _Plan:
         """The shares of the level that the steps take add up to 1."""
         with_masks: list[Callable[[], Outcome]] = [partial(self._recorded_shares, 0.1)]
         single_samples = [self._texts, self._outer_rounds, *with_masks * (not self._options.masks_last)]
+        usual_pairs, *other_pairs = (partial(self._pairs, priority, *tier) for priority, tier in PAIR_TIERS.items())
+        # Where time matters, the likelier leak of these comes first.
+        next_two: list[Callable[[], Outcome]] = [self._inner_rounds, usual_pairs]
         steps: list[Callable[[], Outcome]] = [
             *single_samples,
-            self._inner_rounds,
-            *(partial(self._pairs, priority, *tier) for priority, tier in PAIR_TIERS.items()),
+            *(next_two if self._small else next_two[::-1]),
+            *other_pairs,
             partial(self._triples, 0.05),
             partial(self._other_direction, 0.05),
             *with_masks * self._options.masks_last,
