@@ -104,11 +104,15 @@ class Target:
         """The S-box behind a byte of the round key."""
         return byte if self.field == "plaintext" else int((DECRYPTING if self.decrypts else ENCRYPTING).shift[byte])
 
+    def has_round_key(self, key: ByteArray) -> bool:
+        """Whether enough of the cipher key is there for `round_key`."""
+        return not self.ends_schedule or key.shape[-1] in KEY_LENGTHS
+
     def round_key(self, key: ByteArray) -> ByteArray:
         """The (..., 16) attacked round key of each cipher key."""
         if not self.ends_schedule:
             return key[..., :BLOCK_BYTES]
-        if key.shape[-1] not in KEY_LENGTHS:
+        if not self.has_round_key(key):
             raise InputError(f"{self.name} needs a whole key of 16, 24 or 32 bytes, and this one has {key.shape[-1]}")
         return np.asarray(np.moveaxis(round_keys(key)[-1], 0, -1))
 

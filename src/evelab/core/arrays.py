@@ -118,6 +118,13 @@ def take_rows(matrix: Rows, rows: IndexArray, columns: slice = slice(None)) -> A
     return taken
 
 
+def distinct_rows(table: ByteArray) -> tuple[IndexArray, IndexArray, IndexArray]:
+    """Of the distinct rows, sorted: where each first stands, which one each row is, and their counts."""
+    rows = np.ascontiguousarray(table).view(f"V{table.shape[1]}")[:, 0]
+    _, firsts, numbers, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
+    return firsts, numbers, counts
+
+
 def evenly_spaced(total: int, most: int) -> IndexArray:
     """At most `most` indices spread over range(total)."""
     count = min(total, most)

@@ -16,6 +16,7 @@ from evelab.jobs.attempts import Attempt, paired_views, usable
 from evelab.jobs.cluster import workers
 from evelab.jobs.question import Bytes, chosen_bytes, default_target
 from evelab.preparation.checks import text_doubts
+from evelab.preparation.doubts import sentence
 from evelab.preparation.framing import Window
 from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.prepared import Prepared, prepare
@@ -99,8 +100,7 @@ def run_cpa(
         needed = attempt.traces_needed(whole, result) if any(result.found) else None
     notes += _advice(prepared, whole, result, [attempt for attempt, _ in tried], align)
     key = result.key if result.confirmed else whole.fixed_key
-    stated = key is not None and (len(key) in Algorithm.key_lengths or not result.target.ends_schedule)
-    truth = result.target.round_key(key) if key is not None and stated else None
+    truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
     columns = prepared.framings[0].columns
     settings = {
         "algorithm": result.algorithm.name,
@@ -171,7 +171,7 @@ def _advice(prepared: Prepared, data: TraceSet, result: Cpa, attempts: Sequence[
         yield "The key that the ciphertexts confirm differs from the one that the data states."
     elif not result.confirmed:
         doubts = [*text_doubts(prepared.identification), *prepared.capture_doubts()]
-        yield from (f"{doubt.reason[0].upper()}{doubt.reason[1:]}." for doubt in doubts)
+        yield from (sentence(doubt.reason) for doubt in doubts)
 
 
 def _key_ranks(result: Cpa, truth: ByteArray) -> dict[int, KeyRank]:

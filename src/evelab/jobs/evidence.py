@@ -132,7 +132,7 @@ def _judged(
     attempt: Attempt, result: Cpa, data: TraceSet, known: Sequence[Finding]
 ) -> tuple[list[Finding], list[Doubt]]:
     hits, doubts = [byte for byte in result.bytes if byte.found], []
-    if data.fixed_key is not None and (len(data.fixed_key) in Algorithm.key_lengths or not result.target.ends_schedule):
+    if data.fixed_key is not None and result.target.has_round_key(data.fixed_key):
         truth = result.target.round_key(data.fixed_key)
         if wrong := [byte.byte for byte in hits if byte.best_guess != truth[byte.byte]]:
             reason = f"CPA finds another key than the stated one in {numbered('byte', wrong)}; check the key"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evelab.algorithms.targets import Hypotheses, Target
-from evelab.core.arrays import Array, ByteArray
+from evelab.core.arrays import Array, distinct_rows
 from evelab.core.errors import InputError
 from evelab.traces.dataset import TraceSet
 
@@ -27,8 +27,7 @@ def fixed_against_random(data: TraceSet) -> Grouping | None:
     fields = [values for values in (data.plaintext, data.key) if values is not None]
     if data.plaintext is None:
         return None
-    inputs: ByteArray = np.ascontiguousarray(np.hstack(fields))
-    _, which, counts = np.unique(inputs.view(f"V{inputs.shape[1]}")[:, 0], return_inverse=True, return_counts=True)
+    _, which, counts = distinct_rows(np.hstack(fields))
     largest, others = counts.max(), np.sort(counts)[:-1]
     if largest < max(FIXED_SHARE * len(data), 10) or others.sum() < 2 or (len(others) > 1 and largest < 4 * others[-1]):
         return None

@@ -11,7 +11,7 @@ from evelab.core.bits import BITS
 from evelab.core.whitening import whitener
 from evelab.preparation.doubts import Cause, Doubt, numbered
 from evelab.preparation.identification import Identification
-from evelab.preparation.sets import input_numbers, joined
+from evelab.preparation.sets import input_numbers, joined, known_text
 from evelab.traces.dataset import TraceSet
 
 FEWEST_INPUTS = 500
@@ -71,7 +71,7 @@ def size_doubts(data: TraceSet, algorithm: Algorithm) -> Iterator[Doubt]:
 def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> Iterator[Doubt]:
     """Of sets whose keys are known."""
     whole = joined(sets)
-    text = whole.ciphertext if whole.plaintext is None else whole.plaintext
+    text = known_text(whole)
     if text is None or whole.key is None:
         return
     width = min(text.shape[1], whole.key.shape[1])

@@ -27,6 +27,10 @@ class Doubt:
     """A clause that names the cause and, where there is one, the cure."""
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
 def ranges(numbers: Iterable[int], most: int = 4) -> str:
     """Ascending numbers in words, such as 3–7, 12, …"""
     runs: list[list[int]] = []

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from evelab.algorithms.algorithm import Algorithm
 from evelab.core.arrays import in_memory_if_small
 from evelab.core.parallel import Mapper, thread_map
@@ -86,7 +88,7 @@ def prepare(
         and sum(len(part) * part.samples * part.traces.dtype.itemsize for part in sets) <= HELD_BYTES
     )
     if held:
-        sets = [part.with_traces(in_memory_if_small(part.traces, HELD_BYTES)) for part in sets]
+        sets = [part.with_traces(np.asarray(part.traces)) for part in sets]
     cleaned = clean_sets(replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None), window, mapper)
     framings = _framings([part.data for part in cleaned], window, align)
     notes = notes_of(data, cleaned)

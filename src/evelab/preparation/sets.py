@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.core.arrays import Array
+from evelab.core.arrays import Array, distinct_rows
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
 from evelab.core.views import stack_rows
@@ -61,10 +61,15 @@ def under_one_key(sets: Sequence[TraceSet]) -> TraceSet | None:
     return joined(sets) if same else sets[-1]
 
 
+def known_text(data: TraceSet) -> Array | None:
+    """The text that tells one input from another."""
+    return data.ciphertext if data.plaintext is None else data.plaintext
+
+
 def input_numbers(sets: Sequence[TraceSet]) -> Array:
     """For each trace of the sets, a number that it shares with those of the same text and key."""
     whole = joined(sets)
-    text = whole.ciphertext if whole.plaintext is None else whole.plaintext
+    text = known_text(whole)
     if text is None:
         return np.arange(len(whole))
     return row_numbers(text if whole.key is None else np.hstack([text, whole.key]))
@@ -72,12 +77,11 @@ def input_numbers(sets: Sequence[TraceSet]) -> Array:
 
 def varies_in_several_bytes(data: TraceSet) -> bool:
     """If not, one byte is the whole input, and a model must meet all its values."""
-    text = data.ciphertext if data.plaintext is None else data.plaintext
+    text = known_text(data)
     return text is not None and int(np.count_nonzero(np.ptp(text, axis=0))) > 1
 
 
 def row_numbers(table: Array) -> Array:
     """Numbers from 0 on that are equal for equal rows of bytes, in the order of first appearance."""
-    rows = np.ascontiguousarray(table).view(f"V{table.shape[1]}")[:, 0]
-    _, firsts, numbers = np.unique(rows, return_index=True, return_inverse=True)
+    firsts, numbers, _ = distinct_rows(table)
     return np.asarray(np.argsort(np.argsort(firsts))[numbers])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from evelab.jobs.results import Evaluation, ModelResult, WholeKey
-from evelab.preparation.doubts import ranges
+from evelab.preparation.doubts import ranges, sentence
 from evelab.report import findings
 from evelab.report.attack_summary import interval, model_sentences
-from evelab.report.document import Document, Table, chance, counted, sentence
+from evelab.report.document import Document, Table, chance, counted
 from evelab.report.evaluation_plots import evaluation_plots
 from evelab.report.whole_key import key_rank_data, key_rank_plot
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from evelab.preparation.doubts import Doubt
-from evelab.report.document import Table, chance, counted, sentence
+from evelab.preparation.doubts import Doubt, sentence
+from evelab.report.document import Table, chance, counted
 from evelab.search.findings import Finding, Search
 
 SHOWN = 6

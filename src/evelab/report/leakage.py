@@ -7,9 +7,9 @@ import numpy as np
 
 from evelab.jobs.leakage import LeakageRun
 from evelab.jobs.t_tests import TTest
-from evelab.preparation.doubts import ranges
+from evelab.preparation.doubts import ranges, sentence
 from evelab.report import findings
-from evelab.report.document import Document, Plot, Table, counted, sentence
+from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend, thinned
 
 if TYPE_CHECKING:

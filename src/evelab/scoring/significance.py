@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from evelab.algorithms.targets import Hypotheses
-from evelab.core.arrays import Array, FloatArray, spans
+from evelab.core.arrays import Array, FloatArray, distinct_rows, spans
 from evelab.core.bits import BIT_PAIRS, BYTE_BITS, SIGNS, VALUES, WEIGHT_CLASSES
 from evelab.core.whitening import orthonormal
 from evelab.preparation.checks import follows_time, slow_waves
@@ -158,10 +158,8 @@ def _bounded(log_proba: FloatArray) -> FloatArray:
 
 def _repeats(hypotheses: Hypotheses) -> tuple[Array, sparse.csr_array] | None:
     """The first trace of each distinct input, and the matrix that averages each input's traces."""
-    inputs = np.ascontiguousarray(np.column_stack([hypotheses.inputs, hypotheses.offset]))
-    _, firsts, group, counts = np.unique(
-        inputs.view(f"V{inputs.shape[1]}")[:, 0], return_index=True, return_inverse=True, return_counts=True
-    )
+    inputs = np.column_stack([hypotheses.inputs, hypotheses.offset])
+    firsts, group, counts = distinct_rows(inputs)
     if len(firsts) == len(inputs):
         return None
     return firsts, sparse.csr_array(((1 / counts[group]).astype(np.float32), (group, np.arange(len(inputs)))))

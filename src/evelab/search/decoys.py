@@ -70,6 +70,11 @@ def normal_scores(values: FloatArray) -> FloatArray:
     return scores
 
 
+def class_energy(labels: Array, observed: FloatArray) -> float:
+    """The χ² of the class means of a standardised feature."""
+    return float((np.square(np.bincount(labels, observed)) / np.maximum(np.bincount(labels), 1)).sum())
+
+
 def has_long_tails(predicted: FloatArray) -> bool:
     """Sums weighted by a rare event are normal only if the feature is; by a Hamming weight, they always are."""
     squares = np.square(predicted)
@@ -98,8 +103,7 @@ class _Test:
     def scores(self, labels: Array) -> FloatArray:
         if not self._by_class:
             return z_scores(centred(labels), self._observed)
-        energies = (np.square(np.bincount(row, self._observed)) / np.maximum(np.bincount(row), 1) for row in labels)
-        return np.array([energy.sum() for energy in energies])
+        return np.array([class_energy(row, self._observed) for row in labels])
 
     def chance(self, decoys: FloatArray) -> float:
         if not self._freedom:

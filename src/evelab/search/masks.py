@@ -10,7 +10,7 @@ from evelab.algorithms.variables import Variable
 from evelab.core.arrays import ByteArray, evenly_spaced
 from evelab.preparation.doubts import Cause, Doubt, numbered
 from evelab.search.candidates import Candidate, chi_square_as_z
-from evelab.search.decoys import normal_scores
+from evelab.search.decoys import class_energy, normal_scores
 from evelab.search.features import Features
 from evelab.search.findings import Finding
 from evelab.search.first_order import ClassSummer, sweep
@@ -41,9 +41,8 @@ def _is_clear(candidate: Candidate, population: Population, threshold: float) ->
     if candidate.hypothesis.leakage is not ANY_FUNCTION:
         return True
     labels = candidate.hypothesis.predict(population.states)[0]
-    counts = np.bincount(labels)
-    energy = np.square(np.bincount(labels, normal_scores(candidate.observed()))) / np.maximum(counts, 1)
-    return bool(chi_square_as_z(energy.sum(), int(np.count_nonzero(counts)) - 1) > threshold)
+    energy = np.array(class_energy(labels, normal_scores(candidate.observed())))
+    return bool(chi_square_as_z(energy, int(np.count_nonzero(np.bincount(labels))) - 1) > threshold)
 
 
 class RecordedShares:
