@@ -228,7 +228,7 @@ def test_a_raw_ascad_file_opens_and_the_number_of_masks_says_nothing(tmp_path, m
         file["traces"], file["metadata"] = TRACES, metadata
     data = open_dataset(tmp_path / "raw.h5")
     assert (data.profiling.plaintext == PLAINTEXT).all()
-    assert data.unsupported_masking is None
+    assert data.profiling.masks.shape == (12, masks)
 
 
 def test_a_withheld_attack_key_stored_as_zeros_is_unknown(tmp_path):

@@ -655,9 +655,9 @@ def test_each_file_of_a_folder_keeps_what_it_says_of_itself():
     for part in (0, 1):
         hdf5(f"{part}.h5", traces=TRACES[6 * part : 6 * part + 6], key=KEY + part)
     with h5py.File("1.h5", "a") as file:
-        file.attrs.update(simulated=True, unsupported_masking="affine")
+        file.attrs.update(simulated=True)
     data = open_dataset(".")
-    assert (data.unsupported_masking, "These traces are simulated." in data.notes) == ("affine", True)
+    assert "These traces are simulated." in data.notes
     np.testing.assert_array_equal(data.profiling.key, np.repeat([KEY, KEY + 1], 6, axis=0))
 
 

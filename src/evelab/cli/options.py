@@ -61,6 +61,9 @@ class Source:
         str | None, _data_option("The key as hex, or a file with one key or one for each trace.", metavar="HEX|FILE")
     ] = None
     masks: Annotated[Path | None, _data_option("The masks, likewise.")] = None
+    permutation: Annotated[
+        Path | None, _data_option("The order of a shuffled loop, likewise: column j is the byte handled j-th.")
+    ] = None
     attack: Annotated[Path | None, _data_option("Separate attack traces.")] = None
     attack_plaintext: Annotated[Path | None, _data_option("The plaintexts of the attack traces.")] = None
     attack_ciphertext: Annotated[Path | None, _data_option("The ciphertexts of the attack traces.")] = None

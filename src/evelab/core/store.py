@@ -14,7 +14,7 @@ from evelab.core.arrays import Array
 from evelab.core.errors import InputError, reading
 from evelab.core.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

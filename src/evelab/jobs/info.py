@@ -42,10 +42,7 @@ class Info:
 
 
 def describe_dataset(data: Dataset) -> Info:
-    notes = list(data.notes)
-    if data.unsupported_masking:
-        notes.append(f"The device's masking is not supported: {data.unsupported_masking}.")
-    return Info(data.name, [_describe(name, part) for name, part in data.sets.items()], notes)
+    return Info(data.name, [_describe(name, part) for name, part in data.sets.items()], data.notes)
 
 
 def _describe(name: str, data: TraceSet) -> SetInfo:

@@ -63,10 +63,7 @@ class Prepared:
                 Doubt(Cause.UNKNOWN_KEY, "the key is unknown, so no value could be searched for; give it with --key")
             ]
         doubts = [*size_doubts(keyed[0], self.algorithm), *text_doubts(self.identification)] * standard_algorithm
-        doubts += input_doubts(keyed, key_bytes)
-        if masking := self.dataset.unsupported_masking:
-            doubts.append(Doubt(Cause.UNEXPLAINED_MASKS, f"the device's masking is not supported: {masking}"))
-        return doubts
+        return [*doubts, *input_doubts(keyed, key_bytes)]
 
 
 def prepare(

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.targets import FIRST_ROUND, Hypotheses, Target
-from evelab.core.arrays import ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
+from evelab.core.arrays import Array, ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
 from evelab.core.errors import InputError
 from evelab.core.views import select_rows
 
-FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels")
+FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels", "permutation")
+GUESSED_FIELDS = ("labels", "permutation")
+"""Files use these names for other things too, so an array that does not fit is passed over."""
 MOST_FIELD_BYTES = 256
+MOST_SLOTS = 16
 SIMULATED = "These traces are simulated."
 
 
@@ -25,6 +28,7 @@ class TraceSet:
         plaintext, ciphertext, masks: (traces, bytes), or (traces,) for a single byte.
         key: the same, or one key for all traces as bytes, hex text or a (bytes,) array.
         labels: (traces,) S-box outputs of one byte, as in ASCAD; they only say which byte is meant.
+        permutation: (traces, slots) the order of a shuffled loop: column j holds the byte that was handled j-th.
     """
 
     def __init__(
@@ -35,6 +39,7 @@ class TraceSet:
         ciphertext: Any = None,
         masks: Any = None,
         labels: Any = None,
+        permutation: Any = None,
     ) -> None:
         self.traces: Rows = as_rows(traces)
         self.plaintext = self._field("plaintext", plaintext)
@@ -42,6 +47,9 @@ class TraceSet:
         self.key = self._field("key", None if key is None else self._for_each_trace(key))
         self.masks = self._field("masks", masks)
         self.labels = self._field("labels", labels)
+        self.permutation = self._field("permutation", permutation)
+        if self.permutation is not None and not is_order(self.permutation):
+            raise InputError("each row of the permutation must list bytes from 0 to 15, none of them twice")
 
     def __len__(self) -> int:
         return len(self.traces)
@@ -114,6 +122,11 @@ class TraceSet:
         return values
 
 
+def is_order(table: Array) -> bool:
+    """Whether each row lists places in a block, none of them twice."""
+    return bool(np.isin(table, range(MOST_SLOTS)).all() and np.diff(np.sort(table, axis=1), axis=1).all())
+
+
 def parse_key(text: str) -> ByteArray:
     """A key from hex digits, with or without separators and 0x."""
     digits = text.lower().replace("0x", "").translate(dict.fromkeys(map(ord, " ,:-")))
@@ -132,8 +145,6 @@ class Dataset:
     name: str = "arrays in memory"
     notes: tuple[str, ...] = ()
     """What was taken for what, and what was assumed or mended while reading."""
-    unsupported_masking: str | None = None
-    """Set where the device is known to be masked in a way that the share model cannot attack."""
     sources: tuple[Path, ...] = ()
     """The files that were read, which no output may replace."""
 

@@ -5,7 +5,7 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.views import select_rows
-from evelab.traces.dataset import TraceSet
+from evelab.traces.dataset import GUESSED_FIELDS, TraceSet, is_order
 from evelab.traces.formats.contents import RawSet, ReadOptions
 from evelab.traces.formats.orientation import by_trace, one_trace_a_row
 from evelab.traces.formats.series import Number, Numbering
@@ -26,10 +26,12 @@ def matched(stored: RawSet, options: ReadOptions, notes: list[str]) -> TraceSet:
             else:
                 notes.append(f"Did not take the {role}, which only {known.sum():,} of the {len(known):,} traces have.")
         except InputError:
-            if role != "labels":
+            if role not in GUESSED_FIELDS or role in options.given:
                 raise
     if "labels" in fields and (fields["labels"].shape[1] != 1 or not np.isin(fields["labels"], range(256)).all()):
         del fields["labels"]
+    if "permutation" in fields.keys() - options.given and not is_order(fields["permutation"]):
+        del fields["permutation"]
     if not complete.all():
         notes.append(f"Left out {(~complete).sum():,} of the traces, for whose numbers there is no text.")
     _check_key(fields)

@@ -29,6 +29,7 @@ def open_dataset(
     ciphertext: Any = None,
     key: Any = None,
     masks: Any = None,
+    permutation: Any = None,
     attack: str | PathLike[str] | None = None,
     attack_plaintext: Any = None,
     attack_ciphertext: Any = None,
@@ -49,6 +50,7 @@ def open_dataset(
 
     Args:
         plaintext, ciphertext, key, masks: arrays or files, which go before what `path` holds; a key may be hex text.
+        permutation: likewise, the order of a shuffled loop: column j holds the byte that was handled j-th.
         attack: separate attack traces. `attack_plaintext`, `attack_ciphertext` and `attack_key` complete those, or
             the attack set in `path`.
         variable: which array, column or series of files holds the traces, where several could.
@@ -59,7 +61,7 @@ def open_dataset(
         separator, decimal: the marks in a text file, where they cannot be told from it.
     """
     options = ReadOptions(variable, traces_in, first, numbered_from, dtype, samples, separator, decimal)
-    given = _given(plaintext=plaintext, ciphertext=ciphertext, key=key, masks=masks)
+    given = _given(plaintext=plaintext, ciphertext=ciphertext, key=key, masks=masks, permutation=permutation)
     for_attack = _given(plaintext=attack_plaintext, ciphertext=attack_ciphertext, key=attack_key)
     if attack is None:
         return _open(path, options, given, for_attack)
@@ -68,7 +70,6 @@ def open_dataset(
         data,
         attack=other.attack or other.profiling,
         notes=tuple(dict.fromkeys(data.notes + other.notes)),
-        unsupported_masking=data.unsupported_masking or other.unsupported_masking,
         sources=data.sources + other.sources,
     )
 
@@ -112,9 +113,7 @@ def _open(
     sets = [matched(raw, options, contents.notes) for raw in contents.sets]
     notes = _account(contents, sets, location.path.name, is_attack)
     sources = (location.path, *contents.sources)
-    return Dataset(
-        sets[0], sets[1] if len(sets) > 1 else None, presentable(name), notes, contents.unsupported_masking, sources
-    )
+    return Dataset(sets[0], sets[1] if len(sets) > 1 else None, presentable(name), notes, sources)
 
 
 def _read(path: Path, options: ReadOptions) -> Contents:

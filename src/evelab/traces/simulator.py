@@ -78,7 +78,6 @@ def simulate(device: Device) -> Dataset:
         sets[1] if device.attack else None,
         name=f"a simulated device (seed {device.seed})",
         notes=(SIMULATED,),
-        unsupported_masking="it splits each secret into 3 shares" if device.shares == 3 else None,
     )
 
 

@@ -40,8 +40,6 @@ def write_ascad(
         file.attrs["evelab_format_version"] = FORMAT_VERSION
         file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
-        if data.unsupported_masking:
-            file.attrs["unsupported_masking"] = data.unsupported_masking
         for group_name, (name, part) in zip(("Profiling_traces", "Attack_traces"), data.sets.items(), strict=False):
             group = file.create_group(group_name)
             _write_fields(group, part, byte, (shifts or {}).get(name, np.zeros(len(part))))

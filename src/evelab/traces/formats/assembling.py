@@ -10,7 +10,7 @@ from evelab.core.arrays import Array
 from evelab.core.disclosure import without_folder
 from evelab.core.errors import InputError
 from evelab.core.views import stack_rows
-from evelab.traces.dataset import FIELDS
+from evelab.traces.dataset import FIELDS, GUESSED_FIELDS
 from evelab.traces.formats.choosing import choose_field, listed
 from evelab.traces.formats.contents import Contents, Field, PickledError, RawSet, ReadOptions
 from evelab.traces.formats.names import Certainty, meaning_of, role_of, words_of
@@ -74,7 +74,7 @@ def _add_fields(
 
 def _is_needed(role: str, name: str | None, traces: str, options: ReadOptions) -> bool:
     """Whether a flaw in this field is an error. Other tools' labels are one-hot or no bytes; ours come from the key."""
-    if role == "labels" or role in options.given:
+    if role in GUESSED_FIELDS or role in options.given:
         return False
     doubtful = Certainty.LIKELY if role == "masks" else Certainty.POSSIBLE
     return name is None or meaning_of(name, set(words_of(traces))).certainty > doubtful

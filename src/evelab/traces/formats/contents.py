@@ -114,7 +114,6 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     """The arrays, columns and files that were given no role."""
-    unsupported_masking: str | None = None
     sources: list[Path] = field(default_factory=list)
     """Files that were read besides the one that was named."""
 
@@ -123,4 +122,3 @@ class Contents:
         self.notes += other.notes
         self.unused += other.unused
         self.sources += other.sources
-        self.unsupported_masking = self.unsupported_masking or other.unsupported_masking

@@ -18,7 +18,6 @@ from evelab.traces.formats.mapped import MappedRows, matrix_shape, stacked_vecto
 from evelab.traces.formats.named import from_named
 from evelab.traces.formats.names import role_of
 
-AFFINE = "it has ASCAD v2's affine masking and shuffling"
 MOST_UNSTORED_BYTES = 256 << 20
 
 
@@ -121,19 +120,19 @@ def _columns(name: str, array: Rows | Unreadable) -> Arrays:
 
 def read_hdf5(path: Path, options: ReadOptions) -> Contents:
     arrays = open_datasets(path)
-    # ASCAD v2's labels are records of many values, some of them named like fields.
-    affine = [name for name in arrays if "labels/" in name and not name.rpartition("/")[2].isdecimal()]
-    contents = from_named({name: array for name, array in arrays.items() if name not in affine}, options, path)
-    contents.unused += [f"{path.name}:{name}" for name in affine]
+    # ASCAD v2's labels are records of many values. Some are named like fields, but only the order is one.
+    labels = [
+        name
+        for name in arrays
+        if "labels/" in name and not name.rpartition("/")[2].isdecimal() and role_of(name) != "permutation"
+    ]
+    contents = from_named({name: array for name, array in arrays.items() if name not in labels}, options, path)
+    contents.unused += [f"{path.name}:{name}" for name in labels]
     with reading(path, "an HDF5 file"), h5py.File(path) as file:
         require_known_version(path, int(file.attrs.get("evelab_format_version", 0)))
         if file.attrs.get("simulated"):
             contents.notes.append(SIMULATED)
-        if "unsupported_masking" in file.attrs:
-            contents.unsupported_masking = str(file.attrs["unsupported_masking"])
     contents.sources += sorted(
         {array.path for array in arrays.values() if isinstance(array, FileRows)} - {path.resolve()}
     )
-    if affine:
-        contents.unsupported_masking = contents.unsupported_masking or AFFINE
     return contents

@@ -39,6 +39,7 @@ _USUAL = {
     "key": r"keys?(array|list)?",
     "masks": r"masks?",
     "labels": r"labels?",
+    "permutation": r"perm(utation)?s?(index|indices)?",
 }
 _SHORT = {
     "traces": r"waves?|waveforms?|leakages?",
@@ -69,7 +70,7 @@ _NOT_DATA = re.compile(
 )
 _NUMBERING = re.compile(r"n|no|nr|num|number|i|id|idx|index|file|name|filename|path|trace|capture")
 _TIME = re.compile(r"times?|t|timestamps?|seconds?")
-_SPLIT_WORD = re.compile(r"\b(plain|cipher|p|c) (?=te?xt)|\b(text|data) (?=(in|out)\b)")
+_SPLIT_WORD = re.compile(r"\b(plain|cipher|p|c) (?=te?xt)|\b(text|data) (?=(in|out)\b)|\bperm (?=ind)")
 _LETTER_ROLES = {
     "k": "key",
     "m": "plaintext",
