@@ -23,6 +23,8 @@ class Algorithm:
     decrypts: bool = False
     block_bytes = aes.BLOCK_BYTES
     key_lengths = aes.KEY_LENGTHS
+    parts = aes.BLOCK_BYTES
+    """Of a round key, each of which is attacked alone."""
 
     @classmethod
     def named(cls, name: str | None) -> "Algorithm":

@@ -104,6 +104,10 @@ class Target:
         """The S-box behind a byte of the round key."""
         return byte if self.field == "plaintext" else int((DECRYPTING if self.decrypts else ENCRYPTING).shift[byte])
 
+    def part_count(self, blocks: ByteArray, key: ByteArray | None) -> int:
+        """How many parts these (traces, bytes) texts and keys are wide enough for."""
+        return int(min(blocks.shape[1], BLOCK_BYTES if key is None else key.shape[1], BLOCK_BYTES))
+
     def has_round_key(self, key: ByteArray) -> bool:
         """Whether enough of the cipher key is there for `round_key`."""
         return not self.ends_schedule or key.shape[-1] in KEY_LENGTHS
@@ -122,7 +126,7 @@ class Target:
             blocks: (traces, bytes) plaintexts or ciphertexts, as `field` says.
             key: (traces, bytes) cipher keys, if known.
         """
-        width = min(blocks.shape[1], BLOCK_BYTES if key is None else key.shape[1], BLOCK_BYTES)
+        width = self.part_count(blocks, key)
         if not 0 <= byte < width:
             raise InputError(f"byte must be from 0 to {width - 1} for this {self.field} and key, not {byte}")
         if self.overlay is not None and blocks.shape[1] <= self.overlay.max():

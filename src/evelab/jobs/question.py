@@ -9,7 +9,7 @@ from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Target, TargetLike
 from evelab.core.errors import InputError
 from evelab.search.hypotheses import Question
-from evelab.traces.dataset import TraceSet
+from evelab.traces.dataset import Dataset, TraceSet
 
 Bytes: TypeAlias = int | Sequence[int] | str | None
 """One key byte, several, "all", or None to let the data decide."""
@@ -30,6 +30,12 @@ def chosen_bytes(byte: Any, available: int, default: int | None = None) -> list[
     if chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= available:
         raise InputError(f"byte must be all, or from 0 to {available - 1}, not {byte}")
     return sorted(set(chosen.tolist()))
+
+
+def check_question(data: Dataset, byte: Bytes, algorithm: str | None, target: TargetLike | None) -> None:
+    """Refuse an unknown algorithm, target or byte before any trace is read."""
+    for part in data.sets.values():
+        chosen_bytes(byte, part.byte_count(default_target(None, part, Algorithm.named(algorithm))))
 
 
 def _is_all(byte: Any) -> bool:
