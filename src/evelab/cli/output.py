@@ -11,6 +11,7 @@ import typer
 
 from evelab.cli.recording import recorded_command
 from evelab.core.disclosure import encodable
+from evelab.core.progress import COMPILER
 
 if TYPE_CHECKING:
     from evelab.report.document import Document
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 LEAK = 1
 LOG_SECONDS = 10
 """Between lines of progress where stderr is no terminal."""
+COMPILING = "Compiling for this processor; later runs skip this"
 
 
 class Output:
@@ -38,6 +40,8 @@ class Output:
         self._task_began = self._logged = time.monotonic()
         self._folder: Path | None = None
         self._force = False
+        self._doing, self._has_compiled = "", False
+        COMPILER.watcher = self._compiling
 
     def claim_folder(self, folder: Path, *, force: bool) -> None:
         """Say where the report will go, and find out now whether it may."""
@@ -51,7 +55,7 @@ class Output:
         if fraction < self._fraction or fraction == 0:
             self._bar.reset(self._task)
             self._task_began = now
-        self._fraction = fraction
+        self._doing, self._fraction = task, fraction
         if self._errors.is_terminal:
             self._bar.start()
             self._bar.update(self._task, description=task, completed=fraction)
@@ -59,6 +63,18 @@ class Output:
             left = f", about {(now - self._task_began) * (1 / fraction - 1):.0f} s left" if fraction > 0.02 else ""
             self.message(f"{task} ({fraction:.0%}{left})")
             self._logged = now
+
+    def _compiling(self, compiling: bool) -> None:
+        if self._errors.is_terminal:
+            self._bar.start()
+            self._bar.update(self._task, description=COMPILING if compiling else self._doing)
+        elif not self._has_compiled:
+            self.message(f"{COMPILING}.")
+        self._has_compiled = True
+
+    def close(self) -> None:
+        COMPILER.watcher = lambda compiling: None
+        self.stop()
 
     def stop(self) -> None:
         if self._errors.is_terminal:

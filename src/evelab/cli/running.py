@@ -65,7 +65,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except BaseException as error:  # also SystemExit, since rich exits with 1 on a closed pipe
             raise typer.Exit(_failed(error, output)) from None
         finally:
-            output.stop()
+            output.close()
 
     run.__signature__ = inspect.Signature([part.replace(kind=part.KEYWORD_ONLY) for part in parameters])  # type: ignore[attr-defined]
     run.__annotations__ = {part.name: part.annotation for part in parameters}
