@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from evelab.traces.dataset import Dataset
 
 REPORT_FOLDER = Path("evelab-report")
-_DATA, _NETWORKS = "Data", "Networks"
+_DATA, _PREPARING, _NETWORKS = "Data", "Preparing the traces", "Networks"
 
 Data = Annotated[
     Path, Argument(help="A file or folder of traces, FILE:ARRAY, or the name of a fetched set.", show_default=False)
@@ -49,9 +49,13 @@ def _data_option(text: str, *names: str, metavar: str | None = None) -> object:
     return Option(*names, help=text, metavar=metavar, rich_help_panel=_DATA)
 
 
+def _step_option(text: str, *names: str, metavar: str | None = None) -> object:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=_PREPARING)
+
+
 @dataclass(frozen=True)
 class Source:
-    """What completes DATA."""
+    """What completes DATA, and how its traces are prepared."""
 
     plaintext: Annotated[
         Path | None, _data_option("The plaintexts: a file, or an array and columns in one.", metavar="FILE:ARRAY[A:B]")
@@ -85,11 +89,35 @@ class Source:
     samples: Annotated[int | None, _data_option("How many of those make a trace.")] = None
     separator: Annotated[str | None, _data_option("Between a text's cells: a character, tab or space.")] = None
     decimal: Annotated[str | None, _data_option("A text's decimal mark.", metavar=".|,")] = None
+    sampling_rate: Annotated[
+        str | None, _data_option("Such as 500MHz, if the file does not state it.", metavar="HZ")
+    ] = None
+    clock: Annotated[str | None, _data_option("The device's clock, such as 7.37MHz.", metavar="HZ")] = None
+    samples_per_cycle: Annotated[float | None, _data_option("In place of the clock or of the sampling rate.")] = None
+
+    band_pass: Annotated[
+        str | None,
+        _step_option("Such as 1MHz:20MHz, or 0.01:0.2 of the sampling rate. A side may be empty.", metavar="LOW:HIGH"),
+    ] = None
+    absolute: Annotated[bool, _step_option("Take the absolute value of each sample.", "--absolute")] = False
+    resample: Annotated[
+        str | None, _step_option("The new rate, such as 25MHz, or 1/4 of the present one.", metavar="RATE")
+    ] = None
+    normalise: Annotated[bool, _step_option("Give each trace the mean 0 and the deviation 1.", "--normalise")] = False
+    max_shift: Annotated[int | None, _step_option("Alignment moves nothing by more samples.", metavar="N")] = None
+    no_match: Annotated[
+        bool, _step_option("Do not match attack traces from another device to the profiling traces.", "--no-match")
+    ] = False
+    spectrum: Annotated[bool, _step_option("Use the magnitudes of each trace's spectrum.", "--spectrum")] = False
 
     def open(self, path: Path) -> "Dataset":
         from evelab.traces.opening import open_dataset
+        from evelab.traces.steps import Steps
 
-        return open_dataset(path, **vars(self))
+        options = {**vars(self), "match_devices": not self.no_match, "band_pass": _parse_band(self.band_pass)}
+        del options["no_match"]
+        steps = Steps(**{step.name: options.pop(step.name) for step in fields(Steps)})
+        return open_dataset(path, **options, steps=steps)
 
 
 @dataclass(frozen=True)
@@ -123,6 +151,12 @@ def parse_bytes(text: str | None) -> list[int] | str | None:
     if text is None or text.lower() == "all":
         return text and "all"
     return parse_numbers(text, "--byte", "2, 0,5 or all")
+
+
+def _parse_band(text: str | None) -> list[str | None] | None:
+    if text is not None and text.count(":") != 1:
+        raise InputError(f"--band-pass must be like 1MHz:20MHz, 0.01:0.2 or :0.2, not {text!r}")
+    return None if text is None else [edge.strip() or None for edge in text.split(":")]
 
 
 def parse_window(text: str | None) -> tuple[int | None, int | None] | None:

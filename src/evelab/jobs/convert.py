@@ -13,11 +13,13 @@ from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_rows
 from evelab.preparation.cleaning import survey
-from evelab.preparation.framing import Window, window_slice
+from evelab.preparation.framing import Framing, Window, window_slice
 from evelab.preparation.prepared import framed_on_request
 from evelab.preparation.sets import clean_sets, joined, notes_of
 from evelab.preparation.splitting import held_out_from
 from evelab.traces.dataset import Dataset
+from evelab.traces.steps import Steps
+from evelab.traces.timing import Timing
 from evelab.traces.writing import is_written_by, write_ascad
 
 
@@ -58,9 +60,12 @@ def convert(
             f"shifts of up to {shift} need that many samples after the window, and there are {samples - columns.stop}"
         )
     wide = (columns.start, columns.stop + shift)
+    asked = Framing.of(data, wide)
+    if shift and (asked.steps.resample or asked.steps.spectrum):
+        raise InputError("--shift counts captured samples; shift first, and resample or transform the file it writes")
     sets = clean_sets(data, wide)
     notes = notes_of(data, sets)
-    whole = framed_on_request(joined([part.data for part in sets]), wide, align, notes)
+    whole = framed_on_request(joined([part.data for part in sets]), asked, align, notes)
     shifts = np.random.default_rng(seed).integers(0, shift + 1, len(whole))
     traces = _Cropped(whole.traces, shifts, shift) if shift else whole.traces
     if int8 and traces.dtype != np.int8:
@@ -78,7 +83,10 @@ def convert(
             raise InputError("the two sets have different fields, so they cannot be split anew")
         is_attack = _attack_rows(len(whole), attack_traces, attack_every)
         parts = [whole.with_traces(traces).take(np.flatnonzero(rows)) for rows in (~is_attack, is_attack) if rows.any()]
-    result = replace(data, profiling=parts[0], attack=parts[1] if len(parts) > 1 else None)
+    timing = Timing() if asked.steps.spectrum else data.timing.resampled(float(asked.steps.ratio))
+    result = replace(
+        data, profiling=parts[0], attack=parts[1] if len(parts) > 1 else None, steps=Steps(), timing=timing
+    )
     if parts[0].plaintext is None or parts[0].key is None:
         notes.append("Wrote no labels, which need the plaintexts and the key.")
     if byte is None and (byte := data.profiling.labelled_byte()) is None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from evelab.core.arrays import Array, FloatArray, LazyRows, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
@@ -17,8 +17,8 @@ SLIP_COST = 1.0
 """Correlation that a path of shifts gives up for slipping by one whole piece."""
 
 
-def longest_reach(samples: int) -> int:
-    return min(samples // 4, MOST_SHIFT)
+def longest_reach(samples: int, most: int | None = None) -> int:
+    return min(samples // 4, MOST_SHIFT if most is None else most)
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Alignment:
         """The aligned traces, lazily. Samples shifted in from outside take the reference's value."""
         return _Shifted(traces, self, self.shifts(traces))
 
-    def reaching(self, traces: Rows) -> "Alignment":
+    def reaching(self, traces: Rows, most: int | None = None) -> "Alignment":
         """The same alignment, with a longer reach if these traces stray further than those it was made from."""
         examples = take_rows(traces, evenly_spaced(len(traces), 100)).astype(float)
-        longest = Alignment(self.reference, max(longest_reach(traces.shape[1]), self.reach))
+        longest = Alignment(self.reference, max(longest_reach(traces.shape[1], most), self.reach))
         if (reach := longest.needed_reach(examples, 0.95)) <= self.reach:
             return self
         # In a loop, the next iteration matches as well as the right one.
@@ -122,6 +122,7 @@ class Alignment:
 
 
 def _correlate(signal: FloatArray, pattern: FloatArray, lags: int) -> FloatArray:
+    fft = scipy.fft
     size = fft.next_fast_len(signal.shape[-1], real=True)
     return np.asarray(fft.irfft(fft.rfft(signal, size) * fft.rfft(pattern, size).conj(), size)[..., :lags])
 

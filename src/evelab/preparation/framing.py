@@ -1,15 +1,23 @@
-"""The window and alignment that turn captured traces into what a model reads."""
+"""The window, steps and alignment that turn captured traces into what a test or a model reads."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 from evelab.core.arrays import Rows
 from evelab.core.errors import InputError
 from evelab.core.store import Stored
 from evelab.core.views import select_columns
 from evelab.preparation.alignment import Alignment
+from evelab.preparation.axis import Axis
+from evelab.preparation.filters import BandPassed, Normalised, Rectified, Resampled, Spectrum, resampled_length
+from evelab.traces.dataset import Dataset
+from evelab.traces.steps import Steps
+from evelab.traces.timing import Timing, require_one_rate
 
 Window = tuple[int | None, int | None]
+FEWEST_SAMPLES = 4
+"""To filter, resample, normalise or transform."""
 
 
 def window_slice(window: Window | None, samples: int) -> slice:
@@ -27,24 +35,99 @@ class Framing:
     window: Window | None = None
     alignment: Alignment | None = None
     """Applied within the window."""
+    steps: Steps = field(default_factory=Steps)
+    """With frequencies as fractions of the sampling rate."""
+    timing: Timing = field(default_factory=Timing)
+
+    @classmethod
+    def of(cls, data: Dataset, window: Window | None = None) -> Self:
+        """What was asked for, before anything is learned from the traces."""
+        framing = cls(data.profiling.samples, window, None, data.steps.relative(data.timing), data.timing)
+        length = framing.captured.stop - framing.captured.start
+        if framing.steps.shaping not in (Steps(), Steps(absolute=True)) and (
+            (shortest := min(length, framing._length)) < FEWEST_SAMPLES
+        ):
+            raise InputError(f"preparing needs traces of {FEWEST_SAMPLES} samples, and these would have {shortest}")
+        return framing
+
+    @property
+    def captured(self) -> slice:
+        """The captured samples that are read."""
+        return window_slice(self.window, self.samples)
 
     @property
     def columns(self) -> slice:
-        return window_slice(self.window, self.samples)
+        """The numbers that results give to the prepared samples. `axis` says what they mean."""
+        if self.steps.spectrum:
+            return slice(0, self._length // 2 + 1)
+        first = round(self.captured.start * self.steps.ratio)
+        return slice(first, first + self._length)
+
+    @property
+    def axis(self) -> Axis:
+        ratio = self.steps.ratio
+        if self.steps.spectrum:
+            return Axis(self.timing, 0, float(ratio / self._length), is_spectrum=True)
+        return Axis(self.timing, float(self.captured.start - self.columns.start / ratio), float(1 / ratio))
+
+    @property
+    def only_selects(self) -> bool:
+        """Whether the prepared samples are captured ones, as they were."""
+        return self.alignment is None and not self.steps.changes_samples
+
+    @property
+    def _length(self) -> int:
+        return resampled_length(self.captured.stop - self.captured.start, self.steps.ratio)
+
+    def left_out(self) -> Iterator[str]:
+        """What no test of the prepared traces can see."""
+        if self.captured != slice(0, self.samples):
+            yield f"the samples outside {self.captured.start} to {self.captured.stop - 1}"
+        if self.steps.changes_samples:
+            yield f"whatever the preparation removed ({self.steps.in_words(self.timing)})"
 
     def stored(self) -> Stored:
-        settings = {"samples": self.samples, "window": self.window}
-        if self.alignment is None:
-            return Stored({}, {**settings, "alignment": None})
-        shifts = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
-        return Stored({"reference": self.alignment.reference}, {**settings, "alignment": shifts})
+        settings: dict[str, Any] = {"samples": self.samples, "window": self.window}
+        settings |= {"steps": asdict(self.steps), "timing": asdict(self.timing), "alignment": None}
+        tensors = {}
+        if self.alignment is not None:
+            tensors["reference"] = self.alignment.reference
+            settings["alignment"] = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
+        return Stored(tensors, settings)
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
         samples, window, shifts = (stored.settings[name] for name in ("samples", "window", "alignment"))
-        if shifts and not all(0 < shifts[name] <= samples for name in ("reach", "pieces")):
+        steps = Steps(**stored.settings.get("steps", {})).relative(Timing())
+        if shifts and not all(0 < shifts[name] <= samples * max(steps.ratio, 1) for name in ("reach", "pieces")):
             raise ValueError("its alignment is impossible")
-        return cls(samples, window and tuple(window), shifts and Alignment(stored.tensors["reference"], **shifts))
+        alignment = shifts and Alignment(stored.tensors["reference"], **shifts)
+        return cls(samples, window and tuple(window), alignment, steps, Timing(**stored.settings.get("timing", {})))
+
+    def input_from(self, asked: "Framing", name: str, *, knows_steps: bool) -> "Framing":
+        """What to hand the model `name`, which applies this framing itself, of traces that were asked for so.
+
+        Args:
+            knows_steps: whether the model was fitted from a dataset, so that it lacks no step that it needs.
+        """
+        whole_traces = self.samples == asked.samples
+        if whole_traces:
+            require_one_rate(f"these traces and those of {name}", asked.timing.sampling_rate, self.timing.sampling_rate)
+        if self.steps.changes_samples or (knows_steps and whole_traces):
+            if asked.steps.changes_samples and not asked.steps.equal_in_effect(self.steps):
+                raise InputError(
+                    f"{name} was fitted with {self.steps.in_words(self.timing)}, and applies that itself; "
+                    "ask for no other steps"
+                )
+            asked = replace(asked, steps=Steps())
+        if not whole_traces:
+            return Framing(asked.samples, asked.window, None, asked.steps, asked.timing)
+        if asked.window is not None and asked.captured != self.captured:
+            raise InputError(
+                f"{name} reads the samples {self.captured.start}:{self.captured.stop}, as it was fitted to; "
+                "leave --window out"
+            )
+        return Framing(asked.samples, None, None, asked.steps, asked.timing)
 
     def require_length(self, traces: Rows) -> None:
         if traces.shape[1] != self.samples:
@@ -52,7 +135,29 @@ class Framing:
                 f"the model was fitted on traces of {self.samples:,} samples, and these have {traces.shape[1]:,}"
             )
 
-    def apply(self, traces: Rows) -> Rows:
+    @property
+    def most_shift(self) -> int | None:
+        """In the samples that alignment sees."""
+        return None if self.steps.max_shift is None else int(self.steps.max_shift * self.steps.ratio)
+
+    def filtered(self, traces: Rows) -> Rows:
+        """The window after the steps that come before alignment."""
         self.require_length(traces)
-        windowed = select_columns(traces, self.columns)
-        return windowed if self.alignment is None else self.alignment.reaching(windowed).apply(windowed)
+        traces, steps = select_columns(traces, self.captured), self.steps
+        if steps.band_pass:
+            traces = BandPassed(traces, *steps.edges)
+        if steps.absolute:
+            traces = Rectified(traces)
+        if steps.resample:
+            traces = Resampled(traces, steps.ratio)
+        return Normalised(traces) if steps.normalise else traces
+
+    def aligned(self, traces: Rows) -> Rows:
+        traces = self.filtered(traces)
+        if self.alignment is None:
+            return traces
+        return self.alignment.reaching(traces, self.most_shift).apply(traces)
+
+    def apply(self, traces: Rows) -> Rows:
+        traces = self.aligned(traces)
+        return Spectrum(traces) if self.steps.spectrum else traces

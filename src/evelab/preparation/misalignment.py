@@ -19,25 +19,25 @@ MOST_AT_REACH = 0.15
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
 
-def find_alignment(traces: Rows) -> Alignment | None:
-    """A reference, how far traces stray from it, and whether pieces stray apart.
+def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
+    """A reference, how far traces stray from it, and whether pieces stray apart. No shift exceeds `most`.
 
     Returns None where the traces are aligned, or share no pattern to align on.
     """
-    if traces.shape[1] < SHORTEST_TRACE or len(traces) < 2:
+    if traces.shape[1] < SHORTEST_TRACE or len(traces) < 2 or most == 0:
         return None
     if traces.shape[1] > 2 * NOTICED_SAMPLES:
         middle = slice(traces.shape[1] // 2, traces.shape[1] // 2 + NOTICED_SAMPLES)
-        if find_alignment(take_rows(traces, evenly_spaced(len(traces), 100), middle)) is None:
+        if find_alignment(take_rows(traces, evenly_spaced(len(traces), 100), middle), most) is None:
             return None
     examples = _examples(traces)
-    alignment = _whole(examples)
+    alignment = _whole(examples, most)
     # Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is.
     by_chance = min(30 / traces.shape[1] + 2 / len(examples), 0.5)
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - alignment.gain(examples))
     if alignment.reference.var() <= by_chance * scatter:
         return None
-    alignment = _in_pieces(_shortest(alignment, examples), examples)
+    alignment = _in_pieces(_shortest(alignment, examples), examples, most)
     if np.mean(alignment.shifts(examples) != 0) <= 0.05:
         return None
     if alignment.held_out_gain(examples) > SMALLEST_GAIN:
@@ -55,8 +55,8 @@ def _examples(traces: Rows) -> FloatArray:
     return take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
 
 
-def _whole(examples: FloatArray) -> Alignment:
-    reach, few = longest_reach(examples.shape[1]), examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
+def _whole(examples: FloatArray, most: int | None) -> Alignment:
+    reach, few = longest_reach(examples.shape[1], most), examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
     starts = [Alignment(row, reach) for row in (examples.mean(axis=0), *examples[evenly_spaced(len(examples), 4)])]
     best = _refined(max(starts, key=lambda start: _match(_refined(start, few, rounds=1), few)), examples)
     return replace(best, reach=best.needed_reach(examples, 0.99))
@@ -80,11 +80,15 @@ def _shortest(alignment: Alignment, examples: FloatArray) -> Alignment:
     return alignment
 
 
-def _in_pieces(whole: Alignment, examples: FloatArray) -> Alignment:
+def _in_pieces(whole: Alignment, examples: FloatArray, most: int | None) -> Alignment:
     samples, few = examples.shape[1], examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
     best, scatter = whole, 1 - whole.gain(examples)
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
-        finer = replace(whole, pieces=pieces, reach=min(samples // 4, whole.reach + min(samples // pieces // 2, 200)))
+        finer = replace(
+            whole,
+            pieces=pieces,
+            reach=min(longest_reach(samples, most), whole.reach + min(samples // pieces // 2, 200)),
+        )
         if 1 - finer.gain(few) < 0.95 * (1 - whole.gain(few)):
             finer = _refined(finer, examples)
             if (finer_scatter := 1 - finer.gain(examples)) < 0.9 * scatter:

@@ -8,6 +8,8 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.core.arrays import in_memory_if_small
 from evelab.core.parallel import Mapper, thread_map
+from evelab.core.views import select_columns
+from evelab.preparation.axis import Axis
 from evelab.preparation.checks import input_doubts, sample_doubts, size_doubts, text_doubts
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.doubts import Cause, Doubt
@@ -38,6 +40,10 @@ class Prepared:
     def algorithm(self) -> Algorithm:
         return self.identification.algorithm
 
+    @property
+    def axis(self) -> Axis:
+        return self.framings[0].axis
+
     def framed_sets(self, framing: Framing) -> list[TraceSet]:
         if id(framing) not in self._framed:
             self._framed[id(framing)] = [framed(part.data, framing) for part in self.sets]
@@ -45,10 +51,9 @@ class Prepared:
 
     def capture_doubts(self) -> list[Doubt]:
         """Those that hold for any test."""
-        plain = replace(self.framings[0], alignment=None)
-        doubts = [
-            doubt for part in self.sets for doubt in sample_doubts(plain.apply(part.data.traces), plain.columns.start)
-        ]
+        window = self.framings[0].captured
+        windowed = (select_columns(part.data.traces, window) for part in self.sets)
+        doubts = [doubt for traces in windowed for doubt in sample_doubts(traces, window.start)]
         return list({doubt.cause: doubt for doubt in doubts}.values())
 
     def key_doubts(self, key_bytes: Sequence[int] | None, *, standard_algorithm: bool = True) -> list[Doubt]:
@@ -78,6 +83,7 @@ def prepare(
         align: True aligns misaligned traces and False does not; None keeps them both ways.
         mapper: where it is not this machine's, the traces stay in their files, for others to read.
     """
+    asked = Framing.of(data, window)
     identification = identify(list(data.sets.values()), algorithm)
     sets = [identification.oriented(part) for part in data.sets.values()]
     held = (
@@ -87,8 +93,8 @@ def prepare(
     if held:
         sets = [part.with_traces(np.asarray(part.traces)) for part in sets]
     cleaned = clean_sets(replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None), window, mapper)
-    framings = _framings([part.data for part in cleaned], window, align)
-    notes = notes_of(data, cleaned)
+    framings = _framings([part.data for part in cleaned], asked, align)
+    notes = [*notes_of(data, cleaned), *_step_notes(asked)]
     if align or len(framings) > 1:
         notes.append(
             _alignment_note(framings[0])
@@ -98,18 +104,29 @@ def prepare(
     return Prepared(data, identification, cleaned, framings, notes, held)
 
 
-def _framings(sets: Sequence[TraceSet], window: Window | None, align: bool | None) -> list[Framing]:
+def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> list[Framing]:
     """The reference comes from the first set."""
-    plain = Framing(sets[0].samples, window)
-    first, *others = (plain.apply(part.traces) for part in sets)
+    first, *others = (plain.filtered(part.traces) for part in sets)
     if align is False:
         return [plain]
-    alignment = find_alignment(first)
-    if alignment is None and any(map(find_alignment, others)):
+    alignment = find_alignment(first, plain.most_shift)
+    if alignment is None and any(find_alignment(other, plain.most_shift) for other in others):
         alignment = reference_of(first)
     if alignment is None:
         return [plain]
     return [replace(plain, alignment=alignment)] + ([] if align else [plain])
+
+
+def _step_notes(framing: Framing) -> list[str]:
+    if not framing.steps.changes_samples:
+        return []
+    notes, axis = [f"Prepared the traces by {framing.steps.in_words(framing.timing)}."], framing.axis
+    if axis.is_spectrum:
+        notes.append(f"Sample numbers are frequency bins, {axis.place(1)} apart, from 0.")
+    elif axis.step != 1:
+        origin = f" {'+-'[axis.origin < 0]} {abs(axis.origin):.4g}" * bool(axis.origin)
+        notes.append(f"Sample numbers count resampled ones: sample n is the captured sample {axis.step:.6g} n{origin}.")
+    return notes
 
 
 def _alignment_note(framing: Framing) -> str:
@@ -121,12 +138,13 @@ def _alignment_note(framing: Framing) -> str:
 
 def framed(data: TraceSet, framing: Framing) -> TraceSet:
     traces = framing.apply(data.traces)
-    return data.with_traces(traces if framing.alignment is None else in_memory_if_small(traces))
+    return data.with_traces(traces if framing.only_selects else in_memory_if_small(traces))
 
 
-def framed_on_request(data: TraceSet, window: Window | None, align: bool, notes: list[str]) -> TraceSet:
-    """The window of the traces, aligned if that was asked for."""
-    (framing,) = _framings([data], window, align)
+def framed_on_request(data: TraceSet, asked: Framing, align: bool, notes: list[str]) -> TraceSet:
+    """The prepared traces, aligned if that was asked for."""
+    (framing,) = _framings([data], asked, align)
+    notes += _step_notes(framing)
     if align:
         notes.append(_alignment_note(framing))
     return framed(data, framing)

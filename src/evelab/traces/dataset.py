@@ -1,7 +1,7 @@
 """Traces with what is known about each, and the sets that make up an evaluation."""
 
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from evelab.algorithms.targets import FIRST_ROUND, Hypotheses, Target
 from evelab.core.arrays import Array, ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
 from evelab.core.errors import InputError
 from evelab.core.views import select_rows
+from evelab.traces.steps import Steps
+from evelab.traces.timing import Timing
 
 FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels", "permutation")
 GUESSED_FIELDS = ("labels", "permutation")
@@ -147,6 +149,9 @@ class Dataset:
     """What was taken for what, and what was assumed or mended while reading."""
     sources: tuple[Path, ...] = ()
     """The files that were read, which no output may replace."""
+    steps: Steps = field(default_factory=Steps)
+    """How every job prepares the traces. The sets themselves stay as they were captured."""
+    timing: Timing = field(default_factory=Timing)
 
     def __post_init__(self) -> None:
         if self.attack is not None and self.attack.samples != self.profiling.samples:

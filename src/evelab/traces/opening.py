@@ -17,7 +17,9 @@ from evelab.traces.formats.folder import read_folder
 from evelab.traces.formats.locations import Location
 from evelab.traces.formats.readers import read_file
 from evelab.traces.matching import matched
+from evelab.traces.steps import Steps
 from evelab.traces.supplying import forget_blank_key, supply
+from evelab.traces.timing import Timing, require_one_rate
 
 MOST_LISTED = 40
 
@@ -42,6 +44,10 @@ def open_dataset(
     samples: int | None = None,
     separator: str | None = None,
     decimal: str | None = None,
+    sampling_rate: float | str | None = None,
+    clock: float | str | None = None,
+    samples_per_cycle: float | None = None,
+    steps: Steps | None = None,
 ) -> Dataset:
     """Open a file or folder of traces, or a fetched public set by its name. Large files are read lazily.
 
@@ -59,19 +65,35 @@ def open_dataset(
         numbered_from: the number of the file that a field's first row belongs to.
         dtype, samples: the type of samples without a header, such as `int16`, and how many make a trace.
         separator, decimal: the marks in a text file, where they cannot be told from it.
+        sampling_rate, clock, samples_per_cycle: they go before what the file states, and any two give the third.
+            Frequencies are in Hz, or text such as `7.37MHz`.
+        steps: how every job is to prepare the traces.
     """
     options = ReadOptions(variable, traces_in, first, numbered_from, dtype, samples, separator, decimal)
     given = _given(plaintext=plaintext, ciphertext=ciphertext, key=key, masks=masks, permutation=permutation)
     for_attack = _given(plaintext=attack_plaintext, ciphertext=attack_ciphertext, key=attack_key)
-    if attack is None:
-        return _open(path, options, given, for_attack)
-    data, other = _open(path, options, given, {}), _open(attack, options, {}, for_attack, is_attack=True)
-    return replace(
-        data,
-        attack=other.attack or other.profiling,
-        notes=tuple(dict.fromkeys(data.notes + other.notes)),
-        sources=data.sources + other.sources,
-    )
+    data, rates = _open(path, options, given, for_attack if attack is None else {})
+    if attack is not None:
+        other, attack_rates = _open(attack, options, {}, for_attack, is_attack=True)
+        data = replace(
+            data,
+            attack=other.attack or other.profiling,
+            notes=tuple(dict.fromkeys(data.notes + other.notes)),
+            sources=data.sources + other.sources,
+        )
+        if sampling_rate is None:
+            require_one_rate("the two sets", rates.get("sampling_rate"), attack_rates.get("sampling_rate"))
+    return replace(data, steps=steps or Steps(), timing=_timing(rates, sampling_rate, clock, samples_per_cycle))
+
+
+def _timing(
+    in_file: Mapping[str, float], rate: float | str | None, clock: float | str | None, per_cycle: float | None
+) -> Timing:
+    if rate is None and (clock is None or per_cycle is None):
+        rate = in_file.get("sampling_rate")
+    if clock is None and (rate is None) != (per_cycle is None):
+        clock = in_file.get("clock")
+    return Timing.of(rate, clock, per_cycle)
 
 
 def _given(**fields: Any) -> dict[str, Any]:
@@ -85,7 +107,8 @@ def _open(
     for_attack: Mapping[str, Any],
     *,
     is_attack: bool = False,
-) -> Dataset:
+) -> tuple[Dataset, dict[str, float]]:
+    """The dataset, and the rates that its file states."""
     location = Location.parse(path)
     name = location.path.resolve().name
     if not location.path.exists() and str(path) in DATASETS:
@@ -113,7 +136,7 @@ def _open(
     sets = [matched(raw, options, contents.notes) for raw in contents.sets]
     notes = _account(contents, sets, location.path.name, is_attack)
     sources = (location.path, *contents.sources)
-    return Dataset(sets[0], sets[1] if len(sets) > 1 else None, presentable(name), notes, sources)
+    return Dataset(sets[0], sets[1] if len(sets) > 1 else None, presentable(name), notes, sources), contents.rates
 
 
 def _read(path: Path, options: ReadOptions) -> Contents:

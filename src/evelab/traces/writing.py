@@ -40,6 +40,8 @@ def write_ascad(
         file.attrs["evelab_format_version"] = FORMAT_VERSION
         file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
+        rates = {"sampling_rate": data.timing.sampling_rate, "clock": data.timing.clock}
+        file.attrs.update({name: hertz for name, hertz in rates.items() if hertz})
         for group_name, (name, part) in zip(("Profiling_traces", "Attack_traces"), data.sets.items(), strict=False):
             group = file.create_group(group_name)
             _write_fields(group, part, byte, (shifts or {}).get(name, np.zeros(len(part))))

@@ -11,6 +11,7 @@ from evelab.core.views import select_rows, stack_rows
 from evelab.traces.formats.contents import Contents, PickledError, RawSet
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.numpy_files import open_npy
+from evelab.traces.formats.rates import rates_among
 
 FIELD_FILES = {"plaintext": "textin", "ciphertext": "textout", "key": "keylist"}
 
@@ -78,6 +79,7 @@ def _segment(config: Path, contents: Contents) -> RawSet | None:
     if not settings.get("numtraces", "").isdecimal():
         raise InputError(f"{config} is damaged: it gives no numTraces")
     count = int(settings["numtraces"])
+    contents.rates = rates_among(settings) | contents.rates
     prefix = PureWindowsPath(settings.get("prefix") or config.stem.removeprefix("config_")).name
     files = {name: config.with_name(f"{prefix}{name}.npy") for name in ("traces", *FIELD_FILES.values())}
     contents.sources += [config, *files.values()]

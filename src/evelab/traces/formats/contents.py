@@ -116,9 +116,12 @@ class Contents:
     """The arrays, columns and files that were given no role."""
     sources: list[Path] = field(default_factory=list)
     """Files that were read besides the one that was named."""
+    rates: dict[str, float] = field(default_factory=dict)
+    """`sampling_rate` and `clock` in Hz, where they are stated."""
 
     def take_remarks(self, other: "Contents") -> None:
         """Keep all that a part says of itself."""
         self.notes += other.notes
         self.unused += other.unused
         self.sources += other.sources
+        self.rates = other.rates | self.rates

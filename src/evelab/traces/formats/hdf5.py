@@ -17,6 +17,7 @@ from evelab.traces.formats.lines import HEX_CELL
 from evelab.traces.formats.mapped import MappedRows, matrix_shape, stacked_vectors
 from evelab.traces.formats.named import from_named
 from evelab.traces.formats.names import role_of
+from evelab.traces.formats.rates import names_a_rate, rates_among
 
 MOST_UNSTORED_BYTES = 256 << 20
 
@@ -34,6 +35,8 @@ def open_datasets(path: Path) -> Arrays:
             for attribute in item.attrs:
                 if role_of(attribute) in FIELDS and _holds_bytes(values := np.atleast_1d(item.attrs[attribute])):
                     arrays.setdefault(f"{name}/{attribute}".lstrip("/"), values)
+                elif names_a_rate(attribute) and (rates := rates_among({attribute: item.attrs[attribute]})):
+                    arrays |= {f"{name}/{kind}".lstrip("/"): np.array([hertz]) for kind, hertz in rates.items()}
     return arrays
 
 

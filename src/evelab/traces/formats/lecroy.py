@@ -9,6 +9,7 @@ from evelab.core.arrays import Array, LazyRows, Rows
 from evelab.core.errors import InputError, reading
 from evelab.traces.formats.contents import Contents, RawSet
 from evelab.traces.formats.mapped import MappedRows
+from evelab.traces.formats.rates import rates_among
 
 
 class _Volts(LazyRows):
@@ -32,6 +33,7 @@ def read_trc(path: Path) -> Contents:
         dtype = np.dtype(order + {0: "i1", 1: "i2"}[at(32, "h")[0]])
         *blocks_before_data, data_bytes = at(36, "7I")
         (values,), (segments,), (gain, offset) = at(116, "I"), at(144, "I"), at(156, "2f")
+        rates = rates_among({"sample interval": at(176, "f")[0]})
     segments = max(segments, 1)
     first = start + sum(blocks_before_data)
     if not values or path.stat().st_size <= first:
@@ -39,4 +41,4 @@ def read_trc(path: Path) -> Contents:
     if values * dtype.itemsize != data_bytes or values % segments or not (0 < abs(gain) < 1e20 and abs(offset) < 1e20):
         raise InputError(f"{path} is damaged: its header contradicts itself")
     counts = MappedRows(path, first, (segments, values // segments), dtype)
-    return Contents([RawSet(_Volts(counts, gain, offset), origins={"traces": path.name})])
+    return Contents([RawSet(_Volts(counts, gain, offset), origins={"traces": path.name})], rates=rates)

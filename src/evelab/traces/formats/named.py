@@ -15,6 +15,7 @@ from evelab.traces.formats.choosing import choose_traces, traces_named_by
 from evelab.traces.formats.contents import Arrays, Contents, RawSet, ReadOptions, Unreadable
 from evelab.traces.formats.locations import columns_within
 from evelab.traces.formats.names import Certainty, Meaning, meaning_of, role_of, words_of
+from evelab.traces.formats.rates import rates_among
 from evelab.traces.formats.series import Series, alone, series_of
 
 
@@ -93,6 +94,10 @@ def from_named(arrays: Arrays, options: ReadOptions, path: Path, *, oriented: bo
     else:
         chosen = traces_named_by(options.variable, parts.series, path)
     contents = assembled(parts, chosen, options)
+    for name, array in arrays.items():
+        if not isinstance(array, Unreadable) and prod(array.shape) == 1 and (rates := rates_among({name: array})):
+            contents.rates = rates | contents.rates
+            contents.unused = [other for other in contents.unused if other != parts.label(name)]
     for name, series in parts.series.items():
         if isinstance(array := arrays[series.first], Unreadable) and parts.label(name) in contents.unused:
             contents.unused.remove(parts.label(name))

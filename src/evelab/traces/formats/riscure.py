@@ -14,6 +14,7 @@ from evelab.core.errors import InputError, reading
 from evelab.traces.formats.contents import Arrays, Contents, ReadOptions
 from evelab.traces.formats.mapped import MappedRows
 from evelab.traces.formats.named import from_named
+from evelab.traces.formats.rates import rates_among
 
 SAMPLE_TYPES = {"BYTE": "i1", "SHORT": "<i2", "INT": "<i4", "FLOAT": "<f4"}
 OFFSET_TAGS = {
@@ -37,6 +38,7 @@ def open_trs(path: Path) -> Arrays:
         title, length = header.get(Header.TITLE_SPACE, 0), header.get(Header.LENGTH_DATA, 0)
         dtype = np.dtype(SAMPLE_TYPES[header[Header.SAMPLE_CODING].name])
         places, set_key = _named_places(header), (header.get(Header.TRACE_SET_PARAMETERS) or {}).get("KEY")
+        rates = _rates(header)
         key = None if set_key is None else np.array([list(set_key.value)])
     stride = title + length + samples * dtype.itemsize
     data_start = path.stat().st_size - count * stride + title  # trsfile checks that the records end the file
@@ -50,7 +52,13 @@ def open_trs(path: Path) -> Arrays:
             arrays[name] = MappedRows(path, data_start + offset, (count, size), np.uint8, (stride, 1))
     if key is not None and "key" not in map(str.lower, arrays):
         arrays["KEY"] = key
-    return arrays
+    return arrays | {name: np.array([hertz]) for name, hertz in rates.items()}
+
+
+def _rates(header: dict[Any, Any]) -> dict[str, float]:
+    """The horizontal scale is a time only where its label says so, or says nothing."""
+    in_seconds = str(header.get(Header.LABEL_X) or "s").strip().lower() in ("s", "sec", "second", "seconds", "time")
+    return rates_among({"sample interval": header.get(Header.SCALE_X, 0)} if in_seconds else {})
 
 
 def _named_places(header: dict[Any, Any]) -> dict[str, tuple[int, int]]:

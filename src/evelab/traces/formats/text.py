@@ -16,6 +16,7 @@ from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.locations import require_columns
 from evelab.traces.formats.names import is_time, labelled_texts, role_of
 from evelab.traces.formats.number_table import Table, parse_table
+from evelab.traces.formats.rates import rate_of_times, rates_in_preamble
 from evelab.traces.formats.series import alone
 
 FEWEST_NUMBERED_COLUMNS = 4
@@ -25,7 +26,7 @@ _CHANNEL = re.compile(r"(c|ch|chan|channel)\s*[1-8a-h]\b.*", re.IGNORECASE)
 def read_text(path: Path, options: ReadOptions) -> Contents:
     table = parse_table(read_lines(path), path, options.delimiter, options.decimal)
     raw = RawSet(table.values, origins={"traces": path.name}, oriented=False)
-    contents = Contents([raw], list(table.notes))
+    contents = Contents([raw], list(table.notes), rates=rates_in_preamble(table.preamble))
     _take_hex_columns(contents, table, path, options)
     if options.columns is not None:
         require_columns(options.columns, table.places[-1] + 1, path)
@@ -33,7 +34,7 @@ def read_text(path: Path, options: ReadOptions) -> Contents:
     else:
         values, names = _without_other_columns(contents, table, path, options)
         raw.oriented = bool(raw.fields or table.texts)
-        _take_samples(contents, values, names, path, options)
+        _take_samples(contents, values, names, table.preamble, path, options)
     for role, digits in labelled_texts("\n".join(table.preamble)).items():
         if role not in raw.fields and (role == "key" or 1 in raw.traces.shape):
             raw.put(role, np.frombuffer(bytes.fromhex(digits), np.uint8)[None], f"the preamble of {path.name}")
@@ -71,7 +72,9 @@ def _without_other_columns(
     return table.values[:, samples], [table.names[place] for place in samples]
 
 
-def _take_samples(contents: Contents, values: Array, names: list[str], path: Path, options: ReadOptions) -> None:
+def _take_samples(
+    contents: Contents, values: Array, names: list[str], preamble: list[str], path: Path, options: ReadOptions
+) -> None:
     raw = contents.sets[0]
     if len(times := [index for index, name in enumerate(names) if is_time(name)]) == 1 and times[0]:
         order = [*times, *(index for index in range(len(names)) if index not in times)]
@@ -84,6 +87,8 @@ def _take_samples(contents: Contents, values: Array, names: list[str], path: Pat
         timed = bool(names) and is_time(names[0]) and not is_time(names[1])
         numbered = len(values) >= 3 and _counts_up(values[:, 0])
         timed = timed or (not numbered and _is_time_axis(values[:, 0]))
+        if timed and options.traces_in is None and not raw.oriented:
+            contents.rates = rate_of_times(values[:, 0], [*names[:1], *preamble[-2:]]) | contents.rates
         if timed or numbered or names[:1] == [""]:
             values, names = values[:, 1:], names[1:]
             contents.notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
