@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from evelab.core.arrays import Rows
+import numpy as np
+
+from evelab.core.arrays import Array, Rows, evenly_spaced
 from evelab.core.errors import InputError
 from evelab.core.store import Stored
-from evelab.core.views import select_columns
+from evelab.core.views import select_columns, select_rows
 from evelab.preparation.alignment import Alignment
 from evelab.preparation.axis import Axis
+from evelab.preparation.devices import Match, Signature, example_count, find_match, inputs_vary, signature_of
 from evelab.preparation.filters import BandPassed, Normalised, Rectified, Resampled, Spectrum, resampled_length
-from evelab.traces.dataset import Dataset
+from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing, require_one_rate
 
@@ -38,6 +41,10 @@ class Framing:
     steps: Steps = field(default_factory=Steps)
     """With frequencies as fractions of the sampling rate."""
     timing: Timing = field(default_factory=Timing)
+    signature: Signature | None = None
+    """Of the profiling device, after alignment."""
+    match: Match | None = None
+    """For the traces of one other device. It is not stored."""
 
     @classmethod
     def of(cls, data: Dataset, window: Window | None = None) -> Self:
@@ -73,7 +80,7 @@ class Framing:
     @property
     def only_selects(self) -> bool:
         """Whether the prepared samples are captured ones, as they were."""
-        return self.alignment is None and not self.steps.changes_samples
+        return self.alignment is None and self.match is None and not self.steps.changes_samples
 
     @property
     def _length(self) -> int:
@@ -93,6 +100,9 @@ class Framing:
         if self.alignment is not None:
             tensors["reference"] = self.alignment.reference
             settings["alignment"] = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
+        if (signature := self.signature) is not None:
+            tensors |= {"device_mean": signature.mean, "device_deviation": signature.deviation}
+            settings["signature"] = {"traces": signature.traces, "inputs_vary": signature.inputs_vary}
         return Stored(tensors, settings)
 
     @classmethod
@@ -102,7 +112,29 @@ class Framing:
         if shifts and not all(0 < shifts[name] <= samples * max(steps.ratio, 1) for name in ("reach", "pieces")):
             raise ValueError("its alignment is impossible")
         alignment = shifts and Alignment(stored.tensors["reference"], **shifts)
-        return cls(samples, window and tuple(window), alignment, steps, Timing(**stored.settings.get("timing", {})))
+        framing = cls(samples, window and tuple(window), alignment, steps, Timing(**stored.settings.get("timing", {})))
+        if not (device := stored.settings.get("signature")):
+            return framing
+        signature = Signature(stored.tensors["device_mean"], stored.tensors["device_deviation"], **device)
+        if not signature.mean.shape == signature.deviation.shape == (framing._length,) or signature.traces < 1:
+            raise ValueError("its profiling device is impossible")
+        return replace(framing, signature=signature)
+
+    def signed(self, profiling: TraceSet) -> Self:
+        """With what `matched` needs to know of this device."""
+        return replace(self, signature=signature_of(self._examples(profiling), inputs_vary(profiling)))
+
+    def matched(self, attack: TraceSet) -> Self:
+        """For these traces: with a `match` if they come from another device, and it helps."""
+        if self.signature is None:
+            return self
+        return replace(
+            self, match=find_match(self.signature, self._examples(attack), inputs_vary(attack), self.most_shift)
+        )
+
+    def _examples(self, data: TraceSet) -> Array:
+        count = example_count(self.captured.stop - self.captured.start)
+        return np.asarray(self.aligned(select_rows(data.traces, evenly_spaced(len(data), count))))
 
     def input_from(self, asked: "Framing", name: str, *, knows_steps: bool) -> "Framing":
         """What to hand the model `name`, which applies this framing itself, of traces that were asked for so.
@@ -160,4 +192,6 @@ class Framing:
 
     def apply(self, traces: Rows) -> Rows:
         traces = self.aligned(traces)
+        if self.match is not None:
+            traces = self.match.apply(traces)
         return Spectrum(traces) if self.steps.spectrum else traces

@@ -34,6 +34,8 @@ class Prepared:
     notes: Sequence[str]
     held: bool
     """Whether the traces are in memory."""
+    attack_framings: Sequence[Framing] = ()
+    """Where the second set comes from another device: `framings`, with the match for it."""
     _framed: dict[int, list[TraceSet]] = field(default_factory=dict, repr=False)
 
     @property
@@ -46,7 +48,11 @@ class Prepared:
 
     def framed_sets(self, framing: Framing) -> list[TraceSet]:
         if id(framing) not in self._framed:
-            self._framed[id(framing)] = [framed(part.data, framing) for part in self.sets]
+            pairs = zip(self.framings, self.attack_framings, strict=False)
+            for_attack = next((matched for ours, matched in pairs if ours is framing), framing)
+            self._framed[id(framing)] = [
+                framed(part.data, chosen) for part, chosen in zip(self.sets, (framing, for_attack), strict=False)
+            ]
         return self._framed[id(framing)]
 
     def capture_doubts(self) -> list[Doubt]:
@@ -101,7 +107,12 @@ def prepare(
             if align
             else "The traces look misaligned, so they were tried both aligned and as they are."
         )
-    return Prepared(data, identification, cleaned, framings, notes, held)
+    framings = [framing.signed(cleaned[0].data) for framing in framings]
+    attack_framings = []
+    if len(cleaned) == 2 and data.steps.match_devices and (likelier := framings[0].matched(cleaned[1].data)).match:
+        attack_framings = [likelier, *(framing.matched(cleaned[1].data) for framing in framings[1:])]
+        notes.append(likelier.match.note("the profiling traces"))
+    return Prepared(data, identification, cleaned, framings, notes, held, attack_framings)
 
 
 def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> list[Framing]:

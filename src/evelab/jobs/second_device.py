@@ -1,0 +1,25 @@
+"""A fitted model for the traces of another device than it was fitted on."""
+
+from copy import copy
+
+from evelab.models.base import Model
+from evelab.traces.dataset import Dataset, TraceSet
+
+
+def matched_model(model: Model, attack: TraceSet, data: Dataset) -> tuple[Model, list[str]]:
+    """The model, or a copy that matches these traces to its own device first, with a note that says so.
+
+    Args:
+        attack: what the model is about to be handed.
+        data: a model that does not know its device is taken to be fitted on that of the profiling traces.
+    """
+    framing = model.framing
+    if framing is None or not (data.steps.match_devices and framing.steps.match_devices):
+        return model, []
+    if framing.signature is None and data.attack is not None and not data.steps.changes_samples:
+        framing = framing.signed(data.profiling) if framing.samples == data.profiling.samples else framing
+    if (framing := framing.matched(attack)).match is None:
+        return model, []
+    matched = copy(model)
+    matched.framing = framing
+    return matched, [framing.match.note(f"those that {model.name} was fitted on")]
