@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import TARGETS, TargetLike
 from evelab.core.errors import InputError
 from evelab.core.parallel import one_blas_thread
@@ -14,7 +13,7 @@ from evelab.core.progress import Progress, silent
 from evelab.jobs.attacks import Attacks
 from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing
 from evelab.jobs.evidence import searched, with_cpa
-from evelab.jobs.question import Bytes, chosen_bytes, default_target, question_of
+from evelab.jobs.question import Bytes, check_question, chosen_bytes, default_target, question_of
 from evelab.jobs.results import Evaluation, ModelResult
 from evelab.jobs.values import Value, value_of, values_to_model
 from evelab.models.networks.schedule import Training
@@ -63,7 +62,8 @@ def evaluate(
     """
     options = ScoreOptions(runs, traces, seed)
     compared = compared_models(models, ignore_masks, training, seed)
-    _refuse_early(data, compared, byte, window)
+    _refuse_early(data, compared, window)
+    check_question(data, byte, algorithm, target)
     progress("Checking the traces", 0)
     prepared = prepare(data, algorithm, window, align)
     question = question_of(byte, target, prepared.algorithm)
@@ -142,7 +142,7 @@ def _values(
     return [value for value in values if asked is None or value.byte in asked]
 
 
-def _refuse_early(data: Dataset, models: Sequence[ComparedModel], byte: Bytes, window: Window | None) -> None:
+def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window | None) -> None:
     """What would fail after minutes of reading or searching fails now."""
     framing = Framing(data.profiling.samples, window)
     for compared in models:
@@ -151,8 +151,6 @@ def _refuse_early(data: Dataset, models: Sequence[ComparedModel], byte: Bytes, w
             compared.model.log_proba(input_framing(compared.model, framing).apply(blank))
         else:
             require_key(data)
-    for part in data.sets.values():
-        chosen_bytes(byte, part.byte_count(default_target(None, part, Algorithm())))
 
 
 def require_key(data: Dataset) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from evelab.algorithms.algorithm import Algorithm
 from evelab.core.arrays import FloatArray, IndexArray
 from evelab.models.base import Share
 from evelab.preparation.doubts import Doubt, numbered
@@ -136,7 +135,7 @@ class Evaluation:
                 for result in self.results
                 if (result.model, result.text) == (model, text) and result.score.totals is not None
             ]
-            if len(scores) == Algorithm.block_bytes and any(score.leaks for score in scores):
+            if len(scores) == self.search.algorithm.parts and any(score.leaks for score in scores):
                 keys[f"{model}, other end" if model in keys else model] = _whole_key(text, scores)
         return keys
 

@@ -90,7 +90,7 @@ class TraceSet:
         return target.hypotheses(self.public(target), self.key, byte)
 
     def byte_count(self, target: Target) -> int:
-        return min(self.public(target).shape[1], 16 if self.key is None else self.key.shape[1], 16)
+        return target.part_count(self.public(target), self.key)
 
     def labelled_byte(self, target: Target = FIRST_ROUND) -> int | None:
         """The byte whose first-round S-box output the labels are. They say nothing of a target on the ciphertext."""
