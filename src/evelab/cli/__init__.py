@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from evelab.cli import analysis, cipher, data, profiling
+from evelab.cli import analysis, cipher, data, plotting, profiling
 from evelab.cli.running import INTERRUPTED, DiscreetCommand, command
 from evelab.core.interrupts import interrupted, stop_raising, watch_signals
 
@@ -28,6 +28,7 @@ for function in (
     analysis.leakage,
     analysis.cpa,
     data.info,
+    plotting.plot,
     data.convert,
     data.simulate,
     data.fetch,

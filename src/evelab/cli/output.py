@@ -4,11 +4,13 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from evelab.cli.handover import Handover
 from evelab.cli.recording import recorded_command
 from evelab.core.disclosure import encodable
 from evelab.core.progress import COMPILER
@@ -39,14 +41,16 @@ class Output:
         self._task, self._fraction = self._bar.add_task("", total=1), 0.0
         self._task_began = self._logged = time.monotonic()
         self._folder: Path | None = None
-        self._force = False
+        self._force, self.handover = False, Handover()
         self._doing, self._has_compiled = "", False
         COMPILER.watcher = self._compiling
 
     def claim_folder(self, folder: Path, *, force: bool) -> None:
         """Say where the report will go, and find out now whether it may."""
+        from evelab.report.figures import check_format
         from evelab.report.folder import check_report_folder
 
+        check_format(self.handover.figures)
         check_report_folder(folder, force=force)
         self._folder, self._force = folder, force
 
@@ -102,10 +106,14 @@ class Output:
         from evelab.report.folder import write_report
         from evelab.report.page import as_json
         from evelab.report.terminal import show
+        from evelab.traces.checksums import other_checksums
 
-        line = recorded_command(sys.argv[1:])
+        line, inputs = recorded_command(sys.argv[1:]), list(inputs)
         self.progress("Writing the report", 0)
-        page = self._folder and write_report(document, self._folder, line, inputs, force=self._force)
+        document, page = document.annotated(self.handover.title, self.handover.notes or ()), None
+        if self._folder:
+            document = replace(document, checksums=[*document.checksums, *other_checksums(inputs, document.checksums)])
+            page = write_report(document, self._folder, line, inputs, figures=self.handover.figures, force=self._force)
         self.stop()
         if self._as_json:
             print(as_json(document, line), flush=True)

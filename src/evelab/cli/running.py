@@ -13,6 +13,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from evelab.cli.handover import Handover
+from evelab.cli.options import REPORT_FOLDER
 from evelab.cli.output import Output
 from evelab.core.disclosure import without_keys
 from evelab.core.errors import InputError
@@ -37,12 +39,15 @@ class DiscreetCommand(TyperCommand):
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Make a command of a function whose first parameter is the `Output`.
 
-    A parameter whose type is a dataclass stands for one option for each field, and `--json` is added.
+    A parameter whose type is a dataclass stands for one option for each field, and `--json` is added. So are
+    the options of `Handover`, where the command has a folder for its report.
     """
     _, *declared = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {
         parameter.name: parameter.annotation for parameter in declared if is_dataclass(parameter.annotation)
     }
+    if any(parameter.default == REPORT_FOLDER for parameter in declared):
+        groups["handover"] = Handover
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     as_json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
     parameters = [
@@ -56,9 +61,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         output = Output(as_json)
         try:
             clear_leftovers()
+            keys = [values[name] for name in ("key", "attack_key") if isinstance(values.get(name), str)]
             grouped = {
                 name: groups[name](**{member: values.pop(member) for member in members[name]}) for name in groups
             }
+            output.handover = grouped.pop("handover", Handover()).without(keys)
             function(output, **values, **grouped)
         except typer.Exit:
             raise

@@ -1,13 +1,20 @@
 """What a report holds, apart from how it is shown."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cache
 from importlib.metadata import version
 from platform import python_version
 from typing import TYPE_CHECKING, Any
 
+from evelab.core.disclosure import encodable
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from evelab.report.curves import Panel
+    from evelab.traces.checksums import Checksum
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     in_terminal: bool = True
+    caption: str = ""
+    """Explains the columns, on the page."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,8 @@ class Plot:
     """Of its file."""
     title: str
     caption: str
-    draw: Callable[["Figure"], None]
+    draw: Callable[["Figure"], "Sequence[Panel] | None"]
+    """The curves on the figure's axes are zoomed and exported, unless this returns them itself."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,17 @@ class Document:
     """Further sections of the page, by their titles."""
     notes: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    checksums: Sequence["Checksum"] = ()
+    """The data's comes first."""
+    date: str = field(default_factory=lambda: date.today().isoformat())
+    user_title: str | None = None
+    user_notes: Sequence[str] = ()
+
+    def annotated(self, title: str | None, notes: Sequence[str]) -> "Document":
+        return replace(self, user_title=title and encodable(title), user_notes=[encodable(note) for note in notes])
 
 
+@cache
 def versions() -> dict[str, str]:
     return {
         "evelab": version("evelab"),

@@ -1,22 +1,27 @@
 """The look that all figures share."""
 
-import warnings
-from io import BytesIO
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.disclosure import encodable
-from evelab.report.document import Plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from evelab.preparation.axis import Axis
+
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
 """From Okabe and Ito's palette, which readers with colour blindness can tell apart."""
 GREY = "#9aa0a6"
-MOST_POINTS = 2000
+_UNITS = {
+    "seconds": ("time (µs)", 1e6),
+    "hertz": ("frequency (MHz)", 1e-6),
+    "cycles": ("clock cycle", 1),
+    "captured_sample": ("captured sample", 1),
+}
 
 
 def colour(index: int) -> str:
@@ -33,31 +38,16 @@ def legend(axes: "Axes") -> None:
         axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize="small")
 
 
+def sample_axis(panels: Sequence["Axes"], axis: "Axis") -> None:
+    """Name the samples below a stack of panels, and the time or the cycles above it where those are known."""
+    panels[-1].set_xlabel(axis.label)
+    at_zero, at_one = axis.scales(0.0), axis.scales(1.0)
+    if unit := next((unit for unit in _UNITS if unit in at_zero), None):
+        label, factor = _UNITS[unit]
+        origin, step = factor * at_zero[unit], factor * (at_one[unit] - at_zero[unit])
+        conversions: Any = (lambda place: origin + step * place, lambda value: (value - origin) / step)
+        panels[0].secondary_xaxis("top", functions=conversions).set_xlabel(label)
+
+
 def thinned(values: FloatArray, first: int = 0) -> tuple[Array, FloatArray]:
-    """Positions and values of the largest magnitude in each of a few thousand bins, so that no peak is lost."""
-    step = -(-len(values) // MOST_POINTS)
-    bins = np.pad(np.abs(values), (0, -len(values) % step)).reshape(-1, step)
-    places = bins.argmax(axis=1) + step * np.arange(len(bins))
-    return places + first, values[places]
-
-
-def as_png(plot: Plot) -> bytes:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-    from matplotlib.text import Text
-
-    style: Any = {
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.grid": True,
-        "grid.color": "#eceff1",
-        "lines.linewidth": 1.4,
-    }
-    with rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, file = Figure(figsize=(9, 3.8), layout="constrained"), BytesIO()
-        plot.draw(figure)
-        for text in figure.findobj(Text):
-            text.set_text(encodable(text.get_text()))
-        figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
-    return file.getvalue()
+    return first + np.arange(len(values)), values

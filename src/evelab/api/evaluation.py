@@ -1,0 +1,17 @@
+"""`evaluate` and `score`."""
+
+from evelab.api.reported import Reported, returning
+from evelab.jobs import evaluate as evaluating
+from evelab.jobs import score as scoring
+from evelab.jobs.results import Evaluation
+from evelab.report.document import Document
+from evelab.report.evaluation import evaluation_document
+
+
+class EvaluationResult(Reported, Evaluation):
+    def _document(self) -> Document:
+        return evaluation_document(self)
+
+
+evaluate = returning(EvaluationResult, evaluating.evaluate)
+score = returning(EvaluationResult, scoring.score)

@@ -1,0 +1,66 @@
+"""A figure's curves as CSV."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from io import StringIO
+
+import numpy as np
+
+from evelab.core.arrays import Array, spans
+from evelab.report.curves import Panel, Scale
+
+_FORMULA = re.compile(r"(^|[;\t\r\n])([\s\"']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+"""Where the separator is a semicolon or a tab, a spreadsheet starts a new cell there."""
+
+
+def as_text(cell: str) -> str:
+    """Text that no spreadsheet takes for a formula."""
+    return _FORMULA.sub(r"\1'\2", cell)
+
+
+def as_csv(panels: Sequence[Panel]) -> bytes | None:
+    """A column for each curve. A column of positions stands before the curves that share it."""
+    header, columns = _columns(panels)
+    if not columns:
+        return None
+    file = StringIO()
+    csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(map(as_text, header))
+    longest = max(map(len, columns))
+    for rows in spans(longest, 10_000):
+        cells = [_cells(column[rows], rows.stop - rows.start) for column in columns]
+        file.writelines(",".join(row) + "\n" for row in zip(*cells, strict=True))
+    text = file.getvalue()
+    # Without the mark, Excel takes the file for Latin-1.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
+    groups: list[tuple[Scale, Array, list[tuple[str, Array]]]] = []
+    for panel in panels:
+        for curve in panel.curves:
+            name = ": ".join(filter(None, [", ".join(filter(None, [panel.title, curve.label])), panel.y.label]))
+            edges = {name: curve.y}
+            if curve.low is not None and np.any(curve.low):
+                edges = {f"{name}, lower edge": curve.low, f"{name}, upper edge": curve.y}
+            for index, (scale, x, members) in enumerate(groups):
+                shared = min(len(x), len(curve.x))
+                if scale.label == panel.x.label and np.array_equal(x[:shared], curve.x[:shared], equal_nan=True):
+                    groups[index] = scale, max(x, curve.x, key=len), [*members, *edges.items()]
+                    break
+            else:
+                groups.append((panel.x, curve.x, list(edges.items())))
+    named = [column for scale, x, members in groups for column in [(scale.label or "x", x), *members]]
+    seen, header = Counter[str](), []
+    for name, _ in named:
+        seen[name] += 1
+        header.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return header, [values for _, values in named]
+
+
+def _cells(values: Array, count: int) -> list[str]:
+    cells = [f"{value:.9g}" for value in values.tolist()]
+    for index in np.flatnonzero(~np.isfinite(values)):
+        cells[index] = ""
+    return cells + [""] * (count - len(cells))
