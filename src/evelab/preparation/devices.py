@@ -52,8 +52,9 @@ class Match:
     def apply(self, traces: Rows) -> Rows:
         return _Matched(traces, self)
 
-    def note(self, others: str) -> str:
-        timing = f"come {abs(self.delay):.2f} samples {'late' if self.delay > 0 else 'early'}"
+    def note(self, others: str, ratio: float) -> str:
+        """`ratio` is that of any resampling, since the delay is given in captured samples."""
+        timing = f"come {abs(self.delay) / ratio:.2f} samples {'late' if self.delay > 0 else 'early'}"
         return (
             f"The attack traces differ from {others} as a second device's do: they have a gain of {self.gain:.3g} and "
             f"an offset of {self.offset:.3g}{f', and {timing}' * (abs(self.delay) >= 0.005)}. They were matched"

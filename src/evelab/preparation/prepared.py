@@ -111,7 +111,7 @@ def prepare(
     attack_framings = []
     if len(cleaned) == 2 and data.steps.match_devices and (likelier := framings[0].matched(cleaned[1].data)).match:
         attack_framings = [likelier, *(framing.matched(cleaned[1].data) for framing in framings[1:])]
-        notes.append(likelier.match.note("the profiling traces"))
+        notes.append(likelier.match.note("the profiling traces", float(asked.steps.ratio)))
     return Prepared(data, identification, cleaned, framings, notes, held, attack_framings)
 
 
