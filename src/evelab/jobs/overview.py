@@ -18,7 +18,7 @@ from evelab.traces.checksums import checksum_follower
 from evelab.traces.dataset import Dataset, TraceSet
 
 SINGLE, MOST_SINGLE = 3, 8
-OVERLAID, OVERLAID_IF_LONG, LONG = 10, 4, 20_000
+OVERLAID, OVERLAID_IF_LONG, LONG = 8, 4, 20_000
 FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_VALUES = 32, 1000, 1 << 23
 
 
@@ -169,6 +169,7 @@ def _spread(traces: Rows, columns: slice, progress: Progress) -> Spread:
 def _spectrum(examples: FloatArray) -> FloatArray:
     taper = np.hanning(examples.shape[1] + 2)[1:-1]
     amplitudes = np.abs(np.fft.rfft((examples - examples.mean(axis=1, keepdims=True)) * taper)) * 2 / taper.sum()
+    amplitudes[:, -1] /= 2 - examples.shape[1] % 2  # half the sampling rate has no mirror image
     return np.asarray(np.sqrt(np.square(amplitudes).mean(axis=0)))
 
 

@@ -73,9 +73,9 @@ def model_sentences(evaluation: Evaluation) -> str:
 
 def _assumption(result: ModelResult, profiling_traces: int) -> str:
     if not result.fit_seconds:
-        return f"Made elsewhere, {result.model}"
+        return f"Made elsewhere, “{result.model}”"
     known = "keys and masks" if result.masks_used else "keys"
-    return f"Profiled on {counted(profiling_traces, 'trace')} with their {known}, {result.model}"
+    return f"Profiled on {counted(profiling_traces, 'trace')} with their {known}, the model “{result.model}”"
 
 
 def _key_sentence(key: WholeKey, algorithm: Algorithm, traces: int | None) -> str:

@@ -19,6 +19,8 @@ _DASHES = {"-": "solid", "--": "dash", ":": "dot", "-.": "dashdot"}
 
 @dataclass(frozen=True)
 class Curve:
+    """One without points only stands in the legend."""
+
     label: str
     x: Array
     y: Array
@@ -114,7 +116,10 @@ def panels_of(figure: "Figure") -> list[Panel]:
                 list(_texts(axes)),
                 drawn.index(sharing[0]),
                 grid.ncols if grid else 1,
-                plain_patches and not axes.images and bool(curves) and all(one.axison for one in drawn),
+                plain_patches
+                and not axes.images
+                and any(len(curve.x) for curve in curves)
+                and all(one.axison for one in drawn),
             )
         )
     return panels
@@ -183,7 +188,7 @@ def _curves(axes: "Axes", names: Mapping[str, str]) -> Iterator[Curve]:
         if (curve := _of_collection(collection)) is not None and len(curve.x):
             yield named(collection, curve)
     for line in axes.lines:
-        if not _across(axes, line.get_transform()) and np.size(line.get_xdata()):
+        if not _across(axes, line.get_transform()):
             yield named(line, _of_line(line))
     for bars in axes.containers:
         if patches := getattr(bars, "patches", None):

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from evelab.jobs.results import Evaluation, ModelResult, WholeKey
+from evelab.preparation.axis import Axis
 from evelab.preparation.doubts import ranges, sentence
 from evelab.report import findings
 from evelab.report.attack_summary import interval, model_sentences
 from evelab.report.document import Document, Table, chance, counted
 from evelab.report.evaluation_plots import evaluation_plots
+from evelab.report.shares import share_data, shares_plots, shares_table
+from evelab.report.timeline import findings_plots
 from evelab.report.whole_key import key_rank_data, key_rank_plot
 
 MOST_QUIET_ROWS = 4
@@ -27,20 +30,31 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
     }
     floored = [
-        f"{result.model}, byte {result.byte}: {counted(result.score.floored_traces, 'trace')} gave the true "
+        f"The model “{result.model}”, byte {result.byte}: {counted(result.score.floored_traces, 'trace')} gave the true "
         "value less than 2^-40, and counted as that."
         for result in evaluation.results
         if result.score.floored_traces
     ]
     evidence = findings.evidence_tables(found, evaluation.doubts, leaks=evaluation.verdict == "leaks")
+    columns, axis = (0, evaluation.settings["samples"]), Axis()
     ranks = {model: key.ranks for model, key in keys.items()}
     return Document(
         f"Side-channel evaluation of {evaluation.dataset}",
         evaluation.verdict,
         headline,
         data,
-        [*evidence, _results_table(evaluation.results), _details_table(evaluation)],
-        [*evaluation_plots(evaluation), *([key_rank_plot(ranks, found.algorithm)] if ranks else [])],
+        [
+            *evidence,
+            _results_table(evaluation.results),
+            _details_table(evaluation),
+            shares_table(evaluation.results, axis),
+        ],
+        [
+            *findings_plots(found, columns, axis),
+            *evaluation_plots(evaluation),
+            *shares_plots(evaluation.results, columns, axis),
+            *([key_rank_plot(ranks, found.algorithm)] if ranks else []),
+        ],
         {
             "What the attacker was assumed to know": _assumptions(evaluation),
             "What was not tested": list(map(sentence, evaluation.not_tested)),
@@ -92,7 +106,7 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
         "stands_out": score.stands_out,
         "tested_traces": score.tested_traces,
         "untestable": score.untestable,
-        "shares": [{"name": share.name, "peak_sample": share.peak} for share in result.shares],
+        "shares": list(map(share_data, result.shares)),
         "mean_rank": result.mean_rank,
         "success_rate": curve and curve.success_rate.tolist(),
         "rank_percentiles": curve
@@ -165,7 +179,6 @@ def _details_table(evaluation: Evaluation) -> Table:
             ", ".join(
                 [result.target, "masks used" if result.masks_used else "no masks", *["aligned"] * result.aligned]
             ),
-            "; ".join(f"{share.name} at {share.peak}" for share in result.shares) or "–",
             f"{result.predict_seconds:.2f}" if result.predict_seconds else "–",
         ]
 
@@ -176,7 +189,6 @@ def _details_table(evaluation: Evaluation) -> Table:
         "perceived information",
         "best guess",
         "fitted with",
-        "shares and their peak samples",
         "predict (s)",
     ]
     return Table("Each model and byte", header, [row(result) for result in evaluation.results], in_terminal=False)
@@ -203,7 +215,7 @@ def _assumptions(evaluation: Evaluation) -> list[str]:
             "with their texts and keys."
         )
     if with_masks := dict.fromkeys(result.model for result in evaluation.results if result.masks_used):
-        lines.append(f"For {', '.join(with_masks)}: the masks of the profiling traces too.")
+        lines.append(f"For {', '.join(f'“{model}”' for model in with_masks)}: the masks of the profiling traces too.")
     if any(not (result.fit_seconds or result.score.untestable) for result in evaluation.results):
         lines.append(
             "Whatever went into the models or predictions that were made elsewhere; they must not have seen "

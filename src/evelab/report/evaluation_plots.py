@@ -1,4 +1,4 @@
-"""Rank curves, success rates, and where the shares leak."""
+"""Rank curves and success rates."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from evelab.jobs.results import Evaluation, ModelResult
 from evelab.report.document import Plot
-from evelab.report.drawing import COLOURS, GREY, colour, legend, plain, thinned
+from evelab.report.drawing import COLOURS, GREY, colour, legend, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,16 +30,6 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
                 "How many traces an attacker needs",
                 caption,
                 partial(_draw_ranks, ranked, evaluation.settings["traces"]),
-            )
-        )
-    if located := [result for result in evaluation.results if result.shares and result.leaks]:
-        caption = "The part of each sample's variance that each share explains, according to the model."
-        plots.append(
-            Plot(
-                "shares",
-                "Where the shares leak",
-                caption,
-                partial(_draw_shares, located, evaluation.settings["samples"]),
             )
         )
     return plots
@@ -64,15 +54,15 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
         )
         dashes = "--" if few and index % 2 else "-"  # so that a curve does not hide an equal one
         traces = np.arange(1, len(curve.mean_rank) + 1)
-        ranks.plot(traces, curve.mean_rank, dashes, color=tone)
-        successes.plot(
-            traces, curve.success_rate, dashes, color=tone, label=None if label in labelled else plain(label)
-        )
+        name = f"_{plain(result.model)}, byte {result.byte}"
+        ranks.plot(traces, curve.mean_rank, dashes, color=tone, label=name)
+        successes.plot(traces, curve.success_rate, dashes, color=tone, label=name)
+        if label not in labelled:
+            successes.plot([], [], dashes, color=tone, label=plain(label))
         labelled.add(label)
         if few:
-            ranks.fill_between(
-                curve.spread_traces, curve.spread[0], curve.spread[2], color=tone, alpha=0.1, linewidth=0
-            )
+            low, _, high = curve.spread
+            ranks.fill_between(curve.spread_traces, low, high, color=tone, alpha=0.1, linewidth=0, label=f"{name}, 90%")
     disclosures = [result.traces_to_disclosure for result in results if result.leaks]
     longest = max(len(result.mean_rank or ()) for result in results)
     shown = (
@@ -83,33 +73,7 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
     ranks.axhline(1, color="black", linewidth=0.8)
     ranks.set_yscale("symlog", linthresh=1, linscale=0.5)
     ranks.set_yticks([0, 1, 10, 127.5], ["0", "1", "10", "127.5"])
-    ranks.set(xlabel="attack traces", ylabel="mean rank of the true key", xlim=(0, shown), ylim=(0, 260))
+    ranks.set(xlabel="attack traces", ylabel="mean rank", xlim=(0, shown), ylim=(0, 260))
     successes.set(xlabel="attack traces", ylabel="success rate", ylim=(-0.02, 1.02))
     successes.locator_params("x", nbins=5, integer=True)
     legend(successes)
-
-
-def _draw_shares(results: Sequence[ModelResult], samples: int, figure: "Figure") -> None:
-    models = list(dict.fromkeys(result.model for result in results))[:4]
-    figure.set_figheight(1 + 1.9 * len(models))
-    for model, axes in zip(models, figure.subplots(len(models), sharex=True, squeeze=False)[:, 0], strict=True):
-        of_model = [result for result in results if result.model == model]
-        shares = [(result, share) for result in of_model for share in result.shares]
-        for index, (result, share) in enumerate(shares):
-            first, strength = int(share.samples[0]), np.zeros(share.samples[-1] - share.samples[0] + 1)
-            strength[share.samples - first] = share.strength
-            axes.plot(
-                *thinned(strength, first),
-                color=colour(index if len(of_model) == 1 else result.byte),
-                label=f"{share.name} ({share.peak})" if len(of_model) == 1 else None,
-            )
-            if len(of_model) > 1:
-                axes.annotate(
-                    str(result.byte), (share.peak, share.strength.max()), ha="center", va="bottom", fontsize="x-small"
-                )
-        axes.set_title(
-            plain(model) + ", with each peak's key byte" * (len(of_model) > 1), loc="left", fontsize="medium"
-        )
-        axes.set(ylabel="variance explained", xlim=(0, samples), ylim=(0, 1.1 * axes.get_ylim()[1]))
-        legend(axes)
-    axes.set_xlabel("sample")

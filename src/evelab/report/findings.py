@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from evelab.preparation.axis import Axis
 from evelab.preparation.doubts import Doubt, sentence
 from evelab.report.document import Table, chance, counted
 from evelab.search.findings import Finding, Search
@@ -69,15 +70,16 @@ def not_tested_sentence(not_tested: Sequence[str]) -> str:
     return f"Not tested: {'; '.join(not_tested)}. This is no proof that the device is secure."
 
 
-def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool) -> list[Table]:
+def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool, axis: Axis = Axis()) -> list[Table]:
     """The strongest findings, and the doubts that the headline leaves out. The page also lists all findings."""
-    header = ["round", "value", "order", "samples", "z", "p", "found by"]
+    header = ["round", "value", "order", "samples", "peak at", "z", "p", "found by"]
     rows = [
         [
             str(finding.round or "–"),
             finding.variable,
             str(finding.order),
             finding.place.partition(" ")[2],
+            axis.beside(" × ".join(map(str, finding.samples)), *finding.samples) or "–",
             f"{finding.z:.1f}",
             chance(finding.p_value),
             finding.method + ", aligned" * finding.aligned,

@@ -142,7 +142,7 @@ def _draw_spreads(run: Overview, figure: "Figure") -> None:
         _curve(means, run.captured, spread.mean, color=colour(index), label=name)
         _curve(deviations, run.captured, spread.deviation, color=colour(index), label=f"_{name}")
     means.set_ylabel("mean")
-    deviations.set(ylabel="standard deviation", ylim=(0, None))
+    deviations.set(ylabel="deviation", ylim=(0, None))
     legend(means)
 
 
@@ -168,9 +168,10 @@ def _draw_comparison(run: Overview, figure: "Figure") -> None:
     )
     for (top, bottom), (name, framing, traces, deviation) in zip(grid.T, sides, strict=True):
         _overlaid(top, framing, traces)
-        _curve(bottom, framing, deviation, color=GREY, label=f"_deviation {name}")
-        top.set_title(name, loc="left", fontsize="medium")
-        bottom.set(ylabel=f"standard deviation {name}", ylim=(0, None))
+        _curve(bottom, framing, deviation, color=GREY, label="_all examples")
+        for axes in (top, bottom):
+            axes.set_title(name, loc="left", fontsize="medium")
+        bottom.set(ylabel="deviation", ylim=(0, None))
         sample_axis([top, bottom], framing.axis)
     if not comparison.framing.steps.changes_samples:
         for axes in grid[1]:

@@ -39,7 +39,7 @@ def as_csv(panels: Sequence[Panel]) -> bytes | None:
 def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
     groups: list[tuple[Scale, Array, list[tuple[str, Array]]]] = []
     for panel in panels:
-        for curve in panel.curves:
+        for curve in (curve for curve in panel.curves if len(curve.x)):
             name = ": ".join(filter(None, [", ".join(filter(None, [panel.title, curve.label])), panel.y.label]))
             edges = {name: curve.y}
             if curve.low is not None and np.any(curve.low):

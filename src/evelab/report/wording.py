@@ -31,7 +31,7 @@ _TERMS = {
     r"\bt-test|\|t\|": ("t", "Welch's t: the difference between two groups of traces, in standard errors."),
     r"\bSNRs?\b": ("SNR", "Signal-to-noise ratio: the variance that a value causes, over the rest of the variance."),
     r"[Pp]rofil": ("profiling", "Fitting a model on traces whose key is known, before attacking others."),
-    r"\bshares\b": (
+    r"\bshares\b(?! one pool)": (
         "shares",
         "The random parts into which masking splits a secret, such as a mask and the masked value.",
     ),
@@ -51,6 +51,7 @@ _TERMS = {
         "perceived information (bits a trace)",
         "What a model learns of the secret from one trace. It is negative for a model that misleads.",
     ),
+    r" × ": ("×", "Joins the samples whose product was tested."),
     r"runner-up": ("runner-up", "The correlation of the second-best guess."),
     r"σ": ("σ", "One standard deviation of the other guesses' scores."),
     r"\bAlice\b|\bBob\b|\bEve\b": (

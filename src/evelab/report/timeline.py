@@ -1,0 +1,60 @@
+"""The search's findings as one picture: values against time."""
+
+import textwrap
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evelab.preparation.axis import Axis
+from evelab.report.document import Plot
+from evelab.report.drawing import colour, legend, plain, sample_axis
+from evelab.search.findings import Finding, Search
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_ROWS = 40
+
+
+def findings_plots(found: Search, columns: Sequence[int], axis: Axis = Axis()) -> list[Plot]:
+    """One plot, or none where nothing was found. `columns` is the (start, stop) of the samples that were searched."""
+    placed = [finding for finding in found.findings if finding.samples]
+    if not placed:
+        return []
+    caption = (
+        "A bar spans each burst, and a dot marks its peak. A dotted line joins bursts that leak only together."
+        + f" These are the first {MOST_ROWS} of {len(placed):,} findings." * (len(placed) > MOST_ROWS)
+    )
+    return [Plot("findings", "What leaks, and when", caption, partial(_draw, placed[:MOST_ROWS], columns, axis))]
+
+
+def _name(finding: Finding) -> str:
+    return f"round {finding.round}, {finding.variable}" if finding.round else finding.variable
+
+
+def _draw(findings: Sequence[Finding], columns: Sequence[int], axis: Axis, figure: "Figure") -> None:
+    findings = sorted(findings, key=lambda finding: max(finding.samples))
+    figure.set_figheight(min(1.3 + 0.36 * len(findings), 11))
+    axes, last = figure.subplots(), columns[1]
+    for row, finding in enumerate(findings):
+        name, tone = plain(_name(finding)), colour(finding.order - 1)
+        of_bytes = [burst for bursts in finding.ranges_by_byte.values() for burst in bursts]
+        bursts = sorted({*finding.sample_ranges, *of_bytes})
+        ends = [place for first, stop in bursts for place in (first, stop, np.nan)]
+        if len(finding.samples) > 1 and finding.order > 1:
+            axes.plot([min(finding.samples), max(finding.samples)], [row, row], ":", color=tone, label=f"_{name}, link")
+        axes.plot(
+            ends, [row] * len(ends), color=tone, linewidth=8, alpha=0.45, solid_capstyle="butt", label=f"_{name}, burst"
+        )
+        axes.plot(finding.samples, [row] * len(finding.samples), "o", color=tone, markersize=5, label=f"_{name}, peak")
+        last = max(last, *finding.samples)
+    for order in sorted({finding.order for finding in findings}):
+        axes.plot([], [], color=colour(order - 1), linewidth=4, label=f"order {order}")
+    names = [plain(textwrap.fill(_name(finding), 24, max_lines=2, placeholder="…")) for finding in findings]
+    axes.set_yticks(range(len(findings)), names, fontsize="small" if len(findings) <= 27 else "x-small")
+    margin = 0.01 * (last - columns[0])
+    axes.set(xlim=(columns[0] - margin, last + margin), ylim=(len(findings) - 0.4, -0.6))
+    sample_axis([axes], axis)
+    legend(axes)
