@@ -1,5 +1,7 @@
 """numba's side of the decorators in `simd.py`. It is imported when the first kernel is needed."""
 
+import itertools
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -7,12 +9,17 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import IndexDataCacheFile
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from evelab.core import vector_code
 from evelab.core.progress import COMPILER
+
+# A symbol holds this count, which numba starts at 1. A function that is compiled anew could then take the name, and
+# the constants, of its older copy inside a cached caller.
+FunctionIdentity._unique_ids = itertools.count(secrets.randbits(48))
 
 
 class _NamedByContent(IndexDataCacheFile):  # type: ignore[misc]

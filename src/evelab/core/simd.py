@@ -4,7 +4,7 @@ numba's vectoriser does not keep accumulators in registers across a loop; these 
 generic LLVM vectors, so one source compiles for AVX-512, AVX2 and Arm. Arrays are flat and contiguous,
 and nothing checks bounds. `vector_code.py` describes each operation.
 
-Starting numba takes half a second, so everything here is a stand-in until a kernel is called.
+Starting numba takes half a second, so each name here is a stand-in until a kernel is called; see `compiling.py`.
 """
 
 import os

@@ -15,6 +15,7 @@ from evelab.models.networks.network import Network
 from evelab.models.networks.schedule import Training
 from evelab.preparation.framing import Framing, Window
 from evelab.traces.catalogue import MODELS
+from evelab.traces.steps import Steps
 
 ModelLike: TypeAlias = str | PathLike[str] | Predictor
 
@@ -65,18 +66,11 @@ def _resolved(given: ModelLike, training: Training | None = None, seed: int = 0)
 def input_framing(model: Model, asked: Framing) -> Framing:
     """What to hand a fitted model. One that was fitted on whole traces of this length applies its own window."""
     assert model.framing is not None
-    if model.framing.samples != asked.samples:
-        return Framing(asked.samples, asked.window)
-    if asked.window is not None and asked.columns != model.framing.columns:
-        window = model.framing.columns
-        raise InputError(
-            f"{model.name} reads the samples {window.start}:{window.stop}, as it was fitted to; leave --window out"
-        )
-    return Framing(asked.samples)
+    return model.framing.input_from(asked, model.name, knows_steps=model.origin.dataset is not None)
 
 
 def with_scalings(
-    names: Sequence[str], scalings: Sequence[str], profiling: Rows, window: Window | None
+    names: Sequence[str], scalings: Sequence[str], profiling: Rows, window: Window | None, steps: Steps | None = None
 ) -> list[ModelLike]:
     """The models, with Keras files loaded and scaled as `KIND` or `FILE=KIND` says."""
     kinds = {file: kind for file, _, kind in (scaling.rpartition("=") for scaling in scalings)}
@@ -91,7 +85,8 @@ def with_scalings(
             and model.origin.traces is None
         ):
             models[index] = model.scale_input(
-                kinds[key], input_framing(model, Framing(profiling.shape[1], window)).apply(profiling)
+                kinds[key],
+                input_framing(model, Framing(profiling.shape[1], window, steps=steps or Steps())).apply(profiling),
             )
             unused.discard(key)
     if unused:

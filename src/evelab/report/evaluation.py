@@ -30,8 +30,8 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
     }
     floored = [
-        f"The model “{result.model}”, byte {result.byte}: {counted(result.score.floored_traces, 'trace')} gave the true "
-        "value less than 2^-40, and counted as that."
+        f"The model “{result.model}”, byte {result.byte}: {counted(result.score.floored_traces, 'trace')} gave "
+        "the true value less than 2^-40, and counted as that."
         for result in evaluation.results
         if result.score.floored_traces
     ]

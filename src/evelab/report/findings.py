@@ -70,7 +70,7 @@ def not_tested_sentence(not_tested: Sequence[str]) -> str:
     return f"Not tested: {'; '.join(not_tested)}. This is no proof that the device is secure."
 
 
-def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool, axis: Axis = Axis()) -> list[Table]:
+def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool, axis: Axis | None = None) -> list[Table]:
     """The strongest findings, and the doubts that the headline leaves out. The page also lists all findings."""
     header = ["round", "value", "order", "samples", "peak at", "z", "p", "found by"]
     rows = [
@@ -79,7 +79,7 @@ def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool, axis
             finding.variable,
             str(finding.order),
             finding.place.partition(" ")[2],
-            axis.beside(" × ".join(map(str, finding.samples)), *finding.samples) or "–",
+            (axis or Axis()).beside(" × ".join(map(str, finding.samples)), *finding.samples) or "–",
             f"{finding.z:.1f}",
             chance(finding.p_value),
             finding.method + ", aligned" * finding.aligned,

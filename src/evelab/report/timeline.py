@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_ROWS = 40
 
 
-def findings_plots(found: Search, columns: Sequence[int], axis: Axis = Axis()) -> list[Plot]:
+def findings_plots(found: Search, columns: Sequence[int], axis: Axis) -> list[Plot]:
     """One plot, or none where nothing was found. `columns` is the (start, stop) of the samples that were searched."""
     placed = [finding for finding in found.findings if finding.samples]
     if not placed:

@@ -123,7 +123,7 @@
     const stripe = rule.start !== rule.stop;
     return {
       type: stripe ? "rect" : "line",
-      layer: "below",
+      layer: stripe ? "below" : "above",
       [`${other}ref`]: "paper",
       [`${other}0`]: 0,
       [`${other}1`]: 1,
