@@ -89,7 +89,7 @@ def run_t_tests(
             battery.merge(runner(Pass(start, traces, rows, columns, labels)))
             for test, moments in enumerate(battery.moments):
                 if min(group.count for group in moments.groups) >= (2 if rows.stop == count else 20):
-                    t[test, :, columns] = [welch(moments, order).t for order in orders]
+                    t[test, :, columns] = [welch(moments, order) for order in orders]
                     growth[test, :, index] = np.maximum(growth[test, :, index], np.abs(t[test, :, columns]).max(axis=1))
     ends = np.array([rows.stop for rows in steps])
     return [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.core.arrays import Array, ByteArray, FloatArray, Rows, evenly_spaced, take_rows
@@ -118,6 +118,9 @@ def follows_time(values: Array) -> bool:
         share, rest = min(explained.sum(axis=1).max() / (traces / 2), 1.0), traces - 1 - freedom
         if rest <= 0 or freedom == 0:
             continue
-        if 1 - (1 - share) * (traces - 1) / rest > 0.25 and special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6:
+        if (
+            1 - (1 - share) * (traces - 1) / rest > 0.25
+            and scipy.special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6
+        ):
             return True
     return False

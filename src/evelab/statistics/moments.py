@@ -83,10 +83,14 @@ class PowerSums:
         if not self.count:
             self.pivot, self.sums = other.pivot, other.sums
         elif other.count:
-            self._require_room(other.count, len(other.pivot), other.pivot.dtype.kind == "i")
+            self.require_alike(other)
             self.sums = [old + new for old, new in zip(self.sums, other._about(self.pivot), strict=True)]
         self.count += other.count
         return self
+
+    def require_alike(self, other: "PowerSums") -> None:
+        if self.count and other.count:
+            self._require_room(other.count, len(other.pivot), other.pivot.dtype.kind == "i")
 
     def mean(self) -> FloatArray:
         pivot = self._nearest_pivot()

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evelab.core.arrays import FloatArray, as_rows, require_rows, spans
 from evelab.core.errors import InputError
@@ -48,7 +48,7 @@ def chance_level(traces: int, chance: float, classes: int = 256) -> float:
     seen = classes * -np.expm1(traces * np.log1p(-1 / classes))
     if traces - seen < 1:
         return LARGEST_SNR
-    explained = special.betainccinv((seen - 1) / 2, (traces - seen) / 2, chance)
+    explained = scipy.special.betainccinv((seen - 1) / 2, (traces - seen) / 2, chance)
     return float(explained / max(1 - explained, 1 / LARGEST_SNR))
 
 

@@ -1,10 +1,12 @@
 """Welch's t-test between two groups of traces, at orders 1 to 3."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from evelab.core.arrays import FloatArray, as_rows, require_rows
 from evelab.core.errors import InputError
@@ -16,10 +18,12 @@ LARGEST_T = 1e9
 
 
 @dataclass(frozen=True)
-class Welch:
-    t: FloatArray
-    freedom: FloatArray
-    """Degrees of freedom, by Welch and Satterthwaite."""
+class Estimate:
+    """What a t-test compares, in one group."""
+
+    mean: FloatArray
+    variance: FloatArray
+    """Of that mean."""
 
 
 def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally) -> FloatArray:
@@ -39,7 +43,7 @@ def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally)
     matrix, labels = as_rows(traces), checked_groups(groups)
     require_rows("groups", labels, len(matrix))
     work = Pass(partial(GroupMoments, 2 * order), matrix, slice(0, len(matrix)), slice(0, matrix.shape[1]), labels)
-    return welch(runner(work), order).t
+    return welch(runner(work), order)
 
 
 def check_order(order: int) -> None:
@@ -57,16 +61,17 @@ def checked_groups(groups: Any) -> FloatArray:
     return labels
 
 
-def welch(moments: GroupMoments, order: int) -> Welch:
-    (mean0, spread0), (mean1, spread1) = (_mean_and_its_variance(group, order) for group in moments.groups)
-    difference, spread = mean0 - mean1, spread0 + spread1
+def welch(moments: GroupMoments, order: int) -> FloatArray:
+    return t_between(*(estimate(group, order) for group in moments.groups))
+
+
+def t_between(first: Estimate, second: Estimate) -> FloatArray:
+    difference, spread = first.mean - second.mean, first.variance + second.variance
     t = np.divide(difference, np.sqrt(spread), out=np.sign(difference) * LARGEST_T, where=spread > 0)
-    share = np.divide(spread0, spread, out=np.full_like(spread, 0.5), where=spread > 0)
-    first, second = (group.count - 1 for group in moments.groups)
-    return Welch(np.clip(t, -LARGEST_T, LARGEST_T), 1 / (share**2 / first + (1 - share) ** 2 / second))
+    return np.asarray(np.clip(t, -LARGEST_T, LARGEST_T, out=t))
 
 
-def _mean_and_its_variance(group: PowerSums, order: int) -> tuple[FloatArray, FloatArray]:
+def estimate(group: PowerSums, order: int) -> Estimate:
     central = group.central()
     if order == 1:
         mean, variance = group.mean(), central[2]
@@ -75,4 +80,14 @@ def _mean_and_its_variance(group: PowerSums, order: int) -> tuple[FloatArray, Fl
     if order == 3:
         scale = np.where(central[2] > 0, central[2], 1) ** 1.5
         mean, variance = mean / scale, variance / scale**2
-    return mean, np.maximum(variance, 0) / group.count
+    return Estimate(mean, np.maximum(variance, 0) / group.count)
+
+
+def corrected_threshold(sizes: Sequence[int], order: int, chance: float) -> float:
+    """The |t| that one test between groups of these sizes passes with this chance, in normal noise."""
+    first, second = map(float, sizes)
+    bound = -scipy.special.stdtrit(min(sizes) - 1, chance / 2)
+    if order == 2:  # squares are skewed, which between unequal groups lengthens one tail (Cornish and Fisher)
+        skew = 8**0.5 * abs(first**-2 - second**-2) / (1 / first + 1 / second) ** 1.5
+        bound += skew * (2 * bound**2 + 1) / 6
+    return float(min(bound, 1e8))
