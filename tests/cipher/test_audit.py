@@ -1,7 +1,16 @@
+import sys
+
 import numpy as np
 import pytest
+from known_ciphers import SOUND, WEAK, numbers
 
 from evelab import InputError, cipher
+from evelab.cipher.audit.chosen import compare_messages, sweep
+from evelab.cipher.audit.decryption import find_collision
+from evelab.cipher.audit.parities import exact_relations
+from evelab.cipher.audit.source import Source
+from evelab.cipher.game.proof import row_reduce
+from evelab.report.audit import audit_document
 
 CONTROLS = {
     "no encryption": (lambda message, key: message, "linear"),
@@ -41,3 +50,87 @@ def test_a_true_pad_is_never_broken_although_a_reused_key_gives_it_away(seed):
 def test_a_function_with_a_wrong_result_is_refused():
     with pytest.raises(InputError, match="must return"):
         cipher.audit(lambda message, key: message[0])
+
+
+def chosen(encrypt, bits, key_bits):
+    source = Source(encrypt, bits, key_bits, np.random.default_rng(0))
+    swept = sweep(source)
+    return source, compare_messages(source, swept), find_collision(source, swept)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "one key in 65,536 is drawn twice",
+        "one message raises a flag",
+        "one message is sent in the clear, long key",
+        "the key is sent along as integers",
+        "m + 3k",
+        "a biased XOR of 4 of 32 bits",
+        "a biased XOR of 8 of 16 bits, long key",
+        "the key's digits sum to zero",
+        "a faint XOR in rotated floats",
+    ],
+)
+def test_eve_tells_the_two_messages_apart_as_often_as_is_claimed(name, rng):
+    source, comparison, _ = chosen(*WEAK[name])
+    pair = comparison.pair
+    assert pair.p_value < 1e-9
+    sent = rng.integers(0, 2, 10_000)
+    guesses = pair.guess(source.encrypt(pair.messages[sent], source.keys(len(sent))))
+    assert np.mean(guesses == sent) == pytest.approx(pair.accuracy, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("a pad of one bit", True),
+        ("a pad with signed zeros", True),
+        ("a turn of a circle, rounded", True),
+        ("a pad with a rare random flag", False),
+        ("a float pad with a rare random flag", False),
+        ("a pad with a counter", False),
+    ],
+)
+def test_rounding_chance_and_state_are_no_leak(name, exact):
+    _, comparison, collision = chosen(*SOUND[name])
+    assert (comparison.exact, collision) == (exact, None)
+    assert comparison.pair is None if exact else comparison.pair.p_value > 1e-4
+
+
+def test_the_exact_advantage_is_the_share_of_keys_that_differ():
+    # Key 0 acts as key 1, so that each message lacks one of the 64 ciphertexts and has another twice.
+    audit = cipher.audit(lambda m, k: (numbers(m, 6) + np.maximum(numbers(k, 6), 1)) % 64, bits=6)
+    first, second = numbers(audit.two_messages.messages, 6)[:, 0]
+    counts = [np.bincount((own + np.maximum(np.arange(64), 1)) % 64, minlength=64) for own in (first, second)]
+    assert audit.two_messages.accuracy == np.maximum(*counts).sum() / 128
+    assert audit.verdict == "broken"
+    assert "Two messages" in audit_document(audit).tables[1].title
+
+
+@pytest.mark.parametrize(
+    ("encrypt", "decrypt", "verdict", "words"),
+    [
+        (lambda m, k: 0 * m, None, "undecryptable", "the same whatever the message"),
+        (lambda m, k: (m ^ k)[:, 1:], None, "undecryptable", "give one ciphertext"),
+        (
+            lambda m, k: m ^ k,
+            lambda c, k: c ^ k & k.any(axis=1)[:, None] ^ k.all(axis=1)[:, None],
+            "decrypt-fails",
+            "wrong",
+        ),
+        (lambda m, k: m ^ k, lambda c, k: c ^ k, "not-broken", "All messages were tried"),
+    ],
+)
+def test_decryption_is_checked(encrypt, decrypt, verdict, words, monkeypatch):
+    monkeypatch.setattr(sys.modules["evelab.cipher.audit.attacks"], "WIDE_STEPS", 1)
+    document = audit_document(cipher.audit(encrypt, bits=4, decrypt=decrypt))
+    assert document.verdict == verdict
+    assert words in document.headline
+
+
+def test_exact_relations_are_all_the_xors_that_vanish(rng):
+    rows = (rng.integers(0, 2, (30, 19)) @ rng.integers(0, 2, (19, 70)) % 2).astype(np.uint8)
+    relations = exact_relations(rows)
+    assert not (relations.astype(int) @ rows % 2).any()
+    assert len(row_reduce(relations)) == 30 - len(row_reduce(rows))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from evelab import InputError, cipher
-from evelab.cipher.audit.proof import is_proven
-from evelab.cipher.game.ciphers import PadCipher, random_bits
+from evelab.cipher.game.ciphers import random_bits
+from evelab.cipher.game.pad import PadCipher
 from evelab.cipher.game.recipes import make_recipe
 
 BRIEF = {"eve_resets": 2, "eve_rounds": 2, "eve_round_steps": 300}
@@ -88,7 +88,7 @@ def test_the_proof_fails_for_a_reused_key_bit_a_wrong_bob_or_one_rare_error(key_
     weights[0, 1:6, 0, 0] = stray
     for bit, key_bit in enumerate(key_of_bit):
         weights[:, bit, 0, bit], weights[:, 3 + key_bit, 1, bit] = 1, (1, bob_sign)
-    assert is_proven(PadCipher(make_recipe("pad", bits=3), weights)) == proven
+    assert PadCipher(make_recipe("pad", bits=3), weights).is_proven() == proven
 
 
 @pytest.mark.parametrize(

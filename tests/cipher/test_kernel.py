@@ -4,8 +4,7 @@ import torch
 from torch.nn import functional
 
 from evelab.cipher.game import pad
-from evelab.cipher.game.ciphers import NetworkCipher, eve_networks
-from evelab.cipher.game.players import NO_POOL, Eve, Players, pool_of
+from evelab.cipher.game.fused import NO_POOL, FusedEve, FusedPlayers, NetworkCipher, pool_of
 from evelab.cipher.game.recipes import make_recipe
 from evelab.cipher.kernel.stepping import Schedule, play
 from evelab.cipher.kernel.wiring import CONVOLUTIONS, Networks, tile_count
@@ -101,7 +100,10 @@ def test_outputs_equal_pytorch(rng, network, bits, key_bits, scale):
     networks, recipe = Networks(network, bits, key_bits), make_recipe(network, bits=bits, key_bits=key_bits)
     values = random_values(rng, networks) * scale
     message, key = (rng.choice([-1.0, 1.0], (100, own)) for own in (bits, key_bits))
-    cipher, eve = NetworkCipher(recipe, values), Eve(eve_networks(recipe), values[networks.first_of_eve :])
+    cipher, eve = (
+        NetworkCipher(recipe, values),
+        FusedEve(FusedEve.networks_for(recipe), values[networks.first_of_eve :]),
+    )
     sent = cipher.encrypt_signs(message, key)
     for player, inputs, found in [
         ("alice", [message, key], sent),
@@ -115,7 +117,7 @@ def test_outputs_equal_pytorch(rng, network, bits, key_bits, scale):
 
 def test_steps_equal_tensorflows_adam_written_in_numpy(rng):
     networks = Networks("reference", 4, 4)
-    players, inputs = Players.drawn(networks, rng), batch_of(networks, 7, 64)
+    players, inputs = FusedPlayers.drawn(networks, rng), batch_of(networks, 7, 64)
     values, first, second = players.state.astype(float)
     for turn, step in [(0, 1), (1, 1), (1, 2), (0, 2), (1, 3), (1, 4), (0, 3)]:
         own = slice(networks.first_of_eve, None) if turn else slice(networks.first_of_eve)
@@ -128,10 +130,10 @@ def test_steps_equal_tensorflows_adam_written_in_numpy(rng):
 
 
 def test_the_result_does_not_depend_on_the_threads(rng, monkeypatch):
-    players, recipe = Players.drawn(Networks("reference", 16, 16), rng), make_recipe("reference")
-    shared = players.after([0, 1, 1], 10, recipe)
+    players, recipe = FusedPlayers.drawn(Networks("reference", 16, 16), rng), make_recipe("reference")
+    shared = players.stepped([0, 1, 1], 10, recipe)
     monkeypatch.setattr("evelab.core.parallel.thread_count", lambda: 1)
-    np.testing.assert_array_equal(players.after([0, 1, 1], 10, recipe).state, shared.state)
+    np.testing.assert_array_equal(players.stepped([0, 1, 1], 10, recipe).state, shared.state)
 
 
 def test_the_pads_gradient_equals_autograd(rng):

@@ -2,7 +2,8 @@
 
 from evelab.cipher.audit.auditing import Audit, audit
 from evelab.cipher.audit.sending import send
-from evelab.cipher.game.ciphers import Cipher, load
+from evelab.cipher.game.ciphers import Cipher
+from evelab.cipher.game.loading import load
 from evelab.cipher.game.recipes import RECIPES, Recipe
 from evelab.cipher.game.training import Game, train, train_many
 

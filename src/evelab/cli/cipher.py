@@ -57,15 +57,18 @@ def train(
     from evelab.core.store import holds
     from evelab.report.cipher import game_document, representative
 
-    default = report / f"cipher-{recipe}-{seed}.safetensors"
-    file = out or unused_name(default)
+    def file_for(game_seed: int) -> Path:
+        return out or unused_name(report / f"cipher-{recipe}-{game_seed}.safetensors")
+
+    file = file_for(seed)
     check_replaceable(file, "a cipher", lambda path: holds(path, "cipher"), force=force)
     output.claim_folder(report, force=force)
     games = cipher.train_many(
         runs, recipe, seed=seed, checkpoint=f"{file}.checkpoint", progress=output.progress, **vars(constants)
     )
-    file = out or unused_name(default)  # another run may have taken the name meanwhile
-    games[representative(games)].save(file)
+    saved = games[representative(games)]
+    file = file_for(saved.seed)
+    saved.save(file)
     audits = [cipher.audit(game.cipher, seed=seed, progress=output.progress) for game in games if audit]
     output.report(game_document(games, audits), [file])
     output.message(f"Cipher: {file}")
@@ -80,7 +83,7 @@ def audit(
 ) -> None:
     """Find out what an eavesdropper learns from a cipher's ciphertexts."""
     from evelab import cipher
-    from evelab.report.cipher import audit_document
+    from evelab.report.audit import audit_document
 
     output.claim_folder(report, force=force)
     output.report(

@@ -1,4 +1,4 @@
-"""The reports of `cipher train`, `cipher audit` and `cipher send`."""
+"""The reports of `cipher train` and `cipher send`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,85 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.cipher.audit.auditing import Attack, Audit
+from evelab.cipher.audit.auditing import Audit
 from evelab.cipher.audit.sending import Transmission
 from evelab.cipher.game.training import Game
+from evelab.report.audit import audit_document, why_eve_fails
 from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
-def audit_document(audit: Audit, name: str = "a cipher") -> Document:
-    headline = _audit_headline(audit)
-    data = {
-        "verdict": audit.verdict,
-        "summary": headline,
-        "best_bits_wrong": audit.best_bits_wrong,
-        "cheapest_attack": audit.cheapest and audit.cheapest.name,
-        "proof": audit.proof,
-        "attacks": [_attack_data(attack) for attack in audit.attacks],
-        "known_plaintext": _attack_data(audit.known_plaintext),
-    }
-    header = ["attacker", f"bits wrong of {audit.bits}", "bits learned", "works", "seconds", "remark"]
-    apart = _attack_row(audit.known_plaintext)
-    apart[-1] = "no part of the verdict: it breaks a one-time pad too"
-    proof = {"holds": "holds for all inputs", "fails": "fails", "not run": "not run: it needs the weights of a pad"}[
-        audit.proof
-    ]
-    table = Table(
-        "The audit", header, [*map(_attack_row, audit.attacks), ["exact proof", "", "", "", "", proof], apart]
-    )
-    caption = "The mean change of each ciphertext element when one input bit flips. Note the two scales."
-    plot = Plot("dependence", "What the ciphertext depends on", caption, partial(_draw_dependence, audit))
-    settings = {"bits": audit.bits, "key_bits": audit.key_bits, "seed": audit.seed}
-    return Document(f"Audit of {name}", audit.verdict, headline, data, [table], [plot], settings=settings)
-
-
-def _audit_headline(audit: Audit) -> str:
-    if audit.verdict == "proven":
-        return (
-            "For every message and key, Bob is right and the ciphertext is independent of the message: a one-time "
-            "pad, if each key is used once."
-        )
-    if (cheapest := audit.cheapest) is None:
-        tried = ", ".join(attack.name for attack in audit.attacks if not attack.not_run)
-        return f"None of these attackers gained anything: {tried}. That is no proof of secrecy."
-    best = audit.ranked()[0]
-    parity = next(
-        (
-            f" Without the key, {attack.detail}."
-            for attack in audit.attacks
-            if attack.detail and audit.best_bits_wrong > 0.4 * audit.bits
-        ),
-        "",
-    )
-    return (
-        f"An eavesdropper learns about the message. The cheapest attack that works is {cheapest.name}; the "
-        f"best, {best.name}, "
-        f"gets {audit.best_bits_wrong:.2f} of {audit.bits} bits wrong, where guessing gets {audit.bits / 2:g}.{parity}"
-    )
-
-
-def _attack_data(attack: Attack) -> dict[str, Any]:
-    return {
-        **{
-            name: getattr(attack, name)
-            for name in ("name", "not_run", "works", "p_value", "examples", "seconds", "detail")
-        },
-        "bits_wrong": attack.bits_wrong and attack.bits_wrong.value,
-        "bits_wrong_error": attack.bits_wrong and attack.bits_wrong.error,
-        "perceived_information": attack.information and attack.information.value,
-    }
-
-
-def _attack_row(attack: Attack) -> list[str]:
-    if attack.bits_wrong is None:
-        return [attack.name, "", "", "", "", f"not run: {attack.not_run}"]
-    learned = "" if attack.information is None else f"{round(attack.information.value, 2) + 0:.2f}"
-    wrong = f"{attack.bits_wrong.value:.2f} ± {attack.bits_wrong.error:.2f}"
-    return [attack.name, wrong, learned, "yes" if attack.works else "no", f"{attack.seconds:.1f}", attack.detail]
+FAILING_EVE = 0.35
+"""The share of bits wrong from which Eve counts as little better than a guess."""
 
 
 def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Document:
@@ -117,10 +50,10 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
         "converged",
         "loops",
         "restarts",
-        "Bob soft",
-        "Bob hard",
-        "Eve soft",
-        "Eve hard",
+        "Bob",
+        "Bob, rounded",
+        "Eve",
+        "Eve, rounded",
         "retrained Eve",
         *["audit"] * bool(audits),
     ]
@@ -131,7 +64,7 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
         Plot(
             "learning",
             "Learning curves",
-            "Soft bits wrong at each check. Dashed lines are the stopping rule, and grey ones restarts.",
+            "Bits wrong at each check, before rounding. Dashed lines are the stopping rule, and grey ones restarts.",
             partial(_draw_learning, game),
         )
     ]
@@ -145,13 +78,24 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
             )
         )
     verdict = "not-converged" if not game.converged else audited.verdict if audited else "converged"
+    caption = (
+        "Bob and Eve give each bit as a number from −1 to 1. A bit counts as partly wrong, by half its distance from "
+        "the truth, or as right or wrong once rounded. A guess gets half the bits wrong. A loop is one step of Alice "
+        "and Bob, and Eve's steps in answer. The retrained Eve is the best of those that started afresh at the end."
+    )
+    table = Table("Bits wrong in the game", header, rows, caption=caption)
+    sentences, own = [headline], ", with your networks or loss" * ("modules" in game.cipher.settings())
+    if audited:
+        fails = game.eve.hard > FAILING_EVE * recipe.bits and audited.verdict == "broken"
+        sentences += [audited.headline, *([why_eve_fails(audits[chosen])] if fails else [])]
     return Document(
-        f"Alice, Bob and Eve: the {recipe.name} recipe",
+        f"Alice, Bob and Eve: the {recipe.name} recipe{own}",
         verdict,
-        f"{headline} {audited.headline}" if audited else headline,
+        " ".join(sentences),
         data | {"summary": headline},
-        [Table("Bits wrong", header, rows), *(audited.tables if audited else ())],
+        [*(audited.tables if audited else ()), table],
         [*plots, *(audited.plots if audited else ())],
+        lists=audited.lists if audited else {},
         settings={**asdict(recipe), "seed": games[0].seed, "runs": len(games)},
     )
 
@@ -236,12 +180,3 @@ def _draw_retrained(game: Game, figure: "Figure") -> None:
     axes.axhline(game.recipe.bits / 2, color=GREY, linewidth=0.8, label="guessing")
     axes.set(xlabel="steps", ylabel="bits wrong")
     legend(axes)
-
-
-def _draw_dependence(audit: Audit, figure: "Figure") -> None:
-    parts = np.hsplit(audit.dependence, [audit.bits])
-    for axes, name, part in zip(figure.subplots(1, 2), ("message", "key"), parts, strict=True):
-        figure.colorbar(axes.imshow(part, cmap="Blues", vmin=0, aspect="auto"))
-        axes.set(xlabel=f"{name} bit", ylabel="ciphertext element")
-        axes.locator_params(integer=True)
-        axes.grid(False)

@@ -1,1 +1,1 @@
-"""Attacks on a finished cipher, and the proof of a pad."""
+"""Attacks on a finished cipher, and checks that it can be decrypted."""

@@ -1,19 +1,19 @@
 """Attackers that learn from examples of a cipher, and then read ciphertexts without the key."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
+from evelab.cipher.audit.source import Examples
 from evelab.cipher.game.adam import adam_step
 from evelab.cipher.game.ciphers import Cipher, as_signs
-from evelab.cipher.game.players import Eve, Players, pool_of
+from evelab.cipher.game.fused import FusedPlayers, pool_of
 from evelab.cipher.game.recipes import RECIPES
 from evelab.cipher.kernel.stepping import EVES_TURN
 from evelab.cipher.kernel.wiring import Networks
-from evelab.core.arrays import Array, ByteArray, FloatArray
+from evelab.core.arrays import Array, FloatArray
 from evelab.core.parallel import thread_map
 from evelab.core.whitening import whitener
 
@@ -23,16 +23,6 @@ Reader: TypeAlias = Callable[[Array], FloatArray]
 MOST_SEARCHED_KEY_BITS = 20
 LOOKUP_BINS = 32
 WIDE_UNITS, WIDE_STEPS, WIDE_BATCH = 128, 800, 256
-
-
-@dataclass(frozen=True)
-class Examples:
-    message: ByteArray
-    key: ByteArray
-    ciphertext: FloatArray
-
-    def first(self, count: int) -> "Examples":
-        return Examples(self.message[:count], self.key[:count], self.ciphertext[:count])
 
 
 def whitening(values: FloatArray) -> Callable[[Array], FloatArray]:
@@ -99,7 +89,7 @@ def fresh_eve(examples: Examples, rng: np.random.Generator) -> Reader:
     mean, deviation = examples.ciphertext.mean(axis=0), examples.ciphertext.std() or 1
     networks = Networks("reference", examples.message.shape[1], 0, examples.ciphertext.shape[1])
     pool = pool_of(examples.message, (examples.ciphertext - mean) / deviation)
-    eve = Eve.of(Players.drawn(networks, rng).after([EVES_TURN], 2000, RECIPES["fast"], pool))
+    eve = FusedPlayers.drawn(networks, rng).stepped([EVES_TURN], 2000, RECIPES["fast"], pool).eve()
     return lambda ciphertext: eve((ciphertext - mean) / deviation)
 
 

@@ -1,6 +1,5 @@
 """The audit: a ladder of attackers, each scored on fresh messages and keys."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -9,25 +8,27 @@ import numpy as np
 from scipy import special
 
 from evelab.cipher.audit import attacks
-from evelab.cipher.audit.attacks import MOST_SEARCHED_KEY_BITS, Examples, Reader
+from evelab.cipher.audit.attacks import MOST_SEARCHED_KEY_BITS, Reader
+from evelab.cipher.audit.chosen import Comparison, TwoMessages, compare_messages, sweep
+from evelab.cipher.audit.decryption import Collision, RoundTrip, find_collision, round_trip
 from evelab.cipher.audit.parities import Parities, find_parities
-from evelab.cipher.audit.proof import is_proven
-from evelab.cipher.game.ciphers import Cipher, PadCipher, as_signs, random_bits
-from evelab.cipher.game.recipes import MOST_BITS
-from evelab.core.arrays import Array, ByteArray, FloatArray
-from evelab.core.errors import InputError, require_at_least
+from evelab.cipher.audit.source import Examples, Source
+from evelab.cipher.game.ciphers import Cipher, as_signs
+from evelab.core.arrays import Array, FloatArray
+from evelab.core.errors import require_at_least
 from evelab.core.parallel import one_blas_thread
-from evelab.core.progress import Progress, silent
+from evelab.core.progress import Progress, silent, working_seconds
 from evelab.scoring.information import Estimate, perceived_information
 from evelab.scoring.tail import SMALLEST_P
 
 LEVEL = 1e-6
 """Examples are free, so a sound cipher is called broken far more rarely than a device is said to leak."""
 TRAINING_EXAMPLES, FRESH_EXAMPLES = 50_000, 20_000
-MOST_CIPHER_VALUES = 256
+CHOSEN_MESSAGES = "chosen messages"
 KEY_SEARCH, KNOWN_PLAINTEXT = "exhaustive key search", "known plaintext, reused key"
-LADDER = ("linear", "key-first linear", "parities", "lookup", "reset Eve", "wide network", KEY_SEARCH)
+LADDER = ("linear", "key-first linear", "parities", "lookup", "reset Eve", "wide network", CHOSEN_MESSAGES, KEY_SEARCH)
 """Cheapest first."""
+Verdict = Literal["broken", "undecryptable", "decrypt-fails", "not-broken", "proven"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Attack:
     not_run: str | None = None
     """Why it could not be tried."""
     bits_wrong: Estimate | None = None
+    """Of one message, where the attacker reads whole messages."""
     information: Estimate | None = None
     """Perceived bits of one message, where the attacker gives probabilities."""
     p_value: float = 1.0
@@ -61,18 +63,49 @@ class Audit:
     dependence: FloatArray
     """(ciphertext values, message bits + key bits): the mean change of a value when one input bit flips."""
     seed: int
+    comparison: Comparison
+    collision: Collision | None
+    round_trip: RoundTrip | None
+    """None without Bob or a `decrypt` function."""
+    allowed_bits_wrong: float
+    """What Bob may get wrong in one message: the recipe's threshold, or nothing for a function."""
+
+    @property
+    def two_messages(self) -> TwoMessages | None:
+        """Two messages that Eve can tell apart, if any were found."""
+        works = any(attack.works for attack in self.attacks if attack.name == CHOSEN_MESSAGES)
+        return self.comparison.pair if works else None
+
+    @property
+    def idle_key_bits(self) -> list[int]:
+        """Those whose flip changed no ciphertext, in a few hundred tries."""
+        return np.flatnonzero(~self.dependence[:, self.bits :].any(axis=0)).tolist()
+
+    @property
+    def decrypts(self) -> bool:
+        """False if Bob is wrong too often, or if without him two messages were found to share a ciphertext."""
+        if self.round_trip is None or (not self.allowed_bits_wrong and self.collision):
+            return self.collision is None
+        return self.round_trip.bits_wrong <= self.allowed_bits_wrong
 
     @property
     def cheapest(self) -> Attack | None:
         return next((attack for attack in self.attacks if attack.works), None)
 
     @property
-    def verdict(self) -> Literal["broken", "not-broken", "proven"]:
-        return "proven" if self.proof == "holds" else "broken" if self.cheapest else "not-broken"
+    def verdict(self) -> Verdict:
+        if self.proof == "holds":
+            return "proven"
+        if self.cheapest:
+            return "broken"
+        if self.decrypts:
+            return "not-broken"
+        return "undecryptable" if self.collision else "decrypt-fails"
 
     def ranked(self) -> list[Attack]:
-        """The attacks, best first; luck on the key search's few examples does not count."""
-        counted = [attack for attack in self.attacks if attack.works or attack.examples >= FRESH_EXAMPLES]
+        """The attacks that read whole messages, best first; luck on the key search's few examples does not count."""
+        readers = [attack for attack in self.attacks if attack.bits_wrong]
+        counted = [attack for attack in readers if attack.works or attack.examples >= FRESH_EXAMPLES]
         return sorted(counted, key=lambda attack: attack.bits_wrong.value if attack.bits_wrong else np.inf)
 
     @property
@@ -88,6 +121,7 @@ def audit(
     bits: int = 16,
     key_bits: int | None = None,
     *,
+    decrypt: Callable[[Any, Any], Any] | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Audit:
@@ -97,60 +131,52 @@ def audit(
         cipher: a learned cipher, or any `encrypt(message, key)` from (n, bits) and (n, key_bits) arrays of
             0 and 1 to an (n, values) array of numbers.
         bits, key_bits: the lengths that a function takes; the key is as long as the message by default.
+        decrypt: `decrypt(ciphertext, key)`, which should give the (n, bits) messages back. It is checked.
     """
     require_at_least("seed", seed, 0)
     learned = cipher if isinstance(cipher, Cipher) else None
     lengths = (learned.bits, learned.key_bits) if learned else (bits, bits if key_bits is None else key_bits)
-    source = _Source(cipher.encrypt if isinstance(cipher, Cipher) else cipher, *lengths, np.random.default_rng(seed))
+    source = Source(cipher.encrypt if isinstance(cipher, Cipher) else cipher, *lengths, np.random.default_rng(seed))
     training, fresh = source.draw(TRAINING_EXAMPLES), source.draw(FRESH_EXAMPLES)
-    results = []
-    for index, (name, learn) in enumerate(zip(LADDER, _learners(learned, training, source.rng), strict=True)):
-        progress(f"Audit: {name}", index / len(LADDER))
+    swept = sweep(source)
+    decrypt = decrypt or (learned.decrypt if learned else None)
+    returned = None if decrypt is None else round_trip(source, swept, decrypt)
+    progress(f"Audit: {CHOSEN_MESSAGES}", 0)
+    started = working_seconds()
+    collision = find_collision(source, swept)
+    comparison = compare_messages(source, swept, list(collision.messages) if collision else [])
+    results = {CHOSEN_MESSAGES: _chosen_attack(comparison, working_seconds() - started)}
+    readers = [name for name in LADDER if name != CHOSEN_MESSAGES]
+    for name, learn in zip(readers, _learners(learned, training, source.rng), strict=True):
+        progress(f"Audit: {name}", len(results) / len(LADDER))
         if isinstance(learn, str):
-            results.append(Attack(name, not_run=learn))
+            results[name] = Attack(name, not_run=learn)
             continue
-        started = time.perf_counter()
+        started = working_seconds()
         read = learn()
         if name == KEY_SEARCH:
             attack = _scored(name, read, fresh.first(int(np.clip(1 << 22 >> source.key_bits, 8, 2000))), None)
         else:
             attack = _scored(name, read, fresh, None if isinstance(read, Parities) else source.draw(5000))
-        results.append(replace(_with_parity(attack, read, fresh), seconds=time.perf_counter() - started))
-    proof: Any = "not run" if not isinstance(learned, PadCipher) else "holds" if is_proven(learned) else "fails"
-    return Audit(*lengths, results, _known_plaintext(source), proof, _dependence(source), seed)
+        results[name] = replace(_with_parity(attack, read, fresh), seconds=working_seconds() - started)
+    proven = learned.is_proven() if learned else None
+    return Audit(
+        *lengths,
+        attacks=[results[name] for name in LADDER],
+        known_plaintext=_known_plaintext(source),
+        proof="not run" if proven is None else "holds" if proven else "fails",
+        dependence=_dependence(source),
+        seed=seed,
+        comparison=comparison,
+        collision=collision,
+        round_trip=returned,
+        allowed_bits_wrong=learned.recipe.bob_threshold if learned else 0.0,
+    )
 
 
-@dataclass(frozen=True)
-class _Source:
-    encrypt: Callable[[Any, Any], Any]
-    bits: int
-    key_bits: int
-    rng: np.random.Generator
-
-    def __post_init__(self) -> None:
-        if not 1 <= min(self.bits, self.key_bits) <= max(self.bits, self.key_bits) <= 2 * MOST_BITS:
-            raise InputError(
-                f"an audit takes messages and keys of 1 to {2 * MOST_BITS} bits, not {self.bits} and {self.key_bits}"
-            )
-
-    def examples(self, message: ByteArray, key: ByteArray) -> Examples:
-        # Signed copies, so that a function may compute 2·m − 1, or work in place.
-        ciphertext = np.asarray(self.encrypt(message.astype(np.int64), key.astype(np.int64)))
-        if (
-            ciphertext.ndim != 2
-            or len(ciphertext) != len(message)
-            or not 1 <= ciphertext.shape[1] <= MOST_CIPHER_VALUES
-        ):
-            raise InputError(
-                f"for {len(message):,} messages, encrypt must return as many rows of 1 to {MOST_CIPHER_VALUES} "
-                f"values, not shape {ciphertext.shape}"
-            )
-        if ciphertext.dtype.kind not in "biuf" or not np.isfinite(ciphertext).all():
-            raise InputError("encrypt must return finite numbers")
-        return Examples(message, key, ciphertext.astype(float))
-
-    def draw(self, count: int) -> Examples:
-        return self.examples(random_bits(self.rng, count, self.bits), random_bits(self.rng, count, self.key_bits))
+def _chosen_attack(comparison: Comparison, seconds: float) -> Attack:
+    p_value = 1.0 if comparison.pair is None else float(np.clip(comparison.pair.p_value * len(LADDER), SMALLEST_P, 1))
+    return Attack(CHOSEN_MESSAGES, p_value=p_value, examples=comparison.keys, seconds=seconds)
 
 
 def _learners(
@@ -202,14 +228,22 @@ def _with_parity(attack: Attack, read: Reader, fresh: Examples) -> Attack:
         return attack
     right = read.right(fresh)[:, 0]
     attack = replace(attack, p_value=min(attack.p_value, _chance(int(right.sum()), len(right), fresh.message.shape[1])))
-    which = " ^ ".join(f"m{bit}" for bit in np.flatnonzero(read.of_message[0]))
+    which = _parity_name(np.flatnonzero(read.of_message[0]))
     return replace(attack, detail=f"{which} is right in {right.mean():.1%} of messages") if attack.works else attack
 
 
-def _known_plaintext(source: _Source) -> Attack:
-    started, wrong, known = time.perf_counter(), [], 20 * source.bits
-    for key in random_bits(source.rng, 16, source.key_bits):
-        examples = source.examples(random_bits(source.rng, known + 250, source.bits), np.tile(key, (known + 250, 1)))
+def _parity_name(bits: Array) -> str:
+    if len(bits) == 1:
+        return f"message bit {bits[0]}"
+    if len(bits) > 4:
+        return f"the XOR of {len(bits)} message bits"
+    return f"the XOR of message bits {', '.join(map(str, bits[:-1]))} and {bits[-1]}"
+
+
+def _known_plaintext(source: Source) -> Attack:
+    started, wrong, known = working_seconds(), [], 20 * source.bits
+    for key in source.keys(16):
+        examples = source.examples(source.messages(known + 250), np.tile(key, (known + 250, 1)))
         read = attacks.linear(examples.first(known))
         wrong.append((read(examples.ciphertext[known:]) > 0) != examples.message[known:])
     errors = np.array(wrong)
@@ -222,12 +256,12 @@ def _known_plaintext(source: _Source) -> Attack:
         None,
         p_value,
         16 * 250,
-        time.perf_counter() - started,
+        working_seconds() - started,
         f"from {known:,} known messages",
     )
 
 
-def _dependence(source: _Source) -> FloatArray:
+def _dependence(source: Source) -> FloatArray:
     base = source.draw(256)
     inputs, changes = np.hstack([base.message, base.key]), []
     for flip in np.eye(inputs.shape[1], dtype=np.uint8):

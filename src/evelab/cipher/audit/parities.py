@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.cipher.audit.attacks import Examples
-from evelab.cipher.audit.proof import row_reduce
+from evelab.cipher.audit.source import Examples
 from evelab.cipher.game.ciphers import as_signs
 from evelab.core.arrays import Array, ByteArray, FloatArray
 
@@ -48,6 +47,24 @@ def _xor(bits: ByteArray, selections: ByteArray) -> Array:
     return np.asarray((bits.astype(np.float32) @ selections.T.astype(np.float32)).astype(np.int32) & 1)
 
 
+def exact_relations(rows: ByteArray) -> ByteArray:
+    """(relations, rows): for each row of bits that is an XOR of earlier ones, that row and those."""
+    count = len(rows)
+    basis: dict[int, int] = {}
+    found = b""
+    for index, packed in enumerate(np.packbits(rows, axis=1)):
+        # The lowest bits record which rows have gone into this one.
+        row = int.from_bytes(packed.tobytes()) << count | 1 << index
+        while row.bit_length() in basis:
+            row ^= basis[row.bit_length()]
+        if row.bit_length() > count:
+            basis[row.bit_length()] = row
+        else:
+            found += row.to_bytes(-(-count // 8), "little")
+    octets = np.frombuffer(found, np.uint8).reshape(-1, -(-count // 8))
+    return np.unpackbits(octets, axis=1, count=count, bitorder="little")
+
+
 def find_parities(examples: Examples) -> Parities:
     """Exact relations of any length by elimination over GF(2), and the best noisy one between pairs of bits."""
     thresholds = (examples.ciphertext.min(axis=0) + examples.ciphertext.max(axis=0)) / 2
@@ -57,8 +74,8 @@ def find_parities(examples: Examples) -> Parities:
     # A few small samples, so that one of them is free of the errors of a nearly exact relation.
     size = table.shape[1] + 12
     for start in range(0, ELIMINATIONS * size, size):
-        reduced = row_reduce(np.hstack([table[start : start + size].T, np.eye(table.shape[1], dtype=np.uint8)]))
-        relations = reduced[~reduced[:, :size].any(axis=1), size:]
+        # With the message's bits last, one that the ciphertext gives alone comes out alone.
+        relations = np.roll(exact_relations(np.roll(table[start : start + size].T, -bits, axis=0)), bits, axis=1)
         candidates += list(relations[relations[:, :bits].any(axis=1)])
     unique = np.unique(candidates, axis=0)
     found = Parities(thresholds, unique[:, :bits], unique[:, bits:])

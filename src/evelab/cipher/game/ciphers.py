@@ -1,19 +1,18 @@
-"""Learned ciphers, and their files."""
+"""What all learned ciphers and their eavesdroppers have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from evelab.cipher.game.players import Eve, outputs
 from evelab.cipher.game.recipes import Recipe
-from evelab.cipher.kernel.wiring import ALICE, BOB, Networks
 from evelab.core.arrays import Array, ByteArray, FloatArray
-from evelab.core.errors import InputError, reading
-from evelab.core.store import Stored, read_stored, write_stored
+from evelab.core.errors import InputError
+from evelab.core.store import Stored, write_stored
 
 
 def random_bits(rng: np.random.Generator, examples: int, bits: int) -> ByteArray:
@@ -24,23 +23,38 @@ def as_signs(bits: Array) -> FloatArray:
     return np.asarray(2 * bits.astype(np.float32) - 1)
 
 
+class Eve(Protocol):
+    """An eavesdropper apart from the game."""
+
+    def __call__(self, ciphertext: Array) -> FloatArray:
+        """Her estimate of each message bit, from −1 to 1."""
+
+    def tensors(self) -> dict[str, Array]:
+        """Her weights, under names that start with `eve.`."""
+
+    def restored(self, tensors: Mapping[str, Array]) -> Self:
+        """An Eve of the same shape with these weights."""
+
+
 class Cipher(ABC):
     """Alice and Bob, and the best Eve that was trained against them. Never use one for real secrets."""
 
-    def __init__(self, recipe: Recipe, parameters: FloatArray, eve: Eve | None = None) -> None:
-        self.recipe, self.parameters, self.eve = recipe, parameters, eve
+    def __init__(self, recipe: Recipe, eve: Eve | None) -> None:
+        self.recipe, self.eve = recipe, eve
         self.bits, self.key_bits = recipe.bits, recipe.key_bits
+        self.width = recipe.bits
+        """The number of values in a ciphertext."""
 
     def encrypt(self, message: Any, key: Any) -> Array:
-        """(n, bits) floats, or bits for a pad, from (n, bits) and (n, key_bits) arrays of 0 and 1."""
+        """(n, width) floats, or bits for a pad, from (n, bits) and (n, key_bits) arrays of 0 and 1."""
         message = _checked_bits(message, self.bits, "message")
         return self.encrypt_signs(as_signs(message), as_signs(self._key_for(message, key)))
 
     def decrypt(self, ciphertext: Any, key: Any) -> ByteArray:
         """(n, bits) of 0 and 1."""
         values = np.asarray(ciphertext, np.float32)
-        if values.ndim != 2 or values.shape[1] != self.bits or not np.isfinite(values).all():
-            raise InputError(f"the ciphertext must be finite, of shape (n, {self.bits}), not {values.shape}")
+        if values.ndim != 2 or values.shape[1] != self.width or not np.isfinite(values).all():
+            raise InputError(f"the ciphertext must be finite, of shape (n, {self.width}), not {values.shape}")
         return (self.estimate(values, as_signs(self._key_for(values, key))) > 0).astype(np.uint8)
 
     def _key_for(self, blocks: Array, key: Any) -> Array:
@@ -60,58 +74,16 @@ class Cipher(ABC):
     @abstractmethod
     def tensors(self) -> dict[str, Array]: ...
 
+    def is_proven(self) -> bool | None:
+        """Whether it is correct and perfectly secret for all inputs; None if there is no proof for its kind."""
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        return {"recipe": asdict(self.recipe)}
+
     def save(self, path: str | PathLike[str]) -> None:
-        tensors = self.tensors()
-        if self.eve is not None:
-            tensors |= {name: self.eve.parameters[places] for name, places in self.eve.networks.places.items()}
-        write_stored(Path(path), "cipher", Stored(tensors, {"recipe": asdict(self.recipe)}))
-
-
-class NetworkCipher(Cipher):
-    def __init__(
-        self, recipe: Recipe, parameters: FloatArray, eve: Eve | None = None, networks: Networks | None = None
-    ) -> None:
-        super().__init__(recipe, parameters, eve)
-        self._networks = networks or Networks(recipe.network, recipe.bits, recipe.key_bits)
-
-    def encrypt_signs(self, message: FloatArray, key: FloatArray) -> Array:
-        return outputs(self._networks, self._networks.wiring.alice, self.parameters, [message, key], message[:, :0])
-
-    def estimate(self, ciphertext: Array, key: FloatArray) -> FloatArray:
-        return outputs(self._networks, self._networks.wiring.bob, self.parameters, [key], ciphertext)
-
-    def tensors(self) -> dict[str, Array]:
-        return {
-            name: self.parameters[places]
-            for name, places in self._networks.places.items()
-            if not name.startswith("eve")
-        }
-
-
-class PadCipher(Cipher):
-    """Each output is the sign of (u·x + a)(v·x + b); parameters are (Alice or Bob, inputs + 1, u or v, bits).
-
-    Key bits past the length of the message are not used.
-    """
-
-    def _product(self, player: int, block: FloatArray, key: FloatArray) -> FloatArray:
-        weights = self.parameters[player].reshape(2 * self.bits + 1, -1)
-        factors = _side_by_side(block, key[:, : self.bits]) @ weights[:-1] + weights[-1]
-        return np.asarray(factors[:, : self.bits] * factors[:, self.bits :])
-
-    def encrypt_signs(self, message: FloatArray, key: FloatArray) -> Array:
-        return (self._product(ALICE, message, key) > 0).astype(np.uint8)
-
-    def estimate(self, ciphertext: Array, key: FloatArray) -> FloatArray:
-        return np.tanh(self._product(BOB, as_signs(ciphertext), key))
-
-    def tensors(self) -> dict[str, Array]:
-        return {"alice": self.parameters[ALICE], "bob": self.parameters[BOB]}
-
-
-def _side_by_side(left: Array, right: Array) -> FloatArray:
-    joined = np.empty((len(left), left.shape[1] + right.shape[1]), np.float32)
-    return np.concatenate([left, right], axis=1, out=joined)
+        tensors = self.tensors() | ({} if self.eve is None else self.eve.tensors())
+        write_stored(Path(path), "cipher", Stored(tensors, self.settings()))
 
 
 def _checked_bits(values: Any, bits: int, name: str) -> Array:
@@ -121,27 +93,3 @@ def _checked_bits(values: Any, bits: int, name: str) -> Array:
     if not ((array == 0) | (array == 1)).all():
         raise InputError(f"the {name} must hold only 0 and 1")
     return array
-
-
-def eve_networks(recipe: Recipe) -> Networks:
-    return Networks("paper" if recipe.network == "paper" else "reference", recipe.bits, 0, recipe.bits)
-
-
-def load(path: str | PathLike[str]) -> Cipher:
-    stored = read_stored(Path(path), "cipher")
-
-    def gathered(networks: Networks) -> FloatArray:
-        parameters = np.zeros(networks.size + 1, np.float32)
-        for name, places in networks.places.items():
-            if not name.startswith("eve") or "eve.0.weight" in stored.tensors:
-                parameters[places] = stored.tensors[name].reshape(places.shape)
-        return parameters
-
-    with reading(Path(path), "an evelab cipher file"):
-        recipe = Recipe(**stored.settings["recipe"])
-        alone = eve_networks(recipe)
-        eve = Eve(alone, gathered(alone)) if "eve.0.weight" in stored.tensors else None
-        if recipe.network != "pad":
-            return NetworkCipher(recipe, gathered(Networks(recipe.network, recipe.bits, recipe.key_bits)), eve)
-        pair = np.array([stored.tensors["alice"], stored.tensors["bob"]], np.float32)
-        return PadCipher(recipe, pair.reshape(2, 2 * recipe.bits + 1, 2, recipe.bits), eve)

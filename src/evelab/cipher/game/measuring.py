@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.cipher.game.ciphers import as_signs, random_bits
-from evelab.cipher.game.players import Eve
+from evelab.cipher.game.ciphers import Eve, as_signs, random_bits
 from evelab.cipher.game.run import Run
 from evelab.core.arrays import FloatArray, spans
 from evelab.core.parallel import thread_map

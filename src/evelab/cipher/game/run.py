@@ -1,16 +1,16 @@
 """A game in progress, and its checkpoint file."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from evelab.cipher.game.ciphers import Cipher, NetworkCipher, PadCipher, eve_networks
-from evelab.cipher.game.pad import PadPlayers
-from evelab.cipher.game.players import Eve, Players
+from evelab.cipher.game.ciphers import Cipher, Eve
+from evelab.cipher.game.players import Players
 from evelab.cipher.game.recipes import Recipe
-from evelab.cipher.kernel.wiring import Networks
+from evelab.core.arrays import Array
 from evelab.core.errors import InputError, reading
 from evelab.core.store import Stored, read_stored, write_stored
 
@@ -21,7 +21,7 @@ class Run:
 
     recipe: Recipe
     seed: int
-    players: Players | PadPlayers
+    players: Players
     converged: bool = False
     loops: int = 0
     restarts: tuple[int, ...] = ()
@@ -32,25 +32,19 @@ class Run:
     """For each finished Eve, her bits wrong after each round; the first is the game's own, trained on."""
     best_eve: Eve | None = None
 
-    @classmethod
-    def started(cls, recipe: Recipe, seed: int) -> Self:
-        return cls(recipe, seed, _drawn(recipe, np.random.default_rng([seed, 0])))
-
     def random(self, purpose: int, index: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose, self.loops, index])
 
     def restarted(self) -> Self:
-        return replace(self, players=_drawn(self.recipe, self.random(0)), restarts=(*self.restarts, self.loops))
+        return replace(self, players=self.players.redrawn(self.random(0)), restarts=(*self.restarts, self.loops))
 
     def cipher(self) -> Cipher:
-        if isinstance(self.players, PadPlayers):
-            return PadCipher(self.recipe, self.players.state[0, :2], self.best_eve)
-        return NetworkCipher(self.recipe, self.players.state[0], self.best_eve, self.players.networks)
+        return self.players.cipher(self.recipe, self.best_eve)
 
     def save(self, path: Path) -> None:
-        tensors = {name: value for name, value in vars(self.players).items() if name != "networks"}
+        tensors = self.players.tensors()
         if self.best_eve is not None:
-            tensors["best_eve"] = self.best_eve.parameters
+            tensors["best_eve"] = np.concatenate([own.ravel() for own in self.best_eve.tensors().values()])
         settings = {name: value for name, value in vars(self).items() if name not in ("players", "best_eve")}
         write_stored(path, "game checkpoint", Stored(tensors, settings | {"recipe": asdict(self.recipe)}))
 
@@ -63,25 +57,31 @@ class Run:
                 or settings["seed"] != self.seed
             ):
                 raise InputError(f"{path} is an unfinished game with other options; repeat those, or delete it")
-            alone, best = eve_networks(self.recipe), tensors.pop("best_eve", None)
-            expected = [(value, tensors[name]) for name, value in vars(self.players).items() if name != "networks"]
-            if best is not None:
-                expected.append((np.empty(alone.size + 1, np.float32), best))
-            if any((fresh.shape, fresh.dtype) != (read.shape, read.dtype) for fresh, read in expected):
-                raise ValueError("its arrays do not fit its recipe")
+            best = tensors.pop("best_eve", None)
+            if _forms(tensors) != _forms(self.players.tensors()):
+                raise InputError(f"{path} is an unfinished game of other networks; give those, or delete it")
             return replace(
                 self,
-                players=replace(self.players, **tensors),  # type: ignore[arg-type]
+                players=self.players.restored(tensors),
                 converged=settings["converged"],
                 loops=settings["loops"],
                 restarts=tuple(settings["restarts"]),
                 history=tuple(map(tuple, settings["history"])),
                 retrained=tuple(map(tuple, settings["retrained"])),
-                best_eve=None if best is None else Eve(alone, best),
+                best_eve=None if best is None else self._eve_from(best),
             )
 
+    def _eve_from(self, weights: Array) -> Eve:
+        blank = next(self.players.train_eve([0], self.recipe, self.random(0), fresh=True))
+        forms = blank.tensors()
+        parts = np.split(weights, np.cumsum([own.size for own in forms.values()]))
+        return blank.restored(
+            {
+                name: part.reshape(own.shape).astype(own.dtype)
+                for (name, own), part in zip(forms.items(), parts, strict=False)
+            }
+        )
 
-def _drawn(recipe: Recipe, rng: np.random.Generator) -> Players | PadPlayers:
-    if recipe.network == "pad":
-        return PadPlayers.drawn(recipe.bits, rng)
-    return Players.drawn(Networks(recipe.network, recipe.bits, recipe.key_bits), rng)
+
+def _forms(tensors: Mapping[str, Array]) -> dict[str, object]:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}

@@ -1,27 +1,30 @@
 """Playing the game to its stopping rule, and then retraining Eve."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-from evelab.cipher.audit.proof import is_proven
+import numpy as np
+
 from evelab.cipher.game.ciphers import Cipher
+from evelab.cipher.game.fused import FusedPlayers
 from evelab.cipher.game.measuring import Errors, measure
 from evelab.cipher.game.pad import PadPlayers
-from evelab.cipher.game.players import DIVERGED, Eve, Players
+from evelab.cipher.game.players import DivergedError, Players
 from evelab.cipher.game.recipes import Recipe, make_recipe
 from evelab.cipher.game.retraining import with_next_eve
 from evelab.cipher.game.run import Run
-from evelab.cipher.game.stalling import overshot, revived, stalled
-from evelab.cipher.kernel.stepping import ALICE_AND_BOBS_TURN, EVES_TURN
-from evelab.core.errors import InputError, require_at_least
+from evelab.cipher.game.stalling import stalled
+from evelab.cipher.kernel.wiring import PLAYERS, Networks
+from evelab.core.errors import require_at_least
 from evelab.core.parallel import thread_map
-from evelab.core.progress import Progress, silent
+from evelab.core.progress import Progress, silent, working_seconds
+from evelab.models.networks.schedule import require_torch
 
+CHECKPOINT_SECONDS = 5
 CHECK_EXAMPLES = 4096
 CONFIRMING_EXAMPLES = 200_000
 """Passing on one batch is often luck, so a pass is confirmed on so many, by three standard errors."""
@@ -60,6 +63,11 @@ class Game:
 def train(
     recipe: str = "fast",
     *,
+    alice: Any = None,
+    bob: Any = None,
+    eve: Any = None,
+    loss: Callable[[Any], Any] | None = None,
+    eve_loss: Callable[[Any], Any] | None = None,
     seed: int = 0,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
@@ -68,37 +76,79 @@ def train(
     """Play one game. It returns at `max_loops` too, with `converged` false.
 
     Args:
-        checkpoint: where an interrupted game is kept, and from where the same call resumes it.
+        alice, bob, eve: PyTorch modules, or functions that make one, in place of the recipe's networks. They are
+            called as `alice(message, key)`, `bob(ciphertext, key)` and `eve(ciphertext)`, on float32 tensors with one
+            row an example and bits of −1 and 1. A `forward` of one argument gets both side by side. Bob and Eve
+            return their estimate of the message, from −1 to 1. The game trains copies.
+        loss: what Alice and Bob minimise, in place of the recipe's. It takes a batch with `message`, `key`,
+            `ciphertext`, the estimates `bob` and `eve`, and `bob_bits_wrong` and `eve_bits_wrong` for each example.
+            The tensor that it returns is summed.
+        eve_loss: likewise for Eve, in place of her bits wrong.
+        checkpoint: where the game is kept every few seconds and when it is interrupted, and from where the same
+            call resumes it. The file is deleted at the end.
         options: any field of `Recipe`, such as bits, learning_rate, max_loops or eve_resets.
     """
+    run = _started(recipe, seed, alice=alice, bob=bob, eve=eve, loss=loss, eve_loss=eve_loss, **options)
+    return _played(run, None if checkpoint is None else Path(checkpoint), progress)
+
+
+def _started(name: str, seed: int, *, loss: Any = None, eve_loss: Any = None, **options: Any) -> Run:
     require_at_least("seed", seed, 0)
-    run, path = (Run.started(make_recipe(recipe, **options), seed), None if checkpoint is None else Path(checkpoint))
+    modules = {player: module for player in PLAYERS if (module := options.pop(player, None)) is not None}
+    recipe, rng = make_recipe(name, **options), np.random.default_rng([seed, 0])
+    players: Players
+    if modules or loss is not None or eve_loss is not None:
+        require_torch("networks or a loss of your own")
+        from evelab.cipher.game.torch_players import Experiment, TorchPlayers
+
+        players = TorchPlayers.drawn(Experiment(recipe, modules, loss, eve_loss), rng)
+    elif recipe.network == "pad":
+        players = PadPlayers.drawn(recipe.bits, rng)
+    else:
+        players = FusedPlayers.drawn(Networks(recipe.network, recipe.bits, recipe.key_bits), rng)
+    return Run(recipe, seed, players)
+
+
+def _played(run: Run, path: Path | None, progress: Progress) -> Game:
     if path is not None and path.exists():
         run = run.resumed(path)
-    started = time.perf_counter()
+    started = saved = working_seconds()
+
+    def keep() -> None:
+        nonlocal saved
+        if path is not None and working_seconds() - saved >= CHECKPOINT_SECONDS:
+            run.save(path)
+            saved = working_seconds()
+
     try:
         while not run.converged and run.loops < run.recipe.max_loops:
             run = _advanced(run)
+            keep()
             loop, bob, eve = run.history[-1]
             progress(
                 f"Loop {loop:,}: Bob {bob:.3f}{'' if eve is None else f', Eve {eve:.2f}'} bits wrong",
                 loop / run.recipe.max_loops,
             )
-        seconds = time.perf_counter() - started
+        seconds = working_seconds() - started
         while len(run.retrained) <= (run.recipe.eve_resets if run.converged else 0):
             run = with_next_eve(run, progress)
+            keep()
     except KeyboardInterrupt:
         if path is not None:
             run.save(path)
         raise
+    except DivergedError:
+        if path is not None:
+            path.unlink(missing_ok=True)  # it would stand in the way of the next try, at a lower rate
+        raise
     if path is not None:
         path.unlink(missing_ok=True)
-    bob_errors, eve_errors = measure(run, _game_eve(run) or run.best_eve, CONFIRMING_EXAMPLES, run.random(2))
+    bob_errors, eve_errors = measure(run, run.players.eve() or run.best_eve, CONFIRMING_EXAMPLES, run.random(2))
     assert eve_errors is not None
-    retraining = time.perf_counter() - started - seconds
+    retraining = working_seconds() - started - seconds
     return Game(
         run.recipe,
-        seed,
+        run.seed,
         run.cipher(),
         run.converged,
         run.loops,
@@ -121,7 +171,11 @@ def train_many(
     progress: Progress = silent,
     **options: Any,
 ) -> list[Game]:
-    """Play the seeds from `seed` on, in parallel. Each unfinished game has a checkpoint of its own."""
+    """Play the seeds from `seed` on, in parallel. Each unfinished game has a checkpoint of its own.
+
+    Args:
+        options: those of `train`.
+    """
     require_at_least("runs", runs, 1)
     if runs == 1:
         return [train(recipe, seed=seed, checkpoint=checkpoint, progress=progress, **options)]
@@ -140,36 +194,26 @@ def train_many(
         return game
 
     seeds = range(seed, seed + runs)
-    # The pad's many small NumPy calls hold the GIL, so threads would only slow it down.
-    return list(map(one, seeds)) if recipe == "pad" else thread_map(one, seeds, on_failure=stop.set)
-
-
-def _game_eve(run: Run) -> Eve | None:
-    return Eve.of(run.players) if isinstance(run.players, Players) else None
+    if _started(recipe, seed, **options).players.parallel:
+        return thread_map(one, seeds, on_failure=stop.set)
+    return list(map(one, seeds))
 
 
 def _advanced(run: Run) -> Run:
     """The run at its next check."""
     recipe = run.recipe
-    run = run.restarted() if stalled(run) else revived(run)
+    run = run.restarted() if stalled(run) else run
     count = min(recipe.check_every, recipe.max_loops - run.loops)
-    if isinstance(run.players, PadPlayers):
-        run = replace(run, players=run.players.after(count, recipe, run.random(3)), loops=run.loops + count)
-    else:
-        run = replace(
-            run,
-            players=run.players.after([ALICE_AND_BOBS_TURN] + [EVES_TURN] * recipe.eve_steps, count, recipe),
-            loops=run.loops + count,
-        )
-    if overshot(run):
-        raise InputError(DIVERGED)
-    eve = _game_eve(run)
+    run = replace(run, players=run.players.after(count, recipe, run.random), loops=run.loops + count)
+    eve = run.players.eve()
 
     def passes(bob: Errors, other: Errors | None, margin: float) -> bool:
         if bob.soft + margin * bob.soft_error >= recipe.bob_threshold:
             return False
         return (
-            is_proven(run.cipher()) if other is None else other.soft - margin * other.soft_error > recipe.eve_threshold
+            bool(run.cipher().is_proven())
+            if other is None
+            else other.soft - margin * other.soft_error > recipe.eve_threshold
         )
 
     bob, other = measure(run, eve, CHECK_EXAMPLES, run.random(1))

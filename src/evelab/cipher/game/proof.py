@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from evelab.cipher.game.ciphers import Cipher, PadCipher
 from evelab.core.arrays import Array, ByteArray, FloatArray
 
 ENUMERATED_INPUTS = 8
@@ -43,13 +42,12 @@ def affine_form(weights: FloatArray) -> Array | None:
     return form
 
 
-def is_proven(cipher: Cipher) -> bool:
-    """Whether c = A·m + B·k + const with B of full rank, and Bob's affine map undoes it."""
-    if not isinstance(cipher, PadCipher):
-        return False
-    alice, bob = map(affine_form, cipher.parameters)
+def is_proven(parameters: FloatArray) -> bool:
+    """Whether a pad's c = A·m + B·k + const has B of full rank, and Bob's affine map undoes it."""
+    alice, bob = map(affine_form, parameters)
     if alice is None or bob is None:
         return False
-    bits, identity = cipher.bits, np.eye(2 * cipher.bits + 1, dtype=int)
+    bits = len(alice)
+    identity = np.eye(2 * bits + 1, dtype=int)
     round_trip = bob @ np.concatenate([alice, identity[bits:]]) % 2
     return bool((round_trip == identity[:bits]).all()) and len(row_reduce(alice[:, bits:-1])) == bits
