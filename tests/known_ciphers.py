@@ -126,3 +126,26 @@ SOUND = {
     "spare key bits are sent along": (lambda m, k: np.hstack([m ^ k[:, :32], k[:, 32:]]), 32, 48),
     "a biased pad under a fair one": (lambda m, k: m ^ k[:, :8] ^ k[:, 8:16] & k[:, 16:], 8, 24),
 }
+
+
+def random_sound_cipher(seed):
+    """A table, a fair pad by XOR or by a sum, another table, and one of several ways to write the result."""
+    rng = np.random.default_rng(seed)
+    width, words, spare = rng.choice([2, 4, 8]), rng.choice([1, 2, 2, 2, 3, 4]), rng.choice([0, 0, 2, 8])
+    bits, (before, after) = int(width * words), (rng.permutation(1 << width) for _ in range(2))
+    combine, turn, levels = (np.add, np.bitwise_xor)[seed % 2], rotation(bits, seed), rng.normal(size=1 << width)
+    forms = [
+        lambda sent: sent,
+        lambda sent: digits(sent, width),
+        lambda sent: digits(sent, width) @ turn,
+        lambda sent: np.tanh(digits(sent, width) @ turn).astype(np.float32),
+        lambda sent: levels[sent],
+        lambda sent: levels[sent] + rng.normal(0, 0.2, sent.shape),
+        lambda sent: np.hstack([digits(sent, width), sent.sum(axis=1, keepdims=True)]),
+    ]
+
+    def encrypt(message, key):
+        padded = combine(before[numbers(message, width)], numbers(key[:, :bits], width)) % (1 << width)
+        return forms[seed // 2 % len(forms)](after[padded])
+
+    return encrypt, bits, bits + int(spare)
