@@ -10,14 +10,31 @@ from evelab.cli.options import REPORT_FOLDER, Source, parse_bytes, parse_numbers
 from evelab.cli.output import Output
 
 
+def _second(text: str) -> object:
+    return Option(help=text, rich_help_panel="A second set")
+
+
 def leakage(
     output: Output,
     data: options.Data,
     source: Source,
     groups: Annotated[
-        Path | None, Option(help="A file with 0 or 1 for each trace. By default a fixed plaintext is looked for.")
+        Path | None, Option(help="A file with 0 or 1 for each trace. By default a fixed text or key is looked for.")
     ] = None,
-    order: Annotated[str, Option(help="Of the t-tests: 1, 2 or 3, or several, such as 1,2.")] = "1",
+    against: Annotated[Path | None, Option(help="The random group, where DATA holds the fixed one.")] = None,
+    order: Annotated[
+        str | None, Option(help="Of the t-tests: 1, 2 or 3, or several. By default 1,2; for bits of the target, 1.")
+    ] = None,
+    pairs: Annotated[
+        bool | None,
+        Option("--pairs/--no-pairs", help="Test all pairs of samples. By default with order 2.", show_default=False),
+    ] = None,
+    threshold: Annotated[float | None, Option(help="Such as 4.5, in place of the corrected threshold.")] = None,
+    confirm: Annotated[Path | None, _second("An independent set: a leak counts where both show it.")] = None,
+    compare: Annotated[Path | None, _second("Another version, whose results are shown beside these.")] = None,
+    second_groups: Annotated[Path | None, _second("As --groups, for that set.")] = None,
+    second_against: Annotated[Path | None, _second("As --against, for that set.")] = None,
+    second_plaintext: Annotated[Path | None, _second("As --plaintext, for that set.")] = None,
     byte: options.Bytes = None,
     bit: Annotated[
         int | None, Option(help="Test only this bit of the target. Without groups, all 8 are tested.")
@@ -38,10 +55,25 @@ def leakage(
 
     output.claim_folder(out, force=force)
     dataset = source.open(data)
+    others = {"against": against, "confirm": confirm, "compare": compare, "second_against": second_against}
+    opened = {
+        role: source.open_beside(dataset, data, path, None if role.endswith("against") else second_plaintext)
+        for role, path in others.items()
+        if path is not None
+    }
+    if (second := confirm or compare) and not second_against:
+        second_groups = second_groups or options.same_array(groups, data, second)
     result = api.run_leakage(
         dataset,
         groups and read_groups(groups),
-        parse_numbers(order, "--order", "2 or 1,2"),
+        None if order is None else parse_numbers(order, "--order", "2 or 1,2"),
+        pairs=pairs,
+        threshold=threshold,
+        against=opened.get("against"),
+        confirm=opened.get("confirm"),
+        compare=opened.get("compare"),
+        second_groups=second_groups and read_groups(second_groups),
+        second_against=opened.get("second_against"),
         byte=parse_bytes(byte),
         bit=bit,
         algorithm=algorithm,
@@ -52,7 +84,8 @@ def leakage(
         seed=seed,
         progress=output.progress,
     )
-    output.report(result.document(), [*dataset.sources, *filter(None, [groups])], fail_on_leak=fail_on_leak)
+    sources = [file for one in (dataset, *opened.values()) for file in one.sources]
+    output.report(result.document(), [*sources, *filter(None, [groups, second_groups])], fail_on_leak=fail_on_leak)
 
 
 def cpa(

@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
-from dataclasses import dataclass, fields
+import os
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -118,6 +119,31 @@ class Source:
         del options["no_match"]
         steps = Steps(**{step.name: options.pop(step.name) for step in fields(Steps)})
         return open_dataset(path, **options, steps=steps)
+
+    def open_beside(self, first: "Dataset", first_path: Path, path: Path, plaintext: Path | None) -> "Dataset":
+        """A further capture, which is read as the first was. It has the first's stated key unless it holds its own."""
+        named = {"plaintext": self.plaintext, "ciphertext": self.ciphertext, "masks": self.masks}
+        own: dict[str, Any] = {role: same_array(given, first_path, path) for role, given in named.items()}
+        own |= {
+            "plaintext": plaintext or own["plaintext"],
+            "permutation": same_array(self.permutation, first_path, path),
+        }
+        own |= dict.fromkeys(("key", "attack", "attack_plaintext", "attack_ciphertext", "attack_key"))
+        further = replace(self, **own).open(path)
+        if self.key is None or further.profiling.key is not None or (key := first.profiling.fixed_key) is None:
+            return further
+        own["key"] = key.tobytes()
+        return replace(self, **own).open(path)
+
+
+def same_array(named: Path | None, first: Path, second: Path) -> Path | None:
+    """Where an option names an array or a file inside the first capture: the same one inside the second."""
+    from evelab.traces.formats.locations import Location
+
+    ours, theirs = (Location.parse(path).path for path in (first, second))
+    rest = str(named).removeprefix(str(ours))
+    inside = rest != str(named) and (rest[:1] in (":", "[") or (rest[:1] == os.sep and theirs.is_dir()))
+    return Path(f"{theirs}{rest}") if named is not None and inside else None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from evelab.algorithms.targets import Hypotheses, Target
 from evelab.core.arrays import Array, distinct_rows
 from evelab.core.errors import InputError
+from evelab.preparation.sets import known_text
 from evelab.traces.dataset import TraceSet
 
 FIXED_SHARE = 0.05
@@ -22,19 +23,40 @@ class Grouping:
     """Of the intermediate value, if the groups are one of its bits."""
     byte: int | None = None
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        ones = int(np.count_nonzero(self.groups))
+        return len(self.groups) - ones, ones
 
-def fixed_against_random(data: TraceSet) -> Grouping | None:
-    fields = [values for values in (data.plaintext, data.key) if values is not None]
-    if data.plaintext is None:
+
+def fixed_text(data: TraceSet) -> Grouping | None:
+    """One input, with its key, against the others; or else one text under any keys."""
+    if (text := known_text(data)) is None or not np.ptp(text, axis=0).any():
         return None
-    _, which, counts = distinct_rows(np.hstack(fields))
+    if data.key is not None and data.fixed_key is None and (both := _commonest(np.hstack([text, data.key]), "")):
+        return both
+    return _commonest(text, "")
+
+
+def fixed_key(data: TraceSet) -> Grouping | None:
+    found = None if data.key is None else _commonest(data.key, " key")
+    # Two keys one after the other are two captures in one file, and no test.
+    if found and found.name.endswith("fixed key") and comes_in_blocks(found.groups):
+        return None
+    return found
+
+
+def _commonest(inputs: Array, noun: str) -> Grouping | None:
+    """Group 0 is the fixed input. Of two, it is the lower, so that a second set has the same signs."""
+    _, which, counts = distinct_rows(inputs)
     largest, others = counts.max(), np.sort(counts)[:-1]
-    if largest < max(FIXED_SHARE * len(data), 10) or others.sum() < 2 or (len(others) > 1 and largest < 4 * others[-1]):
+    if largest < max(FIXED_SHARE * len(inputs), 10) or others.sum() < 2:
         return None
-    return Grouping(
-        "fixed against fixed" if len(others) == 1 else "fixed against random",
-        (which != counts.argmax()).astype(np.uint8),
-    )
+    if len(others) == 1:
+        return Grouping(f"fixed against fixed{noun}", which.astype(np.uint8))
+    if largest < 4 * others[-1]:
+        return None
+    return Grouping(f"fixed against random{noun}", (which != counts.argmax()).astype(np.uint8))
 
 
 def bit_groupings(data: TraceSet, target: Target, key_bytes: Sequence[int], bit: int | None) -> list[Grouping]:

@@ -14,6 +14,7 @@ class Cause(StrEnum):
     PINNED_SAMPLES = "pinned-samples"
     TOO_FEW_INPUTS = "too-few-inputs"
     DRIFT = "drift"
+    UNCONFIRMED = "unconfirmed"
     PUBLIC_OR_KEY = "public-or-key"
     UNEXPLAINED_MASKS = "unexplained-masks"
     WRONG_MODEL = "wrong-model"

@@ -100,6 +100,20 @@ class Resampled(Transformed):
         return np.asarray(scipy.signal.resample_poly(block, self._up, self._down, 1, self._taps, padtype="symmetric"))
 
 
+class Summed(Transformed):
+    """Sums of so many neighbouring samples."""
+
+    def __init__(self, source: Rows, width: int) -> None:
+        super().__init__(source, -(-source.shape[1] // width))
+        self._width = width
+
+    def _needed(self, columns: slice) -> tuple[slice, int]:
+        return slice(columns.start * self._width, min(columns.stop * self._width, self._source.shape[1])), columns.start
+
+    def _transform(self, block: FloatArray, columns: slice) -> FloatArray:
+        return np.add.reduceat(block, np.arange(0, block.shape[1], self._width), axis=1)
+
+
 class Normalised(Transformed):
     def _transform(self, block: FloatArray, columns: slice) -> FloatArray:
         block -= block.mean(axis=1, keepdims=True)

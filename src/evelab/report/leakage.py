@@ -1,192 +1,243 @@
 """The report of `leakage`."""
 
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import scipy
 
+from evelab.core.arrays import FloatArray
 from evelab.jobs.leakage import LeakageRun
-from evelab.jobs.t_tests import TTest
+from evelab.jobs.t_results import TTest
 from evelab.preparation.doubts import ranges, sentence
-from evelab.report import findings
-from evelab.report.document import Document, Plot, Table, counted
-from evelab.report.drawing import GREY, colour, legend, thinned
+from evelab.report import findings, timeline
+from evelab.report.document import Document, Table, counted
+from evelab.report.t_plots import CUSTOMARY_THRESHOLD, ranked, set_names, snr_plot, t_plots
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-CUSTOMARY_THRESHOLD = 4.5
 SHOWN = 6
+MOST_LISTED_PAIRS = 1000
 
 
 def leakage_document(run: LeakageRun) -> Document:
-    first = run.settings["window"][0]
-    tests = sorted(run.tests, key=lambda test: (not test.leaks, -test.largest_t))
-    ratios = [(name, ratio) for name, ratio in run.snr.items() if ratio.max() > run.snr_by_chance]
-    ratios.sort(key=lambda item: -item[1].max())
-    headline = _headline(run, tests)
-    data = {
-        "verdict": run.verdict,
-        "summary": headline,
-        **findings.search_data(run.search, run.doubts, run.not_tested),
-        "threshold": run.threshold,
-        "customary_threshold": CUSTOMARY_THRESHOLD,
-        "tests": [
-            {
-                "name": test.name,
-                "order": test.order,
-                "largest_t": test.largest_t,
-                "largest_t_sample": first + int(np.abs(test.t).argmax()),
-                "leaking_samples": (test.leaking_samples + first).tolist(),
-                "samples_past_customary_threshold": _past_customary(test),
-                "growth": {"traces": test.growth_traces.tolist(), "largest_t": test.growth.tolist()},
-            }
-            for test in run.tests
-        ],
-        "snr": [
-            {"name": name, "peak": float(ratio.max()), "peak_sample": first + int(ratio.argmax())}
-            for name, ratio in ratios
-        ],
-    }
-    test_rows = [
-        [
-            test.name,
-            str(test.order),
-            f"{test.largest_t:.1f}",
-            f"{_past_customary(test):,}",
-            _leaking_samples(run, test),
+    first, tests, ratios = run.settings["window"][0], ranked(run.tests), _above_chance(run)
+    data = _data(run)
+    if run.each_set:
+        data["confirmation" if run.confirming else "comparison"] = [
+            {"dataset": one.dataset, "traces": one.settings["traces"], **_data(one)} for one in run.each_set
         ]
-        for test in tests[:SHOWN]
-        if test.leaks or not run.search.findings
-    ]
+    shown = [test for test in tests[:SHOWN] if test.leaks or len(tests) <= SHOWN or not run.search.findings]
     tables = [
         Table(
             f"The strongest of {counted(len(tests), 't-test')}",
-            ["t-test", "order", "largest |t|", "samples past 4.5", "leaking samples"],
-            test_rows,
+            ["t-test", "order", "largest |t|", "at sample", "threshold", "past 4.5", "leaking samples"],
+            [_test_row(run, test) for test in shown],
         ),
+        *([_side_by_side(run)] if run.each_set else []),
         Table(
             "The highest SNRs, of those above chance",
             ["value", "peak SNR", "at sample"],
-            [[name, f"{ratio.max():.3g}", str(first + ratio.argmax())] for name, ratio in ratios[:SHOWN]],
+            [[name, f"{ratio.max():.3g}", _place(run, [int(ratio.argmax())])] for name, ratio in ratios[:SHOWN]],
         ),
     ]
-    evidence = findings.evidence_tables(run.search, run.doubts, leaks=run.verdict == "leaks")
-    tables = (
-        [*evidence, *tables] if run.search.findings or not any(test.leaks for test in tests) else [*tables, *evidence]
-    )
-    plots = []
-    if tests:
-        caption = (
-            "Dots mark leaking samples. The solid line is the corrected threshold, and the dashed one the "
-            "customary 4.5."
-        )
-        plots.append(Plot("t-test", "Welch's t at each sample", caption, partial(_draw_t, run, tests[:3])))
-        plots.append(
-            Plot(
-                "t-growth",
-                "The largest |t| as traces are added",
-                "A leak grows with the square root of the traces, and noise stays level.",
-                partial(_draw_growth, run, tests),
-            )
-        )
-    if ratios:
-        caption = "Noise alone stays below the dashed line. Under one key, a leak of the plaintext shows here too."
-        plots.append(
-            Plot("snr", "Signal-to-noise ratio", caption, partial(_draw_snr, run, [name for name, _ in ratios[:SHOWN]]))
-        )
+    evidence = findings.evidence_tables(run.search, run.doubts, leaks=run.verdict == "leaks", axis=run.axis)
+    tests_lead = not run.search.findings and any(test.leaks for test in tests)
+    plots = [*timeline.findings_plots(run.search, (first, run.settings["window"][1]), run.axis), *t_plots(run)]
     return Document(
         f"Leakage tests of {run.dataset}",
         run.verdict,
-        headline,
+        data["summary"],
         data,
-        tables,
-        plots,
+        [*tables, *evidence] if tests_lead else [*evidence, *tables],
+        plots + ([snr_plot(run, [name for name, _ in ratios[:SHOWN]])] if ratios else []),
         {"What was not tested": list(map(sentence, run.not_tested))},
-        notes=run.notes,
+        notes=[*run.notes, *_threshold_notes(run)],
         settings=run.settings,
     )
 
 
-def _leaking_samples(run: LeakageRun, test: TTest) -> str:
-    if test.leaks or test.largest_t <= (run.threshold or 0):
-        return ranges((test.leaking_samples + run.settings["window"][0]).tolist())
-    return "untestable" if test.dismissed else "none; the text itself leaks there"
+def _above_chance(run: LeakageRun) -> list[tuple[str, FloatArray]]:
+    ratios = [(name, ratio) for name, ratio in run.snr.items() if ratio.max() > run.snr_by_chance]
+    return sorted(ratios, key=lambda item: -item[1].max())
+
+
+def _data(run: LeakageRun) -> dict[str, Any]:
+    first = run.settings["window"][0]
+    return {
+        "verdict": run.verdict,
+        "summary": " ".join(filter(None, _headline(run))),
+        **findings.search_data(run.search, run.doubts, run.not_tested),
+        "threshold": run.threshold,
+        "customary_threshold": CUSTOMARY_THRESHOLD,
+        "tests": [_test_data(run, test) for test in run.tests],
+        "snr": [
+            {"name": name, "peak": float(ratio.max()), "peak_sample": first + int(ratio.argmax())}
+            for name, ratio in _above_chance(run)
+        ],
+        "axis": run.axis.to_dict(),
+    }
+
+
+def _test_data(run: LeakageRun, test: TTest) -> dict[str, Any]:
+    first = run.settings["window"][0]
+    data = {
+        "name": test.name,
+        "order": test.order,
+        "pairs": test.of_pairs,
+        "group_sizes": list(test.sizes),
+        "threshold": test.threshold,
+        "largest_t": test.largest_t,
+        "largest_t_sample": first + test.peak[0],
+        "leaking_samples": (test.leaking_samples + first).tolist(),
+        "samples_past_customary_threshold": None if test.of_pairs else _past_customary(test),
+        "smallest_effect": test.smallest_effect and float(f"{test.smallest_effect:.3g}"),
+        "offset": test.offset,
+        "only_offset": test.only_offset,
+        "discounted": test.discounted,
+        "growth": {"traces": test.growth_traces.tolist(), "largest_t": test.growth.tolist()},
+    }
+    if not test.of_pairs:
+        return data
+    return data | {
+        "largest_t_samples": [first + sample for sample in test.peak],
+        "leaking_pairs": sorted((first + test.hits[:MOST_LISTED_PAIRS] * test.width).tolist()),
+        "leaking_pair_count": len(test.hits),
+        "summed_samples": test.width,
+    }
 
 
 def _past_customary(test: TTest) -> int:
-    return int(np.count_nonzero(np.abs(test.t) > CUSTOMARY_THRESHOLD))
+    return int(np.count_nonzero(np.abs(test.scores) > CUSTOMARY_THRESHOLD))
 
 
-def _headline(run: LeakageRun, tests: list[TTest]) -> str:
-    found, traces = run.search, counted(run.settings["traces"], "trace")
+def _place(run: LeakageRun, samples: Sequence[int]) -> str:
+    numbers = [run.settings["window"][0] + sample for sample in samples]
+    return run.axis.beside(" × ".join(map(str, numbers)), *numbers)
+
+
+def _test_row(run: LeakageRun, test: TTest) -> list[str]:
+    return [
+        test.name,
+        "2, pairs" if test.of_pairs else str(test.order),
+        f"{test.largest_t:.1f}",
+        _place(run, test.peak),
+        f"{test.threshold:.1f}",
+        "–" if test.of_pairs else f"{_past_customary(test):,}",
+        _leaking_samples(run, test),
+    ]
+
+
+def _leaking_samples(run: LeakageRun, test: TTest) -> str:
+    if test.discounted and not test.leaks:
+        return f"{'untestable' if test.doubt else 'none'}: {test.discounted}"
+    if test.of_pairs and test.leaks:
+        return " × ".join(
+            ranges(np.unique(run.settings["window"][0] + side * test.width).tolist(), 3) for side in test.hits.T
+        )
+    return ranges((test.leaking_samples + run.settings["window"][0]).tolist())
+
+
+def _side_by_side(run: LeakageRun) -> Table:
+    columns = [dict(_summary_cells(one)) for one in run.each_set]
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [[name, *(column.get(name, "–") for column in columns)] for name in names]
+    return Table("Each set on its own", ["", *set_names(run)], rows)
+
+
+def _summary_cells(run: LeakageRun) -> Iterator[tuple[str, str]]:
+    yield "verdict", run.verdict
+    strongest = {test.kind: test for test in reversed(ranked(run.tests))}
+    tests = sorted(strongest.values(), key=lambda test: test.kind)
+    yield "traces", " + ".join(f"{size:,}" for size in (tests[0].sizes if tests else [run.settings["traces"]]))
+    for test in tests:
+        yield f"{test.kind}: largest |t|", f"{test.largest_t:.1f} at {_place(run, test.peak)}"
+        yield f"{test.kind}: leaking samples", _leaking_samples(run, test)
+        yield f"{test.kind}: smallest effect seen", f"{test.smallest_effect:.2g}" if test.smallest_effect else "–"
+    if run.search.traces:
+        yield "strongest finding", next((finding.test for finding in run.search.findings), "none")
+
+
+def _headline(run: LeakageRun) -> Iterator[str]:
+    found, tests = run.search, ranked(run.tests)
     if run.verdict == "inconclusive":
-        return findings.doubt_sentence(found, run.doubts)
-    if run.verdict == "leaks":
-        words = [findings.leak_sentence(found), findings.attack_sentence(found)] if found.findings else []
+        yield findings.doubt_sentence(found, run.doubts)
+    elif run.verdict == "leaks":
+        if found.findings:
+            yield from (findings.leak_sentence(found), findings.attack_sentence(found))
         if tests and tests[0].leaks:
-            words.append(
-                f"The {traces} depend on the data being handled: |t| reaches {tests[0].largest_t:.1f} "
-                f"({tests[0].name}, order {tests[0].order}), past the corrected threshold of {run.threshold:.1f}."
-            )
-        return " ".join(filter(None, words))
-    words = [findings.pass_sentence(found)] if found.traces else []
-    if tests:
-        orders = " and ".join(map(str, run.settings["orders"]))
-        words.append(
-            f"In {traces}, {counted(len(tests), 't-test')} of order {orders} found no leak at the corrected "
-            f"threshold of {run.threshold:.1f}."
-        )
-    return " ".join([*words, findings.not_tested_sentence(run.not_tested)])
+            yield _leak_sentence(run, tests[0])
+        yield from (_offset_sentence(test) for test in tests if test.offset is not None)
+        yield "An independent set confirms it." * run.confirming
+    else:
+        yield findings.pass_sentence(found) if found.traces else ""
+        if tests:
+            yield from _pass_sentences(run)
+        yield "An independent set shows no leak either." * run.confirming
+        yield findings.not_tested_sentence(run.not_tested)
+    if run.each_set and not run.confirming:
+        yield f"In comparison, {set_names(run)[1]} {_outcome(run.each_set[1])}."
 
 
-def _thresholds(axes: "Axes", run: LeakageRun, signs: tuple[int, ...]) -> None:
-    for sign in signs:
-        axes.axhline(sign * (run.threshold or 0), color="black", linewidth=0.8)
-        axes.axhline(sign * CUSTOMARY_THRESHOLD, color="black", linewidth=0.8, linestyle="--")
+def _outcome(run: LeakageRun) -> str:
+    if run.verdict != "leaks":
+        return "is inconclusive" if run.verdict == "inconclusive" else "shows no leak"
+    leaking = [test for test in ranked(run.tests) if test.leaks]
+    return f"leaks, with |t| up to {leaking[0].largest_t:.1f} ({leaking[0].kind})" if leaking else "leaks"
 
 
-def _draw_t(run: LeakageRun, tests: list[TTest], figure: "Figure") -> None:
-    axes, first = figure.subplots(), run.settings["window"][0]
-    for index, test in enumerate(tests):
-        places, values = thinned(test.t)
-        axes.plot(places + first, values, color=colour(index), linewidth=0.8, label=f"{test.name}, order {test.order}")
-        leaking = np.isin(places, test.leaking_samples)
-        axes.plot(places[leaking] + first, values[leaking], ".", color=colour(index))
-    _thresholds(axes, run, (1, -1))
-    axes.set(xlabel="sample", ylabel="t")
-    legend(axes)
+def _threshold_name(run: LeakageRun, test: TTest) -> str:
+    return "given threshold" if test.threshold == run.settings["threshold"] else "corrected threshold"
 
 
-def _draw_growth(run: LeakageRun, tests: list[TTest], figure: "Figure") -> None:
-    axes = figure.subplots()
-    for index, test in enumerate(tests):
-        shown, named = test.growth > 0, index < 3
-        label = f"{test.name}, order {test.order}" if named else None
-        axes.plot(
-            test.growth_traces[shown],
-            test.growth[shown],
-            color=colour(index) if named else GREY,
-            linewidth=1.4 if named else 0.4,
-            zorder=2 + named,
-            label=label,
-        )
-    _thresholds(axes, run, (1,))
-    axes.set(
-        xscale="log",
-        xlabel="traces",
-        ylabel="largest |t|",
-        xlim=(tests[0].growth_traces[0] * 0.9, run.settings["traces"] * 1.1),
-        ylim=(0, None),
+def _leak_sentence(run: LeakageRun, test: TTest) -> str:
+    where = _place(run, (test.hits[0] * test.width).tolist())
+    return (
+        f"The {counted(sum(test.sizes), 'trace')} depend on the data being handled: |t| reaches "
+        f"{abs(test.at(test.hits[:1])[0]):.1f} at sample{'s' * test.of_pairs} {where} for {test.name}, {test.kind}, "
+        f"past the {_threshold_name(run, test)} of {test.threshold:.1f}."
     )
-    legend(axes)
 
 
-def _draw_snr(run: LeakageRun, names: list[str], figure: "Figure") -> None:
-    axes = figure.subplots()
-    for index, name in enumerate(names):
-        axes.plot(*thinned(run.snr[name], run.settings["window"][0]), color=colour(index), linewidth=1, label=name)
-    axes.axhline(run.snr_by_chance, color="black", linewidth=0.8, linestyle="--")
-    axes.set(xlabel="sample", ylabel="SNR", ylim=(0, None))
-    legend(axes)
+def _offset_sentence(test: TTest) -> str:
+    offset = f"one offset of {test.offset:.3g} over the whole trace"
+    if test.only_offset:
+        return f"The difference of the means is {offset}: look at the supply, static power and the set-up first."
+    return f"Part of the difference of the means is {offset}."
+
+
+def _pass_sentences(run: LeakageRun) -> Iterator[str]:
+    """Of tests of many bits, the least sensitive speaks."""
+    by_kind = {test.kind: test for test in sorted(run.tests, key=lambda test: test.smallest_effect or np.inf)}
+    tests = sorted(by_kind.values(), key=lambda test: test.kind)
+    orders = " and ".join(map(str, run.settings["orders"])) + ", and of pairs of samples," * run.settings["pairs"]
+    yield (
+        f"Between groups of {tests[0].sizes[0]:,} and {tests[0].sizes[1]:,} traces, "
+        f"{counted(len(run.tests), 't-test')} of order {orders} found no leak at the "
+        f"{_threshold_name(run, tests[0])} of {tests[0].threshold:.1f}."
+    )
+    effects = ", or ".join(_effect(test, test.smallest_effect) for test in tests if test.smallest_effect)
+    yield f"The smallest effect that they would have seen 9 times in 10 is {effects}." * bool(effects)
+    blind = " or ".join(test.kind for test in tests if test.smallest_effect is None)
+    yield f"The groups are too small for {blind}." * bool(blind)
+
+
+def _effect(test: TTest, size: float) -> str:
+    if test.of_pairs:
+        return f"a difference of {size:.2g} in the correlation of two samples"
+    if test.order == 1:
+        units = f"{size * test.deviation:.2g} in the traces' units"
+        return f"a difference of {size:.2g} standard deviations in a mean ({units})"
+    return f"a variance greater by {100 * size:.3g}%" if test.order == 2 else f"a difference of {size:.2g} in skewness"
+
+
+def _threshold_notes(run: LeakageRun) -> Iterator[str]:
+    if reasons := dict.fromkeys(test.discounted for test in run.tests if test.discounted and not test.doubt):
+        yield f"Some of what passes the t-tests' threshold does not count: {'; '.join(map(str, reasons))}."
+    if (given := run.settings["threshold"]) is not None and run.tests:
+        count = sum(test.samples for test in run.tests if not test.of_pairs)
+        chance = -np.expm1(count * np.log1p(-2 * scipy.special.ndtr(-given)))
+        yield (
+            f"In {counted(count, 'test')} of independent samples, noise alone passes {given:g} in "
+            f"{chance:.2%} of sets."
+            + " Pairs are so many that they keep their corrected threshold."
+            * run.settings["pairs"]
+        )
