@@ -4,20 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from evelab.core.arrays import Rows
 from evelab.core.errors import InputError
-from evelab.jobs.external_model import ExternalModel
+from evelab.jobs.external_model import Classifier, external_model
 from evelab.models.base import Model, Predictor
 from evelab.models.loading import BLIND, NAMES, load_model, new_model
 from evelab.models.networks.network import Network
 from evelab.models.networks.schedule import Training
 from evelab.preparation.framing import Framing, Window
 from evelab.traces.catalogue import MODELS
+from evelab.traces.dataset import Dataset
 from evelab.traces.steps import Steps
 
-ModelLike: TypeAlias = str | PathLike[str] | Predictor
+
+class ProbabilisticClassifier(Protocol):
+    """As in scikit-learn, with `fit` and `classes_` too."""
+
+    def predict_proba(self, traces: Any, /) -> Any: ...
+
+
+ModelLike: TypeAlias = str | PathLike[str] | Predictor | ProbabilisticClassifier
 
 
 @dataclass(frozen=True)
@@ -58,9 +66,19 @@ def _resolved(given: ModelLike, training: Training | None = None, seed: int = 0)
     if isinstance(given, Model):
         return given
     if not isinstance(given, str | PathLike):
-        return ExternalModel(given)
+        return external_model(given, seed)
     is_file = given not in NAMES and (Path(given).exists() or given in MODELS)
     return load_model(given) if is_file else new_model(str(given), training, seed)
+
+
+def require_unseen_traces(models: Sequence[ComparedModel], data: Dataset) -> None:
+    """A classifier that came fitted does not tell on what, and one that recalls its traces would pass for a leak."""
+    for compared in models:
+        if compared.trained and isinstance(compared.model, Classifier) and data.attack is None:
+            raise InputError(
+                f"{compared.name} is fitted already, perhaps on these traces; "
+                "give a dataset with separate attack traces, or the classifier unfitted"
+            )
 
 
 def input_framing(model: Model, asked: Framing) -> Framing:

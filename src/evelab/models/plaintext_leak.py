@@ -5,8 +5,10 @@ own leak, and would then name the profiling key on any device.
 """
 
 import numpy as np
-from scipy import linalg, ndimage, special
+import scipy
+from scipy import special
 
+from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
 from evelab.core.bits import BIT_PAIRS, BYTE_BITS, SIGNS, WEIGHT_CLASSES
 from evelab.core.views import select_rows
@@ -16,6 +18,11 @@ from evelab.statistics.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
 FRACTION_BITS = 5
+CHANCE_MATCH = 2 / 256
+"""Two keys drawn at random agree in a byte half as often."""
+CLEAR_LEAD = 12
+"""In squared standard errors."""
+BURST_REACH = 12
 _UP_TO_PAIRS = np.column_stack([np.ones(256), SIGNS, BIT_PAIRS])
 _CURVED_WEIGHT = orthonormal(WEIGHT_CLASSES - _UP_TO_PAIRS @ (_UP_TO_PAIRS.T @ WEIGHT_CLASSES) / 256)
 """The functions of the weight, such as the parity, that the bits and their pairs do not span."""
@@ -44,7 +51,48 @@ class _Swapped(LazyRows):
         return block
 
 
-def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 0, inputs: Array | None = None) -> Rows:
+def traces_to_fit(
+    traces: Rows,
+    profiling: Hypotheses,
+    attack: Hypotheses,
+    *,
+    found: bool,
+    foreign: bool,
+    seed: int = 0,
+    inputs: Array | None = None,
+) -> Rows:
+    """The profiling traces, and the very same object unless a leak of the public byte had to be hidden.
+
+    Args:
+        found: whether the search found that this byte leaks, so that no verdict hangs on the model.
+        foreign: whether the model is the user's. It is then not helped either, and scores as its predictions would.
+    """
+    keys = _key_shares(profiling)
+    assert keys is not None
+    if keys @ keys <= CHANCE_MATCH + 1 / len(profiling):  # the public byte says nothing of the secret
+        return traces
+    attacked = _key_shares(attack)
+    if found and foreign and attacked is not None and keys @ attacked <= CHANCE_MATCH:
+        return traces
+    key = profiling.truth if found and not profiling.key_varies else None
+    return hide_public(traces, profiling.public, profiling.secret(), seed, inputs, key)
+
+
+def _key_shares(hypotheses: Hypotheses) -> FloatArray | None:
+    """How often the key byte takes each value."""
+    if hypotheses.truth is None:
+        return None
+    return np.bincount(hypotheses.offset ^ hypotheses.truth, minlength=256) / len(hypotheses)
+
+
+def hide_public(
+    traces: Rows,
+    public: ByteArray,
+    secret: ByteArray,
+    seed: int = 0,
+    inputs: Array | None = None,
+    key: int | None = None,
+) -> Rows:
     """The traces, unchanged unless they look like a leak of the public byte.
 
     The leak's linear part is taken from every sample. Its estimate holds some noise, and against a sample that
@@ -52,13 +100,14 @@ def hide_public(traces: Rows, public: ByteArray, secret: ByteArray, seed: int = 
 
     Args:
         inputs: (traces,) numbers that repeated measurements share. The leak is estimated from one of each.
+        key: the one key byte. With it, a leak of the public byte XOR the key is told apart, and kept.
     """
     rows = slice(None) if inputs is None or inputs.max() + 1 == len(inputs) else np.unique(inputs, return_index=True)[1]
-    leak = _estimated(select_rows(traces, rows), public[rows], secret[rows])
+    leak = _estimated(select_rows(traces, rows), public[rows], secret[rows], key)
     return traces if leak is None else _Swapped(traces, leak, public, seed)
 
 
-def _estimated(traces: Rows, public: ByteArray, secret: ByteArray) -> FloatArray | None:
+def _estimated(traces: Rows, public: ByteArray, secret: ByteArray, key: int | None) -> FloatArray | None:
     """(256, samples): what each value of the public byte adds, if it leaks."""
     if len(traces) < 24 or not np.ptp(public):
         return None
@@ -67,18 +116,41 @@ def _estimated(traces: Rows, public: ByteArray, secret: ByteArray) -> FloatArray
     leaks, leaking = np.empty((256, traces.shape[1]), np.float32), False
     for columns in column_blocks(traces.shape[1], 4 * 8 * 256 * 2):
         sums = Pass(ClassSums, traces, slice(0, len(traces)), columns, np.column_stack([secret, public])).run()
-        chance, leak = _linear(sums, joint)
+        chance, weights, errors = _linear(sums, joint)
+        leak = SIGNS @ weights
         if by_class:
             chance, distorted, means = _class_means(sums, joint)
             # The faint edges of a certain leak are hidden with it.
-            near = ndimage.maximum_filter1d(np.maximum(chance, distorted) < 1e-3 / traces.shape[1], 25)
+            near = scipy.ndimage.maximum_filter1d(np.maximum(chance, distorted) < 1e-3 / traces.shape[1], 25)
             leak = np.where(near & (np.maximum(chance, distorted) < 0.05), means, leak)
+        if key is not None:
+            keyed = _follows_key(weights / errors, key)
+            chance[keyed], leak[:, keyed] = 1, 0
         leaks[:, columns], leaking = leak, leaking or bool(chance.min() < 1e-3 / traces.shape[1])
     return leaks if leaking else None
 
 
-def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:
-    """For each sample, the p-value of the public bits beyond the secret's, and what each public value adds."""
+def _follows_key(weights: FloatArray, key: int) -> Array:
+    """Where public ^ key leaks, and not the public byte, from (bits, samples) weights in standard errors.
+
+    All bits of a value push a sample the same way, so the weights of public ^ key have the signs of the key's bits.
+    A faint sample goes with the nearest clear one.
+    """
+
+    def misfit(signed: FloatArray) -> FloatArray:
+        return np.asarray(np.minimum(*(np.square(np.maximum(side, 0)).sum(axis=0) for side in (signed, -signed))))
+
+    of_key, of_public = misfit(weights * SIGNS[key][:, None]), misfit(weights)
+    keyed = (of_public - of_key > CLEAR_LEAD) & (of_key < CLEAR_LEAD + 0.02 * np.square(weights).sum(axis=0))
+    other = ~keyed & (of_key - np.minimum(of_public, CLEAR_LEAD) > CLEAR_LEAD)
+    if not keyed.any():
+        return np.asarray(keyed)
+    distance = scipy.ndimage.distance_transform_edt
+    return np.asarray(distance(~keyed) < np.minimum(distance(~other) if other.any() else np.inf, BURST_REACH))
+
+
+def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """For each sample: the p-value of the public bits beyond the secret's, their weights, and the standard errors."""
     count = sums.total.count
     totals, mixed = sums.counts @ SIGNS, SIGNS.T @ joint @ SIGNS
     within = [SIGNS.T @ (SIGNS * counts[:, None]) for counts in sums.counts]
@@ -90,7 +162,9 @@ def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray]:
     )
     energy = sums.total.central()[2] * count
     rest, without = (energy - np.einsum("ij,ij->j", fit, cross[: len(fit)]) for fit in (both, alone))
-    return _chance(without - rest, BYTE_BITS, rest + 1e-9 * energy, count - 1 - len(gram)), SIGNS @ both[BYTE_BITS:]
+    noise, freedom = np.maximum(rest, 0) + 1e-9 * energy, count - 1 - len(gram)
+    errors = np.sqrt(np.outer(np.diag(np.linalg.pinv(gram, 1e-10))[BYTE_BITS:], noise / freedom))
+    return _chance(without - rest, BYTE_BITS, noise, freedom), both[BYTE_BITS:], np.where(errors > 0, errors, np.inf)
 
 
 def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -105,7 +179,7 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
     groups = [joint @ SIGNS / root, SIGNS * root * present, BIT_PAIRS * root * present, _CURVED_WEIGHT * root * present]
 
     def unexplained(chosen: list[FloatArray]) -> FloatArray:
-        basis = linalg.orth(np.hstack([root * present, *chosen]))
+        basis = scipy.linalg.orth(np.hstack([root * present, *chosen]))
         return np.asarray(whole - np.square(basis.T @ means).sum(axis=0))
 
     regressors = 1 + sum(group.shape[1] for group in groups)
