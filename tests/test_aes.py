@@ -5,7 +5,7 @@ from support import KEY, random_bytes
 
 from evelab import InputError, TraceSet
 from evelab.algorithms import aes
-from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.aes_algorithm import Aes
 from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, as_target
 from evelab.search.population import Population
 
@@ -44,8 +44,8 @@ def test_the_key_schedule_inverts(rng, length):
 def test_the_states_from_both_ends_equal_a_plain_aes_in_both_directions(length):
     rig, rounds = Rig(0, traces=20, key_length=length), length // 4 + 6
     rig.key = rig.bytes(length)
-    forwards = Population.of([TraceSet(rig.traces, rig.plaintext, rig.key)], Algorithm(length)).states
-    backwards = Population.of([TraceSet(rig.traces, rig.ciphertext, rig.key)], Algorithm(length, decrypts=True)).states
+    forwards = Population.of([TraceSet(rig.traces, rig.plaintext, rig.key)], Aes(length)).states
+    backwards = Population.of([TraceSet(rig.traces, rig.ciphertext, rig.key)], Aes(length, decrypts=True)).states
     for round in range(1, rounds + 1):
         assert (rig.before(round) == forwards.sbox_input(round)[:, 0].T).all()
         assert (rig.before(round)[:, aes.SHIFT_ROWS] == backwards.sbox_output(rounds + 1 - round)[:, 0].T).all()

@@ -1,11 +1,12 @@
-"""What can an eavesdropper learn? Side-channel evaluation of AES devices, and audits of learned ciphers."""
+"""What can an eavesdropper learn? Side-channel evaluation of devices, and audits of learned ciphers."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evelab import cipher
-    from evelab.api import evaluate, run_cpa, run_leakage, score
+    from evelab.algorithms.target import Target
+    from evelab.api import evaluate, plot, run_cpa, run_leakage, score
     from evelab.core.errors import InputError
     from evelab.models.loading import load_model
     from evelab.models.networks.network import Network
@@ -13,11 +14,15 @@ if TYPE_CHECKING:
     from evelab.models.share import ShareModel, TemplateModel
     from evelab.scoring.key_rank import key_rank
     from evelab.search.key_recovery import cpa
+    from evelab.statistics.accumulators import SnrAccumulator, TTestAccumulator
+    from evelab.statistics.pairs import ttest_pairs
     from evelab.statistics.snr import snr
     from evelab.statistics.ttest import ttest
     from evelab.traces.dataset import Dataset, TraceSet
     from evelab.traces.opening import open_dataset
     from evelab.traces.simulator import Device, simulate
+    from evelab.traces.steps import Steps
+    from evelab.traces.timing import Timing
 
 __all__ = [
     "Dataset",
@@ -25,7 +30,12 @@ __all__ = [
     "InputError",
     "Network",
     "ShareModel",
+    "SnrAccumulator",
+    "Steps",
+    "TTestAccumulator",
+    "Target",
     "TemplateModel",
+    "Timing",
     "TraceSet",
     "Training",
     "cipher",
@@ -34,19 +44,24 @@ __all__ = [
     "key_rank",
     "load_model",
     "open_dataset",
+    "plot",
     "run_cpa",
     "run_leakage",
     "score",
     "simulate",
     "snr",
     "ttest",
+    "ttest_pairs",
 ]
 
 # Loaded on first use, since importing numba and scipy takes most of a second.
 _HOMES = {
-    "api": ("evaluate", "run_cpa", "run_leakage", "score"),
+    "algorithms.target": ("Target",),
+    "api": ("evaluate", "plot", "run_cpa", "run_leakage", "score"),
     "core.errors": ("InputError",),
     "search.key_recovery": ("cpa",),
+    "statistics.accumulators": ("SnrAccumulator", "TTestAccumulator"),
+    "statistics.pairs": ("ttest_pairs",),
     "statistics.snr": ("snr",),
     "statistics.ttest": ("ttest",),
     "models.loading": ("load_model",),
@@ -57,6 +72,8 @@ _HOMES = {
     "traces.dataset": ("Dataset", "TraceSet"),
     "traces.opening": ("open_dataset",),
     "traces.simulator": ("Device", "simulate"),
+    "traces.steps": ("Steps",),
+    "traces.timing": ("Timing",),
 }
 
 

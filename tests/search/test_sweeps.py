@@ -8,7 +8,7 @@ from devices import Rig, weight
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.aes_algorithm import Aes
 from evelab.search import first_order
 from evelab.search.candidates import Candidate
 from evelab.search.decoys import confirm
@@ -21,11 +21,11 @@ from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
 def prepared(rig):
     data = rig.dataset().profiling
-    return read_features(data.traces, [slice(0, len(data))], 0, 1), Population.of([data], Algorithm())
+    return read_features(data.traces, [slice(0, len(data))], 0, 1), Population.of([data], Aes())
 
 
 def variable(name, round):
-    return next(found for found in Algorithm().variables() if (found.name, found.round) == (name, round))
+    return next(found for found in Aes().variables() if (found.name, found.round) == (name, round))
 
 
 @given(st.integers(1, 3000), st.integers(1, 9), st.sampled_from([2, 3]))

@@ -6,8 +6,8 @@ from support import KEY, leaking, random_bytes
 
 import evelab
 from evelab.algorithms import aes
+from evelab.algorithms.enumeration import best_keys
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
-from evelab.search.key_recovery import best_keys
 from evelab.statistics import correlation, streaming
 
 

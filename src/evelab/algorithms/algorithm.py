@@ -1,106 +1,159 @@
-"""The algorithm that a device runs: its variables and targets, and the key that its round keys give."""
+"""What the rest of evelab asks of the algorithm that a device runs."""
 
-from collections.abc import Callable, Sequence
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
-from evelab.algorithms import aes
-from evelab.algorithms.rounds import DECRYPTING, ENCRYPTING, Layers, States
-from evelab.algorithms.targets import TARGETS, Target, TargetLike, as_target
-from evelab.algorithms.variables import Variable, aes_variables
-from evelab.core.arrays import ByteArray
+from evelab.algorithms.states import States
+from evelab.algorithms.targets import Target, TargetLike, as_target
+from evelab.algorithms.variables import Variable
+from evelab.core.arrays import Array, ByteArray, FloatArray
 from evelab.core.errors import InputError
-
-NAMES = ("aes", "aes-decrypt")
 
 
 @dataclass(frozen=True)
-class Algorithm:
-    """AES of one key length, in one direction. Its input is the ciphertext if it decrypts."""
+class Algorithm(ABC):
+    """A block cipher of one key length, in one direction. Its input is the ciphertext if it decrypts.
 
-    key_length: int = 16
+    An attack on it is a chain: the first is on an outer round key, and each of the others is on the next round key
+    that the key needs. `scores` are the (parts, guesses) log-likelihoods of the attacks so far.
+    """
+
+    key_length: int
     decrypts: bool = False
-    block_bytes = aes.BLOCK_BYTES
-    key_lengths = aes.KEY_LENGTHS
-    parts = aes.BLOCK_BYTES
-    """Of a round key, each of which is attacked alone."""
 
-    @classmethod
-    def named(cls, name: str | None) -> "Algorithm":
-        if name is not None and name.lower() not in NAMES:
-            raise InputError(f"there is no algorithm {name!r}; choose from {', '.join(NAMES)}")
-        return cls(decrypts=name is not None and name.lower() == "aes-decrypt")
-
-    @property
-    def name(self) -> str:
-        return f"AES-{8 * self.key_length} {'decryption' if self.decrypts else 'encryption'}"
+    block_bytes: ClassVar[int]
+    key_lengths: ClassVar[tuple[int, ...]]
+    part_name: ClassVar[str] = "part"
+    """What a part of a round key is called."""
+    usual_targets: ClassVar[tuple[str, ...]]
+    other_targets: ClassVar[tuple[str, ...]] = ()
+    masked_targets: ClassVar[tuple[str, ...]]
+    """The names of those that CPA tries first, next, and at order 2."""
 
     @property
-    def rounds(self) -> int:
-        return aes.round_count(self.key_length)
+    @abstractmethod
+    def name(self) -> str: ...
 
     @property
-    def reversed(self) -> "Algorithm":
+    @abstractmethod
+    def rounds(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def named_targets(self) -> Mapping[str, Target]:
+        """Of this direction. They include first-round, last-round and last-round-value."""
+
+    @property
+    def parts(self) -> int:
+        """Of a round key, each of which is attacked alone."""
+        return self.target("first-round").parts
+
+    @property
+    def guesses(self) -> int:
+        return self.target("first-round").guesses
+
+    @property
+    def round_key_bits(self) -> float:
+        return self.parts * math.log2(self.guesses)
+
+    @property
+    def guesses_are_ample(self) -> bool:
+        """Whether each part is a byte of the text behind an 8-bit S-box, so that one part alone can prove a leak."""
+        return self.target("first-round").guesses_are_ample
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether all that is known of it is a user's target."""
+        return False
+
+    @property
+    def reversed(self) -> Self:
         return replace(self, decrypts=not self.decrypts)
-
-    @property
-    def _layers(self) -> Layers:
-        return DECRYPTING if self.decrypts else ENCRYPTING
 
     def text_name(self, field: str) -> str:
         """What the text that goes in (the field `plaintext`) or comes out (`ciphertext`) is to this algorithm."""
         return "plaintext" if (field == "plaintext") != self.decrypts else "ciphertext"
 
-    def round_of(self, target: Target) -> int:
+    def round_of(self, target: Target) -> int | None:
         return 1 if target.field == "plaintext" else self.rounds
-
-    def run(self, inputs: ByteArray, key: ByteArray) -> ByteArray:
-        """The (..., 16) outputs; inputs and keys broadcast."""
-        return aes.decrypt(inputs, key) if self.decrypts else aes.encrypt(inputs, key)
-
-    def round_keys(self, key: ByteArray) -> ByteArray:
-        """(rounds + 1, 16, ...) in the order and form in which `states` adds them."""
-        keys = aes.round_keys(key)
-        if not self.decrypts:
-            return keys
-        return np.array([keys[-1], *map(aes.inverse_mix_columns, keys[-2:0:-1]), keys[0]])
-
-    def states(
-        self, inputs: ByteArray, outputs: ByteArray, round_key: Callable[[int], ByteArray], masks: ByteArray
-    ) -> States:
-        return States(self._layers, self.rounds, inputs, outputs, round_key, masks)
-
-    def variables(self, width: int | None = None) -> list[Variable]:
-        """Every variable or, where only `width` bytes of the input and the key are known, those that they give."""
-        return aes_variables(self._layers, self.rounds, width)
 
     def target(self, target: TargetLike) -> Target:
         """A target of this direction, from its name or as it is given."""
-        chosen = as_target(target)
-        return TARGETS.get(f"{chosen.name}-decrypt", chosen) if self.decrypts else chosen
+        if not isinstance(target, str) and (target := as_target(target)).is_custom:
+            return target
+        name, targets = (
+            (target if isinstance(target, str) else target.name).removesuffix("-decrypt"),
+            self.named_targets,
+        )
+        for short, named in targets.items():
+            if name == named.name.removesuffix("-decrypt") or target == short:
+                return named
+        raise InputError(f"there is no target {name!r} in {self.name}; choose from {', '.join(targets)}")
 
     def targets(self, *names: str) -> list[Target]:
-        return [self.target(name) for name in names]
+        return list(dict.fromkeys(map(self.target, names)))
 
-    def next_round(self, target: Target, blocks: ByteArray, round_key: ByteArray) -> tuple[Target, ByteArray]:
-        """The same attack one round further in, and its (traces, bytes) public blocks, given the outer round key."""
-        layers, state = self._layers, np.ascontiguousarray(blocks.T)
-        if target.field == "plaintext":
-            return target, layers.mix(layers.sbox[state ^ round_key[:, None]][layers.shift]).T
-        entering = layers.inverse_sbox[layers.substituted_before(state, round_key[:, None], mixed=False)]
-        overlay = None if target.overlay is None else target.overlay + self.block_bytes
-        return replace(target, overlay=overlay), np.vstack([layers.unmix(entering), entering]).T
+    def aimed_at(self, target: Target) -> "Algorithm":
+        """As it is searched where only the round of one of its targets is asked about."""
+        return self
 
-    def key_from(self, target: Target, subkeys: Sequence[ByteArray]) -> ByteArray:
-        """(..., key length) cipher keys, from the (..., 16) subkeys of an attack and, if long, of `next_round`."""
-        parts = list(np.broadcast_arrays(*subkeys))
-        if not target.ends_schedule:
-            return np.concatenate(parts, axis=-1)[..., : self.key_length]
-        parts[1:] = [np.moveaxis(aes.mix_columns(np.moveaxis(part, -1, 0)), 0, -1) for part in parts[1:]]
-        return aes.key_from_schedule_end(np.concatenate(parts[::-1], axis=-1)[..., -self.key_length :])
+    @abstractmethod
+    def run(self, inputs: ByteArray, key: ByteArray) -> ByteArray:
+        """The (..., block bytes) outputs; inputs and keys broadcast."""
 
-    def next_subkey(self, target: Target, key: ByteArray) -> ByteArray:
-        """What the attack of `next_round` should find under a cipher key."""
-        keys = aes.round_keys(key)
-        return aes.inverse_mix_columns(keys[-2]) if target.ends_schedule else keys[1]
+    @abstractmethod
+    def round_keys(self, key: ByteArray) -> ByteArray:
+        """(round keys, parts, ...) in the order and form in which `states` adds them."""
+
+    @abstractmethod
+    def states(
+        self, inputs: ByteArray, outputs: ByteArray, round_key: Callable[[int], Array], masks: ByteArray
+    ) -> States: ...
+
+    @abstractmethod
+    def variables(self, states: States | None = None) -> list[Variable]:
+        """Every variable or, where the states lack the outputs, those of the first round that they give."""
+
+    def inputs_of(self, plaintext: ByteArray | None, ciphertext: ByteArray | None, key: ByteArray) -> ByteArray:
+        """The (traces, bytes) texts from which the states follow."""
+        if plaintext is not None:
+            return plaintext
+        if ciphertext is None or (ciphertext.shape[1], key.shape[1]) != (self.block_bytes, self.key_length):
+            raise InputError(f"without plaintexts, the whole ciphertext and the whole key of {self.name} are needed")
+        return self.reversed.run(ciphertext, key)
+
+    def first_round_only(self, texts: Sequence[ByteArray], keys: Sequence[ByteArray]) -> tuple[ByteArray, Array]:
+        """Where the sets' texts and keys are not whole: the inputs and the (traces, parts) subkeys that can be used."""
+        raise InputError(f"{self.name} needs texts of {self.block_bytes} bytes and keys of {self.key_length}")
+
+    def variants(self, *, length_known: bool, direction_known: bool) -> list[Self]:
+        """The algorithms that an attack on one of its targets may have met, the shortest key first."""
+        lengths = [self.key_length] if length_known else self.key_lengths
+        return [replace(self, key_length=length) for length in lengths]
+
+    @abstractmethod
+    def needed_parts(self, target: Target) -> list[Array]:
+        """For each attack that the key takes, whether it needs each part. Empty if this target gives no key."""
+
+    @abstractmethod
+    def next_attack(self, target: Target, blocks: ByteArray, scores: Sequence[FloatArray]) -> tuple[Target, ByteArray]:
+        """The target and the (traces, bytes) public blocks of the attack after these."""
+
+    @abstractmethod
+    def likely_keys(self, target: Target, scores: Sequence[FloatArray], count: int) -> ByteArray:
+        """(about count, key length), the likeliest first. Empty while more keys than that are equally likely."""
+
+    @abstractmethod
+    def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:
+        """What each attack of the chain finds under a cipher key."""
+
+    def same_key(self, first: ByteArray, second: ByteArray) -> bool:
+        return np.array_equal(first, second)
+
+    def no_keys(self) -> ByteArray:
+        return np.empty((0, self.key_length), np.uint8)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evelab.algorithms import aes
+from evelab.algorithms.states import States
 from evelab.core.arrays import ByteArray, IndexArray
 
 
@@ -29,17 +30,8 @@ ENCRYPTING = Layers(aes.SBOX, aes.INVERSE_SBOX, aes.SHIFT_ROWS, aes.mix_columns,
 DECRYPTING = Layers(aes.INVERSE_SBOX, aes.SBOX, aes.INVERSE_SHIFT_ROWS, aes.inverse_mix_columns, aes.mix_columns)
 
 
-class States:
-    """Each state is (16, key sets, traces), and is computed when it is first asked for. Rounds count from 1.
-
-    The first half of the rounds follows from the input, and the second from the output. Under decoy round keys,
-    a state is then as closely tied to the nearer public text as under the true ones.
-
-    Args:
-        inputs, outputs: (bytes, 1, traces) texts that went in and came out.
-        round_key: gives the (bytes, key sets, 1 or traces) key that is added after a round; 0 is the first.
-        masks: (columns, 1, traces), if they were recorded.
-    """
+class AesStates(States):
+    """Each state is (16, key sets, traces). Round key r is added after round r."""
 
     def __init__(
         self,
@@ -50,14 +42,8 @@ class States:
         round_key: Callable[[int], ByteArray],
         masks: ByteArray,
     ) -> None:
-        self.inputs, self.outputs, self.round_key, self.masks = inputs, outputs, round_key, masks
+        super().__init__(inputs, outputs, round_key, masks)
         self._layers, self._rounds = layers, rounds
-        self._known: dict[tuple[str, int], ByteArray] = {}
-
-    def _once(self, name: str, round: int, compute: Callable[[], ByteArray]) -> ByteArray:
-        if (name, round) not in self._known:
-            self._known[name, round] = compute()
-        return self._known[name, round]
 
     def sbox_input(self, round: int) -> ByteArray:
         """After the last round, this is the output."""
@@ -69,7 +55,7 @@ class States:
                 return self._layers.mix(self.sbox_output(round - 1)[self._layers.shift]) ^ self.round_key(round - 1)
             return self._layers.inverse_sbox.take(self.sbox_output(round))
 
-        return self.outputs if round > self._rounds else self._once("input", round, compute)
+        return self.outputs if round > self._rounds else self.once(("input", round), compute)
 
     def sbox_output(self, round: int) -> ByteArray:
         def compute() -> ByteArray:
@@ -78,7 +64,7 @@ class States:
             following, round_key = self.sbox_input(round + 1), self.round_key(round)
             return self._layers.substituted_before(following, round_key, mixed=round < self._rounds)
 
-        return self._once("output", round, compute)
+        return self.once(("output", round), compute)
 
     def between_mixing_and_key(self, round: int) -> ByteArray:
         """MixColumns' output or, when decrypting, the input of its inverse."""
@@ -87,4 +73,4 @@ class States:
             following = self.sbox_input(round + 1)
             return following ^ self.round_key(round) if self._layers is ENCRYPTING else aes.mix_columns(following)
 
-        return self._once("mixed", round, compute)
+        return self.once(("mixed", round), compute)

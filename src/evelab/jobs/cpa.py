@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.targets import Target, TargetLike
-from evelab.core.arrays import ByteArray
+from evelab.algorithms.catalogue import for_target
+from evelab.algorithms.targets import TargetLike
+from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.jobs.attempts import Attempt, paired_views, usable
+from evelab.jobs.attempts import Attempt, attempts_at, variants_of
 from evelab.jobs.cluster import workers
 from evelab.jobs.question import Bytes, chosen_bytes, default_target
+from evelab.preparation.axis import Axis
 from evelab.preparation.checks import text_doubts
 from evelab.preparation.doubts import sentence
 from evelab.preparation.framing import Window
@@ -22,14 +23,8 @@ from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.prepared import Prepared, prepare
 from evelab.preparation.sets import under_one_key
 from evelab.scoring.key_rank import KeyRank, key_rank
-from evelab.search.cpa import Cpa, log_likelihood
+from evelab.search.cpa import ByteGuess, Cpa, log_likelihood
 from evelab.traces.dataset import Dataset, TraceSet
-
-BOTH_ENDS = ("first-round", "last-round", "last-round-value", "first-round-distance", "last-round-distance")
-USUAL_ENDS = ("first-round", "last-round", "last-round-value")
-MASKED_ENDS = ("first-round", "last-round-value")
-PAIRED_WORK = 1e9
-"""The products that a second-order attack sums unless it is asked for."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +35,15 @@ class CpaRun:
     """The one that did best."""
     tried: Sequence[str]
     traces_needed: int | None
-    truth: ByteArray | None
+    truth: Array | None
     """The attacked round key, where the data states it or a ciphertext confirms it."""
     key_ranks: Mapping[int, KeyRank]
     """Of that round key, by number of traces."""
     notes: Sequence[str]
     settings: Mapping[str, Any]
+    axis: Axis
+    best_curves: FloatArray | None
+    """(parts, samples): each best guess's correlation, at order 1 and if the traces are in memory."""
 
 
 def run_cpa(
@@ -63,8 +61,9 @@ def run_cpa(
     """CPA of a dataset, here or on the Dask cluster at `scheduler`.
 
     Args:
-        algorithm: `aes` or `aes-decrypt`; by default told from the key and the texts, or else both are tried.
-        target: by default both ends of the cipher, by weight and by distance.
+        algorithm: `aes`, `aes-decrypt`, `des` or `MODULE:NAME`. By default AES, in the direction that the key and the
+            texts tell, or else in both.
+        target: a name or a `Target`; by default both ends of the cipher, by weight and by distance.
         order: by default 1, and then 2 if that finds nothing.
     """
     if order not in (None, 1, 2):
@@ -77,28 +76,30 @@ def run_cpa(
             raise InputError("the key changes from trace to trace, so CPA has none to find; use evelab evaluate")
         if len(whole) < sum(map(len, sets)):
             notes.append(f"Used the {len(whole):,} traces of one set: the other is not known to share their key.")
-        key_bytes = chosen_bytes(byte, whole.byte_count(default_target(target, whole, prepared.algorithm)))
-        run = partial(
-            Attempt.run,
-            data=whole,
-            key_bytes=key_bytes,
-            key_length=known_key_length(prepared),
-            runner=runner,
-            progress=progress,
-        )
-        tried: list[tuple[Attempt, Cpa]] = []
-        for group in _attempts(prepared, whole, target, order):
+        chosen = default_target(target, whole, prepared.algorithm)
+        key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
+
+        def run(direction: Algorithm, attempt: Attempt, *, in_full: bool) -> Cpa:
+            variants = variants_of(prepared, direction)
+            return attempt.run(
+                whole, key_bytes, variants, staged=in_full, curves=in_full, runner=runner, progress=progress
+            )
+
+        tried: list[tuple[Algorithm, Attempt, Cpa]] = []
+        for direction, group in _groups(prepared, whole, target, order):
             for attempt in group:
-                tried.append((attempt, run(attempt, staged=not tried, curves=not tried)))
-                if all(tried[-1][1].found):
+                tried.append((direction, attempt, run(direction, attempt, in_full=not tried)))
+                if _is_complete(tried[-1][2]):
                     break
-            if any(any(result.found) for _, result in tried):
+            if any(any(result.found) for *_, result in tried):
                 break
-        attempt, result = max(tried, key=lambda pair: _merit(pair[1]))
-        if attempt is not tried[0][0]:
-            result = run(attempt, staged=True, curves=True)
+        if not tried:
+            chosen.hypotheses(whole.public(chosen), None, key_bytes[0])  # raises, and says what is missing
+        direction, attempt, result = max(tried, key=lambda entry: _merit(entry[2]))
+        if attempt is not tried[0][1]:
+            result = run(direction, attempt, in_full=True)
         needed = attempt.traces_needed(whole, result) if any(result.found) else None
-    notes += _advice(prepared, whole, result, [attempt for attempt, _ in tried], align)
+    notes += _advice(prepared, whole, result, [attempt for _, attempt, _ in tried], align)
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
     columns = prepared.framings[0].columns
@@ -110,45 +111,37 @@ def run_cpa(
         "order": attempt.order,
         "align": align,
     }
-    ranks = _key_ranks(result, truth) if truth is not None and len(key_bytes) == Algorithm.block_bytes else {}
-    names = list(dict.fromkeys(attempt.name for attempt, _ in tried))
-    return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings)
+    ranks = _key_ranks(result, truth) if truth is not None and len(key_bytes) == result.target.parts else {}
+    names = list(dict.fromkeys(attempt.name for _, attempt, _ in tried))
+    curves = attempt.best_curves(whole, result) if prepared.held and attempt.order == 1 else None
+    return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, prepared.axis, curves)
 
 
-def known_key_length(prepared: Prepared) -> int | None:
-    """That of the stated key, unless the texts show that key to be wrong."""
-    found = prepared.identification
-    stated = any(
-        part.data.key is not None and part.data.key.shape[1] == found.algorithm.key_length for part in prepared.sets
-    )
-    return found.algorithm.key_length if stated and found.matching != 0 else None
-
-
-def _attempts(
+def _groups(
     prepared: Prepared, data: TraceSet, target: TargetLike | None, order: int | None
-) -> Iterator[list[Attempt]]:
+) -> Iterator[tuple[Algorithm, list[Attempt]]]:
     """Groups of attempts; a group is tried only if those before it found nothing."""
     algorithm, first = prepared.algorithm, prepared.framings[0].columns.start
-    directions = [algorithm] if prepared.identification.direction_known else [algorithm, algorithm.reversed]
-    samples = first + np.arange(data.samples)
+    given = None if target is None else algorithm.target(target)
+    if given is not None and given.is_custom and not algorithm.needed_parts(given):
+        algorithm = for_target(algorithm, given)
+    directions = [algorithm]
+    one_way = prepared.identification.direction_known or algorithm.reversed in variants_of(prepared, algorithm)
+    if not one_way and not (given is not None and (order is not None or given.is_custom)):
+        directions.append(algorithm.reversed)
+    for each_order in [order] if order else [1, 2]:
+        for direction in directions:
+            names = direction.usual_targets + direction.other_targets * (direction is algorithm)
+            targets = direction.targets(*(names if each_order == 1 else direction.masked_targets))
+            targets = targets if given is None else [direction.target(given)]
+            attempts = attempts_at(each_order, targets, data, first, None if order else 1)
+            # Each end is a group at order 2, which is too slow to repeat for a few more bytes.
+            yield from [(direction, list(attempts))] if each_order == 1 else ((direction, [one]) for one in attempts)
 
-    def targets(direction: Algorithm, names: Sequence[str]) -> list[Target]:
-        return usable(direction.targets(*names), data) if target is None else [direction.target(target)]
 
-    if target is not None and (order is not None or algorithm.target(target).is_custom):
-        directions = [algorithm]
-    for direction in directions if order != 2 else ():
-        yield [
-            Attempt(chosen, data.traces, samples)
-            for chosen in targets(direction, BOTH_ENDS if direction is algorithm else USUAL_ENDS)
-        ]
-    if order == 1:
-        return
-    views = [(data.traces, samples)] if order == 2 else list(paired_views(data.traces, first, PAIRED_WORK))
-    for direction in directions:
-        for traces, places in views:
-            # Each end is a group, since a second-order attack is too slow to repeat for a few more bytes.
-            yield from ([Attempt(chosen, traces, places, 2)] for chosen in targets(direction, MASKED_ENDS))
+def _is_complete(result: Cpa) -> bool:
+    """Where targets resemble each other, the wrong one may find every part and still miss the key."""
+    return all(result.found) and (result.target.guesses_are_ample or result.confirmed is not False)
 
 
 def _merit(result: Cpa) -> tuple[bool, int, float]:
@@ -166,16 +159,22 @@ def _advice(prepared: Prepared, data: TraceSet, result: Cpa, attempts: Sequence[
         result.confirmed
         and result.key is not None
         and data.fixed_key is not None
-        and not np.array_equal(result.key, data.fixed_key)
+        and not result.algorithm.same_key(result.key, data.fixed_key)
     ):
         yield "The key that the ciphertexts confirm differs from the one that the data states."
     elif not result.confirmed:
-        doubts = [*text_doubts(prepared.identification), *prepared.capture_doubts()]
+        doubts = [*text_doubts(prepared.identification)] * (not result.algorithm.is_custom) + [
+            *prepared.capture_doubts()
+        ]
         yield from (sentence(doubt.reason) for doubt in doubts)
 
 
-def _key_ranks(result: Cpa, truth: ByteArray) -> dict[int, KeyRank]:
+def _key_ranks(result: Cpa, truth: Array) -> dict[int, KeyRank]:
     *earlier, last = zip(*(byte.history for byte in result.bytes), strict=True)
     scores = {stage[0].traces: [log_likelihood(peaks.plain, peaks.traces) for peaks in stage] for stage in earlier}
     scores[last[0].traces] = [byte.scores for byte in result.bytes]
-    return {traces: key_rank(np.array(by_byte), truth) for traces, by_byte in scores.items()}
+    ranks = {}
+    for traces, by_part in scores.items():
+        tables, firsts = zip(*map(ByteGuess.class_scores, result.bytes, by_part, truth.tolist()), strict=True)
+        ranks[traces] = key_rank(np.array(tables), np.array(firsts))
+    return ranks

@@ -6,26 +6,27 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.catalogue import for_target
 from evelab.algorithms.targets import Target
 from evelab.core.progress import Progress
-from evelab.jobs.attempts import Attempt, paired_views, usable
-from evelab.jobs.cpa import MASKED_ENDS, USUAL_ENDS, known_key_length
+from evelab.jobs.attempts import Attempt, attempts_at, variants_of
 from evelab.preparation.doubts import Cause, Doubt, numbered
 from evelab.preparation.framing import Framing
 from evelab.preparation.prepared import Prepared
-from evelab.preparation.sets import under_one_key
+from evelab.preparation.sets import joined, under_one_key
+from evelab.scoring.significance import FOLLOWS_FROM_PUBLIC, ONE_CLASS, untestable
+from evelab.scoring.true_ranks import pooled_ranks
 from evelab.scoring.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE
-from evelab.search.cpa import Cpa
+from evelab.search.cpa import ByteGuess, Cpa
 from evelab.search.findings import Finding, Search
 from evelab.search.hypotheses import Question
 from evelab.search.plan import SearchOptions, search
 from evelab.search.sweeps import Levels
 from evelab.traces.dataset import TraceSet
 
-PAIRED_WORK = 3e8
-"""The products that the check of a stated key sums at order 2."""
-MOST_ATTEMPTS = 14
-"""Three targets at order 1 and two on two views at order 2, aligned and not."""
+PAIRED_EFFORT = 0.3
+"""Of the work that `cpa` spends at order 2, the check of a stated key spends so much."""
+VIEWS, FRAMINGS = 2, 2
 
 
 def searched(
@@ -40,10 +41,11 @@ def searched(
         prepared.framings[0].columns.start,
         seed,
     )
+    algorithm = for_target(prepared.algorithm, question.target)
     doubts: list[Doubt] = []
     nonlinear: frozenset[tuple[str, int]] = frozenset()
     for framing in prepared.framings:
-        result = search(prepared.framed_sets(framing), prepared.algorithm, options, progress)
+        result = search(prepared.framed_sets(framing), algorithm, options, progress)
         doubts, nonlinear = [*doubts, *result.doubts], nonlinear | result.nonlinear_bytes
         if result.findings:
             doubts = []
@@ -52,10 +54,12 @@ def searched(
                 findings=[replace(finding, aligned=framing.alignment is not None) for finding in result.findings],
             )
             break
-    limitation = question.target.limitation if question.target else None
+    # The checks of the inputs go by the text's bytes, which only AES's parts are.
+    by_byte = algorithm.guesses_are_ample
+    checked_bytes = question.key_bytes if by_byte else [] if algorithm.is_custom else None
     doubts = [
-        *([Doubt(Cause.UNTESTABLE_TARGET, limitation)] if limitation else []),
-        *prepared.key_doubts(question.key_bytes, standard_algorithm=not question.is_custom),
+        *prepared.key_doubts(checked_bytes, standard_algorithm=not algorithm.is_custom),
+        *(_custom_doubts(prepared, question, algorithm.target("first-round")) if algorithm.is_custom else ()),
         *prepared.capture_doubts(),
         *doubts,
     ]
@@ -63,21 +67,30 @@ def searched(
     return replace(result, doubts=list(dict.fromkeys(doubts)), not_tested=not_tested, nonlinear_bytes=nonlinear)
 
 
+def _custom_doubts(prepared: Prepared, question: Question, target: Target) -> Iterator[Doubt]:
+    keyed = [part.data for part in prepared.sets if part.data.key is not None and target.field in part.data.fields]
+    if not keyed or (whole := joined(keyed)).key is None:
+        return
+    reasons: dict[str, list[int]] = {}
+    for part in question.key_bytes or range(whole.byte_count(target)):
+        hypotheses = whole.hypotheses(target, part)
+        if reason := untestable(hypotheses) or (ONE_CLASS if len(hypotheses.classes) == 1 else None):
+            reasons.setdefault(reason, []).append(part)
+    yield from (Doubt(Cause.UNTESTABLE_TARGET, f"{why} ({numbered('part', parts)})") for why, parts in reasons.items())
+
+
 def _narrowing(prepared: Prepared, question: Question) -> Iterator[str]:
     if question.key_bytes is not None:
-        yield f"anything but key {numbered('byte', question.key_bytes)} in the outer rounds, as was asked"
+        asked = numbered(for_target(prepared.algorithm, question.target).part_name, question.key_bytes)
+        yield f"anything but key {asked} in the outer rounds, as was asked"
     if (target := question.target) is not None:
         only = "the given target" if target.is_custom else f"round {prepared.algorithm.round_of(target)}"
         yield f"anything but {only}, as was asked"
-    framing = prepared.framings[0]
-    if framing.columns != slice(0, framing.samples):
-        yield f"the samples outside {framing.columns.start} to {framing.columns.stop - 1}"
+    yield from prepared.framings[0].left_out()
 
 
 def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Progress) -> Search:
     """CPA needs no key. So it shows what an attacker gets without profiling, and notices a wrongly stated key."""
-    if question.target is not None and question.target.limitation:
-        return found
     for framing in prepared.framings:
         data = under_one_key(prepared.framed_sets(framing))
         if data is None or len(data) < 3:
@@ -90,66 +103,94 @@ def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Pr
             and prepared.identification.key_confirmed
         ):
             break
-        for attempt in _attempts(found, prepared, question, framing, data):
-            key_bytes = [
-                byte
-                for byte in question.key_bytes or range(Algorithm.block_bytes)
-                if byte < data.byte_count(attempt.target)
-            ]
-            result = attempt.run(
-                data, key_bytes, known_key_length(prepared), staged=bool(found.findings), progress=progress
-            )
+        variants = variants_of(prepared, found.algorithm)
+        confirmed = data.key is not None and prepared.identification.key_confirmed
+        for attempt in _worth_trying(found, question, framing, data, key_confirmed=confirmed):
+            parts = range(data.byte_count(attempt.target))
+            key_bytes = [byte for byte in question.key_bytes or parts if byte in parts]
+            result = attempt.run(data, key_bytes, variants, staged=bool(found.findings), progress=progress)
             if not found.findings and any(result.found):
-                result = attempt.run(data, key_bytes, known_key_length(prepared), staged=True, progress=progress)
-            findings, doubts = _judged(attempt, result, data, known=found.findings)
+                result = attempt.run(data, key_bytes, variants, staged=True, progress=progress)
+            findings, doubts = _judged(attempt, result, data, found)
             findings = [replace(finding, aligned=framing.alignment is not None) for finding in findings]
             found = replace(found, findings=[*findings, *found.findings], doubts=[*doubts, *found.doubts])
-            if findings or doubts:
+            if findings or (doubts and attempt.target.guesses_are_ample):
                 return found
-    return found
+            nonlinear = {(attempt.target.field, part.byte) for part in result.bytes if part.noise_chance <= LEVEL}
+            found = replace(found, nonlinear_bytes=found.nonlinear_bytes | nonlinear)
+    return replace(found, doubts=list(dict.fromkeys(found.doubts)))
 
 
-def _attempts(
-    found: Search, prepared: Prepared, question: Question, framing: Framing, data: TraceSet
+def _first_order_names(algorithm: Algorithm) -> tuple[str, ...]:
+    """With few guesses the search proves less, and the stated key's ranks in CPA must show the rest."""
+    if algorithm.guesses_are_ample:
+        return algorithm.usual_targets
+    linear = [name for name, target in algorithm.named_targets.items() if target.linear and "round" in name]
+    return (*algorithm.usual_targets, *algorithm.other_targets, *linear)
+
+
+def _worth_trying(
+    found: Search, question: Question, framing: Framing, data: TraceSet, *, key_confirmed: bool
 ) -> Iterator[Attempt]:
-    def targets(names: Sequence[str]) -> list[Target]:
-        chosen = [question.target] if question.target and question.is_custom else found.algorithm.targets(*names)
-        return [target for target in usable(chosen, data) if question.covers_text(target.field)]
+    algorithm, first = found.algorithm, framing.columns.start
 
-    first = framing.columns.start
-    first_order = targets(USUAL_ENDS)
+    def targets(names: Sequence[str]) -> list[Target]:
+        if question.target is None:
+            return algorithm.targets(*names)
+        round = algorithm.round_of(question.target)
+        return [one for one in algorithm.targets(*names) if algorithm.round_of(one) == round] or [question.target]
+
+    first_order = targets(_first_order_names(algorithm))
     if found.findings:
         aligned = framing.alignment is not None
         leaking = [finding.target for finding in found.findings if finding.order == 1 and finding.aligned == aligned]
-        first_order = [target for target in first_order if target in leaking]
-    yield from (Attempt(target, data.traces, first + np.arange(data.samples)) for target in first_order)
-    if not found.findings and (data.key is None or not prepared.identification.key_confirmed):
-        for traces, samples in paired_views(data.traces, first, PAIRED_WORK):
-            yield from (Attempt(target, traces, samples, 2) for target in targets(MASKED_ENDS))
+        first_order = [target for target in dict.fromkeys(leaking) if target in first_order]
+    yield from attempts_at(1, first_order, data, first)
+    if not found.findings and not (key_confirmed and algorithm.guesses_are_ample):
+        yield from attempts_at(2, targets(algorithm.masked_targets), data, first, PAIRED_EFFORT)
 
 
-def _judged(
-    attempt: Attempt, result: Cpa, data: TraceSet, known: Sequence[Finding]
-) -> tuple[list[Finding], list[Doubt]]:
+def _tests(algorithm: Algorithm) -> float:
+    """What a p-value of CPA is multiplied by."""
+    attempts = FRAMINGS * (len(_first_order_names(algorithm)) + VIEWS * len(algorithm.masked_targets))
+    return attempts * (1 if algorithm.guesses_are_ample else 2) / CPA_SHARE
+
+
+def _judged(attempt: Attempt, result: Cpa, data: TraceSet, found: Search) -> tuple[list[Finding], list[Doubt]]:
+    target, noun, tests = result.target, found.algorithm.part_name, _tests(found.algorithm)
     hits, doubts = [byte for byte in result.bytes if byte.found], []
-    if data.fixed_key is not None and result.target.has_round_key(data.fixed_key):
-        truth = result.target.round_key(data.fixed_key)
-        if wrong := [byte.byte for byte in hits if byte.best_guess != truth[byte.byte]]:
-            reason = f"CPA finds another key than the stated one in {numbered('byte', wrong)}; check the key"
-            doubts.append(Doubt(Cause.WRONG_KEY, reason))
-            hits = hits if result.confirmed else [byte for byte in hits if byte.byte not in wrong]
-    if not hits:
-        return [], doubts
-    best = min(hits, key=lambda byte: byte.p_value)
     # A key that turns a plaintext into its ciphertext is no accident.
-    p_value = min(best.p_value * MOST_ATTEMPTS / CPA_SHARE, 1e-30 if result.confirmed else 1)
-    if p_value > LEVEL:
-        unsure = Doubt(
-            Cause.PUBLIC_OR_KEY, f"CPA singles out a guess at key byte {best.byte}, but only just; capture more traces"
-        )
-        return [], doubts + [unsure] * (not known)
+    p_value = min([byte.p_value * tests for byte in hits] + [1e-30 if result.confirmed else 1])
+    if data.fixed_key is not None and target.has_round_key(data.fixed_key):
+        truth = target.round_key(data.fixed_key)
+        if wrong := [byte.byte for byte in hits if truth[byte.byte] not in (byte.best_guess, *byte.ties)]:
+            reason = f"CPA finds another key than the stated one in {numbered(noun, wrong)}; check the key"
+            doubts.append(Doubt(Cause.WRONG_KEY, reason))
+        if wrong and not result.confirmed:
+            hits = [byte for byte in hits if byte.byte not in wrong]
+            p_value = min((byte.p_value * tests for byte in hits), default=1)
+        if p_value > LEVEL and not target.guesses_are_ample and not found.findings:
+            chance, first = pooled_ranks(result.bytes, truth[[byte.byte for byte in result.bytes]])
+            if first and chance * tests <= LEVEL:
+                return [_finding(attempt, result, data, first, chance * tests)], []
+    if hits and p_value <= LEVEL:
+        finding = _finding(attempt, result, data, hits, p_value)
+        key = None if result.key is None or result.length_assumed else result.key.tobytes().hex()
+        needed = attempt.traces_needed(data, result)
+        return [replace(finding, method=attempt.name, key=key, traces_needed=needed, is_attack=True)], doubts
+    if hits and not found.findings:
+        reason = f"CPA singles out a guess at key {noun} {hits[0].byte}, but only just; capture more traces"
+        doubts.append(Doubt(Cause.PUBLIC_OR_KEY, reason))
+    linear = [byte.byte for byte in result.bytes if not byte.history[-1].partial.any()]
+    if linear and target.is_custom and np.ptp(data.traces[:100]):
+        doubts.append(Doubt(Cause.UNTESTABLE_TARGET, f"{FOLLOWS_FROM_PUBLIC} ({numbered('part', linear)})"))
+    return [], doubts
+
+
+def _finding(attempt: Attempt, result: Cpa, data: TraceSet, hits: Sequence[ByteGuess], p_value: float) -> Finding:
+    best = min(hits, key=lambda byte: (byte.p_value, -byte.history[-1].plain[byte.best_guess]))
     samples = tuple(attempt.position(best.sample))
-    finding = Finding(
+    return Finding(
         numbered(result.target.variable, (result.target.place_of(byte.byte) for byte in hits)),
         result.algorithm.round_of(result.target),
         attempt.order,
@@ -157,14 +198,10 @@ def _judged(
         tuple((sample, sample) for sample in samples),
         p_value,
         float(best.history[-1].plain[best.best_guess] * len(data) ** 0.5),
-        attempt.name,
+        f"the stated key's ranks in {attempt.name}",
         tuple(byte.byte for byte in hits),
         result.target,
-        key=None if result.key is None or result.length_assumed else result.key.tobytes().hex(),
-        traces_needed=attempt.traces_needed(data, result),
         ranges_by_byte={
             byte.byte: tuple((sample, sample) for sample in attempt.position(byte.sample)) for byte in hits
         },
-        is_attack=True,
     )
-    return [finding], doubts

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.catalogue import BUILT_IN, named_algorithm
 from evelab.algorithms.targets import Target, TargetLike
 from evelab.core.errors import InputError
 from evelab.search.hypotheses import Question
@@ -34,8 +35,13 @@ def chosen_bytes(byte: Any, available: int, default: int | None = None) -> list[
 
 def check_question(data: Dataset, byte: Bytes, algorithm: str | None, target: TargetLike | None) -> None:
     """Refuse an unknown algorithm, target or byte before any trace is read."""
+    # Unless it is named, the algorithm is told later, and a target's name may be that of any.
+    named = named_algorithm(algorithm)
+    if algorithm is None and isinstance(target, str):
+        named = next((known for known in BUILT_IN.values() if target in known.named_targets), named)
     for part in data.sets.values():
-        chosen_bytes(byte, part.byte_count(default_target(None, part, Algorithm.named(algorithm))))
+        chosen = default_target(target, part, named)
+        chosen_bytes(byte, part.byte_count(chosen if chosen.is_custom else default_target(None, part, named)))
 
 
 def _is_all(byte: Any) -> bool:
@@ -44,8 +50,9 @@ def _is_all(byte: Any) -> bool:
 
 def question_of(byte: Bytes, target: TargetLike | None, algorithm: Algorithm) -> Question:
     """Only what the user names narrows the search; the file's labels do not."""
-    key_bytes = None if byte is None or _is_all(byte) else chosen_bytes(byte, algorithm.block_bytes)
-    return Question(key_bytes, None if target is None else algorithm.target(target))
+    chosen = None if target is None and not algorithm.is_custom else algorithm.target(target or "first-round")
+    parts = algorithm.parts if chosen is None else chosen.parts
+    return Question(None if byte is None or _is_all(byte) else chosen_bytes(byte, parts), chosen)
 
 
 def one_byte(data: TraceSet, byte: int | None, target: Target) -> int:

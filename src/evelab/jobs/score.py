@@ -57,7 +57,7 @@ def score(
     question = Question(target=chosen if chosen.is_custom else None)
     found = with_cpa(searched(prepared, question, seed, progress), prepared, question, progress)
     value, hypotheses = (
-        value_of(key_byte, chosen, prepared.algorithm, found.findings, exactly=True),
+        value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True),
         attack.hypotheses(chosen, key_byte),
     )
     # The predictions take half of the models' share, and the share model the other.

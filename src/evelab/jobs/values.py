@@ -71,6 +71,6 @@ def values_to_model(
         assert finding.target is not None
         for byte in finding.leaking_bytes:
             wanted.setdefault((finding.target.field, byte), finding.target)
-    exactly = asked and target.name.removesuffix("-decrypt") not in ("first-round", "last-round")
+    exactly = asked and (target.is_custom or target not in found.algorithm.targets("first-round", "last-round"))
     order = sorted(wanted, key=lambda pair: (pair[0] != target.field, pair[1] not in key_bytes, pair[1]))
     return [value_of(byte, wanted[field, byte], found.algorithm, findings, exactly=exactly) for field, byte in order]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.catalogue import BUILT_IN, named_algorithm
 from evelab.core.arrays import evenly_spaced
 from evelab.traces.dataset import TraceSet
 
@@ -43,18 +44,25 @@ def identify(sets: Sequence[TraceSet], name: str | None) -> Identification:
     Args:
         name: the algorithm that the user named, if any.
     """
-    algorithm = Algorithm.named(name)
+    found = _identified(sets, named_algorithm(name), is_named=name is not None)
+    if name is None and not found.matching:
+        others = (_identified(sets, algorithm, is_named=False) for algorithm in list(BUILT_IN.values())[1:])
+        return next((other for other in others if other.matching), found)
+    return found
+
+
+def _identified(sets: Sequence[TraceSet], algorithm: Algorithm, *, is_named: bool) -> Identification:
     lengths = {part.key.shape[1] for part in sets if part.key is not None}
     if len(lengths) == 1 and min(lengths) in algorithm.key_lengths:
         algorithm = replace(algorithm, key_length=min(lengths))
     stated, opposite = matching_share(sets, algorithm), matching_share(sets, algorithm.reversed)
     if stated is None or opposite is None:
         only_ciphertexts = sets[0].plaintext is None and sets[0].ciphertext is not None
-        return Identification(algorithm, algorithm.decrypts and only_ciphertexts, None, name is not None)
+        return Identification(algorithm, algorithm.decrypts and only_ciphertexts, None, is_named)
     if opposite <= stated:
         return Identification(algorithm, False, stated, True)
     # A file may name its texts by what they are, or by which went in.
-    if name is None:
+    if not is_named:
         return Identification(algorithm.reversed, False, opposite, True)
     return Identification(algorithm, True, opposite, True)
 

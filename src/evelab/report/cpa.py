@@ -6,21 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray
+from evelab.core.arrays import Array, ByteArray
 from evelab.jobs.cpa import CpaRun
 from evelab.preparation.doubts import numbered
+from evelab.report.curves import Curve, Panel
 from evelab.report.document import Document, Plot, Table, chance, counted
 from evelab.report.drawing import GREY, colour
+from evelab.report.grid import draw_grid
 from evelab.report.whole_key import guesses_left, key_rank_data, key_rank_plot
 from evelab.search.cpa import ByteGuess, Cpa
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+MOST_PANELS = 64
 
 
 def cpa_document(run: CpaRun) -> Document:
-    result, headline = run.cpa, _headline(run)
+    result, headline, noun = run.cpa, _headline(run), run.cpa.algorithm.part_name
     guesses = [_byte_data(run, byte) for byte in result.bytes]
     data = {
         "key": _hex(result.key),
@@ -31,7 +34,9 @@ def cpa_document(run: CpaRun) -> Document:
         "attack": run.attempt.name,
         "tried": list(run.tried),
         "traces_needed": run.traces_needed,
+        "axis": run.axis.to_dict(),
         "bytes": guesses,
+        "round_key": _guesses(result),
         "next_round_bytes": [
             {"byte": byte.byte, "best_guess": byte.best_guess, "found": byte.found}
             for byte in (result.next_round.bytes if result.next_round else ())
@@ -41,28 +46,28 @@ def cpa_document(run: CpaRun) -> Document:
     rows = [
         [
             str(guess["byte"]),
-            f"0x{guess['best_guess']:02x}",
+            " or ".join(f"0x{value:02x}" for value in [guess["best_guess"], *guess["equivalent_guesses"]][:4]),
             "yes" if guess["found"] else "no",
             f"{guess['correlation']:.3f}",
             f"{guess['runner_up_correlation']:.3f}",
-            " × ".join(map(str, guess["samples"])),
+            run.axis.beside(" × ".join(map(str, guess["samples"])), *guess["samples"]),
             chance(guess["p_value"]),
             "–" if guess["true_rank"] is None else f"{guess['true_rank']:g}",
         ]
         for guess in guesses
     ]
     table = Table(
-        f"Bytes of the {_round_key(result)}",
-        ["byte", "best guess", "found", "correlation", "runner-up", "at sample", "p", "true rank"],
+        f"{noun[0].upper()}{noun[1:]}s of the {_round_key(result)}",
+        [noun, "best guess", "found", "correlation", "runner-up", "at sample", "p", "true rank"],
         rows,
     )
-    legend = "The best guess is orange where it is found and blue where not; grey is the largest of the other 255."
+    legend = "The best guess is orange where it is found and blue where not; grey is the largest of the others."
     plots = [
         Plot(
             "cpa-time",
             "Correlation against time",
             legend,
-            partial(_panels, run, _against_time, "sample" if run.settings["order"] == 1 else "pair of samples"),
+            partial(_panels, run, _against_time, run.axis.label if run.settings["order"] == 1 else "pair of samples"),
         ),
         Plot(
             "cpa-traces",
@@ -90,7 +95,18 @@ def _hex(key: ByteArray | None) -> str | None:
 
 
 def _round_key(result: Cpa) -> str:
-    return "first round's key" if result.target.field == "plaintext" else "last round's key"
+    if result.algorithm.is_custom:
+        return "key"
+    round = result.algorithm.round_of(result.target)
+    return {1: "first round's key", result.algorithm.rounds: "last round's key"}.get(
+        round or 0, f"key of round {round}"
+    )
+
+
+def _guesses(result: Cpa) -> str:
+    """The best guesses in hex, each in as many digits as the largest needs."""
+    digits = len(f"{result.target.guesses - 1:x}")
+    return "".join(f"{guess:0{digits}x}" for guess in result.guesses.tolist())
 
 
 def _headline(run: CpaRun) -> str:
@@ -101,7 +117,8 @@ def _headline(run: CpaRun) -> str:
         assumed = ""
     enough = f"In the stored order, {run.traces_needed:,} of the {traces} are enough." if run.traces_needed else ""
     if result.key is not None:
-        rounds = ", and on the next round" if result.next_round else ""
+        later = len(result.later_rounds)
+        rounds = ", and on the next round" if later == 1 else f", and on {later} later rounds" * bool(later)
         how = f"{_hex(result.key)}, by {run.attempt.name}{rounds}."
         if result.confirmed:
             words = [
@@ -113,12 +130,13 @@ def _headline(run: CpaRun) -> str:
             unconfirmed = "There is no pair of plaintext and ciphertext to confirm it."
             words = [assumed, f"The unconfirmed key of {result.algorithm.name} is {how}", unconfirmed, enough]
     elif found:
-        opening = f"From {traces}, {run.attempt.name} finds {numbered('byte', found)} of the {_round_key(result)}."
+        parts = numbered(result.algorithm.part_name, found)
+        opening = f"From {traces}, {run.attempt.name} finds {parts} of the {_round_key(result)}."
         left = guesses_left(run.key_ranks, result.algorithm) if run.key_ranks else ""
         words = [opening, enough, _best_guess(result), assumed, left]
     else:
         words = [
-            f"From {traces}, CPA finds no key byte; it tried {', '.join(run.tried)}.",
+            f"From {traces}, CPA finds no key {result.algorithm.part_name}; it tried {', '.join(run.tried)}.",
             _best_guess(result),
             assumed,
         ]
@@ -128,63 +146,64 @@ def _headline(run: CpaRun) -> str:
 def _best_guess(result: Cpa) -> str:
     if result.confirmed is False and all(result.found) and result.length_assumed:
         return (
-            f"That round key, {_hex(result.guesses)}, gives no key that fits the ciphertexts: either the key is "
+            f"That round key, {_guesses(result)}, gives no key that fits the ciphertexts: either the key is "
             "longer and the next round is not in the traces, or the texts are wrong."
         )
     if result.best_key is not None:
         state = "the ciphertexts show that it is wrong" if result.confirmed is False else "it is not confirmed"
         return f"The best guess at the key is {_hex(result.best_key)}, but {state}."
-    if len(result.bytes) < result.algorithm.block_bytes or result.algorithm.key_length == result.algorithm.block_bytes:
+    algorithm = result.algorithm
+    if len(result.bytes) < result.target.parts or algorithm.round_key_bits == 8 * algorithm.key_length:
         return ""
-    part = f"The best guess at the {_round_key(result)} is {_hex(result.guesses)}, and is not confirmed"
-    return f"{part}; it is only a part of the key of {result.algorithm.name}."
+    part = f"The best guess at the {_round_key(result)} is {_guesses(result)}"
+    if algorithm.is_custom:
+        return f"{part}; nothing confirms it."
+    return f"{part}, and is not confirmed; it is only a part of the key of {algorithm.name}."
 
 
 def _byte_data(run: CpaRun, byte: ByteGuess) -> dict[str, Any]:
-    peaks, true = byte.history[-1].plain, None if run.truth is None else byte.scores[run.truth[byte.byte]]
+    peaks, truth = byte.history[-1].plain, None if run.truth is None else int(run.truth[byte.byte])
     return {
         "byte": byte.byte,
         "best_guess": byte.best_guess,
+        "equivalent_guesses": list(byte.ties),
         "found": byte.found,
         "p_value": byte.p_value,
         "correlation": float(peaks[byte.best_guess]),
-        "runner_up_correlation": float(np.delete(peaks, byte.best_guess).max()),
+        "runner_up_correlation": float(np.delete(peaks, [byte.best_guess, *byte.ties]).max(initial=0)),
         "samples": run.attempt.position(byte.sample),
-        "true_rank": float((byte.scores > true).sum() + ((byte.scores == true).sum() - 1) / 2)
-        if true is not None
-        else None,
+        "true_rank": None if truth is None else byte.rank_of(truth),
     }
 
 
-def _panels(run: CpaRun, draw: Callable[[CpaRun, ByteGuess, "Axes"], None], across: str, figure: "Figure") -> None:
-    columns = min(len(run.cpa.bytes), 4)
-    rows = -(-len(run.cpa.bytes) // columns)
-    figure.set_figheight(height := 2.2 + 1.1 * rows)
-    figure.set_layout_engine(None)  # laying out 16 panels automatically takes a second
-    figure.subplots_adjust(0.11, 0.6 / height, 0.97, 1 - 0.3 / height, 0.12, 0.35)
-    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    for byte, axes in zip(run.cpa.bytes, grid, strict=False):
-        draw(run, byte, axes)
-        axes.set_title(f"byte {byte.byte}: 0x{byte.best_guess:02x}", fontsize="small", y=1)
-        axes.minorticks_off()
-    for axes in grid[len(run.cpa.bytes) :]:
-        axes.set_visible(False)
-    figure.supxlabel(across, fontsize="medium")
-    figure.supylabel("|correlation|", fontsize="medium")
+def _panels(
+    run: CpaRun, curves: Callable[[CpaRun, ByteGuess], list[Curve]], across: str, figure: "Figure"
+) -> list[Panel]:
+    titled = [
+        (f"{run.cpa.algorithm.part_name} {byte.byte}: 0x{byte.best_guess:02x}", curves(run, byte))
+        for byte in run.cpa.bytes[:MOST_PANELS]
+    ]
+    return draw_grid(figure, titled, across, "|correlation|", log=across == "traces")
 
 
-def _against_time(run: CpaRun, byte: ByteGuess, axes: "Axes") -> None:
+def _best(byte: ByteGuess, x: Array, y: Array, width: float) -> Curve:
+    return Curve(f"best guess, {'found' if byte.found else 'not found'}", x, y, colour(byte.found), width=width)
+
+
+def _against_time(run: CpaRun, byte: ByteGuess) -> list[Curve]:
     peaks = byte.history[-1]
     assert peaks.curves is not None
     curves = np.abs(peaks.curves)
     time = np.arange(curves.shape[1]) * peaks.step + run.settings["window"][0] * (run.settings["order"] == 1)
-    axes.fill_between(time, np.delete(curves, byte.best_guess, axis=0).max(axis=0), color=GREY, alpha=0.6, linewidth=0)
-    axes.plot(time, curves[byte.best_guess], color=colour(byte.found), linewidth=0.7)
+    others = np.delete(curves, [byte.best_guess, *byte.ties], axis=0).max(axis=0, initial=0)
+    band = Curve("other guesses", time, others, GREY, np.zeros(len(time)), opacity=0.6, width=0)
+    if run.best_curves is None:
+        return [band, _best(byte, time, curves[byte.best_guess], 0.7)]
+    exact = np.abs(run.best_curves[[part.byte for part in run.cpa.bytes].index(byte.byte)])
+    return [band, _best(byte, time[0] + np.arange(len(exact)), exact, 0.7)]
 
 
-def _against_traces(run: CpaRun, byte: ByteGuess, axes: "Axes") -> None:
-    traces, peaks = ([stage.traces for stage in byte.history], np.array([stage.plain for stage in byte.history]))
-    axes.plot(traces, np.delete(peaks, byte.best_guess, axis=1).max(axis=1), color=GREY)
-    axes.plot(traces, peaks[:, byte.best_guess], color=colour(byte.found))
-    axes.set_xscale("log")
-    axes.set_xticks([traces[0], traces[-1]], [f"{traces[0]:,}", f"{traces[-1]:,}"], fontsize="small")
+def _against_traces(run: CpaRun, byte: ByteGuess) -> list[Curve]:
+    traces, peaks = (np.array([getattr(stage, name) for stage in byte.history]) for name in ("traces", "plain"))
+    others = np.delete(peaks, [byte.best_guess, *byte.ties], axis=1).max(axis=1, initial=0)
+    return [Curve("other guesses", traces, others, GREY), _best(byte, traces, peaks[:, byte.best_guess], 1.4)]

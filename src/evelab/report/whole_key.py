@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def key_name(algorithm: Algorithm) -> str:
     """One round key settles the cipher key only where both have the same length."""
-    return "the whole key" if algorithm.key_length == algorithm.block_bytes else "the attacked round key"
+    return "the whole key" if algorithm.round_key_bits == 8 * algorithm.key_length else "the attacked round key"
 
 
 def guesses_left(ranks: Mapping[int, KeyRank], algorithm: Algorithm, traces: int | None = None) -> str:
@@ -35,14 +35,18 @@ def key_rank_data(ranks: Mapping[int, KeyRank]) -> list[dict[str, Any]]:
 
 
 def key_rank_plot(by_name: Mapping[str, Mapping[int, KeyRank]], algorithm: Algorithm) -> Plot:
+    bits = algorithm.round_key_bits
+
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
         for index, (name, ranks) in enumerate(by_name.items()):
             lower, estimate, upper = np.array([rank.bits for rank in ranks.values()]).T
             axes.plot(list(ranks), estimate, "o-", markersize=3, color=colour(index), label=plain(name))
             axes.fill_between(list(ranks), lower, upper, color=colour(index), alpha=0.2)
-        axes.set(xscale="log", xlabel="traces", ylabel="log2 of the guesses left", ylim=(-3, 131))
+        axes.set(xscale="log", xlabel="traces", ylabel="log2 of the guesses left", ylim=(-0.025 * bits, 1.025 * bits))
         legend(axes)
 
-    caption = "How many 128-bit keys an attacker must try, with its bounds, using the traces in their stored order."
+    caption = (
+        f"How many {bits:.0f}-bit keys an attacker must try, with its bounds, using the traces in their stored order."
+    )
     return Plot("key-rank", key_name(algorithm).capitalize(), caption, draw)

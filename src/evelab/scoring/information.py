@@ -20,13 +20,15 @@ class Estimate:
         return cls(float(values.mean(dtype=float)), float(spread / np.sqrt(len(values))))
 
 
-def perceived_information(log_proba: FloatArray, secret: Array) -> Estimate:
-    """Bits that a model learns about a uniform secret from one trace; negative if it misleads.
+def perceived_information(log_proba: FloatArray, secret: Array, prior: FloatArray | None = None) -> Estimate:
+    """Bits that a model learns about a secret from one trace; negative if it misleads.
 
     Args:
         log_proba: (traces, classes) natural-log probabilities for traces the model was not fitted on.
         secret: (traces,) true classes.
+        prior: (classes,) the secret's distribution, by default uniform. The probabilities must allow for it.
     """
     traces, classes = log_proba.shape
     true = np.maximum(log_proba[np.arange(traces), secret].astype(float), FLOOR)
-    return Estimate.of_mean(np.log2(classes) + true / np.log(2))
+    before = 1 / classes if prior is None else np.maximum(prior[secret], np.exp(FLOOR))
+    return Estimate.of_mean(true / np.log(2) - np.log2(before))

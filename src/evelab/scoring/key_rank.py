@@ -29,7 +29,7 @@ def key_rank(scores: FloatArray, key: Array, bins: int = 4096) -> KeyRank:
     convolved by shift-and-add. Rounding all distances up bounds the rank from below, and down from above.
 
     Args:
-        scores: (bytes, 256) log-likelihoods, higher being better.
+        scores: (parts, guesses) log-likelihoods, higher being better.
     """
     losses = scores[np.arange(len(key)), key, None].astype(float) - scores
     if losses.min() == 0:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from evelab.algorithms.targets import Hypotheses
-from evelab.core.arrays import Array, FloatArray, IndexArray, spans
+from evelab.core.arrays import Array, FloatArray, IndexArray
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.simd import kernel, random_word
 from evelab.scoring.predictions import FLOOR
@@ -52,10 +52,10 @@ class RankCurve:
 
 
 def key_scores(log_proba: FloatArray, hypotheses: Hypotheses) -> FloatArray:
-    """(traces, 256): each trace's log-probability of each key guess."""
-    scores = np.empty(log_proba.shape, np.float32)
-    for rows in spans(len(scores), 2048):
-        np.maximum(np.take_along_axis(log_proba[rows], hypotheses.values(rows), axis=1), FLOOR, out=scores[rows])
+    """(traces, classes of guesses): each trace's log-probability of each, in the order of `hypotheses.classes`."""
+    scores = np.empty((len(log_proba), len(hypotheses.classes)), np.float32)
+    for rows in hypotheses.batches():
+        np.maximum(np.take_along_axis(log_proba[rows], hypotheses.by_class(rows), axis=1), FLOOR, out=scores[rows])
     return scores
 
 
@@ -110,7 +110,7 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
 
 @kernel
 def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> tuple[Array, Array, Array]:
-    traces, length = len(scores), marks[-1]
+    (traces, guesses), length = scores.shape, marks[-1]
     ranks, wins, marked = np.zeros(length), np.zeros(length), np.empty((len(seeds), len(marks)), np.float32)
     order, swaps = np.arange(traces), np.empty(length, np.intp)
     for run in range(len(seeds)):
@@ -119,11 +119,11 @@ def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> 
             draw = (random_word(state) >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32)
             swaps[step] = other = step + np.intp(draw)
             order[step], order[other] = order[other], order[step]
-        totals, mark = np.zeros(256), 0
+        totals, mark = np.zeros(guesses), 0
         for step in range(length):
             row = scores[order[step]]
             true_total, above, level = totals[truth] + row[truth], 0, 0
-            for guess in range(256):
+            for guess in range(guesses):
                 totals[guess] += row[guess]
                 above += totals[guess] > true_total
                 level += totals[guess] == true_total

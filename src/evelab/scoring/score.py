@@ -9,7 +9,8 @@ from evelab.core.arrays import FloatArray, IndexArray, require_rows
 from evelab.core.errors import InputError, require_at_least
 from evelab.preparation.doubts import Cause, Doubt
 from evelab.scoring.information import Estimate, perceived_information
-from evelab.scoring.predictions import FLOOR, without_prior
+from evelab.scoring.predictions import FLOOR
+from evelab.scoring.prior import likelihoods, posteriors
 from evelab.scoring.ranks import (
     MOST_RUNS,
     USUAL_LENGTH,
@@ -19,13 +20,16 @@ from evelab.scoring.ranks import (
     key_scores,
     rank_curve,
 )
-from evelab.scoring.significance import ENOUGH_TRACES, FOLLOWS_FROM_PUBLIC, KeyTest, untestable
+from evelab.scoring.significance import ENOUGH_TRACES, FOLLOWS_FROM_PUBLIC, ONE_CLASS, KeyTest, untestable
 from evelab.scoring.verdict import LEVEL
 
 CONFIDENTLY_WRONG = -0.5
 """Bits a trace."""
 BITWISE_LEAD = 6
 """The best of 8 bits' worth of chance passes this once in 50,000 times."""
+MOST_SCORES = 1 << 29
+"""Traces × guesses; of more traces, the first are scored."""
+NEVER = -1e30
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,7 @@ class Background:
     """Whether the secret is the public byte XOR the key."""
     public_is_nonlinear: bool = False
     """Whether the public byte leaks in a way that a model could learn to invert."""
-    limitation: str | None = None
-    """Why the target or the model cannot be scored."""
+    limitation: None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Score:
     margin: float
     """The best guess's lead, in standard deviations of the other guesses' scores."""
     stands_out: bool
-    """Whether the best guess passes the test, corrected for the 256 guesses too."""
+    """Whether the best guess passes the test, corrected for the other guesses too."""
     tested_traces: int
     untestable: str | None = None
     """Why these predictions say nothing either way."""
@@ -85,7 +88,9 @@ class Score:
     """How many gave the true value a probability under 2^-40."""
     checkpoints: IndexArray | None = None
     totals: FloatArray | None = None
-    """(checkpoints, 256): each guess's score after so many traces, for the rank of the whole key."""
+    """(checkpoints, guesses): each guess's score after so many traces, for the rank of the whole key.
+
+    Of a class of equivalent guesses, only the first counts."""
 
     @property
     def leaks(self) -> bool:
@@ -108,18 +113,18 @@ def score_predictions(
         log_proba: (traces, 256), as `as_log_proba` returns it.
     """
     require_rows("the array of predictions", log_proba, len(hypotheses))
-    if background.limitation:
-        return Score(1.0, 0, 0.0, False, len(hypotheses)).doubted(Cause.UNTESTABLE_TARGET, background.limitation)
-    if hypotheses.is_lopsided:
-        log_proba = without_prior(log_proba)
+    if len(hypotheses) > (most := MOST_SCORES // hypotheses.guesses):
+        log_proba, hypotheses = log_proba[:most], hypotheses.take(slice(most))
+    log_proba, classes = likelihoods(log_proba, hypotheses), hypotheses.classes
     result = _tested(log_proba, hypotheses, options.tests, background)
     scores = key_scores(log_proba, hypotheses)
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.
-    if not result.stands_out:
-        result = replace(result, best_guess=int(scores.sum(axis=0, dtype=float).argmax()))
-    if (truth := hypotheses.truth) is None:
+    best = result.best_guess if result.stands_out else scores.sum(axis=0, dtype=float).argmax()
+    result = replace(result, best_guess=int(classes[best]))
+    if hypotheses.truth is None:
         return result
-    information = perceived_information(log_proba, hypotheses.secret())
+    truth = hypotheses.class_of(hypotheses.truth)
+    information = perceived_information(posteriors(log_proba, hypotheses.prior), hypotheses.secret(), hypotheses.prior)
     if information.value + 2 * information.error < CONFIDENTLY_WRONG and not background.public_is_nonlinear:
         reason = (
             "a model is confidently wrong, so it shows nothing; check its byte, its target and the scale of its input"
@@ -135,9 +140,13 @@ def score_predictions(
     )
     steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
     checkpoints = np.unique(np.minimum(np.append(steps, options.traces or 1), len(scores)))
+    totals = np.full((len(checkpoints), hypotheses.guesses), NEVER)
+    totals[:, classes] = np.cumsum(
+        [part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0
+    )
     return replace(
         result,
-        truth=truth,
+        truth=int(classes[truth]),
         information=information,
         curve=curve.cut(length),
         whole_curve=whole,
@@ -145,28 +154,32 @@ def score_predictions(
         disclosure_range=disclosure_range(scores, truth, disclosure, options.runs) if disclosure else None,
         floored_traces=int(np.count_nonzero(scores[:, truth] <= np.float32(FLOOR))),
         checkpoints=checkpoints,
-        totals=np.cumsum([part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0),
+        totals=totals,
     )
 
 
 def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, background: Background) -> Score:
-    count, truth = len(hypotheses), hypotheses.truth
+    count, truth, profiling_guess = len(hypotheses), hypotheses.truth, background.profiling_guess
+    truth, profiling_guess = (
+        None if guess is None else hypotheses.class_of(guess) for guess in (truth, profiling_guess)
+    )
     if reason := untestable(hypotheses):
         return Score(1.0, 0, 0.0, False, count, reason)
-    test = KeyTest(log_proba, hypotheses, known_leak=background.linear and background.found)
+    if len(hypotheses.classes) == 1:
+        return Score(1.0, 0, 0.0, False, count).doubted(Cause.UNTESTABLE_TARGET, ONE_CLASS)
+    known_leak = background.found and (background.linear or hypotheses.is_narrow)
+    test = KeyTest(log_proba, hypotheses, known_leak=known_leak, linear=background.found and background.linear)
     best = test.evidence(int(test.totals.argmax()))
     p_best = min(1.0, best.p_value * len(test.totals) * tests)
     # A model that has learned the public byte's leak names its profiling key on any device.
-    recalls = (
-        best.guess == background.profiling_guess != truth and background.public_is_nonlinear and not background.found
-    )
+    recalls = best.guess == profiling_guess != truth and background.public_is_nonlinear and not background.found
     stands_out = p_best <= LEVEL and best.margin >= 1 and not recalls
     score = Score(p_best if stands_out else 1.0, best.guess, best.margin, stands_out, count)
     if truth is None:
         return score.doubted(Cause.UNKNOWN_KEY, "the key of the attack traces is unknown, and no guess stands out")
     score = replace(score, p_value=min(1.0, (best if best.guess == truth else test.evidence(truth)).p_value * tests))
     if score.leaks:
-        proven = background.found or background.profiling_guess != truth
+        proven = background.found or profiling_guess != truth
         return score if proven else _under_the_profiling_key(score, test.bitwise_lead(truth), background)
     if stands_out:
         return score.doubted(Cause.WRONG_KEY, "a guess stands out that is not the stated key; check the key")

@@ -4,9 +4,11 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from evelab.core.arrays import FloatArray, spans
+from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
 
-SMALLEST_P = 1e-300
+__all__ = ["SMALLEST_P", "sum_tail"]
+
 BERRY_ESSEEN = 0.56
 
 

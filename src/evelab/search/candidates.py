@@ -1,11 +1,13 @@
 """A hypothesis with the feature, or product of features, on which it did best."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from evelab.core.arrays import FloatArray
+from evelab.core.chances import SMALLEST_P
 from evelab.search.features import Features
 from evelab.search.hypotheses import Hypothesis
 from evelab.search.population import Repeats
@@ -48,6 +50,11 @@ def z_scores(predicted: FloatArray, observed: FloatArray) -> FloatArray:
 
 def two_sided_chance(z: float) -> float:
     return float(2 * special.ndtr(-abs(z)))
+
+
+def fisher(chances: Sequence[float]) -> float:
+    """The chance of independent p-values whose product is so small."""
+    return float(special.chdtrc(2 * len(chances), -2 * np.log(np.maximum(chances, SMALLEST_P)).sum()))
 
 
 def z_at(chance: float) -> float:

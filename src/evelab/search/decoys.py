@@ -11,10 +11,13 @@ import numpy as np
 from scipy import special
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.bits import BITS
+from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
 from evelab.search.candidates import Candidate, centred, chi_square_as_z, two_sided_chance, z_scores
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 from evelab.search.population import Population
+from evelab.search.shape import bits_chance, shape_chance, span, unit_rows, without
 
 DECOYS = 100
 AMPLE_Z = 20
@@ -24,7 +27,10 @@ BATCH_VALUES = 1 << 17
 CLEARLY_PUBLIC = 1.2
 """Decoys whose z-scores are so spread show a public leak, whose size is then only an estimate."""
 NORMAL_KURTOSIS = 3.3
-SMALLEST_CHANCE = 1e-300
+FITS = 2e-3
+"""A narrow value that fits so well is worth a doubt."""
+AMPLE_SHAPE_Z = 100
+BIT_DECOYS, MOST_BIT_VALUES = 24, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,15 @@ class Confirmed:
     candidate: Candidate
     chance: float
     """Of so high a score on this one feature, if only public data leaks."""
+    fits: bool = False
+    """Whether it has too few decoys for a proof, and yet the shape of a leak of the key."""
 
 
 def confirm(candidates: Sequence[Candidate], population: Population, seed: int) -> list[Confirmed]:
     groups: dict[tuple[int, bool], list[Candidate]] = {}
-    for candidate in candidates:
+    narrow = [] if population.keys_vary else [one for one in candidates if one.hypothesis.variable.public_bits]
+    by_shape = dict(zip(narrow, thread_map(lambda one: _by_shape(one, population, seed), narrow), strict=True))
+    for candidate in (candidate for candidate in candidates if candidate not in by_shape):
         rare_keys_only = candidate.hypothesis.resembles_text
         needed = len(population) * (AMPLE_Z / max(candidate.z, 1)) ** 2
         size = FEWEST_TRACES * 4 ** int(np.ceil(np.log2(max(needed / FEWEST_TRACES, 1)) / 2))
@@ -47,7 +57,33 @@ def confirm(candidates: Sequence[Candidate], population: Population, seed: int) 
     for (size, rare_keys_only), group in groups.items():
         rows = np.flatnonzero(population.has_rare_key) if rare_keys_only else np.arange(len(population))
         chances |= zip(group, _chances(group, population, rows[evenly_spaced(len(rows), size)], seed), strict=True)
-    return [Confirmed(candidate, max(chances[candidate], SMALLEST_CHANCE)) for candidate in candidates]
+    return [by_shape.get(one) or Confirmed(one, max(chances[one], SMALLEST_P)) for one in candidates]
+
+
+def _by_shape(candidate: Candidate, whole: Population, seed: int) -> Confirmed:
+    """Decoys for a value with few guesses repeat, and resemble the true key and the public bits."""
+    hypothesis, variable = candidate.hypothesis, candidate.hypothesis.variable
+    assert variable.public_bits is not None
+    rows = evenly_spaced(len(whole), max(int(len(whole) * (AMPLE_SHAPE_Z / max(candidate.z, 1)) ** 2), FEWEST_TRACES))
+    population, predictions, bits = whole.take(rows), [], []
+    public = span(np.vstack([np.ones(len(rows)), variable.public_bits(population.states)]).astype(np.float32))
+    for part in spans(DECOYS, 8 * BATCH_VALUES // len(rows)):
+        states = population.decoy_states(part.stop - part.start, np.random.default_rng([seed, part.start]))
+        predictions.append(hypothesis.predict(states))
+        bits.append(variable.value(states)[0, : max(BIT_DECOYS - part.start, 0)])
+    distinct = {row.tobytes(): row for row in np.vstack(predictions)}
+    decoys = unit_rows(without(public, np.array(list(distinct.values()))))
+    true = unit_rows(without(public, hypothesis.predict(population.states)))[0]
+    observed = unit_rows(without(public, candidate.observed()[None, rows]))[0]
+    noise = two_sided_chance(float(true @ observed) * len(rows) ** 0.5)
+    shape = shape_chance(float(true @ observed), decoys @ observed, decoys @ true, decoys @ decoys.T)
+    if variable.in_detail and len(rows) * BIT_DECOYS * variable.bits <= MOST_BIT_VALUES:
+        own, rivals = (
+            without(public, BITS[values, : variable.bits].transpose(0, 2, 1).reshape(-1, len(rows)))
+            for values in (variable.value(population.states)[0], np.vstack(bits))
+        )
+        shape = min(2 * min(shape, bits_chance(own, rivals, observed)), 1)
+    return Confirmed(candidate, max(noise, shape, SMALLEST_P), max(noise * 1e4, shape) <= FITS)
 
 
 def _chances(candidates: Sequence[Candidate], whole: Population, rows: IndexArray, seed: int) -> list[float]:
@@ -91,12 +127,7 @@ class _Test:
         self._freedom = int(np.count_nonzero(np.bincount(labels[0]))) - 1
         # A decoy shares a 256th of a true leak's variance. That is taken out where the feature has room to spare.
         variable = self.hypothesis.variable
-        plain = not (
-            self._by_class
-            or self.hypothesis.resembles_text
-            or variable.is_key
-            or (variable.target and variable.target.is_custom)
-        )
+        plain = not (self._by_class or self.hypothesis.resembles_text or variable.is_key or variable.public_bits)
         if plain and population.inputs_are_varied and self._freedom:
             self._observed = self._observed - predicted * (predicted @ self._observed / (predicted @ predicted))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.algorithms.rounds import States
+from evelab.algorithms.states import States
 from evelab.algorithms.targets import Target
-from evelab.algorithms.variables import Variable, target_variable
+from evelab.algorithms.variables import Variable
 from evelab.core.arrays import Array, ByteArray
 from evelab.core.bits import BITS, HAMMING_WEIGHT, VALUES
 from evelab.search.population import Population
@@ -69,19 +69,13 @@ class Question:
         return self.target is not None and self.target.is_custom
 
     def variables(self, population: Population) -> list[Variable]:
-        if self.target is not None and self.is_custom:
-            bytes_known = range(0 if self.target.limitation else len(population.inputs))
-            variables = [target_variable(self.target, byte) for byte in bytes_known]
-        else:
-            variables = population.algorithm.variables(population.known_width)
-        many_keys = population.round_keys.shape[-1] >= FEWEST_KEYS
+        variables, many_keys = population.algorithm.variables(population.states), population.key_count >= FEWEST_KEYS
+        if self.target is not None:
+            round = population.algorithm.round_of(self.target)
+            variables = [variable for variable in variables if variable.key_bytes and variable.round == round]
         return [variable for variable in variables if (many_keys or not variable.is_key) and self._includes(variable)]
 
     def _includes(self, variable: Variable) -> bool:
-        if self.target is not None and not (
-            variable.key_bytes and self.covers_text("plaintext" if variable.round == 1 else "ciphertext")
-        ):
-            return False
         if self.key_bytes is None:
             return True
         chosen = [byte in self.key_bytes for byte in variable.key_bytes]
@@ -96,9 +90,11 @@ def leakages_of(variable: Variable, population: Population) -> list[Leakage]:
     """Those worth a test on single samples."""
     if not variable.in_detail:
         return [WEIGHT]
-    # Under one key, any function of an outer round's byte is one of the text too.
-    decidable = variable.public is None or population.keys_vary
-    return [WEIGHT, ZERO, *SINGLE_BITS, *[ANY_FUNCTION] * decidable]
+    bits = SINGLE_BITS[: variable.bits]
+    # Under one key, any function of an outer round's value is one of the text too, and a narrow one's zero as well.
+    if population.keys_vary or not (variable.public or variable.public_bits):
+        return [WEIGHT, ZERO, *bits, ANY_FUNCTION]
+    return [WEIGHT, ZERO, *bits] if variable.public else [WEIGHT, *bits]
 
 
 def hypotheses_of(variables: Iterable[Variable], *leakages: Leakage) -> list[Hypothesis]:
@@ -107,5 +103,9 @@ def hypotheses_of(variables: Iterable[Variable], *leakages: Leakage) -> list[Hyp
         Hypothesis(variable, leakage)
         for variable in variables
         for leakage in leakages
-        if variable.in_detail or leakage is WEIGHT
+        if leakage is WEIGHT or (variable.in_detail and _applies(leakage, variable))
     ]
+
+
+def _applies(leakage: Leakage, variable: Variable) -> bool:
+    return variable.public_bits is None if leakage is ZERO else leakage not in SINGLE_BITS[variable.bits :]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from evelab.core.arrays import evenly_spaced
-from evelab.search.candidates import Candidate, centred, two_sided_chance, z_at
-from evelab.search.decoys import SMALLEST_CHANCE, confirm
+from evelab.core.chances import SMALLEST_P
+from evelab.search.candidates import Candidate, centred, fisher, two_sided_chance, z_at
+from evelab.search.decoys import confirm
 from evelab.search.findings import Finding
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis
 from evelab.search.naming import Namer, unexplained
@@ -37,12 +37,7 @@ class Budget:
 
     def corrected(self, chance: float, level: float) -> float:
         """A p-value that reaches the command's level where `chance` reaches `level`."""
-        return max(chance / level * self.command_level, SMALLEST_CHANCE)
-
-
-def fisher(chances: Sequence[float]) -> float:
-    """The chance of independent p-values whose product is so small."""
-    return float(special.chdtrc(2 * len(chances), -2 * np.log(np.maximum(chances, SMALLEST_CHANCE)).sum()))
+        return max(chance / level * self.command_level, SMALLEST_P)
 
 
 def best_by_family(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
@@ -63,6 +58,7 @@ def judge(
 ) -> list[Finding]:
     threshold = budget.threshold
     strong = confirm([candidate for candidate in candidates if candidate.z > threshold], population, seed)
+    namer.unproven += [entry.candidate for entry in strong if entry.fits and entry.chance > budget.single_level]
     strong = [entry for entry in strong if entry.chance <= budget.single_level]
     named = unexplained(strong, namer.named, population, threshold)
     findings = [namer.finding(entry.candidate, budget.corrected(entry.chance, budget.single_level)) for entry in named]
@@ -99,10 +95,21 @@ def _pooled(
         yield namer.pooled_finding(named, budget.corrected(chance, level), "pooled over bytes")
 
 
+def _narrow_subkey(member: Candidate, population: Population) -> int | None:
+    variable = member.hypothesis.variable
+    if variable.public_bits is None:
+        return None
+    key = population.key_numbers[population.under_commonest_key[0]]
+    return int(population.round_keys[(variable.round or 1) - 1, variable.key_bytes[0], key])
+
+
 def _unrelated(members: Sequence[Candidate], population: Population) -> list[Candidate]:
     """Bytes with equal inputs and keys would repeat the same luck."""
     rows = evenly_spaced(len(population), 4096)
     predicted = centred(np.array([member.hypothesis.predict(population.states)[0, rows] for member in members]))
     predicted /= np.maximum(np.linalg.norm(predicted, axis=1, keepdims=True), 1e-9)
     related = np.triu(np.abs(predicted @ predicted.T) > 0.2 + 4 / len(rows) ** 0.5, 1).any(axis=0)
+    if not population.keys_vary:  # and so would narrow parts with equal subkeys, under a leak that is alike in all
+        subkeys = [_narrow_subkey(member, population) for member in members]
+        related |= [subkey is not None and subkey in subkeys[:index] for index, subkey in enumerate(subkeys)]
     return [member for member, repeated in zip(members, related, strict=True) if not repeated]

@@ -1,6 +1,6 @@
 """From the round keys that CPA finds to the cipher key, of any length."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.targets import Target, TargetLike, as_target
+from evelab.algorithms.catalogue import named_algorithm
+from evelab.algorithms.targets import Target, TargetLike
 from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced
 from evelab.search.cpa import Cpa, at_order, attack
 from evelab.traces.dataset import TraceSet
 
 TRIED_KEYS = 1 << 15
 FEW_KEYS = 256
-MOST_BLANK_BYTES = 2
-TELLING_BYTES = 3
-"""So many found bytes of the next round key tell the key's length."""
+MOST_BLANK_PARTS = 2
+TELLING_PARTS = 3
+"""So many found parts of a later round key tell the key's length."""
 
 Attack = Callable[[ByteArray, Target], Cpa]
 
@@ -27,124 +28,157 @@ def cpa(
     plaintext: Any = None,
     ciphertext: Any = None,
     *,
+    algorithm: str | None = None,
     target: TargetLike = "first-round",
     order: int = 1,
     curves: bool = False,
 ) -> Cpa:
-    """Correlate each sample with the Hamming weight of the target under each guess at each key byte.
+    """Correlate each sample with the Hamming weight of the target under each guess at each part of the key.
 
     Args:
         traces: (traces, samples), an array or anything that can be sliced like one.
-        plaintext, ciphertext: (traces, 16). With both, the whole key is checked.
+        plaintext, ciphertext: (traces, bytes). With both, the whole key is checked.
+        algorithm: by default AES, decrypting if the target's name ends in `-decrypt`.
         order: 2 correlates the centred products of all pairs of samples.
         curves: keep the correlation at every sample, and not only its peak.
     """
-    data = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext)
-    chosen, run = as_target(target), partial(attack, at_order(data.traces, order))
-    return with_key(run(data.public(chosen), chosen, curve_step=1 if curves else None), data, None, run)
+    data, named = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext), named_algorithm(algorithm)
+    if algorithm is None and isinstance(target, str) and target.endswith("-decrypt"):
+        named, target = named.reversed, target.removesuffix("-decrypt")
+    chosen, run = named.target(target), partial(attack, at_order(data.traces, order))
+    result = run(data.public(chosen), chosen, curve_step=1 if curves else None)
+    return with_key(result, data, named.variants(length_known=False, direction_known=False), run)
 
 
-def with_key(result: Cpa, data: TraceSet, key_length: int | None, run: Attack) -> Cpa:
+def with_key(result: Cpa, data: TraceSet, variants: Sequence[Algorithm], run: Attack) -> Cpa:
     """Complete an attack on an outer round key. It never looks at `data.key`.
 
     Args:
-        key_length: if it is known.
+        variants: what the device may run, the shortest key first.
         run: attacks other blocks on the same traces.
     """
-    target = result.target
-    algorithm = Algorithm(key_length or Algorithm.block_bytes, target.decrypts)
-    result = replace(result, algorithm=algorithm, length_assumed=key_length is None)
-    if len(result.bytes) < algorithm.block_bytes:
+    several = len({algorithm.key_length for algorithm in variants}) > 1
+    result = replace(result, algorithm=variants[0], length_assumed=several)
+    variants = [algorithm for algorithm in variants if algorithm.needed_parts(result.target)]
+    if not variants or len(result.bytes) < result.target.parts:
         return result
-    if algorithm.key_length == algorithm.block_bytes:
-        result = _from_one_round(result, data)
-        if result.confirmed or key_length or not all(result.found) or target.is_custom:
-            return result
-    elif not any(result.found) or target.is_custom:
-        return result
-    inner, blocks = algorithm.next_round(target, data.public(target)[:, : algorithm.block_bytes], result.guesses)
-    following = run(np.ascontiguousarray(blocks), inner)
-    lengths = [key_length] if key_length else algorithm.key_lengths[1:]
-    longer = [_from_two_rounds(result, following, replace(algorithm, key_length=length), data) for length in lengths]
-    if key_length or any(option.confirmed for option in longer):
-        return max(longer, key=lambda option: bool(option.confirmed))
-    return _by_schedule([result, *longer], following)
+    chains = _Chains(result, data, run, patient=not several)
+    # What needs no further attack is tried first, in every variant.
+    for length in range(1, len(variants[-1].needed_parts(result.target)) + 1):
+        options = [chains.outcome(algorithm, length) for algorithm in variants]
+        for option in options:
+            if option.confirmed:
+                return option
+    return _by_schedule(options, chains, several)
 
 
-def _by_schedule(options: list[Cpa], following: Cpa) -> Cpa:
-    """Without a pair of texts: the shortest key whose schedule gives what was found of the next round key."""
-    found = np.array(following.found)
-    for option in options:
-        assert option.best_key is not None
-        if (option.algorithm.next_subkey(option.target, option.best_key) == following.guesses)[found].all():
-            break
-    checked = found.copy()
-    checked[_needed(option)] &= option is options[-1]
-    if option is options[0] or checked.sum() >= TELLING_BYTES:
-        return replace(option, length_assumed=bool(checked.sum() < TELLING_BYTES))
-    return replace(options[-1], key=None, length_assumed=True)
+class _Chains:
+    """The attacks that follow the first one. Variants that need the same attack share it.
+
+    Args:
+        patient: go on to the next round where only some parts of one were found.
+    """
+
+    def __init__(self, first: Cpa, data: TraceSet, run: Attack, *, patient: bool) -> None:
+        self._first, self._data, self._run, self._patient = first, data, run, patient
+        self._attacks: dict[bytes, Cpa] = {}
+        self._outcomes: dict[tuple[Algorithm, int], Cpa] = {}
+
+    def of(self, algorithm: Algorithm, length: int) -> list[Cpa]:
+        """So many attacks, unless the key needs fewer or one fails."""
+        chain, target = [self._first], self._first.target
+        while len(chain) < min(length, len(algorithm.needed_parts(target))):
+            if not (any if self._patient or not target.guesses_are_ample else all)(chain[-1].found):
+                break
+            inner, blocks = algorithm.next_attack(target, self._data.public(target), _scores(chain))
+            if (name := blocks[:FEW_KEYS].tobytes()) not in self._attacks:
+                self._attacks[name] = self._run(np.ascontiguousarray(blocks), inner)
+            chain.append(self._attacks[name])
+        return chain
+
+    def outcome(self, algorithm: Algorithm, length: int) -> Cpa:
+        chain = self.of(algorithm, length)
+        if (algorithm, len(chain)) not in self._outcomes:
+            self._outcomes[algorithm, len(chain)] = _outcome(algorithm, chain, self._data)
+        return self._outcomes[algorithm, len(chain)]
 
 
-def _needed(result: Cpa) -> slice:
-    """The bytes of the next round key that belong to the cipher key."""
-    whole, count = result.algorithm.block_bytes, result.algorithm.key_length - result.algorithm.block_bytes
-    return slice(whole - count, whole) if result.target.ends_schedule else slice(count)
+def _scores(chain: Sequence[Cpa]) -> list[FloatArray]:
+    """With each best guess ahead of those that tie with it."""
+    tables = [np.array([part.scores for part in result.bytes], float) for result in chain]
+    for table, result in zip(tables, chain, strict=True):
+        table[np.arange(len(table)), result.guesses] = table.max(axis=1) + 1e-6
+    return tables
 
 
-def _from_one_round(result: Cpa, data: TraceSet) -> Cpa:
+def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
+    first, *later = chain
+    result, target = replace(first, algorithm=algorithm, later_rounds=later), first.target
     # Where guesses tie, the first are tried first, and a key of zeros would be "recovered" from nothing.
-    if sum(not np.ptp(byte.scores) for byte in result.bytes) > MOST_BLANK_BYTES:
+    if sum(not np.ptp(part.scores) for part in first.bytes) > MOST_BLANK_PARTS:
         return result
-    hopeful = any(result.found) or len(data) < 1000
-    subkeys = best_keys(np.array([byte.scores for byte in result.bytes]), _tries(data, hopeful))
-    keys = result.algorithm.key_from(result.target, [subkeys])
-    confirmed, index = _confirmation(result.algorithm, keys, data)
-    result = _settled(result, subkeys[index]) if confirmed else result
-    complete = all(result.found) and confirmed is not False
-    return replace(
-        result,
-        key=keys[index] if complete else None,
-        confirmed=confirmed,
-        best_key=keys[index],
-        length_assumed=result.length_assumed and not confirmed,
-    )
-
-
-def _from_two_rounds(outer: Cpa, following: Cpa, algorithm: Algorithm, data: TraceSet) -> Cpa:
-    result = replace(outer, algorithm=algorithm, length_assumed=False)
-    needed = _needed(result)
-    parts = best_keys(np.array([byte.scores for byte in following.bytes[needed]]), _tries(data, any(following.found)))
-    subkeys = np.tile(following.guesses, (len(parts), 1))
-    subkeys[:, needed] = parts
-    keys = algorithm.key_from(outer.target, [outer.guesses, subkeys])
+    hopeful = any(chain[-1].found) or (not later and len(data) < 1000)
+    count = (TRIED_KEYS if hopeful else FEW_KEYS) if _has_pairs(algorithm, data) else 1
+    if not len(keys := algorithm.likely_keys(target, _scores(chain), count)):
+        return result
     confirmed, index = _confirmation(algorithm, keys, data)
     if confirmed:
-        result, following = (
-            _settled(result, outer.guesses),
-            _settled(following, algorithm.next_subkey(outer.target, keys[index])),
-        )
-    complete = all(result.found) and all(following.found[needed]) and confirmed is not False
-    return replace(
-        result, key=keys[index] if complete else None, confirmed=confirmed, best_key=keys[index], next_round=following
+        first, *later = map(_settled, chain, algorithm.subkeys_of(target, keys[index]))
+        result = replace(first, algorithm=algorithm, later_rounds=later, length_assumed=False)
+        return replace(result, key=keys[index], best_key=keys[index], confirmed=True)
+    if len(chain) < len(needed := algorithm.needed_parts(target)):
+        return replace(result, confirmed=confirmed)
+    found = all(np.array(link.found)[parts].all() for link, parts in zip(chain, needed, strict=True))
+    complete = found and confirmed is None and _agrees(algorithm, keys[0], chain, needed)
+    return replace(result, key=keys[0] if complete else None, confirmed=confirmed, best_key=keys[0])
+
+
+def _agrees(algorithm: Algorithm, key: ByteArray, chain: Sequence[Cpa], parts: Sequence[Any]) -> bool:
+    """Whether the key's schedule gives the best guesses at those parts of each attack."""
+    subkeys = algorithm.subkeys_of(chain[0].target, key)
+    return all(
+        index < len(subkeys) and subkeys[index][part.byte] in (part.best_guess, *part.ties)
+        for index, (link, chosen) in enumerate(zip(chain, parts, strict=True))
+        for part, is_chosen in zip(link.bytes, chosen, strict=True)
+        if is_chosen
     )
 
 
-def _has_pairs(data: TraceSet) -> bool:
+def _by_schedule(options: Sequence[Cpa], chains: _Chains, several: bool) -> Cpa:
+    """Without a pair of texts that fits: the shortest key whose schedule gives all that the attacks found."""
+    target = options[0].target
+    for option in options:
+        longest = [other for other in options if other.algorithm.decrypts == option.algorithm.decrypts][-1]
+        chain = chains.of(longest.algorithm, len(longest.algorithm.needed_parts(target)))
+        found = [np.array(link.found) for link in chain]
+        if option.best_key is None or not _agrees(option.algorithm, option.best_key, chain, found):
+            continue
+        needed = option.algorithm.needed_parts(target)
+        spare = sum(parts.sum() for parts in found)
+        if option is not longest:
+            spare -= sum((parts & wanted).sum() for parts, wanted in zip(found, needed, strict=False))
+        else:
+            spare = found[-1].sum()
+        if spare >= TELLING_PARTS or option.algorithm.key_length == options[0].algorithm.key_length:
+            return replace(option, length_assumed=several and bool(spare < TELLING_PARTS))
+        break
+    furthest = max(options[::-1], key=lambda option: sum(sum(link.found) for link in option.later_rounds))
+    return replace(furthest if furthest.later_rounds else options[0], key=None)
+
+
+def _has_pairs(algorithm: Algorithm, data: TraceSet) -> bool:
     if data.plaintext is None or data.ciphertext is None:
         return False
-    return {data.plaintext.shape[1], data.ciphertext.shape[1]} == {Algorithm.block_bytes}
-
-
-def _tries(data: TraceSet, hopeful: bool) -> int:
-    return (TRIED_KEYS if hopeful else FEW_KEYS) if _has_pairs(data) else 1
+    return {data.plaintext.shape[1], data.ciphertext.shape[1]} == {algorithm.block_bytes}
 
 
 def _confirmation(algorithm: Algorithm, keys: ByteArray, data: TraceSet) -> tuple[bool | None, int]:
     """Whether a key turns an input into its output, and which; else the first."""
-    if data.plaintext is None or data.ciphertext is None or not _has_pairs(data):
+    if data.plaintext is None or data.ciphertext is None or not _has_pairs(algorithm, data):
         return None, 0
-    # Two more rows, in case the first was garbled.
-    for row, tried in zip(evenly_spaced(len(data), 3)[::-1], (len(keys), FEW_KEYS, FEW_KEYS), strict=False):
+    # The likeliest keys come first, on three rows in case one was garbled.
+    rows = evenly_spaced(len(data), 3)[::-1]
+    for row, tried in [*((row, FEW_KEYS) for row in rows), (rows[0], len(keys))][: 3 + (len(keys) > FEW_KEYS)]:
         fits = np.flatnonzero((algorithm.run(data.plaintext[row], keys[:tried]) == data.ciphertext[row]).all(axis=1))
         if len(fits):
             return True, int(fits[0])
@@ -154,25 +188,11 @@ def _confirmation(algorithm: Algorithm, keys: ByteArray, data: TraceSet) -> tupl
 def _settled(result: Cpa, subkey: ByteArray) -> Cpa:
     settled = [
         replace(
-            byte,
+            part,
             found=True,
             best_guess=int(guess),
-            sample=byte.sample if guess == byte.best_guess else int(byte.history[-1].samples[guess]),
+            sample=part.sample if guess == part.best_guess else int(part.history[-1].samples[guess]),
         )
-        for byte, guess in zip(result.bytes, subkey, strict=True)
+        for part, guess in zip(result.bytes, subkey, strict=True)
     ]
     return replace(result, bytes=settled)
-
-
-def best_keys(scores: FloatArray, count: int) -> ByteArray:
-    """The `count` keys with the highest total of (bytes, 256) scores, best first."""
-    keys, totals = np.zeros((1, 0), np.uint8), np.zeros(1)
-    for row in scores:
-        order = np.argsort(-row, kind="stable")
-        # The pair of the i-th best prefix and the j-th best byte is beaten by i·j − 1 others.
-        reach = np.minimum(count // np.arange(1, 257), len(totals))
-        values, prefixes = np.repeat(order, reach), np.concatenate([np.arange(length) for length in reach])
-        sums = totals[prefixes] + row[values]
-        kept = np.argsort(-sums, kind="stable")[:count]
-        keys, totals = np.column_stack([keys[prefixes[kept]], values[kept].astype(np.uint8)]), sums[kept]
-    return keys

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.algorithms.rounds import States
+from evelab.algorithms.states import States
 from evelab.algorithms.variables import Variable
 from evelab.core.arrays import ByteArray, evenly_spaced
 from evelab.preparation.doubts import Cause, Doubt, numbered
@@ -29,9 +29,9 @@ def _mask_variable(column: int) -> Variable:
 
 def _masked(variable: Variable, column: int) -> Variable:
     def value(states: States) -> ByteArray:
-        return variable.value(states) ^ states.masks[[column]]
+        return variable.value(states) ^ states.masks[[column]] & np.uint8((1 << variable.bits) - 1)
 
-    return replace(variable, part=f"{variable.part} ^ mask {column}", value=value, public=None)
+    return replace(variable, part=f"{variable.part} ^ mask {column}", value=value, public=None, public_bits=None)
 
 
 def _is_clear(candidate: Candidate, population: Population, threshold: float) -> bool:

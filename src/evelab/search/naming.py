@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, evenly_spaced, spans
 from evelab.core.bits import SIGNS
-from evelab.preparation.doubts import numbered
+from evelab.preparation.doubts import Cause, Doubt, numbered
 from evelab.search.candidates import Candidate, centred, z_scores
 from evelab.search.decoys import Confirmed
 from evelab.search.features import Features
@@ -24,6 +24,14 @@ WORD_HANDICAP = 0.75
 
 Burst = tuple[int, tuple[int, int]]
 """Its peak, and its first and last sample."""
+
+
+def few_guesses_doubt(variable: str, sample: int) -> Doubt:
+    reason = (
+        f"a leak near sample {sample} fits {variable}, but under one key a leak of the text could fit one of so few "
+        "guesses by chance; capture more traces, or with varying keys"
+    )
+    return Doubt(Cause.PUBLIC_OR_KEY, reason)
 
 
 def _ample_rows(traces: int, z: float) -> IndexArray:
@@ -101,6 +109,14 @@ class Namer:
         self._samples, self._population, self._repeats = samples, population, repeats
         self._unlevelled = unlevelled
         self.named: list[Candidate] = []
+        self.unproven: list[Candidate] = []
+        """Those that have the shape of a leak of the key, though too few guesses exist to prove it."""
+
+    def doubts(self) -> list[Doubt]:
+        if not self.unproven:
+            return []
+        best = max(self.unproven, key=lambda candidate: candidate.z)
+        return [few_guesses_doubt(best.hypothesis.variable.name, best.ranges[0][0])]
 
     def finding(self, candidate: Candidate, p_value: float) -> Finding:
         hypothesis, variable = candidate.hypothesis, candidate.hypothesis.variable

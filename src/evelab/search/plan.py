@@ -126,7 +126,7 @@ class _Plan:
             not_tested,
             len(self._sweeps.traces),
             self._weakest,
-            nonlinear,
+            nonlinear if self._algorithm.guesses_are_ample else frozenset(),
         )
 
     def _of(self, *priorities: Priority) -> list[Variable]:
@@ -134,6 +134,8 @@ class _Plan:
 
     def _public_byte(self, index: int) -> tuple[str, int]:
         is_output, byte = divmod(index, len(self._inputs.inputs))
+        if self._algorithm.is_custom:
+            return self._algorithm.target("first-round").field, byte
         return "ciphertext" if is_output else "plaintext", byte
 
     def _texts(self) -> Outcome:
@@ -147,7 +149,7 @@ class _Plan:
                 )
                 if text == name
                 and leak.unexplained_at is not None
-                and (question.key_bytes is None or byte in question.key_bytes)
+                and (question.key_bytes is None or byte in question.key_bytes or not self._algorithm.guesses_are_ample)
             }
             if places and question.covers_text(name):
                 reason = (
@@ -284,7 +286,12 @@ class _Plan:
     def _note_weakest(self, order: int, threshold: float) -> None:
         z = threshold * THRESHOLD_MARGIN + special.ndtri(0.9)
         both_ends = self._options.question.target is None and self._inputs.known_width is None
-        if both_ends and self._inputs.inputs_are_varied and z < len(self._inputs) ** 0.5 / 2:
+        if (
+            both_ends
+            and self._algorithm.guesses_are_ample
+            and self._inputs.inputs_are_varied
+            and z < len(self._inputs) ** 0.5 / 2
+        ):
             self._weakest[order] = float(z / len(self._inputs) ** 0.5)
 
     def _blind_spots(self) -> Iterator[str]:
@@ -294,7 +301,12 @@ class _Plan:
             yield f"anything past the first S-boxes, since only {width} of the bytes of the input and the key are known"
         if not self._inputs.keys_vary:
             yield "leaks of the key schedule, which need keys that vary"
-        yield "four shares, three outside the outer rounds, and two of inner values other than the S-boxes'"
+        if not self._inputs.keys_vary and not self._algorithm.guesses_are_ample:
+            yield "an outer round's leak of unusual shape in only a few parts, which needs keys that vary"
+        if self._algorithm.is_custom:
+            yield "four shares"
+        else:
+            yield "four shares, three outside the outer rounds, and two of inner values other than the S-boxes'"
         if not any(leak.linear_z.any() for leak in self._public):
             yield "whether the traces see the device at all, since not even the texts leak"
 

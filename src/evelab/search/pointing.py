@@ -13,12 +13,12 @@ from scipy import special
 from evelab.core.arrays import Array, FloatArray, IndexArray, spans
 from evelab.core.bits import SIGNS, VALUES
 from evelab.preparation.doubts import Cause, Doubt
-from evelab.search.candidates import Candidate, z_at
+from evelab.search.candidates import Candidate, fisher, z_at
 from evelab.search.decoys import normal_scores
 from evelab.search.findings import Finding
 from evelab.search.first_order import BATCH_VARIABLES, ClassSummer, between_classes
 from evelab.search.hypotheses import ZERO, Hypothesis
-from evelab.search.judging import Budget, best_by_family, fisher
+from evelab.search.judging import Budget, best_by_family
 from evelab.search.naming import Namer
 from evelab.search.population import Population
 

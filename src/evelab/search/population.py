@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.rounds import States
+from evelab.algorithms.states import States
 from evelab.core.arrays import Array, ByteArray, IndexArray
-from evelab.core.errors import InputError
+from evelab.core.bits import VALUES
 from evelab.preparation.sets import row_numbers
 from evelab.traces.dataset import TraceSet
 
@@ -27,21 +27,23 @@ class Population:
     inputs: ByteArray
     outputs: ByteArray
     """Computed from the inputs; empty where only a part of the input or the key is known."""
-    round_keys: ByteArray
-    """(round keys, bytes, distinct keys)"""
+    round_keys: Array
+    """(round keys, parts, distinct keys)"""
     key_numbers: IndexArray
     masks: ByteArray
 
     @classmethod
     def of(cls, sets: Sequence[TraceSet], algorithm: Algorithm) -> Self:
         keys = [part.key for part in sets if part.key is not None]
-        texts = [_inputs_of(part, algorithm) for part in sets]
+        texts = [
+            algorithm.inputs_of(part.plaintext, part.ciphertext, key) for part, key in zip(sets, keys, strict=True)
+        ]
         whole = {key.shape[1] for key in keys} == {algorithm.key_length}
         whole &= {text.shape[1] for text in texts} == {algorithm.block_bytes}
-        width = min(algorithm.block_bytes, *(array.shape[1] for array in (*keys, *texts)))
-        inputs = np.concatenate([text[:, :width] for text in texts])
-        key = np.concatenate([key if whole else key[:, :width] for key in keys])
-        numbers = row_numbers(key) if (key != key[0]).any() else np.zeros(len(key), np.intp)
+        inputs, key = map(np.concatenate, (texts, keys)) if whole else algorithm.first_round_only(texts, keys)
+        numbers = np.zeros(len(key), np.intp)
+        if (key != key[0]).any():
+            numbers = row_numbers(np.ascontiguousarray(key).view(np.uint8))
         distinct = key[np.unique(numbers, return_index=True)[1]]
         outputs = algorithm.run(inputs, key if len(distinct) > 1 else distinct) if whole else inputs[:, :0]
         round_keys = algorithm.round_keys(distinct) if whole else distinct.T[None]
@@ -57,6 +59,10 @@ class Population:
         return replace(self, inputs=inputs, outputs=outputs, key_numbers=self.key_numbers[rows], masks=masks)
 
     @property
+    def key_count(self) -> int:
+        return int(self.round_keys.shape[-1])
+
+    @property
     def known_width(self) -> int | None:
         """How many bytes of the input and the key are known, if not all."""
         return None if len(self.outputs) else len(self.inputs)
@@ -69,12 +75,15 @@ class Population:
         """Under `count` sets of independent random round keys, which change where the true key does."""
         present, numbers = np.unique(self.key_numbers, return_inverse=True)
         shape = (*self.round_keys.shape[:2], count, len(present))
-        return self._states_under(np.frombuffer(rng.bytes(int(np.prod(shape))), np.uint8).reshape(shape), numbers)
+        guesses, kind = self.algorithm.guesses, self.round_keys.dtype
+        if guesses == len(VALUES):
+            return self._states_under(np.frombuffer(rng.bytes(int(np.prod(shape))), kind).reshape(shape), numbers)
+        return self._states_under(rng.integers(0, guesses, shape, kind), numbers)
 
-    def _states_under(self, round_keys: ByteArray, numbers: IndexArray) -> States:
+    def _states_under(self, round_keys: Array, numbers: IndexArray) -> States:
         @cache
-        def round_key(round: int) -> ByteArray:
-            keys: ByteArray = round_keys[round]
+        def round_key(round: int) -> Array:
+            keys: Array = round_keys[round]
             return keys if keys.shape[-1] == 1 else keys.take(numbers, axis=-1)
 
         return self.algorithm.states(self.inputs[:, None], self.outputs[:, None], round_key, self.masks[:, None])
@@ -101,15 +110,6 @@ class Population:
         """Whether each byte of the input is spread over a hundred values or more."""
         shares = [np.bincount(values) / len(self) for values in self.inputs]
         return all(np.square(share).sum() < 0.01 for share in shares)
-
-
-def _inputs_of(data: TraceSet, algorithm: Algorithm) -> ByteArray:
-    if data.plaintext is not None:
-        return data.plaintext
-    assert data.ciphertext is not None and data.key is not None
-    if (data.ciphertext.shape[1], data.key.shape[1]) != (algorithm.block_bytes, algorithm.key_length):
-        raise InputError(f"without plaintexts, the whole ciphertext and the whole key of {algorithm.name} are needed")
-    return algorithm.reversed.run(data.ciphertext, data.key)
 
 
 class Repeats:

@@ -118,7 +118,8 @@ class Sweeps:
         count = sum(len(leakages_of(variable, population)) for variable in variables)
         budget = self._levels.budget(share, count, self.features.count)
         candidates, _ = _apart(sweep(self._summer, population, variables, budget.threshold), population)
-        return Outcome(judge(candidates, population, budget, self._namer(population), self._seed), [], budget.threshold)
+        namer = self._namer(population)
+        return Outcome(judge(candidates, population, budget, namer, self._seed), namer.doubts(), budget.threshold)
 
     def shares(self, population: Population, rows: slice, share: float) -> RecordedShares:
         """
@@ -167,7 +168,7 @@ class Sweeps:
         pointed, doubts = judge_pointers(
             pointers_of_products(_apart(candidates, population)[1], population, budget), budget, namer
         )
-        return Outcome(findings + pointed, doubts, budget.threshold)
+        return Outcome(findings + pointed, doubts + namer.doubts(), budget.threshold)
 
 
 def _apart(candidates: Sequence[Candidate], population: Population) -> tuple[list[Candidate], list[Candidate]]:

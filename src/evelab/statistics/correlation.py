@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import hadamard
 
-from evelab.algorithms.targets import Target
+from evelab.algorithms.aes_targets import ByteTarget
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, spans
-from evelab.core.bits import HAMMING_WEIGHT, SIGNS, XOR
+from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES, XOR
 from evelab.core.simd import aligned_zeros, kernel, load, maximum, store, zeros
 from evelab.core.whitening import whitener
+from evelab.statistics.guess_sums import SMALLEST_REST, Correlations, inverse_root
 from evelab.statistics.kernels import walsh
 from evelab.statistics.kernels.deviations import scaled_deviations
 from evelab.statistics.kernels.walsh import LANES
@@ -22,13 +21,14 @@ from evelab.statistics.moments import ClassSums
 NO_CLASS = 256
 MOST_COLUMNS = 720
 """So many columns of 256 rows stay in the cache, and are enough that threads seldom wait for the GIL."""
+_HADAMARD = 1.0 - 2 * (HAMMING_WEIGHT[VALUES[:, None] & VALUES] & 1)
 _FEATURES = np.column_stack([np.ones(256), SIGNS])
 
 
 class ClassLabels(LazyRows):
     """For each byte its public value. With an overlay, 8 more: that value where a bit of the overlay is set."""
 
-    def __init__(self, blocks: ByteArray, target: Target, key_bytes: list[int]) -> None:
+    def __init__(self, blocks: ByteArray, target: ByteTarget, key_bytes: list[int]) -> None:
         self._blocks, self._bytes, self._overlay = blocks, key_bytes, target.overlay
         overlaid = target.overlay is not None
         super().__init__((len(blocks), len(key_bytes) * (9 if overlaid else 1)), np.uint16 if overlaid else np.uint8)
@@ -39,20 +39,6 @@ class ClassLabels(LazyRows):
             return public[:, columns]
         chosen = (_FEATURES > 0)[self._blocks[rows][:, self._overlay[self._bytes]]]
         return np.where(chosen, public[:, :, None], np.uint16(NO_CLASS)).reshape(len(public), -1)[:, columns]
-
-
-@dataclass(frozen=True)
-class Correlations:
-    first_sample: int
-    plain: FloatArray
-    """(guesses, samples)"""
-    partial: FloatArray
-    """The same with the public bits regressed out of both sides."""
-    plain_peaks: FloatArray
-    partial_peaks: FloatArray
-    """(guesses,): the largest magnitudes."""
-    public_share: FloatArray
-    """(samples,): the part of the variance that the public bits explain."""
 
 
 class _Forms(NamedTuple):
@@ -76,7 +62,7 @@ class ByteModel:
     guess, and every public bit, is a linear form in the sums of σ_b(o)·trace over the classes of c.
     """
 
-    def __init__(self, blocks: ByteArray, target: Target, byte: int) -> None:
+    def __init__(self, blocks: ByteArray, target: ByteTarget, byte: int) -> None:
         public = blocks[:, byte].astype(np.intp)
         if target.overlay is not None:
             joint = np.bincount(public * 256 + blocks[:, target.overlay[byte]], minlength=65536).reshape(256, 256)
@@ -109,15 +95,15 @@ class ByteModel:
     def _forms(self) -> _Forms:
         weighted = self._weighted(self._guesses)
         energy = np.vecdot(weighted, _flat(self._guesses))
-        scale = _inverse_root(energy, 1e-9 * self.traces)
+        scale = inverse_root(energy, 1e-9 * self.traces)
         shared = (weighted @ self._public.T) * scale[:, None]
-        rest = _inverse_root(1 - np.square(shared).sum(axis=1), 1e-4)
+        rest = inverse_root(1 - np.square(shared).sum(axis=1), SMALLEST_REST)
         # Where a guess hardly varies, its correlation is the small difference of large sums.
         balanced = energy.min() > self._guesses[0].var(axis=1).sum() / 8 * self.traces
         by_transform = balanced and self._by_xor
         guesses = _on_class_sums(self._guesses[:1] if by_transform else self._guesses)
         public = _on_class_sums(self._public.reshape(-1, *self._guesses.shape[1:]))
-        arrays = (public, guesses @ hadamard(256) / 256 if by_transform else guesses, scale, shared, rest)
+        arrays = (public, guesses @ _HADAMARD / 256 if by_transform else guesses, scale, shared, rest)
         return _Forms(*(form.astype(np.float32 if balanced else float, order="C") for form in arrays))
 
     def correlate(self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray) -> Iterator[Correlations]:
@@ -151,7 +137,7 @@ class ByteModel:
                 walsh.transform(plain)
             share = np.square(public).sum(axis=0)
             np.matmul(forms.shared, public, out=partial)
-            peaks = _finish(plain, partial, forms.scale, forms.rest, _inverse_root(1 - share, 1e-4))
+            peaks = _finish(plain, partial, forms.scale, forms.rest, inverse_root(1 - share, SMALLEST_REST))
             yield Correlations(columns.start, plain[:, :used], partial[:, :used], peaks[0], peaks[1], share[:used])
 
 
@@ -181,16 +167,12 @@ def _finish(
 
 def sample_scale(sums: ClassSums) -> FloatArray:
     """One over each sample's norm; 0 for a constant sample, which then correlates with nothing."""
-    return _inverse_root(sums.total.central()[2] * sums.total.count, 0)
+    return inverse_root(sums.total.central()[2] * sums.total.count, 0)
 
 
 def _on_class_sums(forms: FloatArray) -> FloatArray:
     """The sum of σ·trace is twice the sum where the bit is set, less the whole."""
     return np.concatenate([forms[:, :1] - forms[:, 1:].sum(axis=1, keepdims=True), 2 * forms[:, 1:]], axis=1)
-
-
-def _inverse_root(energy: FloatArray, smallest: float) -> FloatArray:
-    return np.asarray(np.divide(1, np.sqrt(np.abs(energy)), out=np.zeros_like(energy), where=energy > smallest))
 
 
 def _flat(forms: FloatArray) -> FloatArray:

@@ -1,22 +1,34 @@
 """A sweep over all samples that keeps, for each key guess, only its peak correlation."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from evelab.algorithms.targets import Target
-from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows
+from evelab.algorithms.aes_targets import ByteTarget
+from evelab.algorithms.targets import Hypotheses, Target
+from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, spans
 from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress
-from evelab.statistics.correlation import ByteModel, ClassLabels, Correlations, sample_scale
+from evelab.statistics.correlation import ByteModel, ClassLabels, sample_scale
+from evelab.statistics.guess_sums import Correlations, GuessModel, GuessSums, correlate_directly, standardised
 from evelab.statistics.moments import ClassSums
-from evelab.statistics.streaming import Pass, Runner, column_blocks
+from evelab.statistics.streaming import STATE_BYTES, Pass, Runner, column_blocks, locally
+
+FEW_TRACES = 256
+"""Up to here, sums by class would save nothing, and no compiled kernel is needed."""
+
+Correlator: TypeAlias = Callable[[int], tuple[int, Iterable[Correlations]]]
+"""For a part's place among those attacked: the degrees of freedom of its public bits, and its correlations."""
+Step: TypeAlias = tuple[int, slice, Correlator]
+"""A stage's number, and a block of columns."""
 
 
 @dataclass
 class Peaks:
-    """For one key byte, after some number of traces. Correlations are magnitudes."""
+    """For one part of the key, after some number of traces. Correlations are magnitudes."""
 
     traces: int
     plain: FloatArray
@@ -33,8 +45,8 @@ class Peaks:
     step: int = 1
 
     @classmethod
-    def empty(cls, traces: int) -> "Peaks":
-        return cls(traces, np.zeros(256), np.zeros(256, np.intp), np.zeros(256), np.zeros(256))
+    def empty(cls, traces: int, guesses: int) -> "Peaks":
+        return cls(traces, np.zeros(guesses), np.zeros(guesses, np.intp), np.zeros(guesses), np.zeros(guesses))
 
     def absorb(self, found: Correlations, first_sample: int) -> None:
         if self.curves is not None:
@@ -70,43 +82,77 @@ def sweep(
 ) -> list[list[Peaks]]:
     """[stage][byte]: the peaks after the rows of each stage and of those before it."""
     samples = traces.shape[1]
-    peaks = [[Peaks.empty(stage.stop) for _ in key_bytes] for stage in stages]
+    peaks = [[Peaks.empty(stage.stop, target.guesses) for _ in key_bytes] for stage in stages]
     for last in peaks[-1] if curve_step else []:
         last.step = curve_step or 1
-        last.curves = np.zeros((256, -(-samples // last.step)), np.float32)
-    start = partial(ClassSums, partial=target.overlay is not None)
-    variables = ClassLabels(blocks, target, key_bytes).shape[1]
-    last_models: list[ByteModel | None] = [None] * len(key_bytes)  # kept from one block of columns to the next
-    for columns in column_blocks(samples, 8 * 256 * variables):
-        sums = start()
-        for stage, stage_peaks in zip(stages, peaks, strict=True):
-            progress(
-                f"Correlating ({target.name})",
-                (columns.start + (columns.stop - columns.start) * stage.start / len(traces)) / samples,
-            )
-            added = runner(Pass(start, traces, stage, columns, ClassLabels(blocks[stage], target, key_bytes)))
-            sums = sums.merge(added) if sums.total.count else added
-            del added
-            models: list[ByteModel | None] = last_models if stage is stages[-1] else [None] * len(key_bytes)
-            _absorb_block(sums, blocks[: stage.stop], target, key_bytes, models, stage_peaks, columns.start)
+        last.curves = np.zeros((target.guesses, -(-samples // last.step)), np.float32)
+    if stages[-1].stop <= FEW_TRACES and runner is locally:
+        steps = _directly(traces, [target.hypotheses(blocks, None, part) for part in key_bytes], stages)
+    elif isinstance(target, ByteTarget):
+        steps = _by_classes(traces, blocks, target, key_bytes, stages, runner)
+    else:
+        steps = _by_products(traces, [target.hypotheses(blocks, None, part) for part in key_bytes], stages, runner)
+    task = f"Correlating ({target.name})"
+    progress(task, 0)
+    for stage, columns, correlator in steps:
+        thread_map(partial(_absorb, peaks[stage], correlator, columns.start), range(len(key_bytes)))
+        progress(task, (columns.start + (columns.stop - columns.start) * stages[stage].stop / len(traces)) / samples)
     return peaks
 
 
-def _absorb_block(
-    sums: ClassSums,
-    blocks: ByteArray,
-    target: Target,
-    key_bytes: list[int],
-    models: list[ByteModel | None],
-    peaks: list[Peaks],
-    first_sample: int,
-) -> None:
-    mean, scale = sums.total.mean(), sample_scale(sums)
+def _absorb(peaks: Sequence[Peaks], correlator: Correlator, first_sample: int, index: int) -> None:
+    peaks[index].public_freedom, correlations = correlator(index)
+    for found in correlations:
+        peaks[index].absorb(found, first_sample + found.first_sample)
 
-    def absorb(index: int) -> None:
-        model = models[index] = models[index] or ByteModel(blocks, target, key_bytes[index])
-        peaks[index].public_freedom = model.public_freedom
-        for found in model.correlate(sums, index, mean, scale):
-            peaks[index].absorb(found, first_sample + found.first_sample)
 
-    thread_map(absorb, range(len(key_bytes)))
+def _directly(traces: Rows, parts: Sequence[Hypotheses], stages: Sequence[slice]) -> Iterator[Step]:
+    def correlator(block: FloatArray, index: int) -> tuple[int, Iterable[Correlations]]:
+        model = GuessModel(parts[index], len(block))
+        return model.public_freedom, correlate_directly(block, parts[index], model)
+
+    for columns in column_blocks(traces.shape[1], 32 * stages[-1].stop):
+        block = np.asarray(traces[: stages[-1].stop, columns])
+        for number, stage in enumerate(stages):
+            yield number, columns, partial(correlator, standardised(block[: stage.stop]))
+
+
+def _by_products(traces: Rows, parts: Sequence[Hypotheses], stages: Sequence[slice], runner: Runner) -> Iterator[Step]:
+    models: dict[tuple[int, int], GuessModel] = {}  # kept from one block of columns to the next
+
+    def correlator(sums: GuessSums, index: int) -> tuple[int, Iterable[Correlations]]:
+        if (index, sums.count) not in models:
+            models[index, sums.count] = GuessModel(parts[index], sums.count)
+        model = models[index, sums.count]
+        return model.public_freedom, sums.correlate(index, model)
+
+    regressors = sum(part.guesses + part.public_bits(slice(1)).shape[1] for part in parts)
+    for columns in spans(traces.shape[1], STATE_BYTES // (8 * regressors)):
+        start = partial(GuessSums, parts, np.asarray(traces[:1, columns], float)[0])
+        sums = start()
+        for number, stage in enumerate(stages):
+            sums.merge(runner(Pass(start, traces, stage, columns, np.arange(stage.start, stage.stop)[:, None])))
+            yield number, columns, partial(correlator, sums)
+
+
+def _by_classes(
+    traces: Rows, blocks: ByteArray, target: ByteTarget, key_bytes: list[int], stages: Sequence[slice], runner: Runner
+) -> Iterator[Step]:
+    last_models: dict[int, ByteModel] = {}  # kept from one block of columns to the next
+
+    def correlator(
+        sums: ClassSums, mean: FloatArray, scale: FloatArray, stage: slice, index: int
+    ) -> tuple[int, Iterable[Correlations]]:
+        models = last_models if stage is stages[-1] else {}
+        if index not in models:
+            models[index] = ByteModel(blocks[: stage.stop], target, key_bytes[index])
+        return models[index].public_freedom, models[index].correlate(sums, index, mean, scale)
+
+    start = partial(ClassSums, partial=target.overlay is not None)
+    for columns in column_blocks(traces.shape[1], 8 * 256 * ClassLabels(blocks, target, key_bytes).shape[1]):
+        sums = start()
+        for number, stage in enumerate(stages):
+            added = runner(Pass(start, traces, stage, columns, ClassLabels(blocks[stage], target, key_bytes)))
+            sums = sums.merge(added) if sums.total.count else added
+            del added
+            yield number, columns, partial(correlator, sums, sums.total.mean(), sample_scale(sums), stage)

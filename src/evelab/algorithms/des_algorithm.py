@@ -1,0 +1,136 @@
+"""DES and triple DES as algorithms under evaluation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from evelab.algorithms import des
+from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.des_targets import DES_TARGETS, DesTarget
+from evelab.algorithms.des_variables import DesStates, des_variables
+from evelab.algorithms.enumeration import best_keys
+from evelab.algorithms.states import States
+from evelab.algorithms.target import Target
+from evelab.algorithms.variables import Variable
+from evelab.core.arrays import Array, ByteArray, FloatArray
+
+STAGE_ATTACKS = 2
+"""One round key leaves 8 bits of a stage's key open, and the next holds them all."""
+TRIES_A_ROUND_KEY = 64
+"""Of a count of keys to try, so many pay for a round key's 256."""
+PARITY = 1
+
+
+@dataclass(frozen=True)
+class Des(Algorithm):
+    key_length: int = 8
+    stage: int = 0
+    """From 0: the one whose first round is attacked from the input."""
+
+    block_bytes = des.BLOCK_BYTES
+    key_lengths = des.KEY_LENGTHS
+    part_name = "S-box"
+    usual_targets = ("first-round", "first-round-distance", "last-round", "last-round-value")
+    other_targets = ("first-round-half", "last-round-half")
+    masked_targets = ("first-round", "last-round-value")
+
+    @property
+    def name(self) -> str:
+        cipher = {8: "DES", 16: "two-key triple DES", 24: "triple DES"}[self.key_length]
+        return f"{cipher} {'decryption' if self.decrypts else 'encryption'}"
+
+    @property
+    def rounds(self) -> int:
+        return des.STAGE_ROUNDS * (1 if self.key_length == des.BLOCK_BYTES else 3)
+
+    @property
+    def named_targets(self) -> Mapping[str, Target]:
+        own = (target for target in DES_TARGETS.values() if target.decrypts == self.decrypts)
+        return {target.name.removeprefix("des-").removesuffix("-decrypt"): target for target in own}
+
+    def round_of(self, target: Target) -> int | None:
+        stage = target.stage if isinstance(target, DesTarget) else 0
+        return 1 + stage * des.STAGE_ROUNDS if target.field == "plaintext" else self.rounds
+
+    def aimed_at(self, target: Target) -> Algorithm:
+        return replace(self, stage=_own(target).stage)
+
+    def run(self, inputs: ByteArray, key: ByteArray) -> ByteArray:
+        return des.through_rounds(inputs, self.round_keys(key))
+
+    def round_keys(self, key: ByteArray) -> ByteArray:
+        return des.round_keys(key, decrypts=self.decrypts)
+
+    def states(
+        self, inputs: ByteArray, outputs: ByteArray, round_key: Callable[[int], Array], masks: ByteArray
+    ) -> States:
+        return DesStates(self.rounds, inputs, outputs, round_key, masks)
+
+    def variables(self, states: States | None = None) -> list[Variable]:
+        attacked = {
+            (self.round_of(target) or 1, target.variable): target
+            for target in self.named_targets.values()
+            if target.field == "ciphertext" or _own(target).stage == self.stage
+        }
+        variables = des_variables(self.rounds, attacked)
+        # Under decoy keys, a later stage's input changes too, so it has as many decoys as an inner round.
+        return [replace(variable, public_bits=None) for variable in variables] if self.stage else variables
+
+    def variants(self, *, length_known: bool, direction_known: bool) -> list[Self]:
+        """An attack on an outer round is the same in both directions."""
+        lengths = super().variants(length_known=length_known, direction_known=direction_known)
+        return [one for length in lengths for one in ([length] if direction_known else [length, length.reversed])]
+
+    def needed_parts(self, target: Target) -> list[Array]:
+        if not isinstance(target, DesTarget) or target.stage:
+            return []
+        return [np.ones(des.BOXES, bool)] * (STAGE_ATTACKS * self.key_length // des.BLOCK_BYTES)
+
+    def next_attack(self, target: Target, blocks: ByteArray, scores: Sequence[FloatArray]) -> tuple[Target, ByteArray]:
+        for stage, key in enumerate(self._settled_stages(target, scores)):
+            blocks = des.through_rounds(blocks, des.round_keys(key, decrypts=_decrypts(target, stage)))
+        if len(scores) % STAGE_ATTACKS:
+            blocks = des.through_rounds(blocks, scores[-1].argmax(axis=1).astype(np.uint8)[None])
+        return target, blocks
+
+    def _settled_stages(self, target: Target, scores: Sequence[FloatArray]) -> list[ByteArray]:
+        stages = range(len(scores) // STAGE_ATTACKS)
+        return [_stage_keys(target, stage, scores[STAGE_ATTACKS * stage :], 1)[0] for stage in stages]
+
+    def likely_keys(self, target: Target, scores: Sequence[FloatArray], count: int) -> ByteArray:
+        last = self.key_length // des.BLOCK_BYTES - 1
+        earlier, own = scores[: STAGE_ATTACKS * last], scores[STAGE_ATTACKS * last :]
+        if not own or (len(own) < STAGE_ATTACKS and count < 256):
+            return self.no_keys()
+        tried = _stage_keys(target, last, own, max(count // TRIES_A_ROUND_KEY, 1))
+        keys = np.broadcast_arrays(*self._settled_stages(target, earlier), tried)
+        return np.hstack(keys[::-1] if _own(target).backwards and len(keys) == 3 else keys)
+
+    def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:
+        keys = des.round_keys(key, decrypts=_own(target).backwards)
+        return [subkey for round, subkey in enumerate(keys) if round % des.STAGE_ROUNDS < STAGE_ATTACKS]
+
+    def same_key(self, first: ByteArray, second: ByteArray) -> bool:
+        return np.array_equal(first | PARITY, second | PARITY)
+
+
+def _own(target: Target) -> DesTarget:
+    assert isinstance(target, DesTarget)
+    return target
+
+
+def _decrypts(target: Target, stage: int) -> bool:
+    """Whether a stage, counted and run inwards from the target's text, is a decryption."""
+    return _own(target).backwards != (stage == 1)
+
+
+def _stage_keys(target: Target, stage: int, scores: Sequence[FloatArray], round_keys: int) -> ByteArray:
+    """(keys, 8) for so many of the likeliest first round keys; the second round's scores order those of the best."""
+    first, second = (des.STAGE_ROUNDS, des.STAGE_ROUNDS - 1) if _decrypts(target, stage) else (1, 2)
+    keys = des.keys_with(best_keys(scores[0], round_keys), first)
+    if len(scores) > 1:
+        totals = np.take_along_axis(scores[1], des.subkeys(keys[0], second), axis=1).sum(axis=0)
+        keys[0] = keys[0, np.argsort(-totals, kind="stable")]
+    return keys.reshape(-1, des.BLOCK_BYTES)

@@ -1,0 +1,151 @@
+"""Pearson's correlation of traces with the weight of any target under each guess, from matrix products."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from evelab.algorithms.hypotheses import Hypotheses
+from evelab.core.arrays import Array, FloatArray, IndexArray, Rows, chunks, require_finite, spans
+from evelab.core.whitening import whitener
+
+BLOCK_VALUES = 1 << 22
+TILE_VALUES = 1 << 17
+"""So many correlations stay in the cache."""
+SMALLEST_REST = 1e-4
+"""With less of its variance left by the public bits, a guess or a sample has no partial correlation."""
+
+
+@dataclass(frozen=True)
+class Correlations:
+    first_sample: int
+    plain: FloatArray
+    """(guesses, samples)"""
+    partial: FloatArray
+    """The same with the public bits regressed out of both sides."""
+    plain_peaks: FloatArray
+    partial_peaks: FloatArray
+    """(guesses,): the largest magnitudes."""
+    public_share: FloatArray
+    """(samples,): the part of the variance that the public bits explain."""
+
+
+def inverse_root(energy: FloatArray, smallest: float) -> FloatArray:
+    return np.asarray(np.divide(1, np.sqrt(np.abs(energy)), out=np.zeros_like(energy), where=energy > smallest))
+
+
+def _regressors(hypotheses: Hypotheses, rows: IndexArray | slice) -> FloatArray:
+    """(traces, guesses + bits)"""
+    return np.hstack([hypotheses.weights(rows), hypotheses.public_bits(rows)]).astype(np.float32)
+
+
+class GuessModel:
+    """How the guesses at one part and its public bits vary over the first so many traces."""
+
+    def __init__(self, hypotheses: Hypotheses, traces: int) -> None:
+        self._guesses = guesses = hypotheses.guesses
+        sums, squares, mixed = np.zeros(1), np.zeros(1), np.zeros(1)
+        for rows in spans(traces, BLOCK_VALUES // guesses):
+            block = _regressors(hypotheses, rows)  # small whole numbers, whose sums are exact
+            sums, squares = sums + block.sum(axis=0, dtype=float), squares + np.square(block).sum(axis=0, dtype=float)
+            mixed = mixed + block.T @ block[:, guesses:].astype(float)
+        self.mean = sums / traces
+        mixed -= np.outer(sums, self.mean[guesses:])
+        self._scale = inverse_root((squares - sums * self.mean)[:guesses], 1e-9 * traces)[:, None]
+        self._whitener = whitener(mixed[guesses:], 1e-9 * traces)
+        self._shared = mixed[:guesses] @ self._whitener * self._scale
+        self._rest = inverse_root(1 - np.square(self._shared).sum(axis=1), SMALLEST_REST)[:, None]
+
+    @property
+    def public_freedom(self) -> int:
+        return int(self._whitener.shape[1])
+
+    def normalised(self, centred: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """From the centred (guesses + bits, n) regressors, or from any linear forms in them: the guesses at unit
+        length, the same without the public bits, and those bits made orthonormal."""
+        plain, public = centred[: self._guesses] * self._scale, self._whitener.T @ centred[self._guesses :]
+        return plain, (plain - self._shared @ public) * self._rest, public
+
+    def on_rows(self, hypotheses: Hypotheses, rows: IndexArray | slice) -> tuple[FloatArray, FloatArray, FloatArray]:
+        return self.normalised((_regressors(hypotheses, rows) - self.mean).T)
+
+
+def _finished(first_sample: int, plain: FloatArray, partial: FloatArray, share: FloatArray) -> Correlations:
+    peaks = [np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) for matrix in (plain, partial)]
+    return Correlations(first_sample, plain, partial, peaks[0], peaks[1], share)
+
+
+class GuessSums:
+    """For each part, the sums of each guess's weight and of each public bit, times each sample.
+
+    Its labels are the traces' row numbers.
+    """
+
+    def __init__(self, parts: Sequence[Hypotheses], pivot: FloatArray) -> None:
+        """
+        Args:
+            pivot: (samples,) near the mean, so that the products are accurate on a large offset.
+        """
+        self._parts, self._pivot, self.count = parts, pivot, 0
+        self._powers = np.zeros((2, len(pivot)))
+        self._products = [np.zeros((_regressors(part, slice(1)).shape[1], len(pivot))) for part in parts]
+
+    def update(self, traces: Array, rows: Array) -> Self:
+        require_finite(traces)
+        for some in spans(len(traces), min(BLOCK_VALUES // max(traces.shape[1], self._parts[0].guesses), 4096)):
+            block = traces[some] - self._pivot
+            self._powers += block.sum(axis=0), np.square(block).sum(axis=0)
+            # Single precision is twice as fast, and enough for the products of a block around its own mean.
+            mean, scale = block.mean(axis=0), np.abs(block).max(axis=0) + np.finfo(float).tiny
+            centred = ((block - mean) / scale).astype(np.float32)
+            for part, products in zip(self._parts, self._products, strict=True):
+                regressors = _regressors(part, rows[some, 0])
+                totals = regressors.sum(axis=0, dtype=float)
+                regressors -= (totals / len(block)).astype(np.float32)
+                products += regressors.T @ centred * scale + np.outer(totals, mean)
+        self.count += len(traces)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        self.count, self._powers = self.count + other.count, self._powers + other._powers
+        for own, others in zip(self._products, other._products, strict=True):
+            own += others
+        return self
+
+    def correlate(self, index: int, model: GuessModel) -> Iterator[Correlations]:
+        sums, squares = self._powers
+        scale = inverse_root(squares - np.square(sums) / self.count, 0)
+        for columns in spans(len(sums), TILE_VALUES // self._parts[index].guesses):
+            centred = (self._products[index][:, columns] - np.outer(model.mean, sums[columns])) * scale[columns]
+            plain, partial, public = model.normalised(centred)
+            share = np.square(public).sum(axis=0)
+            yield _finished(columns.start, plain, partial * inverse_root(1 - share, SMALLEST_REST), share)
+
+
+def standardised(traces: Array) -> FloatArray:
+    """Centred columns of unit length."""
+    require_finite(traces)
+    centred = traces - traces[0].astype(float)
+    centred -= centred.mean(axis=0)
+    return np.asarray(centred * inverse_root(np.square(centred).sum(axis=0), 0), np.float32)
+
+
+def correlations(predictions: Array, traces: Rows) -> FloatArray:
+    """(predictions, samples), of (predictions, traces)."""
+    unit, pivot = standardised(predictions.T).T, np.asarray(traces[:1], float)
+    products, powers = np.zeros((len(unit), traces.shape[1])), np.zeros((2, traces.shape[1]))
+    for rows, block in chunks(traces, TILE_VALUES * 8):
+        shifted = block - pivot
+        products += unit[:, rows] @ shifted
+        powers += shifted.sum(axis=0), np.einsum("ij,ij->j", shifted, shifted)
+    return np.clip(products * inverse_root(powers[1] - np.square(powers[0]) / len(traces), 0), -1, 1)
+
+
+def correlate_directly(traces: FloatArray, hypotheses: Hypotheses, model: GuessModel) -> Iterator[Correlations]:
+    """Of the first few traces, standardised. For so few, sums would be larger than the traces."""
+    plain, partial, public = (form.astype(np.float32) for form in model.on_rows(hypotheses, slice(len(traces))))
+    share = np.square(public @ traces).sum(axis=0)
+    restored = traces * inverse_root(1 - share, SMALLEST_REST)
+    for columns in spans(traces.shape[1], TILE_VALUES // hypotheses.guesses):
+        yield _finished(columns.start, plain @ traces[:, columns], partial @ restored[:, columns], share[columns])
