@@ -60,7 +60,7 @@ def rechecked(
 def beyond_timing(test: TTest, alignment: Alignment | None) -> TTest:
     """For misaligned groups that were measured apart: only aligned samples count, and none filled in at the ends."""
     samples, reach = test.hits * test.width, test.samples if alignment is None else alignment.reach
-    inside = ((samples >= reach) & (samples < test.samples - reach)).all(axis=1)
+    inside = (samples.min(axis=1) >= reach) & (samples.max(axis=1) < test.samples - reach)
     doubt = f"the groups were measured apart and differ only in timing, which the trigger can cause; {INTERLEAVE}"
     return _keeping(test, inside, "the timing differs", doubt)
 

@@ -9,10 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from evelab.core.arrays import Array, FloatArray, LazyRows, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
+from evelab.preparation.fine_timing import FineTiming
 
 MOST_SHIFT = 5000
 SMALLEST_GAIN = 0.02
 """Of the variance between traces; shifts that remove less are not worth their risk."""
+CLEARLY_WORSE = 1.25
+"""A shorter reach is given up only where it leaves so many times the variance."""
 SLIP_COST = 1.0
 """Correlation that a path of shifts gives up for slipping by one whole piece."""
 
@@ -28,6 +31,7 @@ class Alignment:
     reach: int
     """The largest shift that is tried, either way."""
     pieces: int = 1
+    fine: FineTiming | None = None
 
     @property
     def edges(self) -> list[tuple[int, int]]:
@@ -35,7 +39,8 @@ class Alignment:
 
     def apply(self, traces: Rows) -> Rows:
         """The aligned traces, lazily. Samples shifted in from outside take the reference's value."""
-        return _Shifted(traces, self, self.shifts(traces))
+        shifted = _Shifted(traces, self, self.shifts(traces))
+        return shifted if self.fine is None else self.fine.apply(shifted)
 
     def reaching(self, traces: Rows, most: int | None = None) -> "Alignment":
         """The same alignment, with a longer reach if these traces stray further than those it was made from."""
@@ -44,9 +49,10 @@ class Alignment:
         if (reach := longest.needed_reach(examples, 0.95)) <= self.reach:
             return self
         # In a loop, the next iteration matches as well as the right one.
-        if replace(longest, reach=reach).held_out_gain(examples) < self.held_out_gain(examples) + SMALLEST_GAIN:
+        longer = replace(self, reach=reach)
+        if longer.held_out_gain(examples) < self.held_out_gain(examples) + SMALLEST_GAIN:
             return self
-        return replace(self, reach=reach)
+        return longer if 1 - self.gain(examples) > CLEARLY_WORSE * (1 - longer.gain(examples)) else self
 
     def needed_reach(self, examples: FloatArray, share: float) -> int:
         """What covers the shifts of that share of the examples, with a margin."""
@@ -76,7 +82,7 @@ class Alignment:
         """Before and after are measured on the same samples of each trace, since some samples are noisier."""
         before = self.with_gaps(np.where(judged, examples - examples.mean(axis=0), np.nan), shifts)
         after = np.where(np.isnan(before), np.nan, self.with_gaps(examples, shifts) - self.reference)
-        scatter_before, scatter_after = (np.ma.masked_invalid(part).var(axis=1).sum() for part in (before, after))
+        scatter_before, scatter_after = _scatter(before), _scatter(after)
         return float(1 - scatter_after / scatter_before) if scatter_before > 0 else 0.0
 
     def shifts(self, traces: Rows) -> Array:
@@ -119,6 +125,13 @@ class Alignment:
             if gone.any():
                 scores[:, gone] = scores[:, ~gone].max(axis=1, keepdims=True) - 0.02
         return result
+
+
+def _scatter(rows: FloatArray) -> float:
+    """The sum of each row's variance, without its NaN. They are overwritten."""
+    missing = np.isnan(rows)
+    counts, rows[missing] = np.maximum(rows.shape[1] - np.count_nonzero(missing, axis=1), 1), 0
+    return float(np.sum(np.vecdot(rows, rows) / counts - (rows.sum(axis=1) / counts) ** 2))
 
 
 def _correlate(signal: FloatArray, pattern: FloatArray, lags: int) -> FloatArray:

@@ -14,6 +14,7 @@ from evelab.preparation.alignment import Alignment
 from evelab.preparation.axis import Axis
 from evelab.preparation.devices import Match, Signature, example_count, find_match, inputs_vary, signature_of
 from evelab.preparation.filters import BandPassed, Normalised, Rectified, Resampled, Spectrum, resampled_length
+from evelab.preparation.fine_timing import DEGREE, FineTiming
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing, require_one_rate
@@ -100,6 +101,8 @@ class Framing:
         if self.alignment is not None:
             tensors["reference"] = self.alignment.reference
             settings["alignment"] = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
+            if (fine := self.alignment.fine) is not None:
+                tensors["fine_timing"], settings["stretches"] = fine.shapes, fine.stretches
         if (signature := self.signature) is not None:
             tensors |= {"device_mean": signature.mean, "device_deviation": signature.deviation}
             settings["signature"] = {"traces": signature.traces, "inputs_vary": signature.inputs_vary}
@@ -112,6 +115,11 @@ class Framing:
         if shifts and not all(0 < shifts[name] <= samples * max(steps.ratio, 1) for name in ("reach", "pieces")):
             raise ValueError("its alignment is impossible")
         alignment = shifts and Alignment(stored.tensors["reference"], **shifts)
+        if alignment and (stretches := stored.settings.get("stretches")):
+            shapes = stored.tensors["fine_timing"]
+            if shapes.shape != (DEGREE + 1, len(alignment.reference)) or not 0 < stretches <= shapes.shape[1]:
+                raise ValueError("its fine timing is impossible")
+            alignment = replace(alignment, fine=FineTiming(shapes, stretches))
         framing = cls(samples, window and tuple(window), alignment, steps, Timing(**stored.settings.get("timing", {})))
         if not (device := stored.settings.get("signature")):
             return framing

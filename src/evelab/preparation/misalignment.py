@@ -6,16 +6,18 @@ import numpy as np
 
 from evelab.core.arrays import FloatArray, Rows, evenly_spaced, take_rows
 from evelab.preparation.alignment import SMALLEST_GAIN, Alignment, longest_reach
+from evelab.preparation.fine_timing import find_fine_timing
 
 SHORTEST_TRACE = 16
-PIECE_LENGTHS = (1600, 400, 100)
+PIECE_LENGTHS = (1600, 400, 100, 40)
 MOST_PIECES = 256
-NOTICED_SAMPLES = 20_000
+NOTICED_SAMPLES = 8192
 """Of far longer traces, so many show whether the rest is worth a look."""
 OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
 FEW_EXAMPLES = 48
 MOST_AT_REACH = 0.15
+AS_GOOD = 1.08
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
 
@@ -26,23 +28,37 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
     """
     if traces.shape[1] < SHORTEST_TRACE or len(traces) < 2 or most == 0:
         return None
-    if traces.shape[1] > 2 * NOTICED_SAMPLES:
-        middle = slice(traces.shape[1] // 2, traces.shape[1] // 2 + NOTICED_SAMPLES)
-        if find_alignment(take_rows(traces, evenly_spaced(len(traces), 100), middle), most) is None:
+    if (samples := traces.shape[1]) > 2 * NOTICED_SAMPLES:
+        middle = slice(samples // 2, samples // 2 + NOTICED_SAMPLES)
+        if _whole_shifts(take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float), most) is None:
             return None
     examples = _examples(traces)
-    alignment = _whole(examples, most)
+    if (alignment := _whole_shifts(examples, most)) is None:
+        return None
+    return replace(alignment, fine=find_fine_timing(np.asarray(alignment.apply(examples)), alignment.pieces))
+
+
+def _whole_shifts(examples: FloatArray, most: int | None) -> Alignment | None:
+    samples, few = examples.shape[1], examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
+    longest = longest_reach(samples, most)
+    alignment = _refined(_best_start(examples, few, longest), examples)
+    alignment = replace(alignment, reach=alignment.needed_reach(examples, 0.99))
     # Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is.
-    by_chance = min(30 / traces.shape[1] + 2 / len(examples), 0.5)
+    by_chance = min(30 / samples + 2 / len(examples), 0.5)
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - alignment.gain(examples))
     if alignment.reference.var() <= by_chance * scatter:
         return None
-    alignment = _in_pieces(_shortest(alignment, examples), examples, most)
-    if np.mean(alignment.shifts(examples) != 0) <= 0.05:
+    alignment = _in_pieces(alignment, examples, few, longest)
+    if not _helps(alignment, examples, by_chance):
         return None
-    if alignment.held_out_gain(examples) > SMALLEST_GAIN:
-        return alignment
-    return alignment if alignment.gain(examples) > OBVIOUS_GAIN + by_chance / 2 else None
+    alignment = _shortest(alignment, examples, few)
+    return alignment if _helps(alignment, examples, by_chance) else None
+
+
+def _helps(alignment: Alignment, examples: FloatArray, by_chance: float) -> bool:
+    if np.mean(alignment.shifts(examples) != 0) <= 0.05:
+        return False
+    return alignment.held_out_gain(examples) > SMALLEST_GAIN or alignment.gain(examples) > OBVIOUS_GAIN + by_chance / 2
 
 
 def reference_of(aligned: Rows) -> Alignment:
@@ -55,43 +71,58 @@ def _examples(traces: Rows) -> FloatArray:
     return take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
 
 
-def _whole(examples: FloatArray, most: int | None) -> Alignment:
-    reach, few = longest_reach(examples.shape[1], most), examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
+def _best_start(examples: FloatArray, few: FloatArray, reach: int) -> Alignment:
+    """Jitter can wash the pattern out of the mean, so single traces are tried too."""
     starts = [Alignment(row, reach) for row in (examples.mean(axis=0), *examples[evenly_spaced(len(examples), 4)])]
-    best = _refined(max(starts, key=lambda start: _match(_refined(start, few, rounds=1), few)), examples)
-    return replace(best, reach=best.needed_reach(examples, 0.99))
+    return max(starts, key=lambda start: _match(_refined(start, few, rounds=1), few))
 
 
-def _shortest(alignment: Alignment, examples: FloatArray) -> Alignment:
+def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Alignment:
     """The shortest reach that does as well, so that no trace of a loop jumps by a whole iteration."""
-    reaches = [reach for reach in SHORT_REACHES if 2 * reach <= alignment.reach]
-    if not reaches:
-        return alignment
-    held_out, gain = alignment.held_out_gain(examples), alignment.gain(examples)
-    for reach in reaches:
-        shorter = _refined(Alignment(examples.mean(axis=0), reach), examples)
+    held_out, scatter = alignment.held_out_gain(few), 1 - alignment.gain(few)
+    # Among a loop's iterations, one always suits a trace's fraction of a sample best. That is no reason to jump.
+    steadied, is_fine = _steadied_scatter(alignment, few)
+    tried = []
+    for reach in (reach for reach in SHORT_REACHES if 1.5 * reach <= alignment.reach):
+        shorter = _in_pieces(_refined(_best_start(examples, few, reach), examples), examples, few, reach)
         # Smooth noise drives shifts to the end of any reach.
-        if np.mean(np.abs(shorter.shifts(examples)) == reach) > MOST_AT_REACH:
+        if np.mean(np.abs(shorter.shifts(few)) == reach) > MOST_AT_REACH:
             continue
-        if shorter.held_out_gain(examples) >= held_out - SMALLEST_GAIN / 4 and 1 - shorter.gain(examples) <= 1.5 * (
-            1 - gain
-        ):
+        gain = shorter.held_out_gain(few)
+        if gain >= held_out - SMALLEST_GAIN / 4 and 1 - shorter.gain(few) <= 1.5 * scatter:
             return shorter
+        if is_fine and gain > held_out / 2:
+            tried.append((_steadied_scatter(shorter, few)[0], shorter))
+            if tried[-1][0] <= AS_GOOD * steadied:
+                return shorter
+    # Shifts that fill the longest reach are seldom jitter, which has its bounds.
+    least = min((left for left, _ in tried), default=np.inf)
+    if alignment.reach >= longest_reach(few.shape[1]) and least <= 2 * steadied:
+        return next(shorter for left, shorter in tried if left <= AS_GOOD * least)
     return alignment
 
 
-def _in_pieces(whole: Alignment, examples: FloatArray, most: int | None) -> Alignment:
-    samples, few = examples.shape[1], examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
-    best, scatter = whole, 1 - whole.gain(examples)
+def _steadied_scatter(alignment: Alignment, examples: FloatArray) -> tuple[float, bool]:
+    """The variance between the traces after fine timing too, and whether that found anything."""
+    with_gaps = alignment.with_gaps(examples, alignment.shifts(examples))
+    recorded = np.isfinite(with_gaps)
+    aligned = np.where(recorded, with_gaps, alignment.reference)
+    if (fine := find_fine_timing(aligned, alignment.pieces)) is not None:
+        aligned = np.asarray(fine.apply(aligned), float)
+    rest = (aligned - aligned.mean(axis=0)) * recorded
+    return float(rest.var(axis=1).sum() / recorded.sum()), fine is not None
+
+
+def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest: int) -> Alignment:
+    samples, best, whole_scatter = examples.shape[1], whole, 1 - whole.gain(few)
+    scatter = whole_scatter
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
-        finer = replace(
-            whole,
-            pieces=pieces,
-            reach=min(longest_reach(samples, most), whole.reach + min(samples // pieces // 2, 200)),
-        )
-        if 1 - finer.gain(few) < 0.95 * (1 - whole.gain(few)):
+        if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone would follow the noise
+            break
+        finer = replace(whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, 200)))
+        if 1 - finer.gain(few) < 0.95 * whole_scatter:
             finer = _refined(finer, examples)
-            if (finer_scatter := 1 - finer.gain(examples)) < 0.9 * scatter:
+            if (finer_scatter := 1 - finer.gain(few)) < 0.9 * scatter:
                 best, scatter = finer, finer_scatter
     return best
 

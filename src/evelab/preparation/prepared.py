@@ -144,7 +144,8 @@ def _alignment_note(framing: Framing) -> str:
     if (alignment := framing.alignment) is None:
         return "The traces are aligned already, or share no pattern to align on, so they were left as they are."
     how = "as a whole" if alignment.pieces == 1 else f"in {alignment.pieces} pieces"
-    return f"Aligned the traces {how}, with shifts of up to {alignment.reach:,} samples."
+    fine = ", and removed what the jitter within a sample adds" * (alignment.fine is not None)
+    return f"Aligned the traces {how}, with shifts of up to {alignment.reach:,} samples{fine}."
 
 
 def framed(data: TraceSet, framing: Framing) -> TraceSet:

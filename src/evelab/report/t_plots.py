@@ -34,7 +34,7 @@ def t_plots(run: LeakageRun) -> list[Plot]:
     )
     plots = [Plot("t-test", "Welch's t at each sample", caption, partial(_draw_t, run))]
     if pairs := next((test for test in run.tests if test.of_pairs), None):
-        caption = "Each cell shows the strongest of its pairs. Rings mark the strongest that leak."
+        caption = "Each cell shows the strongest of its pairs. A ring marks the strongest leak."
         plots.append(Plot("t-pairs", "Welch's t of each pair of samples", caption, partial(_draw_pairs, run, pairs)))
     caption = "A leak grows with the square root of the traces, and noise stays level."
     return [*plots, Plot("t-growth", "The largest |t| as traces are added", caption, partial(_draw_growth, run))]
@@ -68,15 +68,21 @@ def _draw_t(run: LeakageRun, figure: "Figure") -> None:
         for kind, axes in zip(kinds, panels, strict=True):
             tests = [test for test in ranked(one.tests) if test.kind == kind][:3]
             for index, test in enumerate(tests):
-                label, t, leaking = f"{test.name}, {kind}", test.t, test.leaking_samples
+                label, t, leaking = (
+                    f"{test.name}, {kind}",
+                    np.abs(test.t) if test.of_pairs else test.t,
+                    test.leaking_samples,
+                )
                 shown = label if several and one is runs[-1] else f"_{label}"
                 axes.plot(first + np.arange(len(t)), t, color=colour(index), linewidth=0.8, label=shown)
                 tone = colour(index if several else 1)
                 axes.plot(first + leaking, t[leaking], ".", color=tone, label=f"_{label}, leaking")
-            if tests:
+            if tests and tests[0].of_pairs:
+                axes.axhline(tests[0].threshold, color="black", linewidth=0.8)
+            elif tests:
                 _thresholds(axes, tests[0].threshold, (1, -1))
             if one is runs[0]:
-                axes.set_ylabel(f"t, {kind.removesuffix(' of samples')}")
+                axes.set_ylabel(f"t, {kind}" if kind.startswith("order") else "|t|, pairs")
             legend(axes)
         panels[0].set_title(plain(name), fontsize="medium")
         sample_axis(list(panels), one.axis)
@@ -95,10 +101,11 @@ def _draw_pairs(run: LeakageRun, test: TTest, figure: "Figure") -> None:
         vmax=1.5 * test.threshold,
         extent=(low, high, low, high),
         origin="lower",
+        aspect="auto",
         interpolation="nearest",
     )
-    marked = first + test.hits[:20] * test.width
-    axes.plot(*marked.T, "o", color=colour(1), fillstyle="none", markersize=9, label="_leaking pairs")
+    marked = first + test.hits[:1] * test.width
+    axes.plot(*marked.T, "o", color=colour(1), fillstyle="none", markersize=16, label="_strongest leak")
     bar = figure.colorbar(image, label="|t|", extend="max")
     bar.ax.axhline(test.threshold, color=colour(1))
     axes.set_ylabel(f"later {run.axis.label}")

@@ -1,0 +1,92 @@
+"""Removing what the last fraction of a sample of jitter adds to aligned traces.
+
+A clock's pattern is often far larger than the leak, and too sharp to interpolate. So the pattern is learned as a
+polynomial in the remaining delay, and each stretch of a trace loses the part that its own delay explains.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from evelab.core.arrays import FloatArray, Rows
+from evelab.preparation.filters import Transformed
+
+DEGREE = 3
+DELAYS = np.linspace(-1.5, 1.5, 193)
+POWERS = DELAYS[:, None] ** np.arange(DEGREE + 1)
+STRETCHES = (400, 100, 25, 12)
+FEWEST_EXAMPLES = 24
+SLOPE_SHARE = 0.25
+"""Of the variance between traces. Where the pattern's slope explains less, this could only cost some of the leak."""
+
+
+@dataclass(frozen=True)
+class FineTiming:
+    shapes: FloatArray
+    """(DEGREE + 1, samples): the pattern is the sum of these times the powers of the delay."""
+    stretches: int
+    """Each has a delay of its own."""
+
+    @property
+    def edges(self) -> list[int]:
+        return [int(edge) for edge in np.linspace(0, self.shapes.shape[1], self.stretches + 1)]
+
+    def apply(self, traces: Rows) -> Rows:
+        return _Steadied(traces, self)
+
+
+def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:
+    """From aligned examples. Stretches nest in the alignment's pieces, at whose ends the delay jumps."""
+    if len(aligned) < FEWEST_EXAMPLES:
+        return None
+    mean, samples = aligned.mean(axis=0), aligned.shape[1]
+    shapes = np.vstack([mean, -np.gradient(mean), np.zeros((DEGREE - 1, samples))])
+    best, share = None, 0.0
+    for count in sorted({pieces * max(samples // pieces // length, 1) for length in (samples, *STRETCHES)}):
+        plain = FineTiming(shapes, count)
+        explained = float(np.mean([_slope_share(aligned, shapes, edges) for edges in pairwise(plain.edges)]))
+        if explained > max(SLOPE_SHARE, 4 * count / samples) and 1 - explained < 0.85 * (1 - share):
+            best, share = plain, explained
+    if best is None:
+        return None
+    for start, stop in pairwise(best.edges):
+        block, own = aligned[:, start:stop], shapes[:, start:stop]
+        if _slope_share(aligned, shapes, (start, stop)) < SLOPE_SHARE / 2:
+            own[1:] = 0
+            continue
+        own[1] *= 2  # a difference over two samples understates a sharp slope
+        for _ in range(2):
+            powers = _powers_of_delay(block, own)
+            ridge = np.diag([0, *[1e-3] * DEGREE])
+            own[:] = np.linalg.solve(powers.T @ powers + ridge, powers.T @ block)
+    return best
+
+
+def _slope_share(aligned: FloatArray, shapes: FloatArray, edges: tuple[int, int]) -> float:
+    rest, slope = aligned[:, slice(*edges)] - shapes[0, slice(*edges)], shapes[1, slice(*edges)]
+    rest, slope = rest - rest.mean(axis=1, keepdims=True), slope - slope.mean()
+    return float(np.square(rest @ slope).sum() / max(slope @ slope * np.square(rest).sum(), 1e-300))
+
+
+def _powers_of_delay(block: FloatArray, shapes: FloatArray) -> FloatArray:
+    """(traces, DEGREE + 1), of the delay that fits each trace best, whatever its level."""
+    moving = shapes[1:] - shapes[1:].mean(axis=1, keepdims=True)
+    sizes = np.vecdot(POWERS[:, 1:] @ (moving @ moving.T), POWERS[:, 1:])
+    return np.asarray(POWERS[(sizes - 2 * (block - shapes[0]) @ moving.T @ POWERS[:, 1:].T).argmin(axis=1)])
+
+
+class _Steadied(Transformed):
+    def __init__(self, source: Rows, timing: FineTiming) -> None:
+        super().__init__(source)
+        self._shapes, self._edges = timing.shapes, np.array(timing.edges)
+
+    def _needed(self, columns: slice) -> tuple[slice, int]:
+        start, stop = self._edges[self._edges <= columns.start][-1], self._edges[self._edges >= columns.stop][0]
+        return slice(int(start), int(stop)), int(start)
+
+    def _transform(self, block: FloatArray, columns: slice) -> FloatArray:
+        for start, stop in pairwise(self._edges[(self._edges >= columns.start) & (self._edges <= columns.stop)]):
+            part, shapes = block[:, start - columns.start : stop - columns.start], self._shapes[:, start:stop]
+            part -= _powers_of_delay(part, shapes)[:, 1:] @ shapes[1:]
+        return block
