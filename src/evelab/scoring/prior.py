@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import FloatArray, evenly_spaced
 from evelab.scoring.predictions import FLOOR, LOWEST_LOG
 
@@ -14,17 +13,17 @@ def _normalised(logs: FloatArray) -> FloatArray:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
-def likelihoods(log_proba: FloatArray, hypotheses: Hypotheses) -> FloatArray:
+def likelihoods(log_proba: FloatArray, prior: FloatArray, *, is_lopsided: bool) -> FloatArray:
     """(traces, 256) log-likelihoods, normalised over the values that the secret takes.
 
     Predictions of a lopsided secret may hold a prior, which would tell a model's profiling key without any trace.
     So each value gets the one offset under which the posteriors average to the prior. That leaves true likelihoods
     as they are, and looks at no secret.
     """
-    taken, is_lopsided = hypotheses.prior > 0, hypotheses.is_lopsided
+    taken = prior > 0
     if taken.all() and not is_lopsided:
         return log_proba
-    logs, prior = np.maximum(_normalised(log_proba[:, taken]), np.float32(FLOOR)), hypotheses.prior[taken]
+    logs, prior = np.maximum(_normalised(log_proba[:, taken]), np.float32(FLOOR)), prior[taken]
     if is_lopsided:
         odds, weights = np.exp(logs[evenly_spaced(len(logs), BALANCING_ROWS)], dtype=float), np.ones(len(prior))
         for _ in range(BALANCING_STEPS):

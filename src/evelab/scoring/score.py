@@ -115,7 +115,10 @@ def score_predictions(
     require_rows("the array of predictions", log_proba, len(hypotheses))
     if len(hypotheses) > (most := MOST_SCORES // hypotheses.guesses):
         log_proba, hypotheses = log_proba[:most], hypotheses.take(slice(most))
-    log_proba, classes = likelihoods(log_proba, hypotheses), hypotheses.classes
+    log_proba, classes = (
+        likelihoods(log_proba, hypotheses.prior, is_lopsided=hypotheses.is_lopsided),
+        hypotheses.classes,
+    )
     result = _tested(log_proba, hypotheses, options.tests, background)
     scores = key_scores(log_proba, hypotheses)
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.

@@ -71,7 +71,7 @@ class KeyTest:
         """
         self._known_leak = known_leak
         self._classes, self._taken = hypotheses.classes, hypotheses.prior > 0
-        terms, drift = _bounded(log_proba, self._taken), slow_waves(len(log_proba), min(8, len(log_proba) // 50))
+        terms, drift = bounded(log_proba, self._taken), slow_waves(len(log_proba), min(8, len(log_proba) // 50))
         if (repeats := _repeats(hypotheses)) is not None:
             firsts, average = repeats
             terms, drift, hypotheses = average @ terms, average @ drift, hypotheses.take(firsts)
@@ -166,14 +166,14 @@ def is_uniform(values: Array, count: int) -> bool:
     return bool(min(special.chdtrc(count - 1, by_value), special.chdtrc(bits, by_bit)) > 1e-3)
 
 
-def _bounded(log_proba: FloatArray, taken: Array) -> FloatArray:
+def bounded(log_proba: FloatArray, taken: Array) -> FloatArray:
     """Centred rows, none with a range far beyond the usual, so that one wild row decides nothing.
 
     Values that the secret does not take get zeros.
     """
     if not taken.all():
         terms = np.zeros(log_proba.shape, np.float32)
-        terms[:, taken] = _bounded(log_proba[:, taken], taken[taken])
+        terms[:, taken] = bounded(log_proba[:, taken], taken[taken])
         return terms
     terms = np.subtract(log_proba, log_proba.max(axis=1, keepdims=True), dtype=np.float32)
     ranges = np.minimum(-terms.min(axis=1), LARGEST_GAP)

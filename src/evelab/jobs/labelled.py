@@ -1,0 +1,117 @@
+"""`evaluate` of traces that have labels and no key: each model is fitted on the labels, and scored on held-out ones."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evelab.core.arrays import ByteArray, FloatArray
+from evelab.core.errors import InputError
+from evelab.core.progress import Progress
+from evelab.jobs.compared_models import ComparedModel, input_framing
+from evelab.jobs.results import Evaluation, ModelResult
+from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.doubts import Cause, Doubt
+from evelab.preparation.prepared import Prepared, framed
+from evelab.preparation.sets import seen_before
+from evelab.preparation.splitting import split
+from evelab.scoring.labels import label_prior, score_labels
+from evelab.scoring.verdict import LEVEL, MODELS_SHARE, SEARCH_SHARE
+from evelab.search.findings import Search
+from evelab.search.labels import NAME, follow_from_texts, label_finding
+from evelab.traces.dataset import Dataset, TraceSet
+
+
+def has_only_labels(data: Dataset) -> bool:
+    return data.profiling.key is None and data.profiling.labels is not None
+
+
+def evaluate_labels(
+    prepared: Prepared, found: Search, models: Sequence[ComparedModel], seed: int, progress: Progress
+) -> Evaluation:
+    """
+    Args:
+        found: what the checks and CPA have shown.
+    """
+    data, framing, notes = prepared.dataset, prepared.framings[0], list(prepared.notes)
+    profiling, attack = prepared.sets[0], prepared.sets[-1]
+    if profiling.data.labels is None or profiling.data.labels.shape[1] != 1:
+        raise InputError("without a key, profiling needs one label from 0 to 255 for each trace")
+    if attack is profiling or attack.data.labels is None:
+        parts = split([profiling], len(data.profiling))
+        profiling, attack = parts.profiling, parts.attack
+        notes.append(f"No other traces have labels, so {len(attack.data):,} of these were held out to test the models.")
+    if not np.ptp(_labels(profiling.data)):
+        raise InputError("the labels are the same for every profiling trace, so there is nothing to fit")
+    prior = label_prior(np.concatenate([_labels(profiling.data), _labels(attack.data)]))
+    results = [_result(one, prepared, profiling, attack, prior, len(models) / MODELS_SHARE, progress) for one in models]
+
+    whole = prepared.framed_sets(framing)[0]
+    finding = label_finding(whole, _labels(whole), framing.columns.start, 1 / SEARCH_SHARE)
+    findings = [*found.findings, *([finding] if finding and finding.p_value <= LEVEL else [])]
+    doubts = list(found.doubts)
+    if not findings and any(result.leaks for result in results):
+        doubts.insert(0, _unproven(whole))
+        results = [replace(result, score=replace(result.score, p_value=1.0)) for result in results]
+    settings = {
+        "algorithm": found.algorithm.name if found.findings else None,
+        "profiling_traces": 0 if all(one.trained for one in models) else len(profiling.data),
+        "attack_traces": len(attack.data),
+        "samples": data.profiling.samples,
+        "window": framing.window,
+        "bytes": [0],
+        "target": NAME,
+        "seed": seed,
+    }
+    return Evaluation(
+        data.name, results, replace(found, findings=findings, doubts=[] if findings else doubts), notes, settings
+    )
+
+
+def _labels(data: TraceSet) -> ByteArray:
+    assert data.labels is not None
+    return data.labels[:, 0]
+
+
+def _unproven(data: TraceSet) -> Doubt:
+    if follow_from_texts(data, _labels(data)):
+        return Doubt(Cause.PUBLIC_OR_KEY, "the labels follow from the bits of the texts, so their leak may be public")
+    return Doubt(Cause.PUBLIC_OR_KEY, "a model learns the labels, but it could do so from a leak of the text alone")
+
+
+def _result(
+    compared: ComparedModel,
+    prepared: Prepared,
+    profiling: Cleaned,
+    attack: Cleaned,
+    prior: FloatArray,
+    tests: float,
+    progress: Progress,
+) -> ModelResult:
+    model, framing, fit_seconds = compared.model, prepared.framings[0], 0.0
+    if compared.trained:
+        if seen_before(attack, model.fingerprints).any():
+            raise InputError(f"{compared.name} was fitted on some of the traces that it would be tested on")
+        traces = input_framing(model, framing).apply(attack.data.traces)
+    else:
+        started, fitting = time.perf_counter(), framed(profiling.data, framing)
+        masks = fitting.masks if compared.use_masks else None
+        model = model.fresh().fit(fitting.traces, _labels(fitting), masks, progress=progress)
+        traces, fit_seconds = framed(attack.data, framing).traces, time.perf_counter() - started
+    progress(f"Predicting with {compared.name}", 0)
+    started = time.perf_counter()
+    log_proba, predict_seconds = model.log_proba(traces), time.perf_counter() - started
+    return ModelResult(
+        compared.name,
+        0,
+        NAME,
+        score_labels(log_proba, _labels(attack.data), prior, tests),
+        key_varies=False,
+        masks_used=model.masks_used,
+        aligned=framing.alignment is not None,
+        parameters=model.parameters,
+        fit_seconds=fit_seconds,
+        predict_seconds=predict_seconds,
+        shares=[replace(share, samples=share.samples + framing.columns.start) for share in model.shares],
+    )
