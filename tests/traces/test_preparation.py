@@ -16,6 +16,11 @@ def test_fingerprints_equal_their_linear_form(rng):
     np.testing.assert_array_equal(fingerprints_of(block), expected)
 
 
+def test_the_fingerprints_of_a_large_block_equal_those_of_its_parts(rng):
+    block = rng.integers(0, 256, (120, 40_003), np.uint8)
+    np.testing.assert_array_equal(fingerprints_of(block)[:5], fingerprints_of(block[:5]))
+
+
 def test_cleaning_drops_blank_and_repeated_rows_and_bounds_clipped_samples(rng):
     traces = rng.uniform(-1, 1, (50, 20))
     traces[7], traces[49], traces[3, 4], traces[5, 6] = traces[2], 0, np.inf, -9.9e37

@@ -247,7 +247,10 @@ def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageR
 def _between_groups(
     prepared: Prepared, sets: int, grouping: Grouping, options: TTestOptions, mapper: Mapper, notes: list[str]
 ) -> tuple[list[TTest], bool]:
-    """The tests of the first look that leaks, else of the first with a doubt, else of the first; and if it aligns."""
+    """The tests of the first look that leaks, else of the first with a doubt, else of the traces as captured.
+
+    Also whether that look aligns them.
+    """
     looks, apart = looks_at(prepared, sets, grouping, mapper), comes_in_blocks(grouping.groups)
     options, results = replace(options, level=options.level / len(looks)), []
     for look in looks:
@@ -257,9 +260,9 @@ def _between_groups(
         results.append((tests, look))
         if any(test.leaks for test in tests):
             break
-    tests, look = max(results, key=lambda one: max(2 * test.leaks + bool(test.doubt) for test in one[0]))
+    tests, look = max(results, key=lambda one: (_gravity(one[0]), one[1].framing.alignment is None))
     if look.rows is not None:
-        passed = not any(test.leaks or test.doubt for test in tests)
+        passed = not _gravity(tests)
         notes.append(
             f"The t-tests left out {len(grouping.groups) - len(look.rows):,} of the traces: glitches, with samples far "
             f"outside the usual range.{' They found no leak with those either.' * passed}"
@@ -267,6 +270,10 @@ def _between_groups(
     if apart:
         notes.append("The groups were measured apart, so any change of the set-up between them looks like a leak.")
     return tests, look.framing.alignment is not None
+
+
+def _gravity(tests: Sequence[TTest]) -> int:
+    return max(2 if test.leaks else bool(test.doubt) for test in tests)
 
 
 def _counted(test: TTest, grouping: Grouping, target: Target, found: Search, *, repeats: bool) -> TTest:

@@ -16,6 +16,7 @@ from evelab.traces.dataset import TraceSet
 IDENTIFYING_SAMPLES = 16
 """Shorter traces can be equal by chance."""
 LARGEST_SAMPLE = 1e30
+PLAIN_BYTES = 3 << 20
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,17 @@ class NotANumberError(InputError):
 def fingerprints_of(block: Array) -> Array:
     # Stored fingerprints must stay valid, and the raw output of a bit generator is fixed for good.
     factors = np.random.PCG64(0).random_raw(4096) | np.uint64(1)
-    return _fingerprints(np.ascontiguousarray(block).view(np.uint8), factors)
+    rows = np.ascontiguousarray(block).view(np.uint8)
+    return _fingerprints(rows, factors) if rows.size > PLAIN_BYTES else _plain_fingerprints(rows, factors)
+
+
+def _plain_fingerprints(rows: Array, factors: Array) -> Array:
+    """The same as the kernel, for a capture so small that loading that would take longer."""
+    whole, hashes = rows.shape[1] // 4 * 4, np.zeros(len(rows), np.uint64)
+    words = np.ascontiguousarray(rows[:, :whole]).view(np.uint32)
+    for part in spans(words.shape[1], len(factors)):
+        hashes = hashes * factors[0] + words[:, part] @ factors[: part.stop - part.start]
+    return np.asarray(hashes + rows[:, whole:] @ factors[::-1][: rows.shape[1] - whole])
 
 
 def _inspect(

@@ -24,6 +24,7 @@ SIGNIFICANT = 4
 """Standard errors."""
 SMALLEST_OFFSET, SMALLEST_GAIN = 0.1, 0.03
 """In standard deviations, and as a share. Less costs an attack nothing."""
+TIMED_SAMPLES = 8192
 STRONG_PATTERN = 5
 """A mean trace that swings by so many standard deviations shows the gain, whatever the data."""
 
@@ -98,10 +99,13 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     distances = [np.abs(mean - first.mean)[live] / first.deviation[live]]
     if averaged:
         distances.append(2**0.5 * np.abs(centred.std(axis=0)[live] / first.deviation[live] - 1))
-    if np.max(distances) < SIGNIFICANT * chance:
+    # So much does the largest of many differences reach by chance.
+    if np.max(distances) < chance * (np.sqrt(2 * np.log(2 * len(mean))) + 1.3 if averaged else SIGNIFICANT):
         return None
-    reach = longest_reach(len(mean), most_shift)
-    delay = find_delay(first, mean, centred if averaged else None, reach, chance) if reach else 0.0
+    telling = _most_different(np.flatnonzero(live), distances[0], len(mean))
+    delay, outline = 0.0, Outline(first.mean[telling], first.deviation[telling])
+    if reach := longest_reach(len(outline.mean), most_shift):
+        delay = find_delay(outline, mean[telling], centred[:, telling] if averaged else None, reach, chance)
     second = Outline(advanced_mean(mean, delay), advanced(centred, delay).std(axis=0, dtype=float))
     shared = np.arange(len(mean))[overlap(len(mean), delay)]
     shared = shared[live[shared]]
@@ -128,6 +132,12 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     if averaged and np.median(np.abs(np.log(spread / abs(gain)))) > smallest_gain:
         scale[shared] = np.sign(gain) / np.maximum(spread, abs(gain) / 10)
     return Match(gain, offset, delay, averaged, mean, scale, level)
+
+
+def _most_different(places: Array, distances: FloatArray, samples: int) -> slice:
+    """The stretch of a long trace on which the delay is sought."""
+    start = int(np.bincount(places // TIMED_SAMPLES, np.minimum(distances, 10) ** 2).argmax()) * TIMED_SAMPLES
+    return slice(max(min(start, samples - TIMED_SAMPLES), 0), start + TIMED_SAMPLES)
 
 
 def _gain(first: Outline, second: Outline, shared: Array, by_spread: float, chance: float) -> float:

@@ -48,6 +48,8 @@ def _whole_shifts(examples: FloatArray, most: int | None) -> Alignment | None:
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - alignment.gain(examples))
     if alignment.reference.var() <= by_chance * scatter:
         return None
+    if not _helps(alignment, examples, by_chance):  # its reach is noise, and would make every piece dear
+        alignment = Alignment(examples.mean(axis=0), 1)
     alignment = _in_pieces(alignment, examples, few, longest)
     if not _helps(alignment, examples, by_chance):
         return None

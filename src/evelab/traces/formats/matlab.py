@@ -6,7 +6,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
+import scipy
 
 from evelab.core.errors import InputError, reading
 from evelab.core.views import transposed

@@ -1,36 +1,25 @@
-"""Which reader a file needs."""
+"""Which reader a file needs. Those that need a large library are imported with the first such file."""
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from evelab.core.errors import InputError
 from evelab.traces.formats.chipwhisperer import read_project
 from evelab.traces.formats.contents import Arrays, Contents, PickledError, RawSet, ReadOptions, Unreadable
-from evelab.traces.formats.hdf5 import open_datasets, read_hdf5
 from evelab.traces.formats.lecroy import read_trc
 from evelab.traces.formats.lines import is_text
 from evelab.traces.formats.locations import columns_within
-from evelab.traces.formats.matlab import open_variables
 from evelab.traces.formats.named import from_named
 from evelab.traces.formats.names import labelled_texts
 from evelab.traces.formats.numpy_files import open_members, open_records
 from evelab.traces.formats.raw import read_raw
-from evelab.traces.formats.riscure import open_trs, read_trs
 from evelab.traces.formats.text import read_text
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".ets")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".hex")
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib")
 KNOWN_SUFFIXES = (".npy", ".npz", ".mat", ".trs", ".trc", ".cwp", *HDF5_SUFFIXES, *TEXT_SUFFIXES)
-_CONTAINERS = {
-    ".npy": open_records,
-    ".npz": open_members,
-    ".mat": open_variables,
-    ".trs": open_trs,
-    ".h5": open_datasets,
-}
 
 
 def format_of(path: Path) -> str:
@@ -38,7 +27,7 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix in PICKLE_SUFFIXES and not is_text(path):
         raise PickledError(f"{path} is a pickle, which evelab never loads; save its arrays with numpy.save")
-    if suffix in HDF5_SUFFIXES or (suffix not in KNOWN_SUFFIXES and h5py.is_hdf5(path)):
+    if suffix in HDF5_SUFFIXES or (suffix not in KNOWN_SUFFIXES and _is_hdf5(path)):
         return ".h5"
     if suffix in KNOWN_SUFFIXES:
         return ".txt" if suffix in TEXT_SUFFIXES else suffix
@@ -48,10 +37,32 @@ def format_of(path: Path) -> str:
     return ".txt" if is_text(path) else ".bin"
 
 
+def _is_hdf5(path: Path) -> bool:
+    import h5py
+
+    return bool(h5py.is_hdf5(path))
+
+
 def open_arrays(path: Path) -> Arrays | None:
     """A file's arrays by name, if its format has such. A plain .npy file has one, with an empty name."""
-    kind = format_of(path)
-    return _CONTAINERS[kind](path) if kind in _CONTAINERS else None
+    match format_of(path):
+        case ".npy":
+            return open_records(path)
+        case ".npz":
+            return open_members(path)
+        case ".mat":
+            from evelab.traces.formats.matlab import open_variables
+
+            return open_variables(path)
+        case ".trs":
+            from evelab.traces.formats.riscure import open_trs
+
+            return open_trs(path)
+        case ".h5":
+            from evelab.traces.formats.hdf5 import open_datasets
+
+            return open_datasets(path)
+    return None
 
 
 def read_file(path: Path, options: ReadOptions) -> Contents:
@@ -79,15 +90,21 @@ def _read(path: Path, options: ReadOptions) -> Contents:
             )
         case ".npy":
             return _read_npy(path, options)
-        case ".npz":
-            return from_named(open_members(path), options, path)
-        case ".mat":
-            return from_named(open_variables(path), options, path, oriented=False)
+        case ".npz" | ".mat":
+            return from_named(open_arrays(path) or {}, options, path, oriented=kind == ".npz")
+        case ".h5":
+            from evelab.traces.formats.hdf5 import read_hdf5
+
+            return read_hdf5(path, options)
+        case ".trs":
+            from evelab.traces.formats.riscure import read_trs
+
+            return read_trs(path, options)
         case ".trc" | ".cwp":
             contents = read_trc(path) if kind == ".trc" else read_project(path)
             contents.sets[0].traces = columns_within(contents.sets[0].traces, options.columns, path)
             return contents
-    return {".h5": read_hdf5, ".trs": read_trs, ".txt": read_text}[kind](path, options)
+    return read_text(path, options)
 
 
 def _read_npy(path: Path, options: ReadOptions) -> Contents:
