@@ -114,6 +114,8 @@ def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Pr
             findings, doubts = _judged(attempt, result, data, found)
             findings = [replace(finding, aligned=framing.alignment is not None) for finding in findings]
             found = replace(found, findings=[*findings, *found.findings], doubts=[*doubts, *found.doubts])
+            if findings:  # what was too weak for the search to prove is settled
+                found = replace(found, doubts=[one for one in found.doubts if one.cause is not Cause.PUBLIC_OR_KEY])
             if findings or (doubts and attempt.target.guesses_are_ample):
                 return found
             nonlinear = {(attempt.target.field, part.byte) for part in result.bytes if part.noise_chance <= LEVEL}
@@ -166,9 +168,9 @@ def _judged(attempt: Attempt, result: Cpa, data: TraceSet, found: Search) -> tup
         if wrong := [byte.byte for byte in hits if truth[byte.byte] not in (byte.best_guess, *byte.ties)]:
             reason = f"CPA finds another key than the stated one in {numbered(noun, wrong)}; check the key"
             doubts.append(Doubt(Cause.WRONG_KEY, reason))
-        if wrong and not result.confirmed:
+        if not result.confirmed:
             hits = [byte for byte in hits if byte.byte not in wrong]
-            p_value = min((byte.p_value * tests for byte in hits), default=1)
+            p_value = min((_for_stated_key(byte, target) * tests for byte in hits), default=1)
         if p_value > LEVEL and not target.guesses_are_ample and not found.findings:
             chance, first = pooled_ranks(result.bytes, truth[[byte.byte for byte in result.bytes]])
             if first and chance * tests <= LEVEL:
@@ -185,6 +187,11 @@ def _judged(attempt: Attempt, result: Cpa, data: TraceSet, found: Search) -> tup
     if linear and target.is_custom and np.ptp(data.traces[:100]):
         doubts.append(Doubt(Cause.UNTESTABLE_TARGET, f"{FOLLOWS_FROM_PUBLIC} ({numbered('part', linear)})"))
     return [], doubts
+
+
+def _for_stated_key(byte: ByteGuess, target: Target) -> float:
+    """The p-value, in which the shape of one given guess needs no correction for the others."""
+    return byte.p_value if target.guesses_are_ample else max(byte.p_value / target.guesses, byte.noise_chance)
 
 
 def _finding(attempt: Attempt, result: Cpa, data: TraceSet, hits: Sequence[ByteGuess], p_value: float) -> Finding:

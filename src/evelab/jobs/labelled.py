@@ -50,7 +50,8 @@ def evaluate_labels(
     whole = prepared.framed_sets(framing)[0]
     finding = label_finding(whole, _labels(whole), framing.columns.start, 1 / SEARCH_SHARE)
     findings = [*found.findings, *([finding] if finding and finding.p_value <= LEVEL else [])]
-    doubts = list(found.doubts)
+    reasons = dict.fromkeys(result.score.untestable for result in results if result.score.untestable)
+    doubts = [*(Doubt(Cause.UNTESTABLE_TARGET, reason) for reason in reasons), *found.doubts]
     if not findings and any(result.leaks for result in results):
         doubts.insert(0, _unproven(whole))
         results = [replace(result, score=replace(result.score, p_value=1.0)) for result in results]

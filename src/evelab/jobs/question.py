@@ -39,7 +39,7 @@ def check_question(data: Dataset, byte: Bytes, algorithm: str | None, target: Ta
     named = named_algorithm(algorithm)
     if algorithm is None and isinstance(target, str):
         named = next((known for known in BUILT_IN.values() if target in known.named_targets), named)
-    for part in data.sets.values():
+    for part in (part for part in data.sets.values() if part.key is not None or data.profiling.labels is None):
         chosen = default_target(target, part, named)
         chosen_bytes(byte, part.byte_count(chosen if chosen.is_custom else default_target(None, part, named)))
 

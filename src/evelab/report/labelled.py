@@ -5,6 +5,7 @@ from dataclasses import replace
 from evelab.jobs.results import Evaluation
 from evelab.report import findings
 from evelab.report.document import Document, Table, counted
+from evelab.scoring.information import Estimate
 from evelab.search.labels import NAME
 
 
@@ -15,8 +16,9 @@ def for_labels(document: Document, evaluation: Evaluation) -> Document:
     headline, rows = _headline(evaluation), []
     for result in evaluation.results:
         assert result.score.information is not None
-        information = f"{result.score.information.value:.4f} ± {result.score.information.error:.4f}"
-        rows.append([result.model, information, f"{result.parameters or 0:,}", f"{result.fit_seconds:.1f}"])
+        rows.append(
+            [result.model, _bits(result.score.information), f"{result.parameters or 0:,}", f"{result.fit_seconds:.1f}"]
+        )
     table = Table("Models", ["model", "bits a trace", "parameters", "fit (s)"], rows)
     evidence = findings.evidence_tables(evaluation.search, evaluation.doubts, leaks=evaluation.verdict == "leaks")
     results = [result | {"best_guess": None} for result in document.data["results"]]
@@ -30,12 +32,16 @@ def for_labels(document: Document, evaluation: Evaluation) -> Document:
     )
 
 
+def _bits(information: Estimate) -> str:
+    return f"{round(information.value, 4) + 0:.4f} ± {information.error:.4f}"
+
+
 def _headline(evaluation: Evaluation) -> str:
     found, best = evaluation.search, max(evaluation.results, key=lambda result: result.perceived_information or 0)
     assert best.score.information is not None
     learned = (
         f"On {counted(best.score.tested_traces, 'held-out trace')}, the model “{best.model}” has a perceived "
-        f"information of {best.score.information.value:.3g} ± {best.score.information.error:.1g} bits a trace."
+        f"information of {_bits(best.score.information)} bits a trace."
     )
     if evaluation.verdict != "leaks":
         return f"{learned} {findings.doubt_sentence(found, evaluation.doubts)}"

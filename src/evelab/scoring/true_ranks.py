@@ -4,7 +4,7 @@ If only public data leaks, the key is independent of the traces, so each part's 
 of that leak. One part of 16 guesses proves nothing that way, and several do.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,13 +17,12 @@ TIE = 1e-4
 MOST_OFFSETS = 256
 
 
-def _surprise(part: ByteGuess) -> FloatArray:
+def _surprise(part: ByteGuess, *, plain: bool) -> FloatArray:
     """(guesses,): −log of the share of the guesses that do as well as each."""
     peaks = part.history[-1]
     # Nothing is left of a linear target without the public bits. Its guess 0 is the text itself, and the guesses
     # near that do well on any device, so only another guess that comes first counts.
-    is_linear = not peaks.partial.any()
-    own = peaks.plain if is_linear else peaks.partial
+    is_linear, own = not peaks.partial.any(), peaks.plain if plain else peaks.partial
     as_good = len(own) - np.searchsorted(np.sort(own), own * (1 - TIE))
     surprise = -np.log(as_good / len(own))
     if is_linear:
@@ -44,16 +43,20 @@ def pooled_ranks(parts: Sequence[ByteGuess], truth: Array) -> tuple[float, list[
     """The p-value, and the parts in which the stated key comes first.
 
     A device may leak another function of the text XOR the key than the target. CPA then misses the key by the same
-    XOR in every part, so the best such offset is tested too.
+    XOR in every part, so the best such offset is tested too; and all that with and without the public bits.
 
     Args:
         truth: (parts,) the right guesses.
     """
-    surprise, rows, truth = np.array([_surprise(part) for part in parts]), np.arange(len(parts)), truth.astype(np.intp)
-    guesses, options = surprise.shape[1], [(2 * _chance(surprise, truth), truth)]
+    options = [option for plain in (False, True) for option in _options(parts, truth.astype(np.intp), plain=plain)]
+    chance, first = min(options, key=lambda option: option[0])
+    return min(chance * len(options), 1.0), [part for part, is_first in zip(parts, first, strict=True) if is_first]
+
+
+def _options(parts: Sequence[ByteGuess], truth: Array, *, plain: bool) -> Iterator[tuple[float, Array]]:
+    surprise, rows = np.array([_surprise(part, plain=plain) for part in parts]), np.arange(len(parts))
+    guesses, tried = surprise.shape[1], [(1, truth)]
     if guesses.bit_count() == 1 and guesses <= MOST_OFFSETS:
-        missed = truth ^ surprise[rows, truth ^ np.arange(guesses)[:, None]].sum(axis=1).argmax()
-        options.append((2 * guesses * _chance(surprise, missed), missed))
-    chance, chosen = min(options, key=lambda option: option[0])
-    first = (surprise[rows, chosen] == surprise.max(axis=1)) & surprise.any(axis=1)
-    return min(chance, 1.0), [part for part, is_first in zip(parts, first, strict=True) if is_first]
+        tried.append((guesses, truth ^ surprise[rows, truth ^ np.arange(guesses)[:, None]].sum(axis=1).argmax()))
+    for tests, chosen in tried:
+        yield tests * _chance(surprise, chosen), (surprise[rows, chosen] == surprise.max(axis=1)) & surprise.any(axis=1)

@@ -14,7 +14,7 @@ from evelab.core.chances import SMALLEST_P
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.search.candidates import fisher
-from evelab.search.shape import MOST_RIVALS, SAME, shape_chance, unit_rows
+from evelab.search.shape import MOST_RIVALS, SAME, fit_of, unit_rows
 from evelab.statistics.guess_sums import GuessModel
 from evelab.statistics.peaks import Peaks, sweep
 from evelab.statistics.products import CentredProducts
@@ -224,9 +224,8 @@ def _fitted(part: int, history: list[Peaks], samples: int, hypotheses: Hypothese
         return replace(_by_plain_peak(part, history, 1.0), classes=_classes(plain), noise_chance=noise)
     best = int(peaks.partial.argmax())
     likeness, rivals = partial @ partial[best], evenly_spaced(len(partial), MOST_RIVALS + 1)
-    shape = shape_chance(
-        peaks.at_best[best], peaks.at_best[rivals], likeness[rivals], partial[rivals] @ partial[rivals].T
-    )
+    gram = partial[rivals] @ partial[rivals].T
+    shape = fit_of(peaks.at_best[best], peaks.at_best[rivals], likeness[rivals], gram).chance
     # Where other guesses do about as well at other samples, the best fit was chosen among many leaks.
     elsewhere = (peaks.partial - np.abs(peaks.at_best)) * peaks.traces**0.5 > RIVAL_Z
     if (elsewhere & (peaks.partial > 0.7 * peaks.partial[best])).any():

@@ -5,7 +5,7 @@ more decoy, whatever the shape of that leak, the drift or the repeats.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -17,7 +17,7 @@ from evelab.core.parallel import thread_map
 from evelab.search.candidates import Candidate, centred, chi_square_as_z, two_sided_chance, z_scores
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 from evelab.search.population import Population
-from evelab.search.shape import bits_chance, shape_chance, span, unit_rows, without
+from evelab.search.shape import bits_chance, fit_of, span, unit_rows, without
 
 DECOYS = 100
 AMPLE_Z = 20
@@ -27,7 +27,7 @@ BATCH_VALUES = 1 << 17
 CLEARLY_PUBLIC = 1.2
 """Decoys whose z-scores are so spread show a public leak, whose size is then only an estimate."""
 NORMAL_KURTOSIS = 3.3
-FITS = 2e-3
+FITS, FITS_NOISE = 2e-3, 2e-7
 """A narrow value that fits so well is worth a doubt."""
 AMPLE_SHAPE_Z = 100
 BIT_DECOYS, MOST_BIT_VALUES = 24, 1 << 26
@@ -76,14 +76,16 @@ def _by_shape(candidate: Candidate, whole: Population, seed: int) -> Confirmed:
     true = unit_rows(without(public, hypothesis.predict(population.states)))[0]
     observed = unit_rows(without(public, candidate.observed()[None, rows]))[0]
     noise = two_sided_chance(float(true @ observed) * len(rows) ** 0.5)
-    shape = shape_chance(float(true @ observed), decoys @ observed, decoys @ true, decoys @ decoys.T)
+    fit = fit_of(float(true @ observed), decoys @ observed, decoys @ true, decoys @ decoys.T)
     if variable.in_detail and len(rows) * BIT_DECOYS * variable.bits <= MOST_BIT_VALUES:
         own, rivals = (
             without(public, BITS[values, : variable.bits].transpose(0, 2, 1).reshape(-1, len(rows)))
             for values in (variable.value(population.states)[0], np.vstack(bits))
         )
-        shape = min(2 * min(shape, bits_chance(own, rivals, observed)), 1)
-    return Confirmed(candidate, max(noise, shape, SMALLEST_P), max(noise * 1e4, shape) <= FITS)
+        alone = bits_chance(true[None] * len(rows) ** 0.5, rivals, observed)
+        fit = replace(fit, any_shape=min(2 * alone, 2 * bits_chance(own, rivals, observed), 1))
+    fits = noise <= FITS_NOISE and fit.any_shape <= FITS and fit.like_a_guess < 0.5
+    return Confirmed(candidate, max(noise, fit.chance, SMALLEST_P), fits)
 
 
 def _chances(candidates: Sequence[Candidate], whole: Population, rows: IndexArray, seed: int) -> list[float]:
