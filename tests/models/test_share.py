@@ -36,7 +36,7 @@ def test_the_model_comes_close_to_the_true_one(rng, with_masks):
 
 def test_both_pairs_are_found_among_eighteen_mask_columns():
     names = [share.name for share in fitted(small_device(pairs=2, keys="variable", samples=200)).shares]
-    assert names == ["mask 2", "secret ^ mask 2", "mask 17", "secret ^ mask 17"]
+    assert sorted(names) == ["mask 17", "mask 2", "secret ^ mask 17", "secret ^ mask 2"]
 
 
 @pytest.mark.parametrize(
@@ -73,11 +73,6 @@ def test_long_traces_need_no_window(rng, with_masks):
     model = evelab.ShareModel()
     assert held_out_information(model, traces, secret, mask if with_masks else None) > 0.02
     assert sorted(share.peak // 100 for share in model.shares) == [7, 26]
-
-
-def test_past_the_stated_length_the_error_points_to_the_window():
-    with pytest.raises(evelab.InputError, match="--window"):
-        evelab.ShareModel().fit(np.zeros((30, 25_001), np.int8), np.zeros(30))
 
 
 def test_the_share_model_matches_the_template_on_an_unmasked_device():

@@ -58,18 +58,20 @@ def evaluate(
     out: options.ReportFolder = REPORT_FOLDER,
     force: options.Force = False,
     fail_on_leak: options.FailOnLeak = False,
+    scheduler: options.Scheduler = None,
     seed: options.Seed = 0,
 ) -> None:
     """Find what leaks, attack the key with models of it, and give a verdict and a report."""
     from evelab import api
     from evelab.jobs.compared_models import with_scalings
+    from evelab.preparation.framing import Framing
 
     output.claim_folder(out, force=force)
     dataset, names, columns = source.open(data), model or ["share"], parse_window(window)
     result = api.evaluate(
         dataset,
         parse_bytes(byte),
-        with_scalings(names, scaling or [], dataset.profiling.traces, columns),
+        with_scalings(names, scaling or [], dataset.profiling.traces, columns, Framing.of(dataset).steps),
         ignore_masks=ignore_masks,
         algorithm=algorithm,
         target=target,
@@ -78,6 +80,7 @@ def evaluate(
         window=columns,
         align=align,
         training=schedule.training(out),
+        scheduler=scheduler,
         seed=seed,
         progress=output.progress,
     )
@@ -91,48 +94,57 @@ def train(
     source: Source,
     schedule: Schedule,
     model: Annotated[str, Option(metavar="NAME", help=MODEL_NAMES)] = "share",
-    byte: options.OneByte = None,
+    byte: Annotated[str | None, Option(help="Such as 2, 0,5 or all. By default the one that the labels match.")] = None,
     ignore_masks: options.IgnoreMasks = False,
     algorithm: options.Algorithm = None,
     target: options.Target = None,
     window: options.Window = None,
     align: options.AlignOrNot = None,
     force: options.Force = False,
+    scheduler: options.Scheduler = None,
     seed: options.Seed = 0,
 ) -> None:
     """Fit one model on the profiling traces, and save it."""
     from evelab.jobs import train as job
     from evelab.models.loading import is_saved_model, model_for_file
+    from evelab.preparation.doubts import numbered
 
     check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
     dataset = source.open(data)
     check_output(out, dataset.sources)
+    key_bytes = parse_bytes(byte)
+    if out.suffix.lower() == ".bin" and key_bytes is not None and (key_bytes == "all" or len(set(key_bytes)) > 1):
+        raise InputError("a .bin file holds the model of one byte; save several as .safetensors")
     unfitted = model_for_file(model, out, schedule.training(out.parent), seed)
     fitted, notes = job.train(
         dataset,
         unfitted,
-        byte,
+        key_bytes,
         ignore_masks=ignore_masks,
         algorithm=algorithm,
         target=target,
         window=parse_window(window),
         align=align,
+        scheduler=scheduler,
         progress=output.progress,
     )
     fitted.save(out)
-    shares = [{"name": share.name, "peak_sample": share.peak} for share in fitted.shares]
-    notes += [f"Found {share['name']} at sample {share['peak_sample']}." for share in shares]
-    if fitted.validates and not shares:
-        notes.append("The model found no leak, so it predicts every value alike.")
+    by_byte = fitted.by_byte()
+    shares = [{"byte": place, **share.facts()} for place, own in by_byte.items() for share in own.shares]
+    if len(by_byte) == 1:
+        notes += [f"Found {share['name']} at sample {share['peak_sample']}." for share in shares]
+    if fitted.validates and (blank := [place for place, own in by_byte.items() if not own.shares]):
+        notes.append(f"The model found no leak of {numbered('byte', blank)}, so it predicts every value alike.")
     facts = {
         "path": str(out),
         "model": fitted.name,
         "parameters": fitted.parameters,
         "masks_used": fitted.masks_used,
+        "bytes": list(by_byte),
         "shares": shares,
     }
     output.done(
-        f"Saved {fitted.name} for byte {fitted.origin.byte}, with {fitted.parameters:,} parameters, as {out}",
+        f"Saved {fitted.name} for {numbered('byte', by_byte)}, with {fitted.parameters:,} parameters, as {out}",
         facts | vars(fitted.origin),
         notes,
     )
@@ -142,8 +154,12 @@ def predict(
     output: Output,
     model: Annotated[Path, Argument(help="A .safetensors, .bin or Keras file.")],
     data: options.Data,
-    out: Annotated[Path, Option(help="The .npy file for the (attack traces, 256) log-probabilities.")],
+    out: Annotated[
+        Path,
+        Option(help="The .npy file of log-probabilities: (attack traces, 256), or (attack traces, bytes, 256)."),
+    ],
     source: Source,
+    byte: Annotated[int | None, Option(help="Of a model of several bytes, predict only this one.")] = None,
     scaling: Scaling = None,
     window: Annotated[
         str | None, Option(metavar="A:B", help="The samples for a model that does not know its own window.")
@@ -156,12 +172,13 @@ def predict(
     from evelab.models.base import Model
     from evelab.models.loading import load_model
     from evelab.models.prediction_files import are_our_predictions, write_predictions
+    from evelab.preparation.framing import Framing
 
     check_replaceable(out, "a file of evelab's predictions", are_our_predictions, [model, data], force=force)
     dataset, columns = source.open(data), parse_window(window)
     check_output(out, dataset.sources)
-    (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns)
-    log_proba, notes = job.predict(given if isinstance(given, Model) else load_model(model), dataset, columns)
+    (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns, Framing.of(dataset).steps)
+    log_proba, notes = job.predict(given if isinstance(given, Model) else load_model(model), dataset, columns, byte)
     write_predictions(out, log_proba)
     output.done(
         f"Saved the log-probabilities of {len(log_proba):,} traces as {out}",

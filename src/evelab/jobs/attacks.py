@@ -1,24 +1,27 @@
 """Attacking each value with each model, and scoring the predictions."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from evelab.algorithms.targets import TARGETS, Target
-from evelab.core.arrays import FloatArray, require_rows
+from evelab.core.arrays import FloatArray, IndexArray, require_rows, spans
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
-from evelab.core.progress import Progress
+from evelab.core.parallel import Mapper, thread_map
+from evelab.core.progress import Progress, working_seconds
 from evelab.jobs.compared_models import ComparedModel, input_framing
-from evelab.jobs.excerpt import MODEL_BYTES, Excerpt, excerpt_of, in_memory
-from evelab.jobs.fitting import fit_best
+from evelab.jobs.fitting import Fitted, Fitter, framed_part
 from evelab.jobs.results import ModelResult
+from evelab.jobs.second_device import matched_model
 from evelab.jobs.values import Value
-from evelab.models.share import FEWEST_BLIND
+from evelab.models.base import columns_read
+from evelab.models.gaussian.overview import held_rows, read_samples
+from evelab.models.masking.learning import FEWEST_BLIND
 from evelab.preparation.checks import FEWEST_VALUES
-from evelab.preparation.doubts import Cause
+from evelab.preparation.doubts import Cause, numbered
 from evelab.preparation.prepared import Prepared
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import Split
@@ -26,6 +29,8 @@ from evelab.scoring.score import Background, Score, ScoreOptions, score_predicti
 from evelab.search.findings import Search
 from evelab.traces.dataset import TraceSet
 
+PREDICTED_TRACES = 400_000
+"""Of all bytes together, so many predictions are held at once."""
 SMALLEST_VALIDATED_BITS = 0.01
 NOTICEABLE_BITS = 25
 """Over all attack traces, so much information passes the test 9 times in 10."""
@@ -39,7 +44,6 @@ def background_of(value: Value, target: Target, profiling: TraceSet, found: Sear
         bool(value.findings),
         target.linear,
         (target.field, value.byte) in found.nonlinear_bytes,
-        target.limitation,
     )
 
 
@@ -50,49 +54,51 @@ class Attacks:
     prepared: Prepared
     parts: Split
     found: Search
+    values: Sequence[Value]
     options: ScoreOptions
-    excerpts: Sequence[Excerpt]
-    captured: tuple[TraceSet, TraceSet | None] | None
-    """The attack and the tested traces as they were captured, for models that come with their own framing."""
+    mapper: Mapper
+    notes: list[str] = field(default_factory=list)
+    profiling_traces: int = 0
+    attack_traces: int = 0
 
-    @classmethod
-    def of(
-        cls,
-        prepared: Prepared,
-        parts: Split,
-        found: Search,
-        models: Sequence[ComparedModel],
-        values: Sequence[Value],
-        options: ScoreOptions,
-        progress: Progress,
-    ) -> "Attacks":
-        unfitted = [compared for compared in models if not compared.trained]
-        mask_uses = {compared.use_masks for compared in unfitted if compared.model.picks_samples}
-        whole_traces = not all(compared.model.picks_samples for compared in unfitted)
-        excerpts = [
-            excerpt_of(prepared, parts, framing, values, mask_uses, whole_traces, progress)
-            for framing in prepared.framings
-            if unfitted
+    def run(self, compared: ComparedModel, progress: Progress) -> dict[Value, ModelResult]:
+        if compared.trained:
+            return {value: self._with_trained(compared, value, progress) for value in self.values}
+        results = {value: self._unfitted(compared, value) for value in self.values if value not in self._fitter.values}
+        # Other models are large, or are fitted again in place, so each byte's is used before the next is fitted.
+        together = compared.model.picks_samples
+        for values in [self._fitter.values] if together else [[value] for value in self._fitter.values]:
+            prefix = f"Byte {values[0].byte}: " if len(values) == 1 < len(self.values) else ""
+            fitted = self._fitter.fit(compared.model, values, compared.use_masks, _labelled(progress, prefix))
+            progress(f"{prefix}Attacking with {compared.name}", 0)
+            for framing in self.prepared.framings:
+                results |= self._with_fitted(
+                    compared, {value: fit for value, fit in fitted.items() if fit.framing is framing}
+                )
+        return results
+
+    @cached_property
+    def _fitter(self) -> Fitter:
+        data = self.parts.profiling.data
+        varied = [value for value in self.values if np.ptp(data.hypotheses(value.targets[0], value.byte).secret())]
+        return Fitter(self.prepared, self.parts.profiling, varied, self.options.seed, self.mapper)
+
+    @cached_property
+    def _captured(self) -> list[TraceSet]:
+        """The attack and the tested traces, for models that come with their own framing."""
+        return [
+            self._held(part.data, np.arange(part.data.samples))
+            for part in (self.parts.attack, self.parts.tested)
+            if part
         ]
 
-        def hold(data: TraceSet) -> TraceSet:
-            return data if prepared.held else in_memory(data, MODEL_BYTES)
-
-        captured = None
-        if len(unfitted) < len(models):
-            captured = hold(parts.attack.data), None if parts.tested is None else hold(parts.tested.data)
-        return cls(prepared, parts, found, options, excerpts, captured)
-
-    def run(self, compared: ComparedModel, value: Value, progress: Progress) -> ModelResult:
-        return (
-            self._with_trained(compared, value, progress)
-            if compared.trained
-            else self._with_fitted(compared, value, progress)
-        )
+    def _held(self, data: TraceSet, columns: IndexArray) -> TraceSet:
+        rows = held_rows(len(data), len(columns) * data.traces.dtype.itemsize)
+        return data.take(rows).with_traces(read_samples(data.traces, rows, columns, self.mapper).values)
 
     def _with_trained(self, compared: ComparedModel, value: Value, progress: Progress) -> ModelResult:
-        assert self.captured is not None
-        model, likelier = compared.model, self.prepared.framings[0]
+        by_byte, likelier = compared.model.by_byte(), self.prepared.framings[0]
+        model = by_byte.get(value.byte, next(iter(by_byte.values()), compared.model))
         if seen_before(self.parts.tested or self.parts.attack, model.fingerprints).any():
             raise InputError(
                 f"{compared.name} was fitted on some of the traces that it would be tested on; "
@@ -101,53 +107,84 @@ class Attacks:
         target = value.targets[0]
         fitted_on = TARGETS.get(model.origin.target or "", target)
         target = fitted_on if fitted_on.field == target.field and not target.is_custom else target
-        framing = input_framing(model, likelier)
+        framing, attack = input_framing(model, likelier), self._captured[0]
         progress(f"Attacking with {compared.name}", 0)
-        result = self._scored(
-            compared.name, lambda data: model.log_proba(framing.apply(data.traces)), *self.captured, value, target
+        matched, notes = matched_model(model, attack.with_traces(framing.apply(attack.traces)), self.prepared.dataset)
+        self.notes += notes
+        started = working_seconds()
+        predictions = [
+            own.log_proba(framing.apply(data.traces), data.hypotheses(target, value.byte).public)
+            for own, data in zip((matched, model), self._captured, strict=False)
+        ]
+        seconds = working_seconds() - started
+        result = replace(
+            self._scored(compared.name, predictions, self._captured, value, target), predict_seconds=seconds
         )
         aligned, score = model.framing is not None and model.framing.alignment is not None, result.score
-        if model.origin.byte not in (None, value.byte) or fitted_on.field != target.field:
-            reason = (
-                f"{compared.name} was fitted on {fitted_on.name} byte {model.origin.byte}, and says nothing of another"
-            )
+        if (by_byte and value.byte not in by_byte) or fitted_on.field != target.field:
+            known = f"{fitted_on.name} {numbered('byte', by_byte)}"
+            reason = f"{compared.name} was fitted on {known}, and says nothing of another"
             score = replace(score, doubt=None).doubted(Cause.WRONG_MODEL, reason)
         if likelier.alignment and not aligned:
             score = score.doubted(
                 Cause.WRONG_MODEL, f"the traces look misaligned, and {compared.name} was not fitted with an alignment"
             )
-        shares = [replace(share, samples=share.samples + framing.columns.start) for share in model.shares]
         return replace(
             result,
             score=score,
             masks_used=model.masks_used,
             aligned=aligned,
             parameters=model.parameters,
-            shares=shares,
+            shares=[share.moved(framing.columns.start) for share in model.shares],
         )
 
-    def _with_fitted(self, compared: ComparedModel, value: Value, progress: Progress) -> ModelResult:
-        first, target = self.excerpts[0], value.targets[0]
-        if not np.ptp(first.profiling.hypotheses(target, value.byte).secret()):  # there is nothing to fit
-            result = self._scored(compared.name, _knowing_nothing, first.attack, first.tested, value, target)
-            untestable = result.score.untestable or "the secret is the same in every profiling trace"
-            return replace(result, score=replace(result.score, untestable=untestable), parameters=0)
-        fitted = fit_best(compared.model, self.excerpts, value, compared.use_masks, self.options.seed, progress)
-        model, excerpt = fitted.model, fitted.excerpt
-        progress(f"Attacking with {compared.name}", 0)
-        result = self._scored(
-            compared.name,
-            lambda data: model.log_proba(data.traces),
-            excerpt.attack,
-            excerpt.tested,
-            value,
-            fitted.target,
-        )
-        secret = excerpt.profiling.hypotheses(fitted.target, value.byte).secret()
-        score = result.score
+    def _unfitted(self, compared: ComparedModel, value: Value) -> ModelResult:
+        sets = [part.data for part in (self.parts.attack, self.parts.tested) if part]
+        result = self._scored(compared.name, list(map(_knowing_nothing, sets)), sets, value, value.targets[0])
+        untestable = result.score.untestable or "the secret is the same in every profiling trace"
+        return replace(result, score=replace(result.score, untestable=untestable), parameters=0)
+
+    def _with_fitted(self, compared: ComparedModel, fitted: Mapping[Value, Fitted]) -> dict[Value, ModelResult]:
+        """Models of one framing, for which the attack traces are read once."""
+        if not fitted:
+            return {}
+        framing, models = next(iter(fitted.values())).framing, [fit.model for fit in fitted.values()]
+        columns = columns_read(models, framing.columns.stop - framing.columns.start)
+        parts = [(-1, self.parts.attack), (0, self.parts.tested)]
+        sets = [self._held(framed_part(self.prepared, framing, index, part), columns) for index, part in parts if part]
+        self.attack_traces, self.profiling_traces = len(sets[0]), min(model.origin.traces or 0 for model in models)
+        results: dict[Value, ModelResult] = {}
+        for batch in spans(len(fitted), PREDICTED_TRACES // sum(map(len, sets))):
+            results |= self._together(compared.name, dict(list(fitted.items())[batch]), sets, columns)
+        return results
+
+    def _together(
+        self, name: str, fitted: Mapping[Value, Fitted], sets: Sequence[TraceSet], columns: IndexArray
+    ) -> dict[Value, ModelResult]:
+        models, started = [fit.model for fit in fitted.values()], working_seconds()
+        predictions = []
+        for data in sets:
+            # Matching a device takes the mean of its traces away, and one key's leak with it.
+            publics = [
+                None if self.prepared.attack_framings else data.hypotheses(fit.target, value.byte).public
+                for value, fit in fitted.items()
+            ]
+            predictions.append(models[0].predict_together(models, data.traces, columns, publics))
+        seconds = (working_seconds() - started) / len(models)
+
+        def attack(numbered_value: tuple[int, Value]) -> ModelResult:
+            index, value = numbered_value
+            result = self._scored(name, [own[index] for own in predictions], sets, value, fitted[value].target)
+            return self._judged(replace(result, predict_seconds=seconds), fitted[value])
+
+        return dict(zip(fitted, thread_map(attack, enumerate(fitted)), strict=True))
+
+    def _judged(self, result: ModelResult, fitted: Fitted) -> ModelResult:
+        model, score = fitted.model, result.score
         if not (score.leaks or score.untestable):
+            secret = self.parts.profiling.data.hypotheses(fitted.target, result.byte).secret()
             score = replace(score, untestable=_too_little_to_fit(len(secret), len(np.unique(secret))))
-        if (fitted.target.field, value.byte) not in self.found.nonlinear_bytes and _lost_on_attack(
+        if (fitted.target.field, result.byte) not in self.found.nonlinear_bytes and _lost_on_attack(
             model.validation_information, score
         ):
             reason = (
@@ -159,36 +196,35 @@ class Attacks:
             result,
             score=score,
             masks_used=model.masks_used,
-            aligned=excerpt.framing.alignment is not None,
+            aligned=fitted.framing.alignment is not None,
             parameters=model.parameters,
             fit_seconds=fitted.seconds,
-            shares=[share.within(excerpt.columns) for share in model.shares],
+            shares=[share.moved(fitted.framing.columns.start) for share in model.shares],
         )
 
     def _scored(
         self,
         name: str,
-        predict: Callable[[TraceSet], FloatArray],
-        attack: TraceSet,
-        tested: TraceSet | None,
+        predictions: Sequence[FloatArray],
+        sets: Sequence[TraceSet],
         value: Value,
         target: Target,
     ) -> ModelResult:
-        background = background_of(value, target, self.parts.profiling.data, self.found)
-
-        def score_on(data: TraceSet) -> tuple[Score, float]:
-            started = time.perf_counter()
-            log_proba, seconds = predict(data), time.perf_counter() - started
+        """
+        Args:
+            sets: the attack traces and, where their key is unknown, the traces that decide the verdict.
+        """
+        background, scores = background_of(value, target, self.parts.profiling.data, self.found), []
+        for log_proba, data in zip(predictions, sets, strict=True):
             require_rows(f"the prediction of {name}", log_proba, len(data))
-            return score_predictions(log_proba, data.hypotheses(target, value.byte), self.options, background), seconds
+            scores.append(score_predictions(log_proba, data.hypotheses(target, value.byte), self.options, background))
+        score = scores[0].with_verdict_of(scores[1]) if len(scores) > 1 else scores[0]
+        key_varies = sets[0].hypotheses(target, value.byte).key_varies
+        return ModelResult(name, value.byte, target.name, score, key_varies, target.field, background.found)
 
-        score, seconds = score_on(attack)
-        if tested is not None:
-            score = score.with_verdict_of(score_on(tested)[0])
-        key_varies = attack.hypotheses(target, value.byte).key_varies
-        return ModelResult(
-            name, value.byte, target.name, score, key_varies, target.field, background.found, predict_seconds=seconds
-        )
+
+def _labelled(progress: Progress, prefix: str) -> Progress:
+    return lambda task, fraction: progress(prefix + task, fraction)
 
 
 def _knowing_nothing(data: TraceSet) -> FloatArray:

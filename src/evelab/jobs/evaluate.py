@@ -8,9 +8,10 @@ import numpy as np
 
 from evelab.algorithms.targets import TARGETS, TargetLike
 from evelab.core.errors import InputError
-from evelab.core.parallel import one_blas_thread
+from evelab.core.parallel import Mapper, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
 from evelab.jobs.attacks import Attacks
+from evelab.jobs.cluster import workers
 from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing
 from evelab.jobs.evidence import searched, with_cpa
 from evelab.jobs.question import Bytes, check_question, chosen_bytes, default_target, question_of
@@ -43,6 +44,7 @@ def evaluate(
     window: Window | None = None,
     align: bool | None = None,
     training: Training | None = None,
+    scheduler: str | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Evaluation:
@@ -59,18 +61,20 @@ def evaluate(
         window: (start, stop) of the samples to use.
         align: True aligns and False does not; by default, misaligned traces are tried both ways.
         training: options for the networks.
+        scheduler: the address of a Dask cluster, whose workers then make the passes of the checks and the models.
     """
     options = ScoreOptions(runs, traces, seed)
     compared = compared_models(models, ignore_masks, training, seed)
     _refuse_early(data, compared, window)
     check_question(data, byte, algorithm, target)
     progress("Checking the traces", 0)
-    prepared = prepare(data, algorithm, window, align)
-    question = question_of(byte, target, prepared.algorithm)
-    found = searched(prepared, question, seed, progress, masks_last=ignore_masks)
-    found = with_cpa(found, prepared, question, progress)
-    values = _values(prepared, found, compared, byte, target)
-    results, notes, counts = attack_with(prepared, found, compared, values, options, progress)
+    with workers(scheduler) as (_, mapper):
+        prepared = prepare(data, algorithm, window, align, mapper)
+        question = question_of(byte, target, prepared.algorithm)
+        found = searched(prepared, question, seed, progress, masks_last=ignore_masks)
+        found = with_cpa(found, prepared, question, progress)
+        values = _values(prepared, found, compared, byte, target)
+        results, notes, counts = attack_with(prepared, found, compared, values, options, progress, mapper)
     settings = {
         "algorithm": found.algorithm.name,
         **counts,
@@ -83,7 +87,7 @@ def evaluate(
         "traces": traces,
         "seed": seed,
     }
-    return Evaluation(data.name, results, found, [*prepared.notes, *notes], settings)
+    return Evaluation(data.name, results, found, [*prepared.notes, *notes], settings, prepared.axis)
 
 
 def attack_with(
@@ -93,6 +97,7 @@ def attack_with(
     values: Sequence[Value],
     options: ScoreOptions,
     progress: Progress,
+    mapper: Mapper = thread_map,
 ) -> tuple[list[ModelResult], list[str], dict[str, int]]:
     """The results, notes on the split, and the sizes of its parts."""
     fits = not all(compared.trained for compared in models)
@@ -101,24 +106,17 @@ def attack_with(
     if not any(finding.rare for finding in found.findings):
         parts = without_glitches(parts, prepared.framings[0].window)
     options = replace(options, tests=options.tests * len(models) * len(values) / MODELS_SHARE)
-    attacks, results = Attacks.of(prepared, parts, found, models, values, options, progress), []
-    small = prepared.dataset.profiling.samples < THREADED_SAMPLES and all(
-        compared.model.picks_samples for compared in models
-    )
-    for value in values:
-        prefix = f"Byte {value.byte}: " if len(values) > 1 else ""
-        with one_blas_thread() if small else nullcontext():
-            results += [attacks.run(compared, value, _labelled(progress, prefix)) for compared in models]
-    notes, counts = list(parts.notes), {"profiling_traces": 0, "attack_traces": len(parts.attack.data)}
-    for excerpt in attacks.excerpts[:1]:
-        counts = {"profiling_traces": len(excerpt.profiling), "attack_traces": len(excerpt.attack)}
-        if sum(counts.values()) < len(parts.profiling.data) + len(parts.attack.data):
-            notes.append("The models used evenly spaced traces, as many as they hold in memory.")
-    return results, notes, counts
-
-
-def _labelled(progress: Progress, prefix: str) -> Progress:
-    return lambda task, fraction: progress(prefix + task, fraction)
+    attacks = Attacks(prepared, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
+    small = prepared.framed_sets(prepared.framings[0])[0].samples < THREADED_SAMPLES
+    by_model = []
+    for compared in models:
+        with one_blas_thread() if small and compared.model.picks_samples else nullcontext():
+            by_model.append(attacks.run(compared, progress))
+    notes = [*parts.notes, *dict.fromkeys(attacks.notes)]
+    if 0 < attacks.profiling_traces < len(parts.profiling.data) or attacks.attack_traces < len(parts.attack.data):
+        notes.append("The models used evenly spaced traces, as many as they hold in memory.")
+    counts = {"profiling_traces": attacks.profiling_traces, "attack_traces": attacks.attack_traces}
+    return [results[value] for value in values for results in by_model], notes, counts
 
 
 def _values(
@@ -131,7 +129,7 @@ def _values(
     named: TargetLike | None = target or next((TARGETS.get(origin.target or "") for origin in origins), None)
     chosen = default_target(named, sets[0], found.algorithm)
     available = min(part.byte_count(chosen) for part in sets)
-    fitted_on = sorted({origin.byte for origin in origins if origin.byte is not None})
+    fitted_on = sorted({place for compared in models for place in compared.model.by_byte()})
     labelled = sets[0].labelled_byte(chosen) if byte is None and not fitted_on else None
     key_bytes = chosen_bytes(fitted_on if byte is None and fitted_on else byte, available, labelled)
     if origins:  # a fitted model knows one value only
@@ -144,7 +142,7 @@ def _values(
 
 def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window | None) -> None:
     """What would fail after minutes of reading or searching fails now."""
-    framing = Framing(data.profiling.samples, window)
+    framing = Framing.of(data, window)
     for compared in models:
         if compared.trained:
             blank = np.zeros((1, data.profiling.samples), data.profiling.traces.dtype)

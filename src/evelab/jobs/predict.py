@@ -2,24 +2,39 @@
 
 import numpy as np
 
-from evelab.core.arrays import FloatArray
+from evelab.algorithms.masked_values import forms_of
+from evelab.algorithms.targets import TARGETS
+from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.errors import InputError
-from evelab.core.views import select_rows
 from evelab.jobs.compared_models import input_framing
+from evelab.jobs.second_device import matched_model
 from evelab.models.base import Model
 from evelab.preparation.cleaning import bounded, survey
+from evelab.preparation.doubts import numbered
 from evelab.preparation.framing import Framing, Window
+from evelab.preparation.identification import identify
 from evelab.preparation.splitting import held_out_from
-from evelab.traces.dataset import Dataset
+from evelab.traces.dataset import Dataset, TraceSet
 
 
-def predict(model: Model, data: Dataset, window: Window | None = None) -> tuple[FloatArray, list[str]]:
-    """One row for each attack trace; of a single set, for every trace unless the model was fitted on it."""
+def predict(
+    model: Model, data: Dataset, window: Window | None = None, byte: int | None = None
+) -> tuple[FloatArray, list[str]]:
+    """One row for each attack trace; of a single set, for every trace unless the model was fitted on it.
+
+    Args:
+        byte: of a model of several, the only one to predict.
+    """
+    by_byte = model.by_byte()
+    if byte is not None:
+        if by_byte and byte not in by_byte:
+            raise InputError(f"the model was fitted on {numbered('byte', by_byte)}, and not on byte {byte}")
+        model = by_byte.get(byte, model)
     assert model.framing is not None
     traces, notes = (data.attack or data.profiling).traces, list(data.notes)
-    framing = input_framing(model, Framing(traces.shape[1], window))
+    framing = input_framing(model, Framing.of(data, window))
     model.framing.require_length(framing.apply(traces))
-    found = survey(traces, (framing if framing.window else model.framing).columns)
+    found = survey(traces, (framing if framing.window else model.framing).captured)
     seen = np.isin(found.fingerprints, model.fingerprints) & found.identifies & ~found.blank & ~found.duplicate
     first = held_out_from(len(traces)) if data.attack is None and seen.any() else 0
     if seen[first:].any() and data.attack is None:
@@ -28,4 +43,18 @@ def predict(model: Model, data: Dataset, window: Window | None = None) -> tuple[
         notes.append(
             f"The model was fitted on this file, so only its last {len(traces) - first:,} traces were predicted."
         )
-    return model.log_proba(framing.apply(select_rows(bounded(traces, found), slice(first, None)))), notes
+    attack = (data.attack or data.profiling).with_traces(framing.apply(bounded(traces, found))).take(slice(first, None))
+    model, matching = matched_model(model, attack, data)
+    return model.log_proba(attack.traces, _public(model, attack)), notes + matching
+
+
+def _public(model: Model, attack: TraceSet) -> ByteArray | None:
+    """The text that meets the model's key bytes, if the traces come with it."""
+    target, places = TARGETS.get(model.origin.target or ""), list(model.by_byte())
+    if target is None or not places or len(forms_of(target)) == 1:
+        return None
+    algorithm = "aes-decrypt" if target.name.endswith("-decrypt") else None
+    texts = identify([attack], algorithm).oriented(attack).fields.get(target.field)
+    if texts is None or texts.shape[1] <= max(places):
+        return None
+    return texts if len(places) > 1 else texts[:, places[0]]

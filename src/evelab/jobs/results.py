@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from evelab.core.arrays import FloatArray, IndexArray
-from evelab.models.base import Share
+from evelab.models.shares import Share
+from evelab.preparation.axis import Axis
 from evelab.preparation.doubts import Doubt, numbered
 from evelab.scoring.key_rank import KeyRank, key_rank
 from evelab.scoring.ranks import success_of_all
@@ -95,6 +96,7 @@ class Evaluation:
     search: Search
     notes: Sequence[str]
     settings: Mapping[str, Any]
+    axis: Axis = field(default_factory=Axis)
 
     @property
     def screen(self) -> Sequence[Finding]:

@@ -1,6 +1,7 @@
 """What every model offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from os import PathLike
@@ -27,12 +28,17 @@ from evelab.core.errors import InputError
 from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.store import Stored, write_stored
+from evelab.core.views import select_columns
+from evelab.models.gaussian.overview import Samples, held_rows, read_samples
 from evelab.models.masking.component import normalised
+from evelab.models.profiling import Profiling
+from evelab.models.shares import Share
 from evelab.preparation.cleaning import fingerprints_of
 from evelab.preparation.framing import Framing
 
-MOST_VALIDATION = 5000
 FINGERPRINTS = 256
+MOST_HELD_BYTES = 16 << 30
+"""Of the profiling traces, for a model that needs them all in memory."""
 
 
 class Predictor(Protocol):
@@ -53,24 +59,6 @@ class Origin:
     target: str | None = None
 
 
-@dataclass(frozen=True)
-class Share:
-    """Where one value leaks."""
-
-    name: str
-    samples: IndexArray
-    strength: FloatArray
-    """The part of the variance of each of those samples that the value explains."""
-
-    def within(self, columns: IndexArray) -> "Share":
-        """In traces of which the model saw these columns."""
-        return Share(self.name, columns[self.samples], self.strength)
-
-    @property
-    def peak(self) -> int:
-        return int(self.samples[self.strength.argmax()])
-
-
 class Model(ABC):
     """One of evelab's own models of a secret byte."""
 
@@ -79,7 +67,7 @@ class Model(ABC):
     name: str
     block_traces = 512
     picks_samples = False
-    """Whether it may be fitted on chosen samples, and then be widened to whole traces."""
+    """Whether it finds the samples that matter by itself."""
     validates = False
     """Whether `fit` sets `validation_information`."""
 
@@ -92,15 +80,21 @@ class Model(ABC):
         self.masks_used = False
         self.shares: list[Share] = []
         self.validation_information = 0.0
-        self._inputs: Array | None = None
+        self.columns: IndexArray | None = None
+        """The samples of a framed trace that it reads; None for all."""
 
     def fresh(self) -> Self:
         """A model with the same options, to be fitted without changing this one."""
         return deepcopy(self)
 
-    def widen(self, columns: IndexArray, samples: int) -> None:
-        """Apply to traces of `samples`, having been fitted on these columns of them."""
-        raise NotImplementedError
+    @property
+    def takes_chosen_samples(self) -> bool:
+        """Whether it learns better from only the samples in which shares were found."""
+        return False
+
+    def by_byte(self) -> "dict[int, Model]":
+        """The model of each byte that it was fitted on, as far as it knows."""
+        return {} if self.origin.byte is None else {self.origin.byte: self}
 
     @property
     def fitted(self) -> bool:
@@ -128,32 +122,91 @@ class Model(ABC):
             masks = np.atleast_1d(as_bytes(masks, "masks"))
             require_rows("masks", masks, len(matrix))
             masks = masks.reshape(len(matrix), -1)
-        self._inputs = inputs
-        self._fit(matrix, values.reshape(-1), masks, progress)
-        self._inputs = None
-        self.framing, self.origin = Framing(matrix.shape[1]), Origin(len(matrix))
-        examples = evenly_spaced(len(matrix), min(FINGERPRINTS, (1 << 24) // matrix.shape[1] + 1))
-        self.fingerprints = fingerprints_of(take_rows(matrix, examples))
+        self._fit_all({0: self}, Profiling(matrix, {0: values.reshape(-1)}, [0], masks, inputs=inputs), progress)
         return self
 
-    def log_proba(self, traces: Any) -> FloatArray:
-        """(traces, 256) float32 natural-log probabilities of the secret, normalised and finite."""
-        matrix = self._fitted_framing().apply(as_rows(traces))
-        result = np.empty((len(matrix), 256), np.float32)
+    def fit_bytes(self, profiling: Profiling, progress: Progress = silent) -> dict[int, Self]:
+        """A new model with these options for each wanted byte."""
+        models = {byte: self.fresh() for byte in profiling.wanted}
+        self._fit_all(models, profiling, progress)
+        return models
+
+    def _fit_all(self, models: Mapping[int, Self], profiling: Profiling, progress: Progress) -> None:
+        used = self._fit_into(models, profiling, progress)
+        count, samples = profiling.traces.shape
+        examples = evenly_spaced(count, min(FINGERPRINTS, (1 << 24) // samples + 1))
+        fingerprints = fingerprints_of(take_rows(profiling.traces, examples))
+        for model in models.values():
+            model.framing, model.origin, model.fingerprints = Framing(samples), Origin(used), fingerprints
+
+    def _fit_into(self, models: Mapping[int, Self], profiling: Profiling, progress: Progress) -> int:
+        """One byte after another, each from the samples that are chosen for it. Returns how many traces were used."""
+        traces, form, used = profiling.traces, profiling.forms[0], len(profiling.traces)
+        for byte, model in models.items():
+            columns = profiling.chosen.get(byte)
+            model.columns = None if columns is None else self._usable(columns, traces.shape[1])
+            columns = np.arange(traces.shape[1]) if model.columns is None else model.columns
+            rows = held_rows(len(traces), len(columns) * traces.dtype.itemsize, MOST_HELD_BYTES)
+            held = read_samples(traces, rows, columns, profiling.mapper).values
+            masks = None if profiling.masks is None else profiling.masks[rows]
+            model._fit(
+                profiling.without_text_leak(held, rows, byte, form, self.seed),
+                profiling.secrets[byte][rows],
+                masks,
+                progress,
+            )
+            used = min(used, len(rows))
+        return used
+
+    def _usable(self, columns: IndexArray, samples: int) -> IndexArray | None:
+        """What it will read, if these columns of so many samples are chosen for it."""
+        return columns
+
+    def log_proba(self, traces: Any, public: Any = None) -> FloatArray:
+        """(traces, 256) float32 natural-log probabilities of the secret, normalised and finite.
+
+        Args:
+            public: (traces,) the byte of the text that meets the key byte. The key's own leak counts only with it.
+        """
+        framing = self._fitted_framing()
+        matrix = framing.apply(as_rows(traces))
+        # Matching a device takes the mean of its traces away, and one key's leak with it.
+        public = None if public is None or framing.match else as_bytes(public, "public").reshape(-1)
+        columns = columns_read([self], matrix.shape[1])
+        return self.predict_together([self], select_columns(matrix, columns), columns, [public])[0]
+
+    def predict_together(
+        self, models: Sequence[Self], matrix: Rows, columns: IndexArray, publics: Sequence[ByteArray | None]
+    ) -> FloatArray:
+        """(models, traces, 256): `log_proba` of models of this kind, from some columns of framed traces."""
+        result = np.empty((len(models), len(matrix), 256), np.float32)
+        for public in (public for public in publics if public is not None):
+            require_rows("public", public, len(matrix))
 
         def fill(rows: slice) -> None:
-            block = np.asarray(matrix[rows])
+            block, texts = np.asarray(matrix[rows]), [None if own is None else own[rows] for own in publics]
             require_finite(block, rows.start)
             with np.errstate(over="ignore", invalid="ignore"):
-                result[rows] = normalised(self._log_likelihood(block))
-            if not np.isfinite(result[rows].min()):
-                row = rows.start + int(np.isfinite(result[rows]).all(axis=1).argmin())
+                result[:, rows] = list(map(normalised, self._log_likelihoods(models, Samples(columns, block), texts)))
+            if not np.isfinite(result[:, rows].min()):
+                row = rows.start + int(np.isfinite(result[:, rows]).all(axis=(0, 2)).argmin())
                 raise InputError(f"trace {row} is so far from those that the model was fitted on that it overflows")
 
         thread_map(fill, spans(len(matrix), min(self.block_traces, (1 << 22) // matrix.shape[1])))
         return result
 
+    def _log_likelihoods(
+        self, models: Sequence[Self], samples: Samples, publics: Sequence[ByteArray | None]
+    ) -> list[FloatArray]:
+        return [
+            model._log_likelihood(samples.values if model.columns is None else samples.at(model.columns))
+            for model in models
+        ]
+
     def save(self, path: str | PathLike[str]) -> None:
+        write_stored(Path(path), "model", self.stored())
+
+    def stored(self) -> Stored:
         framing, stored = self._fitted_framing().stored(), self._stored()
         tensors = {**stored.tensors, "fingerprints": self.fingerprints, **framing.tensors}
         settings = {
@@ -164,7 +217,7 @@ class Model(ABC):
             **framing.settings,
             **stored.settings,
         }
-        write_stored(Path(path), "model", Stored(tensors, settings))
+        return Stored(tensors, settings)
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
@@ -178,8 +231,10 @@ class Model(ABC):
         """Raise unless the model turns a trace into 256 scores, so that a damaged file fails as it is loaded."""
         framing = self._fitted_framing()
         block = np.asarray(framing.apply(np.zeros((1, framing.samples), np.float32)))
+        if self.columns is not None and not np.isin(self.columns, range(block.shape[1])).all():
+            raise ValueError("it reads samples that its traces do not have")
         with np.errstate(all="ignore"):
-            shape = self._log_likelihood(block).shape
+            shape = self._log_likelihoods([self], Samples(np.arange(block.shape[1]), block), [None])[0].shape
         if shape != (1, 256):
             raise InputError(
                 f"the model {self.name} gives outputs of shape {shape[1:]}, and evelab needs 256, one for each value"
@@ -190,26 +245,21 @@ class Model(ABC):
             raise InputError(f"the {self.name} model is not fitted yet; call fit first")
         return self.framing
 
-    @abstractmethod
-    def _fit(self, traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None: ...
+    def _fit(self, traces: Array, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _log_likelihood(self, block: Array) -> FloatArray: ...
+    def _log_likelihood(self, block: Array) -> FloatArray:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _stored(self) -> Stored: ...
+    def _stored(self) -> Stored:
+        raise NotImplementedError
 
     @classmethod
-    @abstractmethod
-    def _restored(cls, stored: Stored) -> Self: ...
+    def _restored(cls, stored: Stored) -> Self:
+        raise NotImplementedError
 
 
-def validation_rows(traces: int, seed: int, share: float = 0.2, inputs: Array | None = None) -> IndexArray:
-    """A random part of the profiling traces, on which every choice is made."""
-    rng, count = np.random.default_rng(seed), min(int(traces * share), MOST_VALIDATION)
-    if inputs is None or inputs.max() + 1 == traces:
-        return np.sort(rng.choice(traces, count, replace=False))
-    # An input that fills much of the set, as in a fixed-against-random test, comes last.
-    counts = np.bincount(inputs)
-    turns = rng.random(len(counts)) + (counts > count / 4)
-    return np.sort(np.argsort(turns[inputs], kind="stable")[:count])
+def columns_read(models: Iterable[Model], samples: int) -> IndexArray:
+    """Those that any of the models reads, of traces with so many samples; at least one."""
+    columns = np.concatenate([np.arange(samples) if model.columns is None else model.columns for model in models])
+    return np.unique(columns) if len(columns) else np.zeros(1, np.intp)

@@ -7,9 +7,10 @@ from pathlib import Path
 import h5py
 
 from evelab.core.errors import InputError, reading, require_at_least
-from evelab.core.store import holds, read_stored
+from evelab.core.store import Stored, holds, read_stored
 from evelab.models import published
 from evelab.models.base import Model
+from evelab.models.key_model import KeyModel
 from evelab.models.networks.architectures import ARCHITECTURES
 from evelab.models.networks.keras_files import read_keras
 from evelab.models.networks.network import Network
@@ -60,6 +61,10 @@ def is_saved_model(path: Path) -> bool:
     return published.is_ours(path) if path.suffix.lower() == ".bin" else holds(path, "model")
 
 
+def _restored(stored: Stored) -> Model:
+    return _FAMILIES[stored.settings["family"]].from_stored(stored)
+
+
 def load_model(path: str | PathLike[str]) -> Model:
     """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras HDF5 file."""
     file = fetched(str(path)) if str(path) in MODELS and not Path(path).exists() else Path(path)
@@ -79,6 +84,10 @@ def load_model(path: str | PathLike[str]) -> Model:
             model = ShareModel.from_component(published.read(file))
         else:
             stored = read_stored(file, "model")
-            model = _FAMILIES[stored.settings["family"]].from_stored(stored)
+            model = (
+                KeyModel.of_stored(stored, _restored)
+                if stored.settings["family"] == KeyModel.family
+                else _restored(stored)
+            )
         model.check()
     return model

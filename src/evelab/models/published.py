@@ -4,9 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.files import replacing
 from evelab.models.masking.component import Component
+from evelab.models.masking.graph import ShareGraph
+from evelab.preparation.framing import Framing
 
 DIMENSIONS = 10
 MOST_SAMPLES = 10_000_000
@@ -23,6 +26,26 @@ def read(path: Path) -> Component:
     if not (np.abs(values) < 1e15).all():
         raise InputError(f"{path} is damaged or not a share model: it holds NaN or absurdly large values")
     return Component(values[:-512], values[-512:].reshape(2, 256, DIMENSIONS))
+
+
+def as_pair(graph: ShareGraph, framing: Framing) -> Component:
+    """The graph's one pair of shares, for whole captured traces."""
+    factor, templates = next(iter(graph.factors), None), graph.templates()
+    is_pair = len(graph.all_factors()) == 1 and sum(len(own.component.tables) for own in templates) == 2
+    if not (is_pair and factor and np.array_equal(factor.forms, [VALUES]) and framing.only_selects) or graph.multiplier:
+        raise InputError(
+            "a .bin file holds exactly one pair of shares of the secret, and no alignment or filter; "
+            "save this model as .safetensors"
+        )
+    parts = [template.component.sharpened(factor.weight) for template in templates]
+    ends = np.cumsum([0, *(part.projection.shape[1] for part in parts)])
+    projection, tables = np.zeros((framing.samples, ends[-1])), np.zeros((2, 256, ends[-1]))
+    for index, (template, part) in enumerate(zip(templates, parts, strict=True)):
+        dimensions = slice(*ends[index : index + 2])
+        projection[framing.columns.start + template.columns, dimensions] = part.projection
+        tables[index : index + len(part.tables), :, dimensions] = part.tables
+        tables[0, :, dimensions] += template.centre @ part.projection
+    return Component(projection, tables)
 
 
 def write(path: Path, pair: Component) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evelab.jobs.results import ModelResult
-from evelab.models.base import Share
+from evelab.models.shares import Share
 from evelab.preparation.axis import Axis
 from evelab.report.document import Plot, Table
 from evelab.report.drawing import colour, legend, plain, sample_axis

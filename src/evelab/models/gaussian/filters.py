@@ -46,6 +46,12 @@ class FilterBank:
         """Whitens all but the directions whose variance is too small to have been measured well."""
         return np.asarray(self._axes / np.sqrt(self._variances + 0.5 * len(self._axes) / self.traces))
 
+    def principal_axes(self) -> FloatArray:
+        """Orthonormal filters for every direction in which the samples vary."""
+        varying = self._variances > 2 * VARIANCE_FLOOR
+        varying[-1] = True
+        return np.asarray(self._axes[:, varying] / np.sqrt(self._variances[varying]))
+
     def matched(self, patterns: FloatArray) -> FloatArray:
         """The filters that best pick each pattern out of the noise."""
         whitening = self.regularised_whitener() if self.traces >= 40 * len(self.covariance) else self._local_whitener

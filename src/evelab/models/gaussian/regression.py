@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy import special
 
 from evelab.core.arrays import FloatArray
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
@@ -62,10 +63,34 @@ def feature_covariance(counts: FloatArray, size: int) -> tuple[FloatArray, Float
     return mean, np.block([[within[0], mixed], [mixed.T, within[1]]]) - np.outer(mean, mean)
 
 
+def is_uniform(counts: FloatArray) -> bool:
+    """Whether the (256,) counts of a byte's values could be those of a uniform one."""
+    return bool(special.chdtrc(255, np.square(counts - counts.mean()).sum() / counts.mean()) > 1e-6)
+
+
+def feature_whitener(counts: FloatArray, size: int) -> FloatArray:
+    """(256, about `size`): features of a share, uncorrelated and of unit variance. Of a few, the weight is first."""
+    if size == RUNGS["values"]:
+        return np.asarray(np.diag(np.sqrt(counts.sum() / np.maximum(counts, 1e-9)))[:, counts > 0])
+    if counts.sum() > 100 * size and is_uniform(counts):
+        return FEATURES[:, :size]
+    covariance = feature_covariance(counts, size)[1]
+    if covariance[0, 0] < 1e-9:
+        return np.asarray(FEATURES[:, :size] @ whitener(covariance, 1e-9))
+    slopes = covariance[0, 1:] / covariance[0, 0]
+    others = FEATURES[:, 1:size] - FEATURES[:, :1] * slopes
+    others = others @ whitener(covariance[1:, 1:] - np.outer(slopes, covariance[0, 1:]), 1e-9)
+    return np.hstack([FEATURES[:, :1] / covariance[0, 0] ** 0.5, others])
+
+
 def whitened_cross(sums: FloatArray, counts: FloatArray, size: int) -> FloatArray:
     """(samples, at most `size`): the covariance with one share's features, made uncorrelated and of unit variance."""
-    white = FEATURES[:, :size] @ whitener(feature_covariance(counts, size)[1], 1e-9)
-    return np.asarray(sums.T @ white / counts.sum())
+    return np.asarray(sums.T @ feature_whitener(counts, size) / counts.sum())
+
+
+def supported_sizes(traces: float) -> list[int]:
+    """The rungs that so many traces can support."""
+    return [size for size in (RUNGS["weight"], RUNGS["bits"], RUNGS["values"]) if traces >= 4 * size]
 
 
 def noise_whitener(noise: FloatArray) -> FloatArray:

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, FloatArray
-from evelab.models.masking.component import Component, normalised
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray
+from evelab.models.masking.component import Component
 
 Choice = TypeVar("Choice")
+MOST_VALIDATION = 5000
 SHARPNESS = (0.9, 0.75, 0.55, 0.35, 0.15)
 
 
@@ -35,34 +36,74 @@ def best_of(options: Iterable[Choice], gain: Callable[[Choice], Gain], errors: f
     return reduce(lambda best, other: other if gain(other).beats(gain(best), errors) else best, options)
 
 
-class Validation:
-    """Standardised held-out traces, and the evidence of the components accepted so far."""
+def tempered(gain_with: Callable[[float], Gain], plain: Gain | None = None) -> tuple[float, Gain]:
+    """The factor that cures overconfidence, and the gain with it: 1, unless less is clearly better."""
+    best, gain = 1.0, plain or gain_with(1)
+    for factor in SHARPNESS:
+        if not (other := gain_with(factor)).beats(gain, 1):
+            break
+        best, gain = factor, other
+    return best, gain
 
-    def __init__(self, traces: FloatArray, secret: ByteArray) -> None:
-        self.traces, self.secret = traces, secret
-        self._evidence = np.zeros((len(traces), 256), np.float32)
-        self._bits = np.zeros(len(traces))
+
+class Evidence:
+    """What the factors accepted so far say about the secret of each held-out trace."""
+
+    def __init__(self, secret: ByteArray) -> None:
+        self.secret = secret
+        self._total = np.zeros((len(secret), 256), np.float32)
+        self._bits = np.zeros(len(secret))
 
     @property
     def information(self) -> float:
         return float(self._bits.mean())
 
+    def gain(self, log_likelihood: FloatArray) -> Gain:
+        return Gain(self._bits_of(self._total + log_likelihood) - self._bits)
+
+    def weight(self, log_likelihood: FloatArray) -> tuple[float, Gain]:
+        """What to multiply it by, and the gain then."""
+        return tempered(lambda factor: self.gain(log_likelihood * np.float32(factor)))
+
+    def accept(self, log_likelihood: FloatArray) -> None:
+        self._total += log_likelihood
+        self._bits = self._bits_of(self._total)
+
+    def _bits_of(self, total: FloatArray) -> FloatArray:
+        shifted = total - total.max(axis=1, keepdims=True)
+        true = shifted[np.arange(len(total)), self.secret]
+        true -= np.log(np.exp(np.maximum(shifted, -80, out=shifted), out=shifted).sum(axis=1))
+        return np.asarray(8 + np.maximum(true / np.log(2), -40), float)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Standardised held-out traces, as evidence about one form of the secret."""
+
+    traces: FloatArray
+    form: ByteArray
+    evidence: Evidence
+
+    @property
+    def secret(self) -> ByteArray:
+        return self.form[self.evidence.secret]
+
+    def log_likelihood(self, component: Component) -> FloatArray:
+        return component.log_likelihood(self.traces).take(self.form, axis=1)
+
     def gain(self, component: Component) -> Gain:
-        return Gain(self._bits_of(self._evidence + component.log_likelihood(self.traces)) - self._bits)
+        return self.evidence.gain(self.log_likelihood(component))
 
     def sharpness(self, component: Component, gain: Gain) -> tuple[float, Gain]:
-        """The factor that cures overconfidence, given the component's own gain: 1, unless less is clearly better."""
-        best = 1.0
-        for factor in SHARPNESS:
-            if not (other := self.gain(component.sharpened(factor))).beats(gain, 1):
-                break
-            best, gain = factor, other
-        return best, gain
+        return tempered(lambda factor: self.gain(component.sharpened(factor)), gain)
 
-    def accept(self, component: Component) -> None:
-        self._evidence += component.log_likelihood(self.traces)
-        self._bits = self._bits_of(self._evidence)
 
-    def _bits_of(self, evidence: FloatArray) -> FloatArray:
-        true = normalised(evidence)[np.arange(len(evidence)), self.secret]
-        return np.asarray(8 + np.maximum(true / np.log(2), -40), float)
+def validation_rows(traces: int, seed: int, share: float = 0.2, inputs: Array | None = None) -> IndexArray:
+    """A random part of the profiling traces, on which every choice is made."""
+    rng, count = np.random.default_rng(seed), min(int(traces * share), MOST_VALIDATION)
+    if inputs is None or inputs.max() + 1 == traces:
+        return np.sort(rng.choice(traces, count, replace=False))
+    # An input that fills much of the set, as in a fixed-against-random test, comes last.
+    counts = np.bincount(inputs)
+    turns = rng.random(len(counts)) + (counts > count / 4)
+    return np.sort(np.argsort(turns[inputs], kind="stable")[:count])

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, chunks, evenly_spaced
+from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced, spans
 from evelab.core.progress import Progress
-from evelab.core.views import select_rows
 from evelab.core.whitening import whitener
 from evelab.models.gaussian.filters import FilterBank
 from evelab.models.gaussian.profile import Profile
@@ -32,37 +31,36 @@ class _Fit:
 
 
 def learn_pairs(
-    traces: Rows,
-    secret: ByteArray,
-    held_out: IndexArray,
     profile: Profile,
+    secret: ByteArray,
+    validation: Validation,
     most_pairs: int,
     most_dimensions: int,
     progress: Progress,
-) -> Iterator[Component]:
-    """Components that each add to what the validation traces' evidence already holds."""
-    rows = np.delete(np.arange(len(traces)), held_out)
+) -> Iterator[tuple[Component, Component, float]]:
+    """Pairs that each add to the evidence: as fitted without the validation traces, with them, and the bits added."""
+    traces = profile.traces
+    rows = np.delete(np.arange(len(traces)), profile.held_out)
     rows = rows[evenly_spaced(len(rows), MOST_VALUES // traces.shape[1])]
     standardised = np.empty((len(rows), traces.shape[1]), np.float32)
-    for part, block in chunks(select_rows(traces, rows)):
-        standardised[part] = profile.scaling.apply(block)
+    for part in spans(len(rows), 1024):
+        standardised[part] = profile.scaling.apply(traces[rows[part]])
     bank = profile.bank
     if len(rows) < bank.traces:
         bank = FilterBank((standardised.T @ standardised).astype(float) / len(rows), len(rows))
-    learner = _Learner(standardised, secret[rows], bank, profile.validation, most_dimensions)
-    progress("Searching for shares", 0)
+    learner = _Learner(standardised, secret[rows], bank, validation, most_dimensions)
     spectrum, known = Spectrum(standardised, secret[rows], bank), np.zeros((traces.shape[1], 0))
     for found in range(most_pairs):
         progress("Searching for shares", 1 - 0.5**found)
-        fits = (learner.fit(start) for start in spectrum.starts(known, profile.validation))
+        fits = (learner.fit(start) for start in spectrum.starts(known, validation))
         fit = next((fit for fit in fits if fit.gain.beats(errors=1 if found else 0)), None)
         if fit is None:
             return
         component = learner.component(fit.pair)
-        sharpness, _ = profile.validation.sharpness(component, fit.gain)
-        profile.validation.accept(component.sharpened(sharpness))
+        sharpness, gain = validation.sharpness(component, fit.gain)
+        validation.evidence.accept(validation.log_likelihood(component.sharpened(sharpness)))
         known = bank.orthonormal(np.hstack([known, component.projection]))
-        yield learner.component(learner.refitted(fit)).sharpened(sharpness)
+        yield component.sharpened(sharpness), learner.component(learner.refitted(fit)).sharpened(sharpness), gain.mean
 
 
 class _Learner:

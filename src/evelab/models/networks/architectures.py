@@ -1,5 +1,6 @@
 """The published networks, with their published schedules."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -71,6 +72,7 @@ class Architecture:
     batch_size: int
     one_cycle: bool = False
     he_initialisation: bool = False
+    fewest_samples: int = 1
 
 
 def _ascad_cnn(net: Builder) -> list[Layer]:
@@ -86,13 +88,16 @@ def _zaid(blocks: list[tuple[int, int, int]], widths: list[int], batch_size: int
             net.convolution(filters, width, "selu").normalisation().pooling(pooling)
         return net.classifier(widths, "selu")
 
-    return Architecture(build, scaling, "adam", 5e-3, 50, batch_size, one_cycle=True, he_initialisation=True)
+    fewest = math.prod(pooling for *_, pooling in blocks)
+    return Architecture(
+        build, scaling, "adam", 5e-3, 50, batch_size, one_cycle=True, he_initialisation=True, fewest_samples=fewest
+    )
 
 
 ARCHITECTURES = {
     "mlp-small": Architecture(lambda net: net.classifier([50] * 5, "relu"), "standard", "adam", 1e-3, 25, 100),
     "ascad-mlp": Architecture(lambda net: net.classifier([200] * 5, "relu"), "none", "rmsprop", 1e-5, 200, 100),
-    "ascad-cnn": Architecture(_ascad_cnn, "none", "rmsprop", 1e-5, 75, 200),
+    "ascad-cnn": Architecture(_ascad_cnn, "none", "rmsprop", 1e-5, 75, 200, fewest_samples=32),
     "zaid-cnn": _zaid([(4, 1, 2)], [10, 10], 50, "min-max"),
     "zaid-cnn-desync50": _zaid([(32, 1, 2), (64, 25, 25), (128, 3, 4)], [15, 15, 15], 256, "none"),
 }

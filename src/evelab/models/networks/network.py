@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, Rows, as_rows, chunks, require_finite
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, as_rows, chunks, require_finite
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress
 from evelab.core.store import Stored
@@ -17,7 +17,6 @@ from evelab.models.networks.schedule import Training, require_torch
 from evelab.statistics.moments import PowerSums
 
 SCALINGS = ("none", "standard", "min-max")
-MOST_TRAINING_BYTES = 16 << 30
 
 
 class Network(Model):
@@ -32,6 +31,18 @@ class Network(Model):
         self.layers: Sequence[Layer] = ()
         self._input: FloatArray = np.array([[0.0], [1.0]])
         """What is taken from each sample, and what it is then multiplied by."""
+
+    @property
+    def takes_chosen_samples(self) -> bool:
+        return not self._training.whole_traces
+
+    def _usable(self, columns: IndexArray, samples: int) -> IndexArray | None:
+        """With the nearest other samples, where its pooling layers need more."""
+        fewest = ARCHITECTURES[self.name].fewest_samples if self.name in ARCHITECTURES else 1
+        if len(columns) >= fewest:
+            return columns
+        distances = np.abs(np.arange(samples)[:, None] - columns).min(axis=1)
+        return np.sort(np.argsort(distances, kind="stable")[:fewest])
 
     @property
     def parameters(self) -> int:
@@ -62,23 +73,21 @@ class Network(Model):
     def _scaled(self, block: Array) -> FloatArray:
         return np.asarray((block - self._input[0]) * self._input[1], np.float32)
 
-    def _fit(self, traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None:
+    def _fit(self, traces: Array, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None:
         if self.name not in ARCHITECTURES:
             raise InputError(f"there is no network {self.name!r} to train; choose from {', '.join(ARCHITECTURES)}")
         require_torch(self.name)
         if len(traces) < 20:
             raise InputError(f"training {self.name} needs at least 20 traces, not {len(traces)}")
-        if np.prod(traces.shape) * traces.dtype.itemsize > MOST_TRAINING_BYTES:
-            raise InputError("a network trains on at most 16 GB of traces; use --window or --first")
         from evelab.models.networks.training import Trainer
 
-        published, held = ARCHITECTURES[self.name], np.asarray(traces)
-        layers = published.build(Builder(held.shape[1], self.seed, he=published.he_initialisation))
+        published = ARCHITECTURES[self.name]
+        layers = published.build(Builder(traces.shape[1], self.seed, he=published.he_initialisation))
         self.framing = None
-        self.scale_input(published.scaling, held)
-        self.layers = Trainer(self.name, layers, published, self._training, held, secret, self._scaled, self.seed).run(
-            progress
-        )
+        self.scale_input(published.scaling, traces)
+        self.layers = Trainer(
+            self.name, layers, published, self._training, traces, secret, self._scaled, self.seed
+        ).run(progress)
 
     def _log_likelihood(self, block: Array) -> FloatArray:
         return forward(self.layers, self._scaled(block))
@@ -93,12 +102,15 @@ class Network(Model):
             {part.name: getattr(layer, part.name) for part in fields(layer)} | {"weights": len(layer.weights)}
             for layer in self.layers
         ]
+        if self.columns is not None:
+            tensors["columns"] = self.columns.astype(np.int32)
         return Stored({**tensors, "input": self._input}, {"layers": layers})
 
     @classmethod
     def _restored(cls, stored: Stored) -> Self:
         network = cls(stored.settings["name"])
         network._input = stored.tensors["input"]
+        network.columns = stored.tensors["columns"].astype(np.intp) if "columns" in stored.tensors else None
         network.layers = [
             Layer(
                 **layer | {"weights": [stored.tensors[f"layer.{index}.{place}"] for place in range(layer["weights"])]}

@@ -19,6 +19,8 @@ class Training:
     device: str = "auto"
     checkpoints: Path | None = None
     """A folder in which an unfinished training is kept, and from which the same training resumes."""
+    whole_traces: bool = False
+    """Train on every sample, as published, rather than on those in which shares were found."""
 
     def __post_init__(self) -> None:
         for name, lowest in (("epochs", 1), ("batch_size", 2), ("learning_rate", 1e-12)):

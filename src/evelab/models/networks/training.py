@@ -14,7 +14,7 @@ from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_
 from evelab.core.errors import InputError, reading
 from evelab.core.progress import Progress
 from evelab.core.store import Stored, read_stored, write_stored
-from evelab.models.base import validation_rows
+from evelab.models.gaussian.validation import validation_rows
 from evelab.models.networks.architectures import Architecture
 from evelab.models.networks.layers import Layer
 from evelab.models.networks.schedule import Training

@@ -1,0 +1,88 @@
+"""The models of several key bytes as one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evelab.core.arrays import Array, FloatArray, as_bytes, as_rows
+from evelab.core.errors import InputError
+from evelab.core.store import Stored
+from evelab.core.views import select_columns
+from evelab.models.base import Model, columns_read
+
+MOST_PARTS = 4096
+
+
+class KeyModel(Model):
+    """What `evelab train` fits for several bytes. `model[byte]` is the model of one.
+
+    Args:
+        models: fitted ones of one kind and one framing, by byte.
+        parts: how many bytes the whole key has.
+    """
+
+    family = "key"
+
+    def __init__(self, models: Mapping[int, Model], parts: int) -> None:
+        super().__init__()
+        self.models, self.parts, first = dict(models), parts, next(iter(models.values()))
+        self.name, self.framing, self.fingerprints = first.name, first.framing, first.fingerprints
+        self.origin, self.validates = replace(first.origin, byte=None), first.validates
+        self.masks_used = any(model.masks_used for model in models.values())
+
+    def __getitem__(self, byte: int) -> Model:
+        if byte not in self.models:
+            raise InputError(f"the model was fitted on the bytes {', '.join(map(str, self.models))}, and not on {byte}")
+        return self.models[byte]
+
+    def by_byte(self) -> dict[int, Model]:
+        return self.models
+
+    @property
+    def parameters(self) -> int:
+        return sum(model.parameters or 0 for model in self.models.values())
+
+    def log_proba(self, traces: Any, public: Any = None) -> FloatArray:
+        """(traces, bytes of the key, 256). A byte without a model has every value alike.
+
+        Args:
+            public: (traces, bytes) the texts that meet the key.
+        """
+        framing, matrix = self._fitted_framing(), as_rows(traces)
+        texts = None if public is None or framing.match else as_bytes(public, "public")
+        models, matrix = list(self.models.values()), framing.apply(matrix)
+        columns = columns_read(models, matrix.shape[1])
+        publics = [None if texts is None else texts[:, byte] for byte in self.models]
+        result = np.full((len(matrix), self.parts, 256), -np.log(256), np.float32)
+        by_model = models[0].predict_together(models, select_columns(matrix, columns), columns, publics)
+        result[:, list(self.models)] = by_model.swapaxes(0, 1)
+        return result
+
+    def check(self) -> None:
+        for model in self.models.values():
+            model.check()
+
+    def stored(self) -> Stored:
+        """A template that bytes share is stored once."""
+        first_names: dict[int, str] = {}
+        tensors: dict[str, Array] = {}
+        parts, names = {byte: model.stored() for byte, model in self.models.items()}, {}
+        for byte, part in parts.items():
+            names[byte] = {
+                name: first_names.setdefault(id(own), f"{byte}/{name}") for name, own in part.tensors.items()
+            }
+            tensors |= {names[byte][name]: tensor for name, tensor in part.tensors.items()}
+        by_byte = {byte: {"settings": part.settings, "tensors": names[byte]} for byte, part in parts.items()}
+        return Stored(tensors, {"family": self.family, "parts": self.parts, "bytes": by_byte})
+
+    @classmethod
+    def of_stored(cls, stored: Stored, restored: Callable[[Stored], Model]) -> "KeyModel":
+        models = {}
+        for byte, part in stored.settings["bytes"].items():
+            tensors = {name: stored.tensors[first_name] for name, first_name in part["tensors"].items()}
+            models[int(byte)] = restored(Stored(tensors, part["settings"]))
+        if not models or not 0 <= min(models) <= max(models) < stored.settings["parts"] <= MOST_PARTS:
+            raise ValueError("its bytes are impossible")
+        return cls(models, stored.settings["parts"])

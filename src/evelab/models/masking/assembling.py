@@ -1,0 +1,223 @@
+"""From the values that leak to each byte's graph: fit their templates, and keep the factors that validate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evelab.core.arrays import FloatArray, IndexArray
+from evelab.core.bits import SIGNS
+from evelab.core.parallel import thread_map
+from evelab.models.gaussian.labelled import fit_labelled, with_prior
+from evelab.models.gaussian.overview import held_rows, read_samples
+from evelab.models.gaussian.profile import Profile
+from evelab.models.gaussian.scan import MOST_WHOLE
+from evelab.models.gaussian.template import Template
+from evelab.models.gaussian.validation import Evidence, Gain, validation_rows
+from evelab.models.masking.discovery import Discovery, Group
+from evelab.models.masking.fitted import Draft, Fitted
+from evelab.models.masking.graph import Factor, Reading, ShareGraph, Slot
+from evelab.models.masking.labels import Label, Place
+from evelab.models.masking.shuffling import PLACES
+
+OVERLAP = 0.1
+"""Shares with so much of their strength in the same samples are also tried as one coupled pair."""
+DRIFT = 0.1
+"""By so many deviations of the noise, the level of the attack traces may differ unnoticed."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    dimensions: int
+    factors: int
+    shares: int
+    """In one factor; with 2, a model is a plain pair."""
+
+
+class Assembler:
+    """
+    Args:
+        rows: those of the profiling traces that may be used.
+        order: (all traces, slots), for the slots among the places.
+    """
+
+    def __init__(
+        self, discovery: Discovery, places: Sequence[Place], rows: IndexArray, limits: Limits, seed: int
+    ) -> None:
+        self._discovery, self._limits, self._seed = discovery, limits, seed
+        self._profiling = profiling = discovery.known.profiling
+        self._groups = {place: discovery.groups(place) for place in places}
+        self._columns = {label: self._choices_of_samples(label, len(rows)) for label in self._labels()}
+        every = np.unique(np.concatenate([rows[:0], *(own for some in self._columns.values() for own in some)]))
+        self.rows = rows[held_rows(len(rows), len(every) * profiling.traces.dtype.itemsize)]
+        self._samples = read_samples(profiling.traces, self.rows, every, profiling.mapper)
+        self._known = discovery.known.of_rows(self.rows)
+        self.held_out = validation_rows(len(self.rows), seed, inputs=profiling.inputs_of(self.rows))
+        self._reading = Reading(len(self.held_out), self._read)
+        self._whole: Profile | None = None
+        fits = zip(self._columns, thread_map(self._fit_alone, self._columns), strict=True)
+        self._fits = {label: fit for label, fit in fits if fit}
+        self._by_template = {fit.template: fit for fit in self._fits.values()}
+
+    def _labels(self) -> list[Label]:
+        labels = []
+        for place, groups in self._groups.items():
+            labels += [label for group in groups for label in (*group.masks, *group.shares)]
+            labels += [Label(masks=(by,)) for group in groups if (by := group.shares[0].multiplier)]
+            labels += [Label(place, role="index" if place.is_slot else "key")] * (self._limits.shares > 2)
+        return [label for label in dict.fromkeys(labels) if label in self._discovery.leaks]
+
+    def _choices_of_samples(self, label: Label, traces: int) -> list[IndexArray]:
+        scan, leak = self._discovery.scan, self._discovery.leaks[label]
+        near = scan.samples_around(scan.bursts(leak), int(np.clip(traces // 12, 25, MOST_WHOLE)))
+        if (allowed := self._discovery.samples_allowed(label)) is not None:
+            choices = [np.intersect1d(near, allowed)]
+        else:
+            choices = [near, *[np.arange(scan.count)] * scan.gains_from_all(leak, near)]
+        return [columns for columns in choices if len(columns)]
+
+    def _fit_alone(self, label: Label) -> Fitted | None:
+        return self._fit([label], self._columns[label])
+
+    def _fit(self, labels: Sequence[Label], choices: Sequence[IndexArray]) -> Fitted | None:
+        """The better of the choices of samples, unless it is clearly worse than knowing nothing."""
+        values = np.column_stack([self._known.values(label) for label in labels])
+        is_one_of_two = len(labels) == 1 and bool(labels[0].masks)
+        dimensions = max(self._limits.dimensions // (1 + is_one_of_two), 1)
+        fits = [
+            (columns, profile := self._profile(labels[0], columns), fit_labelled(profile, values, dimensions))
+            for columns in choices
+        ]
+        best = max(fits, key=lambda choice: choice[2].gain.mean, default=None)
+        if best is None or not best[2].gain.beats(errors=-2):
+            return None
+        (columns, profile, fit), counts = best, np.array([np.bincount(own, minlength=256) for own in values.T])
+        trained, final = fit.trained, fit.final
+        if labels[0].form is None and labels[0].role != "key":
+            trained, final = with_prior(trained, counts[0]), with_prior(final, counts[0])
+        return Fitted.of(trained, final, profile, columns, [label.name for label in labels], counts)
+
+    def _profile(self, label: Label, columns: IndexArray) -> Profile:
+        plain = traces = self._samples.at(columns)
+        if label.form and label.place and not (label.masks or label.place.is_slot):
+            traces = self._profiling.without_text_leak(plain, self.rows, label.place.number, label.form, self._seed)
+        if traces is not plain or len(columns) < self._discovery.scan.count:
+            return Profile(traces, self.held_out)
+        self._whole = self._whole or Profile(traces, self.held_out)
+        return self._whole
+
+    def _read(self, template: Template) -> FloatArray:
+        fit = self._by_template[template]
+        return fit.trained.block_log_likelihood(fit.held_out)
+
+    def drafts(self) -> dict[int, Draft]:
+        """By byte."""
+        by_place = dict(zip(self._groups, thread_map(self._of_place, self._groups), strict=True))
+        slots = {place: draft for place, draft in by_place.items() if place.is_slot}
+        return {byte: self._whole_byte(byte, by_place[Place(byte)], slots) for byte in self._profiling.wanted}
+
+    def _of_place(self, place: Place) -> Draft:
+        draft = Draft(Evidence(self._known.secret(place)[self.held_out]), len(self.rows))
+        for group in sorted(self._groups[place], key=self._promise, reverse=True):
+            options = [self._weighed(option, group, draft.evidence) for option in self._options(group)]
+            if not options or len(draft.gains) >= self._limits.factors:
+                continue
+            factors, log_likelihood, gain = max(options, key=lambda option: option[2].mean)
+            if gain.beats(errors=-1):
+                draft.evidence.accept(log_likelihood)
+                draft.masks_used |= bool(group.shares[0].masks or group.shares[0].multiplier)
+                for factor in factors:
+                    draft.add(factor, gain.mean / len(factors))
+                if multiplier := group.shares[0].multiplier:
+                    draft.graph = replace(draft.graph, multiplier=self._fits[Label(masks=(multiplier,))].template)
+        return draft
+
+    def _promise(self, group: Group) -> float:
+        return float(
+            np.prod([self._fits[own].bits / 8 for own in (*group.masks, *group.shares[:1]) if own in self._fits])
+        )
+
+    def _options(self, group: Group) -> list[list[Factor]]:
+        """The group as independent shares and, where its mask overlaps one of them, with those two coupled."""
+        shares, multiplier = [share for share in group.shares if share in self._fits], group.shares[0].multiplier
+        masks = tuple(self._fits[mask].template for mask in group.masks if mask in self._fits)
+        masks = masks if len(masks) == len(group.masks) else ()
+        is_hidden = group.shares[0].masks and not masks and len(shares) < 2
+        if not shares or is_hidden or (multiplier and multiplier != self._discovery.multiplier):
+            return []
+        if multiplier and Label(masks=(multiplier,)) not in self._fits:
+            return []
+
+        def independent(labels: Sequence[Label]) -> Factor:
+            forms = tuple(label.form.table for label in labels if label.form)
+            return Factor(tuple(self._fits[label].template for label in labels), forms, masks, bool(multiplier))
+
+        options = [[independent(shares)]]
+        for share in shares if len(masks) == 1 and not multiplier else ():
+            pair = [group.masks[0], share]
+            columns = np.union1d(*(self._fits[label].template.columns for label in pair))
+            if _overlap(*(self._fits[label] for label in pair)) > OVERLAP and (fit := self._fit(pair, [columns])):
+                assert share.form is not None
+                self._by_template[fit.template] = fit
+                others = [independent([other]) for other in shares if other != share]
+                options.append([Factor((fit.template,), (share.form.table,)), *others])
+        return options
+
+    def _weighed(
+        self, factors: list[Factor], group: Group, evidence: Evidence
+    ) -> tuple[list[Factor], FloatArray, Gain]:
+        multiplier = group.shares[0].multiplier
+        by = multiplier and self._known.mask(multiplier)[self.held_out]
+        total = np.sum([factor.log_likelihood(factor.likelihoods(self._reading), by) for factor in factors], axis=0)
+        weight, gain = evidence.weight(total)
+        return [replace(factor, weight=weight) for factor in factors], total * np.float32(weight), gain
+
+    def _whole_byte(self, byte: int, draft: Draft, slots: dict[Place, Draft]) -> Draft:
+        if any(slot.gains for slot in slots.values()):
+            indices = [self._fits.get(Label(place, role="index")) for place in slots]
+            turns = [
+                Slot(slot.graph.factors, index.template if index else None)
+                for slot, index in zip(slots.values(), indices, strict=True)
+                if slot.gains or index
+            ]
+            multiplier = next(
+                (part.graph.multiplier for part in (draft, *slots.values()) if part.graph.multiplier), None
+            )
+            draft.graph = ShareGraph(draft.graph.factors, turns, byte, multiplier)
+            draft.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
+            draft.masks_used |= any(slot.masks_used for slot in slots.values())
+        if draft.graph.slots or draft.graph.multiplier:  # so far, those were validated with the truth about them
+            draft.evidence = Evidence(draft.evidence.secret)
+            draft.evidence.accept(draft.graph.log_likelihood(self._reading))
+        if (key := self._fits.get(Label(Place(byte), role="key"))) and len(draft.gains) < self._limits.factors:
+            self._add_key(byte, key, draft)
+        draft.fits = {template: self._by_template[template] for template in draft.graph.templates()}
+        return draft
+
+    def _add_key(self, byte: int, key: Fitted, draft: Draft) -> None:
+        """Under the attack's one key, a template's error does not average out, and must not outweigh the rest."""
+        profiling, rows = self._profiling, self.rows[self.held_out]
+        noise = key.held_out - key.trained.tables[0, profiling.subkeys[byte][rows]]
+        others = [SIGNS[values[rows]] for other, values in profiling.subkeys.items() if other != byte]
+        bits = np.hstack([np.empty((len(rows), 0)), *others])
+        from_others = np.square((bits - bits.mean(axis=0)).T @ noise / len(rows)).sum() - bits.shape[1] * noise.shape[
+            1
+        ] / len(rows)
+        error = max(from_others, 0) + 8 * noise.shape[1] / len(self.rows) + DRIFT**2
+        rest = draft.evidence.information * np.log(2)
+        weight = min(0.2 * rest / error, 1) if draft.gains and rest > 0 else 1
+        form = next(form.table for form in profiling.forms if form.linear)
+        factor = Factor((key.template,), (form,), keyed=True, weight=float(weight))
+        likelihoods = factor.likelihoods(self._reading)
+        log_likelihood = np.float32(weight) * factor.log_likelihood(likelihoods, profiling.public[byte][rows])
+        if (gain := draft.evidence.gain(log_likelihood)).beats(errors=3):
+            draft.add(factor, gain.mean)
+
+
+def _overlap(first: Fitted, second: Fitted) -> float:
+    (one,), (other,) = first.shares, second.shares
+    if np.array_equal(one.samples, other.samples):  # each is then noise to the other
+        return 1.0
+    _, here, there = np.intersect1d(one.samples, other.samples, return_indices=True)
+    common = np.sqrt(one.strength[here] * other.strength[there]).sum()
+    return float(common / max(np.sqrt(one.strength.sum() * other.strength.sum()), 1e-12))
