@@ -62,7 +62,8 @@ def test_foreign_and_newer_files_are_named(tmp_path, metadata, reason):
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("a.keras", "model.h5"), ("a.onnx", "evelab score"), ("a.pt", "pickle"), ("a.bin", "PyTorch")]
+    ("name", "advice"),
+    [("a.keras", "without a Keras model"), ("a.onnx", "evelab score"), ("a.pt", "pickle"), ("a.bin", "PyTorch")],
 )
 def test_a_sound_file_of_another_framework_is_not_called_damaged(tmp_path, name, advice):
     with zipfile.ZipFile(tmp_path / name, "w") as archive:

@@ -54,7 +54,8 @@ def test_zaids_networks_give_what_keras_gives(keras, measured, name):
     )
 
 
-def test_every_supported_layer_gives_what_keras_gives(keras, rng, tmp_path):
+@pytest.mark.parametrize("name", ["model.h5", "model.keras"])
+def test_every_supported_layer_gives_what_keras_gives(keras, rng, tmp_path, name):
     layers = keras.layers
     reference = keras.Sequential(
         [
@@ -75,11 +76,23 @@ def test_every_supported_layer_gives_what_keras_gives(keras, rng, tmp_path):
         ]
     )
     reference.set_weights([rng.uniform(-1 if old.ndim > 1 else 0.1, 1, old.shape) for old in reference.get_weights()])
-    reference.save(tmp_path / "model.h5")
+    reference.save(tmp_path / name)
     traces = rng.normal(size=(7, 61))
     np.testing.assert_allclose(
-        np.exp(evelab.load_model(tmp_path / "model.h5").log_proba(traces)), predicted(reference, traces), rtol=1e-4
+        np.exp(evelab.load_model(tmp_path / name).log_proba(traces)), predicted(reference, traces), rtol=1e-4
     )
+
+
+def test_an_archive_with_named_layers_and_nine_outputs_gives_hamming_weights(keras, rng, tmp_path):
+    values = inputs = keras.Input((6,))
+    for name in ("dense_2", "dense", "zeta"):  # names that would mislead a reader which went by them
+        values = keras.layers.Dense(6, activation="tanh", name=name)(values)
+    reference = keras.Model(inputs, keras.layers.Dense(9, activation="softmax")(values))
+    reference.save(tmp_path / "weights.keras")
+    traces, model = rng.normal(size=(5, 6)), evelab.load_model(tmp_path / "weights.keras")
+    assert model.parameters == reference.count_params()
+    by_weight = np.exp(model.log_proba(traces)) @ (np.bitwise_count(np.arange(256))[:, None] == np.arange(9))
+    np.testing.assert_allclose(by_weight, predicted(reference, traces), rtol=1e-4)
 
 
 def test_an_old_sequential_file_with_a_leading_normalisation_loads(rng, tmp_path):
@@ -105,7 +118,7 @@ def test_an_old_sequential_file_with_a_leading_normalisation_loads(rng, tmp_path
 
 @pytest.mark.parametrize(
     ("layer", "reason"),
-    [(("Lambda", {"function": "code"}, []), "layer0 .* is a Lambda"), (("Dense", {}, [np.ones((9, 9))]), "needs 256")],
+    [(("Lambda", {"function": "code"}, []), "layer0 .* is a Lambda"), (("Dense", {}, [np.ones((9, 10))]), "needs 256")],
 )
 def test_what_is_unsupported_is_named(tmp_path, layer, reason):
     kind, options, weights = layer

@@ -60,6 +60,7 @@ def evaluate(
     fail_on_leak: options.FailOnLeak = False,
     scheduler: options.Scheduler = None,
     seed: options.Seed = 0,
+    seeds: Annotated[int, Option(help="Fit and attack with so many seeds, and report the spread.")] = 1,
 ) -> None:
     """Find what leaks, attack the key with models of it, and give a verdict and a report."""
     from evelab import api
@@ -82,6 +83,7 @@ def evaluate(
         training=schedule.training(out),
         scheduler=scheduler,
         seed=seed,
+        seeds=seeds,
         progress=output.progress,
     )
     output.report(result.document(), [*dataset.sources, *map(Path, names)], fail_on_leak=fail_on_leak)
@@ -190,7 +192,8 @@ def predict(
 def score(
     output: Output,
     predictions: Annotated[
-        Path, Argument(help="An .npy file of (attack traces, 256) probabilities or log-probabilities.")
+        Path,
+        Argument(help="An .npy file of (attack traces, 256) probabilities or their logarithms, or 9 Hamming weights."),
     ],
     data: options.Data,
     source: Source,

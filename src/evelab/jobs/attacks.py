@@ -81,7 +81,9 @@ class Attacks:
     def _fitter(self) -> Fitter:
         data = self.parts.profiling.data
         varied = [value for value in self.values if np.ptp(data.hypotheses(value.targets[0], value.byte).secret())]
-        return Fitter(self.prepared, self.parts.profiling, varied, self.options.seed, self.mapper)
+        return Fitter(
+            self.prepared, self.parts.profiling, varied, self.options.seed, self.mapper, self.parts.attack.data
+        )
 
     @cached_property
     def _captured(self) -> list[TraceSet]:
@@ -199,6 +201,7 @@ class Attacks:
             aligned=fitted.framing.alignment is not None,
             parameters=model.parameters,
             fit_seconds=fitted.seconds,
+            public_hidden=fitted.public_hidden,
             shares=[share.moved(fitted.framing.columns.start) for share in model.shares],
         )
 

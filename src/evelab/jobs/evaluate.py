@@ -12,9 +12,10 @@ from evelab.core.parallel import Mapper, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
 from evelab.jobs.attacks import Attacks
 from evelab.jobs.cluster import workers
-from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing
+from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing, require_unseen_traces
 from evelab.jobs.evidence import searched, with_cpa
 from evelab.jobs.question import Bytes, check_question, chosen_bytes, default_target, question_of
+from evelab.jobs.repeats import check_seeds, repeated
 from evelab.jobs.results import Evaluation, ModelResult
 from evelab.jobs.values import Value, value_of, values_to_model
 from evelab.models.networks.schedule import Training
@@ -46,6 +47,7 @@ def evaluate(
     training: Training | None = None,
     scheduler: str | None = None,
     seed: int = 0,
+    seeds: int = 1,
     progress: Progress = silent,
 ) -> Evaluation:
     """Find out whether the traces give the key away, and how many an attacker needs.
@@ -53,7 +55,7 @@ def evaluate(
     Args:
         byte: one key byte or several, to which the whole evaluation is narrowed, or "all". By default everything
             is searched, and models are fitted to what was found and to the byte that the labels match, else to all.
-        models: names, files, or objects with `fit` and `log_proba`; a mapping also gives their labels.
+        models: names, files, scikit-learn classifiers, or objects with `fit` and `log_proba`; a mapping labels them.
         algorithm: `aes` or `aes-decrypt`; by default told from the key and the texts.
         target: a name, or a function of the plaintext byte and the key guess. It narrows the search too.
         runs: how many random orders of the attack traces the mean rank is taken over.
@@ -62,9 +64,12 @@ def evaluate(
         align: True aligns and False does not; by default, misaligned traces are tried both ways.
         training: options for the networks.
         scheduler: the address of a Dask cluster, whose workers then make the passes of the checks and the models.
+        seeds: fit and attack with so many seeds, from `seed` on, and report the spread.
     """
     options = ScoreOptions(runs, traces, seed)
     compared = compared_models(models, ignore_masks, training, seed)
+    check_seeds(seeds)
+    require_unseen_traces(compared, data)
     _refuse_early(data, compared, window)
     check_question(data, byte, algorithm, target)
     progress("Checking the traces", 0)
@@ -74,7 +79,7 @@ def evaluate(
         found = searched(prepared, question, seed, progress, masks_last=ignore_masks)
         found = with_cpa(found, prepared, question, progress)
         values = _values(prepared, found, compared, byte, target)
-        results, notes, counts = attack_with(prepared, found, compared, values, options, progress, mapper)
+        results, notes, counts = attack_with(prepared, found, compared, values, options, progress, mapper, seeds)
     settings = {
         "algorithm": found.algorithm.name,
         **counts,
@@ -86,8 +91,9 @@ def evaluate(
         "runs": runs,
         "traces": traces,
         "seed": seed,
+        "seeds": seeds,
     }
-    return Evaluation(data.name, results, found, [*prepared.notes, *notes], settings, prepared.axis)
+    return Evaluation(data.name, results, found, [*prepared.notes, *notes], settings, prepared.framings[0])
 
 
 def attack_with(
@@ -98,6 +104,7 @@ def attack_with(
     options: ScoreOptions,
     progress: Progress,
     mapper: Mapper = thread_map,
+    seeds: int = 1,
 ) -> tuple[list[ModelResult], list[str], dict[str, int]]:
     """The results, notes on the split, and the sizes of its parts."""
     fits = not all(compared.trained for compared in models)
@@ -105,13 +112,13 @@ def attack_with(
     parts = split(prepared.sets, len(prepared.dataset.profiling), hold_out=fits or seen)
     if not any(finding.rare for finding in found.findings):
         parts = without_glitches(parts, prepared.framings[0].window)
-    options = replace(options, tests=options.tests * len(models) * len(values) / MODELS_SHARE)
+    options = replace(options, tests=options.tests * len(models) * len(values) * seeds / MODELS_SHARE)
     attacks = Attacks(prepared, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
     small = prepared.framed_sets(prepared.framings[0])[0].samples < THREADED_SAMPLES
     by_model = []
     for compared in models:
         with one_blas_thread() if small and compared.model.picks_samples else nullcontext():
-            by_model.append(attacks.run(compared, progress))
+            by_model.append(repeated(attacks, compared, seeds, progress))
     notes = [*parts.notes, *dict.fromkeys(attacks.notes)]
     if 0 < attacks.profiling_traces < len(parts.profiling.data) or attacks.attack_traces < len(parts.attack.data):
         notes.append("The models used evenly spaced traces, as many as they hold in memory.")

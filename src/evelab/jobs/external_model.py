@@ -1,11 +1,12 @@
 """A user's model as one of ours: a scikit-learn classifier, or any object with `fit` and `log_proba`."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, Rows
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress
@@ -44,8 +45,11 @@ class ExternalModel(Model):
     def parameters(self) -> None:
         return None
 
-    def log_proba(self, traces: Any) -> FloatArray:
-        return self._log_likelihood(np.array(self._fitted_framing().apply(traces)))
+    def predict_together(
+        self, models: Sequence[Self], matrix: Rows, columns: IndexArray, publics: Sequence[ByteArray | None]
+    ) -> FloatArray:
+        """In one call each, since the user's code may not bear threads."""
+        return np.array([model._log_likelihood(np.array(matrix)) for model in models])
 
     def _fit(self, traces: Rows, secret: ByteArray, masks: ByteArray | None, progress: Progress) -> None:
         takes = inspect.signature(self._predictor.fit).parameters

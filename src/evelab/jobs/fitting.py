@@ -34,6 +34,7 @@ class Fitted:
     framing: Framing
     target: Target
     seconds: float
+    public_hidden: bool
 
     @property
     def merit(self) -> float:
@@ -56,6 +57,7 @@ class Fitter:
     values: Sequence[Value]
     seed: int
     mapper: Mapper
+    attack: TraceSet | None = None
     one_view: bool = False
     """Whether all values must have the same framing and target, as those in one file do."""
     _judged: dict[bool, dict[Value, Fitted]] = field(default_factory=dict)
@@ -123,17 +125,24 @@ class Fitter:
             data.masks if use_masks else None,
             _order(data, target) if use_masks else None,
             forms,
-            {byte: own.public for byte, own in hypotheses.items()},
-            {byte: own.offset for byte, own in hypotheses.items()},
+            hypotheses,
+            {byte: self.attack.hypotheses(target, byte) for byte in wanted if self.attack},
             self._inputs,
-            {value.byte: _samples_of(value.found_ranges(with_masks=use_masks), framing, 0) for value in values},
+            {
+                value.byte: _samples_of(value.found_ranges(with_masks=use_masks), framing, 0)
+                for value in values
+                if value.findings
+            },
             confirmed,
             chosen,
             self.mapper,
         )
         models = model.fit_bytes(profiling, progress)
         seconds = (working_seconds() - started) / len(values)
-        return {value: Fitted(models[value.byte], framing, target, seconds) for value in values}
+        return {
+            value: Fitted(models[value.byte], framing, target, seconds, value.byte in profiling.hidden)
+            for value in values
+        }
 
     @cached_property
     def _inputs(self) -> Array | None:

@@ -10,6 +10,7 @@ from evelab.core.arrays import FloatArray, IndexArray
 from evelab.models.shares import Share
 from evelab.preparation.axis import Axis
 from evelab.preparation.doubts import Doubt, numbered
+from evelab.preparation.framing import Framing
 from evelab.scoring.key_rank import KeyRank, key_rank
 from evelab.scoring.ranks import success_of_all
 from evelab.scoring.score import Score
@@ -37,6 +38,10 @@ class ModelResult:
     fit_seconds: float = 0.0
     predict_seconds: float = 0.0
     shares: Sequence[Share] = field(default=(), repr=False)
+    public_hidden: bool = False
+    """Whether it was fitted on traces in which the text's own leak was hidden."""
+    repeats: Sequence["ModelResult"] = field(default=(), repr=False)
+    """The same with each further seed."""
 
     @property
     def leaks(self) -> bool:
@@ -96,7 +101,11 @@ class Evaluation:
     search: Search
     notes: Sequence[str]
     settings: Mapping[str, Any]
-    axis: Axis = field(default_factory=Axis)
+    framing: Framing | None = None
+
+    @property
+    def axis(self) -> Axis:
+        return self.framing.axis if self.framing else Axis()
 
     @property
     def screen(self) -> Sequence[Finding]:
@@ -126,7 +135,9 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict:
-        return decide([*self.screen, *self.results], self.doubts)
+        return decide(
+            [*self.screen, *(run for result in self.results for run in (result, *result.repeats))], self.doubts
+        )
 
     def whole_keys(self) -> dict[str, WholeKey]:
         """For each model that attacked all bytes of a round key and found a leak."""

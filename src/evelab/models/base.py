@@ -68,6 +68,8 @@ class Model(ABC):
     block_traces = 512
     picks_samples = False
     """Whether it finds the samples that matter by itself."""
+    foreign = False
+    """Whether it is a user's, which must score as its own predictions would."""
     validates = False
     """Whether `fit` sets `validation_information`."""
 
@@ -150,7 +152,7 @@ class Model(ABC):
             held = read_samples(traces, rows, columns, profiling.mapper).values
             masks = None if profiling.masks is None else profiling.masks[rows]
             model._fit(
-                profiling.without_text_leak(held, rows, byte, form, self.seed),
+                profiling.without_text_leak(held, rows, byte, form, self.seed, foreign=self.foreign),
                 profiling.secrets[byte][rows],
                 masks,
                 progress,

@@ -12,7 +12,7 @@ from evelab.models import published
 from evelab.models.base import Model
 from evelab.models.key_model import KeyModel
 from evelab.models.networks.architectures import ARCHITECTURES
-from evelab.models.networks.keras_files import read_keras
+from evelab.models.networks.keras_files import is_keras_archive, read_keras
 from evelab.models.networks.network import Network
 from evelab.models.networks.schedule import Training, require_torch
 from evelab.models.share import ShareModel, TemplateModel
@@ -24,7 +24,6 @@ NAMES = ("share", BLIND, "template", *ARCHITECTURES)
 _FAMILIES: dict[str, type[Model]] = {kind.family: kind for kind in (ShareModel, TemplateModel, Network)}
 _SCORE = "save the model's predictions as .npy, and give them to evelab score"
 _OTHER_FORMATS = {
-    ".keras": "in Keras 3's format, which evelab does not read; save it as HDF5 with model.save('model.h5')",
     ".onnx": f"in ONNX format, which evelab does not read; {_SCORE}",
     **dict.fromkeys((".pb", ".tflite"), f"in a TensorFlow format that evelab does not read; {_SCORE}"),
     **dict.fromkeys((".pt", ".pth", ".ckpt"), f"in PyTorch's format, a pickle, which evelab never loads; {_SCORE}"),
@@ -66,7 +65,7 @@ def _restored(stored: Stored) -> Model:
 
 
 def load_model(path: str | PathLike[str]) -> Model:
-    """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras HDF5 file."""
+    """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras file."""
     file = fetched(str(path)) if str(path) in MODELS and not Path(path).exists() else Path(path)
     if not file.is_file():
         raise InputError(f"there is no model file {file}")
@@ -74,11 +73,11 @@ def load_model(path: str | PathLike[str]) -> Model:
         raise InputError(f"{file} is {_OTHER_FORMATS[file.suffix.lower()]}")
     with reading(file, "a model"):
         model: Model
-        if h5py.is_hdf5(file):
+        if h5py.is_hdf5(file) or is_keras_archive(file):
             model = read_keras(file)
         elif zipfile.is_zipfile(file):
             raise InputError(
-                f"{file} is an archive, as Keras 3 and PyTorch write, which evelab does not read; {_SCORE}"
+                f"{file} is an archive without a Keras model, as PyTorch writes, which evelab does not read; {_SCORE}"
             )
         elif file.suffix.lower() == ".bin":
             model = ShareModel.from_component(published.read(file))

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from evelab.algorithms.masked_values import SECRET, Form
+from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, ByteArray, IndexArray, Rows
 from evelab.core.parallel import Mapper, thread_map
-from evelab.models.plaintext_leak import hide_public
+from evelab.models.plaintext_leak import traces_to_fit
 
 MANY_VALUES = 32
 
@@ -26,42 +27,50 @@ class Profiling:
     order: ByteArray | None = None
     """(traces, slots): the byte in each slot of a shuffled loop."""
     forms: Sequence[Form] = (SECRET,)
-    public: Mapping[int, ByteArray] = field(default_factory=dict)
-    """By byte: (traces,) the text that meets its key where keys vary, and else a constant."""
-    subkeys: Mapping[int, Array] = field(default_factory=dict)
-    """By byte: (traces,) its key where keys vary, and else a constant."""
+    hypotheses: Mapping[int, Hypotheses] = field(default_factory=dict)
+    """By byte, where the texts and keys behind the secrets are known."""
+    attacked: Mapping[int, Hypotheses] = field(default_factory=dict)
+    """The same of the attack traces."""
     inputs: Array | None = None
     """(traces,) numbers that repeated measurements share, so that validation keeps them together."""
     found: Mapping[int, IndexArray] = field(default_factory=dict)
-    """By byte: the samples in which the search found it."""
+    """For each byte that the search found: the samples in which it did."""
     confirmed: Mapping[tuple[int, str], IndexArray] = field(default_factory=dict)
     """By byte and the name of a form: the samples in which the search told that form from the text."""
     chosen: Mapping[int, IndexArray] = field(default_factory=dict)
     """By byte: the only samples for a model that does not pick its own."""
     mapper: Mapper = thread_map
     """Where passes over the traces run."""
+    hidden: set[int] = field(default_factory=set)
+    """The bytes for which a model was fitted with the text's leak hidden."""
 
     @cached_property
     def keys_vary(self) -> bool:
         """Whether keys and texts both vary so much that a leak of the text cannot pass for one of the secret."""
-        known = [table[byte] for table in (self.subkeys, self.public) for byte in self.wanted if byte in table]
-        return len(known) == 2 * len(self.wanted) and all(map(_is_varied, known))
+        known = [self.hypotheses[byte] for byte in self.wanted if byte in self.hypotheses]
+        return bool(known) and all(_is_varied(own.offset) and _is_varied(own.public) for own in known)
 
     def samples_allowed(self, byte: int, form: Form) -> IndexArray | None:
         """Where a leak of this form counts; None for anywhere."""
-        if self.keys_vary or not form.holds_linear or not self.public:
+        if self.keys_vary or not form.holds_linear or not self.hypotheses:
             return None
         return self.confirmed.get((byte, form.name), np.empty(0, np.intp))
 
     def inputs_of(self, rows: IndexArray) -> Array | None:
         return None if self.inputs is None else np.unique(self.inputs[rows], return_inverse=True)[1]
 
-    def without_text_leak(self, traces: Array, rows: IndexArray, byte: int, form: Form, seed: int) -> Array:
+    def without_text_leak(
+        self, traces: Array, rows: IndexArray, byte: int, form: Form, seed: int, *, foreign: bool = False
+    ) -> Array:
         """Some samples of these rows, from which a model of this form cannot learn the text's leak instead."""
-        if self.keys_vary or (form.linear and (byte, form.name) in self.confirmed) or byte not in self.public:
+        if (form.linear and (byte, form.name) in self.confirmed) or byte not in self.hypotheses:
             return traces
-        secret = form.table[self.secrets[byte][rows]]
-        return np.asarray(hide_public(traces, self.public[byte][rows], secret, seed, self.inputs_of(rows)))
+        own, found = self.hypotheses[byte].take(rows), byte in self.found
+        attacked, inputs = self.attacked.get(byte, own), self.inputs_of(rows)
+        shown = traces_to_fit(traces, own, attacked, found=found, foreign=foreign, seed=seed, inputs=inputs)
+        if shown is not traces:
+            self.hidden.add(byte)
+        return np.asarray(shown)
 
 
 def _is_varied(values: Array) -> bool:

@@ -7,8 +7,10 @@ import numpy as np
 
 from evelab.core.arrays import FloatArray, IndexArray
 
-FAINTEST_SHOWN = 0.1
-"""Of a share's peak; weaker samples are left out of its ranges."""
+BURST_LEVEL, EDGE_LEVEL = 0.15, 0.1
+"""A burst rises to the first part of the share's peak, and ends where it falls below the second."""
+BRIDGED = 2
+"""A leak follows the clock, so it may dip for so many samples within one burst."""
 
 
 @dataclass(frozen=True)
@@ -46,5 +48,11 @@ class Share:
     @property
     def ranges(self) -> list[tuple[int, int]]:
         """The first and last sample of each burst."""
-        shown = self.samples[self.strength >= FAINTEST_SHOWN * self.strength.max()]
-        return [(int(run[0]), int(run[-1])) for run in np.split(shown, np.flatnonzero(np.diff(shown) > 2) + 1)]
+        top = self.strength.max()
+        high = np.flatnonzero(self.strength >= EDGE_LEVEL * top)
+        runs = np.split(high, np.flatnonzero(np.diff(self.samples[high]) > BRIDGED + 1) + 1)
+        return [
+            (int(self.samples[run[0]]), int(self.samples[run[-1]]))
+            for run in runs
+            if self.strength[run].max() >= BURST_LEVEL * top
+        ]

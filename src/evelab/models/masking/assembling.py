@@ -197,8 +197,8 @@ class Assembler:
     def _add_key(self, byte: int, key: Fitted, draft: Draft) -> None:
         """Under the attack's one key, a template's error does not average out, and must not outweigh the rest."""
         profiling, rows = self._profiling, self.rows[self.held_out]
-        noise = key.held_out - key.trained.tables[0, profiling.subkeys[byte][rows]]
-        others = [SIGNS[values[rows]] for other, values in profiling.subkeys.items() if other != byte]
+        noise = key.held_out - key.trained.tables[0, profiling.hypotheses[byte].offset[rows]]
+        others = [SIGNS[own.offset[rows]] for other, own in profiling.hypotheses.items() if other != byte]
         bits = np.hstack([np.empty((len(rows), 0)), *others])
         from_others = np.square((bits - bits.mean(axis=0)).T @ noise / len(rows)).sum() - bits.shape[1] * noise.shape[
             1
@@ -209,7 +209,9 @@ class Assembler:
         form = next(form.table for form in profiling.forms if form.linear)
         factor = Factor((key.template,), (form,), keyed=True, weight=float(weight))
         likelihoods = factor.likelihoods(self._reading)
-        log_likelihood = np.float32(weight) * factor.log_likelihood(likelihoods, profiling.public[byte][rows])
+        log_likelihood = np.float32(weight) * factor.log_likelihood(
+            likelihoods, profiling.hypotheses[byte].public[rows]
+        )
         if (gain := draft.evidence.gain(log_likelihood)).beats(errors=3):
             draft.add(factor, gain.mean)
 

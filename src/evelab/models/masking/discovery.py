@@ -88,7 +88,7 @@ class Discovery:
         if not profiling.keys_vary or not any(form.linear for form in profiling.forms):
             return []
         # Keys that change seldom cannot be told from a drift.
-        changes = np.count_nonzero(np.diff(profiling.subkeys[place.number]))
+        changes = np.count_nonzero(np.diff(profiling.hypotheses[place.number].offset))
         return [Label(place, role="key")] * bool(2 * changes > len(profiling.traces))
 
     def _leaking(self, place: Place) -> list[Mask]:

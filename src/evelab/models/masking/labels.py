@@ -112,7 +112,7 @@ class Known:
     def values(self, label: Label) -> ByteArray:
         values = np.zeros(len(self._rows), np.uint8)
         if label.place is not None and label.role == "key":
-            return np.asarray(self.profiling.subkeys[label.place.number][self._rows], np.uint8)
+            return np.asarray(self.profiling.hypotheses[label.place.number].offset[self._rows], np.uint8)
         if label.place is not None and label.role == "index" and self.order is not None:
             return self.order[:, label.place.number]
         if label.place is not None and label.form is not None:

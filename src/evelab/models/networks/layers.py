@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from evelab.core.arrays import FloatArray
+from evelab.core.bits import HAMMING_WEIGHT
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -36,7 +37,7 @@ ACTIVATIONS: dict[str, Callable[[FloatArray], FloatArray]] = {
 @dataclass(frozen=True)
 class Layer:
     kind: str
-    """dense, convolution, average, maximum, normalisation, reshape or activation."""
+    """dense, convolution, average, maximum, normalisation, reshape, activation, or from_weights (9 logits to 256)."""
     weights: Sequence[FloatArray] = field(default=(), repr=False)
     """Kernel and bias; for a normalisation: scale, offset, mean and variance."""
     activation: str = "linear"
@@ -90,6 +91,8 @@ def _apply(layer: Layer, x: FloatArray) -> FloatArray:
             return np.asarray((x - mean) * (scale / np.sqrt(variance + layer.epsilon)) + offset)
         case "reshape":
             return x.reshape(len(x), *layer.shape)
+        case "from_weights":
+            return np.asarray((x - np.log(np.bincount(HAMMING_WEIGHT), dtype=x.dtype))[:, HAMMING_WEIGHT])
         case "activation":
             return x
     raise ValueError(f"unknown kind of layer {layer.kind!r}")
