@@ -102,7 +102,7 @@ def test_plaintexts_in_order_with_drift_are_inconclusive(rng):
 
 def test_drift_hides_no_leak_and_fakes_none():
     steady, drifting = (evaluate(small_device(drift=drift), 2).results[0] for drift in (0.0, 3.0))
-    assert [share.name for share in drifting.shares] == ["mask 2", "secret ^ mask 2"]
+    assert [share.name for share in drifting.shares] == ["mask 2", "S-box output ^ mask 2"]
     assert drifting.traces_to_disclosure < 1.3 * steady.traces_to_disclosure
     assert evaluate(small_device(drift=3.0, leak="plaintext"), 2).verdict == "no-leak-found"
 

@@ -126,8 +126,7 @@ def test_score_passes_no_file_that_evaluate_would_not():
 @pytest.mark.parametrize(
     ("target", "reason"),
     [
-        (lambda public, guess: aes.SBOX[public ^ guess] & 15, "takes 16 values"),
-        (lambda public, guess: aes.SBOX[public ^ guess & 15], "only 16 key guesses"),
+        (lambda public, guess: aes.SBOX[public], "the same value under every guess"),
         (lambda public, guess: public ^ guess, "follows from the public byte's bits"),
     ],
 )

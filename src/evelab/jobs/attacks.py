@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.algorithms.targets import TARGETS, Target
+from evelab.algorithms.targets import TARGETS, Hypotheses, Target
 from evelab.core.arrays import FloatArray, IndexArray, require_rows, spans
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
@@ -182,13 +182,13 @@ class Attacks:
         return dict(zip(fitted, thread_map(attack, enumerate(fitted)), strict=True))
 
     def _judged(self, result: ModelResult, fitted: Fitted) -> ModelResult:
-        model, score = fitted.model, result.score
+        model, target, score, profiling = fitted.model, fitted.target, result.score, self.parts.profiling.data
         if not (score.leaks or score.untestable):
-            secret = self.parts.profiling.data.hypotheses(fitted.target, result.byte).secret()
-            score = replace(score, untestable=_too_little_to_fit(len(secret), len(np.unique(secret))))
-        if (fitted.target.field, result.byte) not in self.found.nonlinear_bytes and _lost_on_attack(
-            model.validation_information, score
-        ):
+            score = replace(score, untestable=_too_little_to_fit(profiling.hypotheses(target, result.byte)))
+        # Under one key, a model of a value of few bits learns from any leak of the text.
+        learns_text = not (target.guesses_are_ample or profiling.fixed_key is None)
+        learns_text |= (target.field, result.byte) in self.found.nonlinear_bytes
+        if not learns_text and _lost_on_attack(model.validation_information, score):
             reason = (
                 "a model works on held-out profiling traces but not on the attack traces; "
                 "check their texts, key and scale"
@@ -234,10 +234,12 @@ def _knowing_nothing(data: TraceSet) -> FloatArray:
     return np.full((len(data), len(VALUES)), -np.log(len(VALUES)), np.float32)
 
 
-def _too_little_to_fit(traces: int, values: int) -> str | None:
-    if traces < FEWEST_BLIND:
-        return f"there are only {traces} traces to fit a model on"
-    return f"the secret takes only {values} of its values in the profiling traces" if values < FEWEST_VALUES else None
+def _too_little_to_fit(profiling: Hypotheses) -> str | None:
+    if len(profiling) < FEWEST_BLIND:
+        return f"there are only {len(profiling)} traces to fit a model on"
+    if (values := len(np.unique(profiling.secret()))) < min(FEWEST_VALUES, np.count_nonzero(profiling.prior)):
+        return f"the secret takes only {values} of its values in the profiling traces"
+    return None
 
 
 def _lost_on_attack(validated_bits: float, score: Score) -> bool:

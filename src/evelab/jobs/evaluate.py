@@ -14,6 +14,7 @@ from evelab.jobs.attacks import Attacks
 from evelab.jobs.cluster import workers
 from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing, require_unseen_traces
 from evelab.jobs.evidence import searched, with_cpa
+from evelab.jobs.labelled import evaluate_labels, has_only_labels
 from evelab.jobs.question import Bytes, check_question, chosen_bytes, default_target, question_of
 from evelab.jobs.repeats import check_seeds, repeated
 from evelab.jobs.results import Evaluation, ModelResult
@@ -78,6 +79,8 @@ def evaluate(
         question = question_of(byte, target, prepared.algorithm)
         found = searched(prepared, question, seed, progress, masks_last=ignore_masks)
         found = with_cpa(found, prepared, question, progress)
+        if has_only_labels(data):
+            return evaluate_labels(prepared, found, compared, seed, progress)
         values = _values(prepared, found, compared, byte, target)
         results, notes, counts = attack_with(prepared, found, compared, values, options, progress, mapper, seeds)
     settings = {
@@ -154,7 +157,7 @@ def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window
         if compared.trained:
             blank = np.zeros((1, data.profiling.samples), data.profiling.traces.dtype)
             compared.model.log_proba(input_framing(compared.model, framing).apply(blank))
-        else:
+        elif not has_only_labels(data):
             require_key(data)
 
 

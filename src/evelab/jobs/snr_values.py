@@ -3,13 +3,14 @@
 from evelab.algorithms.targets import Target
 from evelab.core.arrays import Array
 from evelab.core.progress import Progress
-from evelab.models.gaussian.points_of_interest import leaking_columns
+from evelab.models.gaussian.scan import leaking_values
 from evelab.traces.dataset import TraceSet
 
 
 def snr_values(data: TraceSet, target: Target, key_bytes: list[int], progress: Progress) -> dict[str, Array]:
     """By name. Of the masked values, only those that leak at all."""
-    variables = {}
+    variables: dict[str, Array] = {}
+    masked: dict[str, Array] = {}
     for byte in key_bytes:
         hypotheses = data.hypotheses(target, byte)
         if hypotheses.truth is None:
@@ -24,10 +25,13 @@ def snr_values(data: TraceSet, target: Target, key_bytes: list[int], progress: P
             f"plaintext or S-box output {byte}" if target.field == "plaintext" and not hypotheses.key_varies else name
         ] = secret
         if data.masks is not None:
-            masked = data.masks ^ secret[:, None]
-            variables |= {
-                f"{name} ^ mask {mask}": masked[:, mask] for mask in leaking_columns(data.traces, masked, progress)
-            }
+            masked |= {f"{name} ^ mask {column}": mask ^ secret for column, mask in enumerate(data.masks.T)}
+    if masked:
+        progress("Picking the masked values", 0)
+        names = list(masked)
+        variables |= {
+            names[index]: masked[names[index]] for index in leaking_values(data.traces, np.array(list(masked.values())))
+        }
     if data.masks is not None:
         variables |= {f"mask {index}": mask for index, mask in enumerate(data.masks.T)}
     return variables

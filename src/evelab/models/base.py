@@ -175,7 +175,7 @@ class Model(ABC):
         # Matching a device takes the mean of its traces away, and one key's leak with it.
         public = None if public is None or framing.match else as_bytes(public, "public").reshape(-1)
         columns = columns_read([self], matrix.shape[1])
-        return self.predict_together([self], select_columns(matrix, columns), columns, [public])[0]
+        return np.asarray(self.predict_together([self], select_columns(matrix, columns), columns, [public])[0])
 
     def predict_together(
         self, models: Sequence[Self], matrix: Rows, columns: IndexArray, publics: Sequence[ByteArray | None]

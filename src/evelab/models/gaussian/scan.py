@@ -1,18 +1,22 @@
 """Finding which of many labelled values leak, and in which samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
-from evelab.core.parallel import thread_map
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, evenly_spaced, spans
+from evelab.core.parallel import Mapper, thread_map
 from evelab.models.gaussian.filters import FilterBank
+from evelab.models.gaussian.overview import read_overview
 from evelab.models.gaussian.regression import RUNGS, feature_whitener
 from evelab.search.features import Features, with_level_apart
 from evelab.statistics.moments import ClassSums, PowerSums
 
+OVERVIEW_VALUES = 64_000_000
+FEWEST_TRACES = 5000
 MOST_WHOLE = 1400
 """Up to so many features, their whole covariance is used."""
 MOST_WORK = 6e10
@@ -36,13 +40,26 @@ class Leak:
 
 
 class Scan:
-    def __init__(self, features: Features) -> None:
+    """
+    Args:
+        rows: those of the traces that the features are of.
+    """
+
+    def __init__(self, features: Features, rows: IndexArray) -> None:
+        self.rows = rows
         self._is_whole = features.count <= min(MOST_WHOLE, len(features.values) / 4)
         self.features = features = features if self._is_whole else with_level_apart(features)
         self.traces, self.count = features.values.shape
         sums = PowerSums().update(features.values)
         self._mean = sums.mean().astype(np.float32)
         self._scale = (1 / np.sqrt(np.maximum(sums.central()[2], 1e-3))).astype(np.float32)
+
+    @classmethod
+    def of(cls, traces: Rows, singles: Iterable[IndexArray] = (), mapper: Mapper = thread_map) -> Self:
+        """Of a large capture, evenly spaced traces and sums of neighbouring samples, with the `singles` apart."""
+        rows = evenly_spaced(len(traces), max(OVERVIEW_VALUES // traces.shape[1], FEWEST_TRACES))
+        width = -(-len(rows) * traces.shape[1] // OVERVIEW_VALUES)
+        return cls(read_overview(traces, rows, width, np.unique(np.concatenate([rows[:0], *singles])), mapper), rows)
 
     @property
     def affordable(self) -> int:
@@ -170,7 +187,7 @@ class Scan:
         cross = (sums.sums[0] - np.outer(sums.counts[0], self._mean)).T @ white * self._scale[:, None] / self.traces
         whole, near = np.square(self._whitener.T @ cross).sum(axis=0), cross[samples]
         noise = self.bank.covariance[np.ix_(samples, samples)] + np.eye(len(samples)) * 0.5 * self.count / self.traces
-        local, others = np.vecdot(near, np.linalg.solve(noise, near), axis=0), self.count - len(samples)
+        local, others = (near * np.linalg.solve(noise, near)).sum(axis=0), self.count - len(samples)
         # Where the samples explain most of a value, what little more they explain is worth more.
         gains, worth = (whole - local) / np.maximum(1 - local, 0.02), -np.log1p(-np.minimum(local, 0.98)).sum()
         chance = others / self.traces
@@ -178,6 +195,12 @@ class Scan:
             gains[:size].sum() - size * chance > max(4 * (2 * size / others) ** 0.5 * chance, 0.015 * worth)
             for size in (1, len(gains))
         )
+
+
+def leaking_values(traces: Rows, labels: ByteArray) -> list[int]:
+    """Which of (values, traces) labels leak anywhere."""
+    scan = Scan.of(traces)
+    return [index for index, leak in enumerate(scan.leaks(labels[:, scan.rows], by_class=True)) if leak]
 
 
 def _chernoff(chi_square: FloatArray, freedom: int) -> FloatArray:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray
+from evelab.models.gaussian.regression import is_uniform
 from evelab.models.masking.component import Component
 
 Choice = TypeVar("Choice")
@@ -49,10 +50,12 @@ def tempered(gain_with: Callable[[float], Gain], plain: Gain | None = None) -> t
 class Evidence:
     """What the factors accepted so far say about the secret of each held-out trace."""
 
-    def __init__(self, secret: ByteArray) -> None:
-        self.secret = secret
-        self._total = np.zeros((len(secret), 256), np.float32)
-        self._bits = np.zeros(len(secret))
+    def __init__(self, secret: ByteArray, held_out: IndexArray) -> None:
+        self.secret, counts = secret[held_out], np.bincount(secret, minlength=256)
+        prior = np.ones(256) if is_uniform(counts) else counts + 0.01
+        self._log_prior = np.log(prior / prior.sum()).astype(np.float32)
+        self._total = np.tile(self._log_prior, (len(held_out), 1))
+        self._bits = np.zeros(len(held_out))
 
     @property
     def information(self) -> float:
@@ -73,7 +76,7 @@ class Evidence:
         shifted = total - total.max(axis=1, keepdims=True)
         true = shifted[np.arange(len(total)), self.secret]
         true -= np.log(np.exp(np.maximum(shifted, -80, out=shifted), out=shifted).sum(axis=1))
-        return np.asarray(8 + np.maximum(true / np.log(2), -40), float)
+        return np.asarray((np.maximum(true, -40 * np.log(2)) - self._log_prior[self.secret]) / np.log(2), float)
 
 
 @dataclass(frozen=True)

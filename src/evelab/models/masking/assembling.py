@@ -11,7 +11,7 @@ from evelab.core.parallel import thread_map
 from evelab.models.gaussian.labelled import fit_labelled, with_prior
 from evelab.models.gaussian.overview import held_rows, read_samples
 from evelab.models.gaussian.profile import Profile
-from evelab.models.gaussian.scan import MOST_WHOLE
+from evelab.models.gaussian.scan import MOST_WHOLE, leaking_values
 from evelab.models.gaussian.template import Template
 from evelab.models.gaussian.validation import Evidence, Gain, validation_rows
 from evelab.models.masking.discovery import Discovery, Group
@@ -85,8 +85,9 @@ class Assembler:
         is_one_of_two = len(labels) == 1 and bool(labels[0].masks)
         dimensions = max(self._limits.dimensions // (1 + is_one_of_two), 1)
         fits = [
-            (columns, profile := self._profile(labels[0], columns), fit_labelled(profile, values, dimensions))
+            (columns, profile, fit_labelled(profile, values, dimensions))
             for columns in choices
+            if (profile := self._profile(labels[0], columns))
         ]
         best = max(fits, key=lambda choice: choice[2].gain.mean, default=None)
         if best is None or not best[2].gain.beats(errors=-2):
@@ -97,10 +98,13 @@ class Assembler:
             trained, final = with_prior(trained, counts[0]), with_prior(final, counts[0])
         return Fitted.of(trained, final, profile, columns, [label.name for label in labels], counts)
 
-    def _profile(self, label: Label, columns: IndexArray) -> Profile:
+    def _profile(self, label: Label, columns: IndexArray) -> Profile | None:
+        """None if the value seemed to leak there only because the text does."""
         plain = traces = self._samples.at(columns)
         if label.form and label.place and not (label.masks or label.place.is_slot):
             traces = self._profiling.without_text_leak(plain, self.rows, label.place.number, label.form, self._seed)
+        if traces is not plain and not leaking_values(traces, self._known.values(label)[None]):
+            return None
         if traces is not plain or len(columns) < self._discovery.scan.count:
             return Profile(traces, self.held_out)
         self._whole = self._whole or Profile(traces, self.held_out)
@@ -117,7 +121,7 @@ class Assembler:
         return {byte: self._whole_byte(byte, by_place[Place(byte)], slots) for byte in self._profiling.wanted}
 
     def _of_place(self, place: Place) -> Draft:
-        draft = Draft(Evidence(self._known.secret(place)[self.held_out]), len(self.rows))
+        draft = Draft(Evidence(self._known.secret(place), self.held_out), len(self.rows))
         for group in sorted(self._groups[place], key=self._promise, reverse=True):
             options = [self._weighed(option, group, draft.evidence) for option in self._options(group)]
             if not options or len(draft.gains) >= self._limits.factors:
@@ -187,7 +191,7 @@ class Assembler:
             draft.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
             draft.masks_used |= any(slot.masks_used for slot in slots.values())
         if draft.graph.slots or draft.graph.multiplier:  # so far, those were validated with the truth about them
-            draft.evidence = Evidence(draft.evidence.secret)
+            draft.evidence = Evidence(self._known.secret(Place(byte)), self.held_out)
             draft.evidence.accept(draft.graph.log_likelihood(self._reading))
         if (key := self._fits.get(Label(Place(byte), role="key"))) and len(draft.gains) < self._limits.factors:
             self._add_key(byte, key, draft)

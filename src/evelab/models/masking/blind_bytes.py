@@ -52,7 +52,7 @@ def add_hidden_pairs(
     def extended(byte: int, progress: Progress = silent) -> Draft:
         draft, secret = drafts[byte], profiling.secrets[byte][rows]
         if not np.array_equal(draft.evidence.secret, secret[held_out]):  # its fits saw other traces
-            draft = replace(draft, evidence=Evidence(secret[held_out]), traces=len(rows), other_bits=draft.information)
+            draft = replace(draft, evidence=Evidence(secret, held_out), traces=len(rows), other_bits=draft.information)
         for form in (form for form in profiling.forms if (byte, form) in picks):
             columns, room = picks[byte, form], limits.factors - len(draft.gains)
             profile = profile_of(byte, form, columns)
@@ -82,7 +82,7 @@ def _picks(
         picks |= {choice: np.arange(traces.shape[1]) for choice in free if choice[1] is own}
     if not (sought := [choice for choice in free if choice not in picks]):
         return picks
-    rows, features = evenly_spaced(len(traces), scan.traces), scan.features
+    rows, features = scan.rows, scan.features
     if scan.traces < min(len(traces), PAIRED_TRACES):  # products need more traces than single samples do
         rows = evenly_spaced(len(traces), PAIRED_TRACES)
         width = -(-len(rows) * traces.shape[1] // PAIRED_VALUES)

@@ -73,7 +73,7 @@ def _events(scan: Scan, known: Known, masks: list[Mask]) -> Iterator[_Event]:
     kinds = list(_candidates(known, masks))
 
     def weights(kind: int) -> Array:
-        return np.bitwise_count(np.array([known.values(label) for label in kinds[kind]]))
+        return np.asarray(np.bitwise_count([known.values(label) for label in kinds[kind]]))
 
     scores = scan.linear_scores(np.array([weights(kind).sum(axis=0) for kind in range(len(kinds))]))[:, : scan.count]
     peaks = (scores == ndimage.maximum_filter1d(scores, 5)) & (scores > np.log(scores.size * 1e3))

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, IndexArray, evenly_spaced
+from evelab.core.arrays import ByteArray, IndexArray
 from evelab.core.progress import Progress
-from evelab.models.gaussian.overview import read_overview
 from evelab.models.gaussian.scan import Scan
 from evelab.models.masking.assembling import Assembler, Limits
 from evelab.models.masking.blind_bytes import add_hidden_pairs
@@ -17,8 +16,6 @@ from evelab.models.masking.labels import Known, Label, Place
 from evelab.models.masking.shuffling import PLACES
 from evelab.models.profiling import Profiling
 
-OVERVIEW_VALUES = 64_000_000
-FEWEST_OVERVIEW_TRACES = 5000
 FEWEST_BLIND = 200
 ENOUGH_BITS = 0.5
 """A device that leaks so much of the secret itself is not searched for hidden shares."""
@@ -33,10 +30,8 @@ def learn_graphs(
     """
     traces, every_row = profiling.traces, np.arange(len(profiling.traces))
     progress("Scanning the profiling traces", 0)
-    rows = evenly_spaced(len(traces), max(OVERVIEW_VALUES // traces.shape[1], FEWEST_OVERVIEW_TRACES))
-    width = -(-len(rows) * traces.shape[1] // OVERVIEW_VALUES)
-    found = np.unique(np.concatenate([rows[:0], *profiling.found.values()]))
-    scan = Scan(read_overview(traces, rows, width, found, profiling.mapper))
+    scan = Scan.of(traces, profiling.found.values(), profiling.mapper)
+    rows = scan.rows
     may_shuffle = profiling.secrets.keys() >= set(range(PLACES)) and limits.shares > 2
     order = profiling.order
     order = order if may_shuffle and order is not None and np.ptp(order, axis=0).any() else None
