@@ -237,7 +237,7 @@ def _knowing_nothing(data: TraceSet) -> FloatArray:
 def _too_little_to_fit(profiling: Hypotheses) -> str | None:
     if len(profiling) < FEWEST_BLIND:
         return f"there are only {len(profiling)} traces to fit a model on"
-    if (values := len(np.unique(profiling.secret()))) < min(FEWEST_VALUES, np.count_nonzero(profiling.prior)):
+    if (values := len(np.unique(profiling.secret()))) < min(FEWEST_VALUES, int(np.count_nonzero(profiling.prior))):
         return f"the secret takes only {values} of its values in the profiling traces"
     return None
 

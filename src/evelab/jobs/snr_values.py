@@ -1,5 +1,7 @@
 """The known values whose SNR `leakage` shows."""
 
+import numpy as np
+
 from evelab.algorithms.targets import Target
 from evelab.core.arrays import Array
 from evelab.core.progress import Progress
