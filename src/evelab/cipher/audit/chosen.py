@@ -24,6 +24,7 @@ ENUMERATED_ENCRYPTIONS, ENUMERATED_MESSAGES = 1 << 19, (3, 256)
 """The work of the exact test, and the fewest and the most messages that it compares."""
 SWEPT_VALUES, SWEPT_MESSAGES = 1 << 20, 1 << 16
 SCREENED_MESSAGES, SCREENING_KEYS = 14, 2048
+RETRIED_KEYS = 4096
 CLEAR = 6.0
 """Standard deviations at which the screening has found its pair."""
 ROUNDING_STEPS = {2: 2, 4: 16, 8: 1024}
@@ -215,9 +216,8 @@ def _enumerated(source: Source, swept: Sweep, screened: ByteArray) -> Comparison
             moved = np.array([every.projected(own, order) for own in pair]) - [first[order], second[order]]
             repeatable = np.abs(moved).max() <= every.rounding
         else:
-            rows = [source.rng.permutation(np.flatnonzero(look_up(known, excess, own)))[:4096] for own in (base, other)]
-            again = [every.prints(own, np.append(places, 0)) for own, places in zip(pair, rows, strict=True)]
-            repeatable = np.array_equal(again[0][:-1], base[rows[0]]) and np.array_equal(again[1][:-1], other[rows[1]])
+            differing = known[excess != 0]
+            repeatable = every.repeats(zeros, base, differing) and every.repeats(message, other, differing)
         return Comparison(every.best_eve(pair, known, excess), True, compared, len(base)) if repeatable else None
     return Comparison(None, True, len(candidates) + 1, len(base))
 
@@ -236,6 +236,13 @@ class _AllKeys:
     def projected(self, message: ByteArray, rows: Array | slice = slice(None)) -> FloatArray:
         """On a random line, along which two lists that are equal but for rounding can be matched by sorting."""
         return np.concatenate(self.source.encrypt_into(lambda values: values @ self._weights, message, self.keys[rows]))
+
+    def repeats(self, message: ByteArray, prints: Array, differing: Array) -> bool:
+        """Whether a second try gives the same, for some keys whose ciphertexts are among the differing ones."""
+        enough = prints[: len(prints) * RETRIED_KEYS // len(differing) + 1]
+        rows = np.flatnonzero(look_up(differing, np.ones(len(differing), bool), enough))
+        rows = self.source.rng.permutation(rows)[:RETRIED_KEYS]
+        return not len(rows) or bool(np.array_equal(self.prints(message, rows), prints[rows]))
 
     def best_eve(self, messages: ByteArray, known: Array, excess: Array) -> TwoMessages:
         """She names the message with more keys for the ciphertext, and gets ½ + ½ · the total variation distance."""

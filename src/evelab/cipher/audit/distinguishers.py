@@ -46,10 +46,12 @@ def look_up(known: Array, entries: Array, wanted: Array) -> Array:
 
 
 def tally(first: Array, second: Array) -> tuple[Array, Array, Array]:
-    """The distinct numbers, how much more often each is in the second list, and how often it is in both."""
-    known, places = np.unique(np.concatenate([first, second]), return_inverse=True)
-    total = np.bincount(places)
-    return known, total - 2 * np.bincount(places[: len(first)], minlength=len(known)), total
+    """The distinct fingerprints, how much more often each is in the second list, and how often it is in both."""
+    marked = np.sort(np.concatenate([first, second | np.uint64(1)]))
+    prints = marked & ~np.uint64(1)
+    starts = np.flatnonzero(np.append(True, prints[1:] != prints[:-1]))
+    total = np.diff(starts, append=len(prints))
+    return prints[starts], 2 * np.add.reduceat((marked - prints).view(np.int64), starts) - total, total
 
 
 def _outstanding(excess: Array, total: Array) -> Array:

@@ -14,7 +14,7 @@ from evelab.core.errors import InputError
 MOST_CIPHER_VALUES = 256
 CALL_BITS = 1 << 18
 """Message and key bits in one call of `encrypt`; so many stay in the cache."""
-_MULTIPLIERS = np.random.default_rng(0).integers(0, 2**64, MOST_CIPHER_VALUES, np.uint64) | np.uint64(1)
+_MULTIPLIERS = np.random.default_rng(0).integers(0, 2**64, MOST_CIPHER_VALUES, np.uint64) << np.uint64(2) | np.uint64(2)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Source:
 
 
 def fingerprints(ciphertext: Array) -> Array:
-    """A 64-bit number for each row, equal for equal rows and almost never for others."""
+    """An even 64-bit number for each row, equal for equal rows and almost never for others."""
     if ciphertext.dtype.kind == "f":
         words = np.add(ciphertext, 0.0, dtype=np.float64).view(np.uint64)  # the sum turns −0 into 0
     else:
