@@ -8,7 +8,6 @@ from scipy import special
 import evelab
 from evelab.algorithms import aes
 from evelab.core.arrays import LazyRows
-from evelab.jobs import excerpt
 from evelab.jobs.train import train
 from evelab.preparation import prepared
 from evelab.report.terminal import show
@@ -208,7 +207,6 @@ class CountedReads(LazyRows):
 def test_sixteen_bytes_read_the_traces_no_more_often_than_one(monkeypatch, held, samples):
     if not held:
         monkeypatch.setattr(prepared, "HELD_BYTES", 0)
-        monkeypatch.setattr(excerpt, "MODEL_BYTES", 1 << 23)
     rig = Rig(0, 1200, samples, noise=0.5)
     masks = rig.leak_shares(rig.after(1))
     reads = []

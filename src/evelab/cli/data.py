@@ -68,7 +68,7 @@ def simulate(
     profiling: Annotated[int, Option(help="Profiling traces.")] = 50_000,
     attack: Annotated[int, Option(help="Attack traces.")] = 10_000,
     samples: Annotated[int, Option(help="In each trace.")] = 700,
-    shares: Annotated[int, Option(help="1 (no masking), 2 or 3.")] = 2,
+    shares: Annotated[int, Option(help="1 (no masking), 2, 3 or 4.")] = 2,
     pairs: Annotated[int, Option(help="2 leaks a second pair of shares, as ASCAD does.")] = 1,
     byte: Annotated[str, Option(help="The bytes that leak, such as 2, 0,5 or all.")] = "2",
     leak: Annotated[str, Option(help="secret (and the plaintext), plaintext or nothing.")] = "secret",
@@ -82,6 +82,14 @@ def simulate(
     overlap: Annotated[bool, Option("--overlap", help="The shares leak at nearly the same time.")] = False,
     jitter: Annotated[int, Option(help="Shift each trace by 0 to so many samples.")] = 0,
     drift: Annotated[float, Option(help="A slow wander of the level, relative to a share's signal.")] = 0.0,
+    inputs: Annotated[bool, Option("--inputs", help="The shares of the S-box's other side leak too.")] = False,
+    transitions: Annotated[bool, Option("--transitions", help="The distance across the S-box leaks too.")] = False,
+    key_leak: Annotated[bool, Option("--key-leak", help="The key byte itself leaks.")] = False,
+    shuffle: Annotated[
+        bool, Option("--shuffle", help="A random order; --byte then names the slots that leak.")
+    ] = False,
+    affine: Annotated[bool, Option("--affine", help="A multiplicative mask too, as in ASCAD v2.")] = False,
+    last_round: Annotated[bool, Option("--last-round", help="The last round leaks, and not the first.")] = False,
     force: options.Force = False,
     seed: options.Seed = 0,
 ) -> None:
@@ -109,8 +117,14 @@ def simulate(
         jitter,
         drift,
         seed,
+        inputs,
+        transitions,
+        key_leak,
+        shuffle,
+        affine,
+        last_round,
     )
-    labelled = leaking[0] if len(leaking) == 1 else None
+    labelled = leaking[0] if len(leaking) == 1 and not last_round else None
     write_ascad(out, simulator.simulate(device), labelled, progress=output.progress, writer="simulate")
     _announce(output, out, [profiling, attack], samples, [])
 

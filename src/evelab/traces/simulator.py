@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import chain
 
 import numpy as np
 from scipy.signal import lfilter
 
 from evelab.algorithms import aes
+from evelab.algorithms.masked_values import PRODUCTS
 from evelab.core.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
 from evelab.core.bits import SIGNS
 from evelab.core.errors import InputError, require_at_least
@@ -15,8 +17,9 @@ from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
 LEAKS = ("secret", "plaintext", "nothing")
 KEYS = ("fixed", "variable", "varying")
-SHARED_MASK = 17
-"""The column of ASCAD's r_out, which masks every byte."""
+INPUT_MASK, OUTPUT_MASK, MULTIPLIER = 16, 17, 18
+"""The columns of ASCAD's r_in and r_out, which mask every byte, and of ASCAD v2's multiplier."""
+MULTIPLIER_LEAKS = 6
 CLOCK_PERIOD = 12.5
 CLOCK_HEIGHT = 45.0
 MOST_TRACES, MOST_SAMPLES = 20_000_000, 1_000_000
@@ -52,13 +55,25 @@ class Device:
     drift: float = 0.0
     """The deviation of a slow wander of the level, relative to a share's signal."""
     seed: int = 0
+    inputs: bool = False
+    """Whether the shares of the S-box's other side leak too: its input or, in the last round, its output."""
+    transitions: bool = False
+    """Whether a masked value overwrites that of the S-box's other side, so that their distance leaks too."""
+    key_leak: bool = False
+    """Whether the key byte itself leaks."""
+    shuffle: bool = False
+    """Whether all 16 bytes are handled in a random order. The leaking bytes are then slots, which leak their index."""
+    affine: bool = False
+    """Whether each value is multiplied by one more mask before it is split, as in ASCAD v2."""
+    last_round: bool = False
+    """Whether the last round leaks, and the ciphertext, in place of the first and the plaintext."""
 
     def __post_init__(self) -> None:
         for name in ("attack", "noise", "unequal_bits", "bit_skew", "nuisance", "jitter", "drift", "seed"):
             require_at_least(name, getattr(self, name), 0)
         require_at_least("profiling", self.profiling, 1)
         require_at_least("samples", self.samples, 20 + self.jitter)
-        for name, allowed in (("shares", (1, 2, 3)), ("pairs", (1, 2)), ("leak", LEAKS), ("keys", KEYS)):
+        for name, allowed in (("shares", (1, 2, 3, 4)), ("pairs", (1, 2)), ("leak", LEAKS), ("keys", KEYS)):
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} must be one of {', '.join(map(str, allowed))}, not {getattr(self, name)!r}")
         if not self.leaking_bytes or not set(self.leaking_bytes) <= set(range(16)):
@@ -86,31 +101,52 @@ def _capture(device: Device, part: int, count: int) -> TraceSet:
     plaintext, masks, other, key = (rng.integers(0, 256, (count, width), np.uint8) for width in (16, 18, 8, 16))
     if device.keys == "fixed" or (device.keys == "variable" and part == 1):
         key = device.random(2).integers(0, 256, (1, 16), np.uint8)
-    secret = aes.SBOX[plaintext ^ key]
-    handled = np.column_stack([*_handled_values(device, plaintext, secret, masks, rng), other])
+    ciphertext, extras = aes.encrypt(plaintext, key), device.random(8, part)
+    if device.affine:
+        masks = np.column_stack([masks, extras.integers(1, 256, count, np.uint8)])
+    order = np.tile(np.arange(16, dtype=np.uint8), (count, 1))
+    order = extras.permuted(order, axis=1) if device.shuffle else order
+    if device.last_round:  # in the order of the S-boxes, from which ShiftRows has moved the bytes
+        round_key = np.moveaxis(aes.round_keys(key)[-1], 0, -1)
+        text, subkey = (part[:, aes.INVERSE_SHIFT_ROWS] for part in (ciphertext, round_key))
+    else:
+        text, subkey = plaintext, key
+    turns = [list(_turn(device, order[:, slot], text, subkey, masks, rng)) for slot in device.leaking_bytes]
+    is_labelled = len(device.leaking_bytes) == 1 and not device.last_round
     return TraceSet(
-        in_memory_if_small(_Waveforms(device, part, handled)),
+        in_memory_if_small(_Waveforms(device, part, np.column_stack([*chain(*turns), other]))),
         plaintext=plaintext,
         key=key,
-        ciphertext=aes.encrypt(plaintext, key),
-        masks=masks if device.shares > 1 else None,
-        labels=secret[:, device.leaking_bytes[0]] if len(device.leaking_bytes) == 1 else None,
+        ciphertext=ciphertext,
+        masks=masks if device.shares > 1 or device.affine else None,
+        labels=aes.SBOX[plaintext ^ key][:, device.leaking_bytes[0]] if is_labelled else None,
+        permutation=order if device.shuffle else None,
     )
 
 
-def _handled_values(
-    device: Device, plaintext: ByteArray, secret: ByteArray, masks: ByteArray, rng: np.random.Generator
+def _turn(
+    device: Device, byte: ByteArray, text: ByteArray, key: ByteArray, masks: ByteArray, rng: np.random.Generator
 ) -> Iterator[ByteArray]:
-    """For each byte its plaintext, then its shares. What must not leak is replaced by a random byte."""
-    for byte in device.leaking_bytes:
-        decoys = rng.integers(0, 256, (2, len(masks)), np.uint8)
-        handled_masks = masks if device.leak == "secret" else rng.integers(0, 256, masks.shape, np.uint8)
-        mask, shared = handled_masks[:, byte], handled_masks[:, SHARED_MASK]
-        value = secret[:, byte] if device.leak == "secret" else decoys[0]
-        yield decoys[1] if device.leak == "nothing" else plaintext[:, byte]
-        yield from {1: [value], 2: [mask, value ^ mask], 3: [mask, shared, value ^ mask ^ shared]}[device.shares]
-        if device.shares == device.pairs == 2:
-            yield from (shared, value ^ shared)
+    """The text of each trace's byte, then its shares. What must not leak is replaced by a random byte."""
+    rows, decoys = np.arange(len(masks)), rng.integers(0, 256, (2, len(masks)), np.uint8)
+    public, subkey = text[rows, byte], np.broadcast_to(key, text.shape)[rows, byte]
+    near = public ^ subkey
+    far = (aes.INVERSE_SBOX if device.last_round else aes.SBOX)[near]
+    if device.leak != "secret":
+        masks, near, far, subkey = rng.integers(0, 256, masks.shape, np.uint8), *decoys[[0, 0, 0]]
+    if device.affine:
+        near, far = PRODUCTS[masks[:, MULTIPLIER], near], PRODUCTS[masks[:, MULTIPLIER], far]
+    yield decoys[1] if device.leak == "nothing" else public
+    r_in, r_out = masks[:, INPUT_MASK], masks[:, OUTPUT_MASK]
+    parts = [masks[rows, byte], r_out, r_in][: device.shares - 1]
+    mask, has_second_pair = reduce(np.bitwise_xor, parts, np.zeros_like(far)), device.shares == device.pairs == 2
+    yield from (*parts, far ^ mask)
+    yield from [r_out, far ^ r_out] * has_second_pair
+    yield from [near ^ mask, *[r_in, near ^ r_in] * has_second_pair] * device.inputs
+    yield from [near ^ far ^ (r_in ^ r_out if has_second_pair else 0)] * device.transitions
+    yield from [subkey] * device.key_leak + [byte] * 2 * device.shuffle
+    if device.affine:  # a table of its multiples is made first
+        yield from (PRODUCTS[masks[:, MULTIPLIER], 1 << power] for power in range(MULTIPLIER_LEAKS))
 
 
 class _Waveforms(LazyRows):
