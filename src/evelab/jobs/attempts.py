@@ -94,9 +94,9 @@ class Attempt:
         """In the stored order, the count from which the best guesses of a staged run are all that it ends on."""
         chain, needed = [result, *result.later_rounds], 0
         # One-hot scores, since a pair of texts may have corrected a best guess.
-        scores = [np.arange(self.target.guesses) == link.guesses[:, None] for link in chain]
+        scores = [1.0 * (np.arange(self.target.guesses) == link.guesses[:, None]) for link in chain]
         for index, part in enumerate(chain):
-            target, blocks = self.target.as_outer(data.public(self.target), data.key)
+            target, blocks = result.target.as_outer(data.public(self.target), data.key)
             if index:
                 target, blocks = result.algorithm.next_attack(target, blocks, scores[:index])
             if not any(part.found):

@@ -3,7 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from evelab.algorithms.targets import TargetLike
+from evelab.core.arrays import FloatArray, as_rows
+from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.jobs.attacks import background_of
@@ -37,11 +41,15 @@ def score(
 ) -> Evaluation:
     """Score any tool's (attack traces, 256) probabilities or log-probabilities, as `evaluate` scores a model.
 
+    A target of fewer bits needs only as many columns as it has values, such as 16 for DES.
+
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
     what was predicted, and do not narrow that.
     """
     options, attacked = ScoreOptions(runs, traces, seed), data.attack or data.profiling
-    log_proba, first = as_log_proba(predictions), held_out_from(len(attacked))
+    columns = as_rows(predictions, "predictions").shape[1]
+    narrow = 1 < columns < len(VALUES) and columns.bit_count() == 1
+    log_proba, first = as_log_proba(_widened(predictions) if narrow else predictions), held_out_from(len(attacked))
     last_fifth = data.attack is None and first > 0 and len(log_proba) == len(attacked) - first
     if len(log_proba) != len(attacked) and not last_fifth:
         raise InputError(f"the predictions have {len(log_proba):,} rows, but there are {len(attacked):,} attack traces")
@@ -60,6 +68,10 @@ def score(
         value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True),
         attack.hypotheses(chosen, key_byte),
     )
+    if narrow and columns < (needed := int(np.flatnonzero(hypotheses.prior)[-1]) + 1):
+        raise InputError(
+            f"the predictions have {columns} columns, and {chosen.name} needs {needed}, one for each value"
+        )
     # The predictions take half of the models' share, and the share model the other.
     scored = score_predictions(
         log_proba[parts.attack.rows - first * last_fifth],
@@ -88,3 +100,10 @@ def score(
     others, _, counts = attack_with(prepared, found, share, [value], replace(options, tests=2), progress)
     others = [result for result in others if result.leaks or result.score.doubt]
     return replace(evaluation, results=[*results, *others], settings=settings | counts) if others else evaluation
+
+
+def _widened(predictions: Any) -> FloatArray:
+    """To 256 columns, the new ones impossible."""
+    matrix = np.asarray(as_rows(predictions, "predictions"), np.float32)
+    impossible = 0 if matrix.min() >= 0 and matrix.max() > 0 else -np.inf
+    return np.pad(matrix, ((0, 0), (0, len(VALUES) - matrix.shape[1])), constant_values=impossible)

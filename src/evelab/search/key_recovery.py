@@ -86,7 +86,8 @@ class _Chains:
 
     def of(self, algorithm: Algorithm, length: int) -> list[Cpa]:
         """So many attacks, unless the key needs fewer or one fails."""
-        chain, target = [self._first], self._first.target
+        target = algorithm.target(self._first.target)  # of this variant's direction
+        chain = [replace(self._first, target=target)]
         while len(chain) < min(length, len(algorithm.needed_parts(target))):
             if not (any if self._patient or not target.guesses_are_ample else all)(chain[-1].found):
                 break
@@ -146,8 +147,8 @@ def _agrees(algorithm: Algorithm, key: ByteArray, chain: Sequence[Cpa], parts: S
 
 def _by_schedule(options: Sequence[Cpa], chains: _Chains, several: bool) -> Cpa:
     """Without a pair of texts that fits: the shortest key whose schedule gives all that the attacks found."""
-    target = options[0].target
     for option in options:
+        target = option.target
         longest = [other for other in options if other.algorithm.decrypts == option.algorithm.decrypts][-1]
         chain = chains.of(longest.algorithm, len(longest.algorithm.needed_parts(target)))
         found = [np.array(link.found) for link in chain]
