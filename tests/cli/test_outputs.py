@@ -80,11 +80,12 @@ def test_a_reused_folder_loses_the_last_reports_figures_and_keeps_the_users(cli,
     cli("cpa", device, "--out", "here")
     Path("here/kept copy.png").write_bytes(Path("here/cpa-traces.png").read_bytes())
     Path("here/rank.png").write_text("the user's")
+    Path("here/key-rank.csv").write_text("edited since")
     for _ in range(2):
         cli("evaluate", device, "--runs", 5, "--out", "here")
         names = {file.name for file in Path("here").iterdir()}
         assert not any(name.startswith("cpa") for name in names)
-        assert names >= {"kept copy.png", "rank-2.png"} and "rank-3.png" not in names
+        assert names >= {"kept copy.png", "rank-2.png", "rank.csv", "key-rank.csv"} and "rank-3.png" not in names
     assert Path("here/rank.png").read_text() == "the user's"
 
 

@@ -4,16 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from evelab.api.cipher import CipherResult, cipher_report
     from evelab.api.cpa import CpaResult, run_cpa
     from evelab.api.evaluation import EvaluationResult, evaluate, score
     from evelab.api.leakage import LeakageResult, run_leakage
     from evelab.api.overview import OverviewResult, plot
 
 __all__ = [
+    "CipherResult",
     "CpaResult",
     "EvaluationResult",
     "LeakageResult",
     "OverviewResult",
+    "cipher_report",
     "evaluate",
     "plot",
     "run_cpa",
@@ -22,6 +25,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "cipher": ("CipherResult", "cipher_report"),
     "cpa": ("CpaResult", "run_cpa"),
     "evaluation": ("EvaluationResult", "evaluate", "score"),
     "leakage": ("LeakageResult", "run_leakage"),

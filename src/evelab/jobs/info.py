@@ -10,6 +10,7 @@ from evelab.preparation.cleaning import NotANumberError, bounded, survey
 from evelab.preparation.identification import identify
 from evelab.preparation.misalignment import find_alignment
 from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ class Info:
     dataset: str
     sets: Sequence[SetInfo]
     notes: Sequence[str]
+    timing: Timing
 
 
 def describe_dataset(data: Dataset) -> Info:
-    return Info(data.name, [_describe(name, part) for name, part in data.sets.items()], data.notes)
+    return Info(data.name, [_describe(name, part) for name, part in data.sets.items()], data.notes, data.timing)
 
 
 def _describe(name: str, data: TraceSet) -> SetInfo:

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from evelab.core.arrays import Array, FloatArray
 from evelab.core.disclosure import encodable
 
 if TYPE_CHECKING:
@@ -47,7 +44,3 @@ def sample_axis(panels: Sequence["Axes"], axis: "Axis") -> None:
         origin, step = factor * at_zero[unit], factor * (at_one[unit] - at_zero[unit])
         conversions: Any = (lambda place: origin + step * place, lambda value: (value - origin) / step)
         panels[0].secondary_xaxis("top", functions=conversions).set_xlabel(label)
-
-
-def thinned(values: FloatArray, first: int = 0) -> tuple[Array, FloatArray]:
-    return first + np.arange(len(values)), values

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from evelab.jobs.info import Info, SetInfo
 from evelab.report.document import Document, Table
 from evelab.traces.catalogue import CATALOGUE, cache_folder, is_cached
+from evelab.traces.timing import with_prefix
 
 
 def info_document(info: Info) -> Document:
@@ -14,8 +15,12 @@ def info_document(info: Info) -> Document:
         for name in described[0]
         if any(facts[name] for facts in described)
     ]
-    data = {"dataset": info.dataset, "sets": [asdict(part) for part in info.sets]}
+    data = {"dataset": info.dataset, "sets": [asdict(part) for part in info.sets], "timing": asdict(info.timing)}
     notes = [*info.notes, *(f"The samples could not be checked: {part.problem}." for part in info.sets if part.problem)]
+    rates = {"The sampling rate": info.timing.sampling_rate, "The clock": info.timing.clock}
+    notes += [f"{name} is {with_prefix(rate, 'Hz')}." for name, rate in rates.items() if rate]
+    if info.timing.samples_per_cycle:
+        notes.append(f"A clock cycle takes {info.timing.samples_per_cycle:.6g} samples.")
     return Document(
         info.dataset,
         "",

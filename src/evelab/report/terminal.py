@@ -12,8 +12,7 @@ _STYLES = {
     "leaks": "red",
     "broken": "red",
     "found": "red",
-    "inconclusive": "yellow",
-    "not-converged": "yellow",
+    **dict.fromkeys(("inconclusive", "not-converged", "undecryptable", "decrypt-fails", "falls-short"), "yellow"),
     "proven": "green",
 }
 
