@@ -81,6 +81,18 @@ def test_an_aligned_loop_is_left_alone_and_a_shaken_one_jumps_no_iteration(rng):
     assert np.ptp(find_alignment(traces).reaching(traces).shifts(traces)[:, 0] + shifts) == 0
 
 
+@pytest.mark.parametrize("wanders", [False, True])
+def test_a_loops_clock_jitter_moves_no_iteration_and_leaves_little_noise(rng, wanders):
+    pattern, times = np.tile(ndimage.gaussian_filter1d(rng.normal(0, 12, 40), 1, mode="wrap"), 12), np.arange(400)
+    delays = rng.uniform(-5.5, 5.5, (100, 1)) * (times / 400 if wanders else 1)
+    traces = ndimage.map_coordinates(pattern, [40 + times - delays]) + rng.normal(0, 0.3, (100, 400))
+    alignment = find_alignment(traces).reaching(traces)
+    aligned = alignment.apply(traces)
+    assert np.abs(alignment.shifts(traces)).max() <= 8
+    assert np.asarray(aligned).std(axis=0).mean() < 0.45
+    np.testing.assert_allclose(aligned[5:9, 33:210], np.asarray(aligned)[5:9, 33:210], atol=1e-5)
+
+
 def test_amplitudes_that_follow_the_data_are_no_misalignment(rng):
     traces = rng.normal(size=(2000, 50))
     traces[:, :16] += 6 * np.tanh(rng.normal(1, 1, (2000, 16)))

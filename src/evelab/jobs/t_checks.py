@@ -1,7 +1,8 @@
 """Taking back the hits of a t-test that rare values, the set-up, a drift or the text's own leak explain."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import scipy
@@ -12,6 +13,7 @@ from evelab.jobs.groups import Grouping, comes_in_blocks
 from evelab.jobs.t_results import TTest, past
 from evelab.models.plaintext_leak import hide_public
 from evelab.preparation.alignment import Alignment
+from evelab.preparation.delays import advanced_mean
 from evelab.scoring.tail import sum_tail
 from evelab.statistics.ttest import Estimate, ttest
 
@@ -20,9 +22,12 @@ MOST_TAILS, MOST_DRIFTS, MOST_HIDDEN = 16, 200, 2000
 HELD_VALUES = 1 << 24
 FEWEST_SAMPLES = 8
 """In fewer, what they all share cannot be told from a leak."""
+SHAPE_ERROR = 0.05
 DRIFT_PARTS = 8
 WANDER = 4
 """The means of two blocks of a random walk differ by so many times the variance within one."""
+TREND_TO_DIFFERENCE = 5
+"""What a drift adds to the squared t between two blocks, for what it adds to that of the slope within one."""
 INTERLEAVE = "interleave the groups at random"
 
 
@@ -100,7 +105,7 @@ def _with_true_tails(test: TTest, groups: Array, both: Sequence[Estimate], featu
 
 def _with_offset(test: TTest, both: Sequence[Estimate]) -> TTest:
     difference, error = _difference(both)
-    if (fitted := _shared_part(difference, error, [np.ones(len(error))])) is None:
+    if (fitted := _shared_part(difference, error, [np.ones(len(error))], 0.5)) is None:
         return test
     remaining = (difference - fitted) / error
     if np.median(np.abs(remaining)) > np.median(np.abs(difference / error)) / 2:
@@ -114,22 +119,28 @@ def _beyond_the_set_up(test: TTest, both: Sequence[Estimate]) -> TTest:
     usual = np.average([part.mean for part in both], 0, test.sizes)
     if len(usual) < FEWEST_SAMPLES:
         return test
-    slope = sum(np.gradient(usual, axis=axis) for axis in range(usual.ndim))
-    shapes = [np.ones(usual.shape), usual, np.asarray(slope)]
-    if test.of_pairs:  # more noise raises the products of neighbours only
-        distance = np.abs(np.subtract.outer(*[np.arange(len(usual))] * 2)).reshape(-1)
-        shapes.append(
-            (np.bincount(distance, difference.reshape(-1)) / np.bincount(distance))[distance].reshape(usual.shape)
-        )
     if test.only_offset:
         what, remaining = "one offset over the whole trace", np.zeros(len(test.hits))
-    elif (fitted := _shared_part(difference, error, shapes, tuple(test.hits.T))) is not None:
+    elif (fitted := _shared_part(difference, error, _set_up_shapes(usual, difference), 0.25)) is not None:
         what = "a change of level, gain, noise or timing over the whole trace"
-        remaining = ((difference - fitted) / error)[*test.hits.T]
+        # The shapes are only so exact, and least so at the ends.
+        inner = np.minimum(test.hits, len(usual) - 1 - test.hits).min(axis=1) >= 2
+        inexact = SHAPE_ERROR * fitted.std() * np.where(inner, 1, 10)
+        remaining = (difference - fitted)[*test.hits.T] / np.hypot(error[*test.hits.T], inexact)
     else:
         return test
     doubt = f"the groups were measured apart and differ only by {what}, which the set-up can cause; {INTERLEAVE}"
     return _keeping(test, np.abs(remaining) > test.threshold, what, doubt)
+
+
+def _set_up_shapes(usual: FloatArray, difference: FloatArray) -> list[FloatArray]:
+    if usual.ndim == 1:
+        return [np.ones(len(usual)), usual, np.gradient(usual), advanced_mean(usual, 0.1) - advanced_mean(usual, -0.1)]
+    # More noise raises the product of two samples by an amount that follows from their distance.
+    distance = np.abs(np.subtract.outer(*[np.arange(len(usual))] * 2))
+    by_distance = np.bincount(distance.reshape(-1), difference.reshape(-1)) / np.bincount(distance.reshape(-1))
+    by_distance[-FEWEST_SAMPLES:] = 0  # too few pairs to tell from a leak
+    return [np.ones(usual.shape), usual, np.add(*np.gradient(usual)), by_distance[distance]]
 
 
 def _difference(both: Sequence[Estimate]) -> tuple[FloatArray, FloatArray]:
@@ -139,9 +150,9 @@ def _difference(both: Sequence[Estimate]) -> tuple[FloatArray, FloatArray]:
 
 
 def _shared_part(
-    difference: FloatArray, error: FloatArray, shapes: Sequence[FloatArray], hits: tuple[IndexArray, ...] | None = None
+    difference: FloatArray, error: FloatArray, shapes: Sequence[FloatArray], share_of_trace: float
 ) -> FloatArray | None:
-    """The mix of the shapes that most of the differences follow. None unless it shows over much of the trace."""
+    """The mix of the shapes that most of the differences follow. None unless it shows over that share of the trace."""
     if len(difference) < FEWEST_SAMPLES:
         return None
     chosen = evenly_spaced(difference.size, 50_021)
@@ -156,7 +167,7 @@ def _shared_part(
     fitted = np.asarray(sum(shape * share for shape, share in zip(shapes, mix / scales, strict=True)))
     shown = np.abs(fitted / error) > 2
     # Of pairs, those of neighbours may be all that changes.
-    widespread = shown.any(axis=1).mean() > 0.5 if shown.ndim == 2 else shown.mean() > (0.25 if hits else 0.5)
+    widespread = shown.any(axis=1).mean() > 0.5 if shown.ndim == 2 else shown.mean() > share_of_trace
     return fitted if widespread else None
 
 
@@ -164,21 +175,48 @@ def _beyond_drift(test: TTest, groups: Array, features: Rows) -> TTest:
     """Where a hit's value wanders within the groups, the difference between them must be far larger than that."""
     if not test.leaks or min(test.sizes) < 2 * DRIFT_PARTS:
         return test
-    strongest = test.hits[: np.clip(HELD_VALUES // len(groups), 1, MOST_DRIFTS)]
-    values = _tested_values(test, strongest, groups, features)
-    parts = [np.array_split(values[:, groups == group], DRIFT_PARTS, axis=1) for group in (0, 1)]
-    means = np.array([[part.mean(axis=1) for part in of_group] for of_group in parts])
-    noise = np.array([np.mean([part.var(axis=1, ddof=1) / part.shape[1] for part in one], axis=0) for one in parts])
-    noise = np.maximum(noise, 1e-300)
-    scatter, times = means.var(axis=1, ddof=1), np.arange(DRIFT_PARTS) - (DRIFT_PARTS - 1) / 2
-    trend = np.sum((times @ means) ** 2 / noise, axis=0) / (times @ times)
-    spread = np.sum(scatter / noise, axis=0) * (DRIFT_PARTS - 1)
-    wanders = (scipy.special.chdtrc(2, trend) < 0.02) | (scipy.special.chdtrc(2 * (DRIFT_PARTS - 1), spread) < 0.02)
-    uncertainty = np.sqrt(noise.sum(axis=0) / DRIFT_PARTS + WANDER * np.maximum(scatter - noise, 0).mean(axis=0))
-    beyond = np.abs(means[0].mean(axis=0) - means[1].mean(axis=0)) > test.threshold * uncertainty
+    count = int(np.clip(HELD_VALUES // len(groups) // 2, 1, MOST_DRIFTS))
+    strongest, spaced = test.hits[:count], evenly_spaced(len(test.scores), count)
+    others = np.column_stack([spaced, np.roll(spaced, 1)][: test.scores.ndim])
+    values, usual = np.split(_tested_values(test, np.vstack([strongest, others]), groups, features), [len(strongest)])
+    common = usual.mean(axis=0, keepdims=True)
+    if test.order == 1 and len(usual) >= FEWEST_SAMPLES and _Wander.of(common, groups).shows[0]:
+        values, usual = values - common, usual - common
+    own = _Wander.of(values, groups)
+    # A drift too slight to show in any one sample still shows in all together, and lifts the t of some.
+    excess = max(float(_Wander.of(usual, groups).trend.mean()) / 2 - 1 - len(usual) ** -0.5, 0)
     # Among many hits that drift, a few look steady by chance.
-    stands = beyond | (~wanders & (wanders.mean() < 0.25))
-    kept = np.concatenate([stands, np.full(len(test.hits) - len(stands), wanders.mean() < 0.25 and stands.any())])
-    return _keeping(
-        test, kept, "the traces drift", f"the groups were measured in blocks and the traces drift; {INTERLEAVE}"
-    )
+    steady = ~own.shows & (own.shows.mean() < 0.25)
+    variance = np.maximum(own.noise * (1 + TREND_TO_DIFFERENCE * excess), own.noise + WANDER * own.variance * ~steady)
+    stands = (np.abs(own.difference) > test.threshold * np.sqrt(variance)) | (variance == own.noise)
+    kept = np.concatenate([stands, np.full(len(test.hits) - len(stands), stands.all())])
+    doubt = f"the groups were measured in blocks and the traces drift; {INTERLEAVE}"
+    return _keeping(test, kept, "the traces drift", doubt)
+
+
+@dataclass(frozen=True)
+class _Wander:
+    """How the means of some values move from one part of a group to the next."""
+
+    difference: FloatArray
+    """Between the groups."""
+    noise: FloatArray
+    """The variance of that, if nothing wanders."""
+    variance: FloatArray
+    """Of the parts' means, beyond their noise."""
+    trend: FloatArray
+    """χ² of both groups' slopes."""
+    shows: Array
+
+    @classmethod
+    def of(cls, values: FloatArray, groups: Array) -> Self:
+        parts = [np.array_split(values[:, groups == group], DRIFT_PARTS, axis=1) for group in (0, 1)]
+        means = np.array([[part.mean(axis=1) for part in one] for one in parts])
+        noise = np.array([np.mean([part.var(axis=1, ddof=1) / part.shape[1] for part in one], axis=0) for one in parts])
+        noise = np.maximum(noise, 1e-12 * np.mean(means**2, axis=1) + 1e-300)
+        scatter, times = means.var(axis=1, ddof=1), np.arange(DRIFT_PARTS) - (DRIFT_PARTS - 1) / 2
+        trend = np.sum((times @ means) ** 2 / noise, axis=0) / (times @ times)
+        spread = np.sum(scatter / noise, axis=0) * (DRIFT_PARTS - 1)
+        chance = np.minimum(scipy.special.chdtrc(2, trend), scipy.special.chdtrc(2 * (DRIFT_PARTS - 1), spread))
+        difference, beyond = means[0].mean(axis=0) - means[1].mean(axis=0), np.maximum(scatter - noise, 0)
+        return cls(difference, noise.sum(axis=0) / DRIFT_PARTS, beyond.mean(axis=0), trend, chance < 0.02)
