@@ -79,10 +79,6 @@ class Target:
         return True
 
     @property
-    def limitation(self) -> None:
-        return None
-
-    @property
     def is_transition(self) -> bool:
         return "transition" in self.variable
 

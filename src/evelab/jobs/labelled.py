@@ -1,6 +1,5 @@
 """`evaluate` of traces that have labels and no key: each model is fitted on the labels, and scored on held-out ones."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.errors import InputError
-from evelab.core.progress import Progress
+from evelab.core.progress import Progress, working_seconds
 from evelab.jobs.compared_models import ComparedModel, input_framing
 from evelab.jobs.results import Evaluation, ModelResult
 from evelab.preparation.cleaning import Cleaned
@@ -96,13 +95,13 @@ def _result(
             raise InputError(f"{compared.name} was fitted on some of the traces that it would be tested on")
         traces = input_framing(model, framing).apply(attack.data.traces)
     else:
-        started, fitting = time.perf_counter(), framed(profiling.data, framing)
+        started, fitting = working_seconds(), framed(profiling.data, framing)
         masks = fitting.masks if compared.use_masks else None
         model = model.fresh().fit(fitting.traces, _labels(fitting), masks, progress=progress)
-        traces, fit_seconds = framed(attack.data, framing).traces, time.perf_counter() - started
+        traces, fit_seconds = framed(attack.data, framing).traces, working_seconds() - started
     progress(f"Predicting with {compared.name}", 0)
-    started = time.perf_counter()
-    log_proba, predict_seconds = model.log_proba(traces), time.perf_counter() - started
+    started = working_seconds()
+    log_proba, predict_seconds = model.log_proba(traces), working_seconds() - started
     return ModelResult(
         compared.name,
         0,
@@ -114,5 +113,5 @@ def _result(
         parameters=model.parameters,
         fit_seconds=fit_seconds,
         predict_seconds=predict_seconds,
-        shares=[replace(share, samples=share.samples + framing.columns.start) for share in model.shares],
+        shares=[share.moved(framing.columns.start) for share in model.shares],
     )

@@ -41,12 +41,17 @@ def score(
 ) -> Evaluation:
     """Score any tool's (attack traces, 256) probabilities or log-probabilities, as `evaluate` scores a model.
 
-    A target of fewer bits needs only as many columns as it has values, such as 16 for DES.
+    A target of fewer bits needs only as many columns as it has values, such as 16 for DES. Of (traces,
+    bytes, 256) predictions, those of `byte` are scored.
 
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
     what was predicted, and do not narrow that.
     """
     options, attacked = ScoreOptions(runs, traces, seed), data.attack or data.profiling
+    if np.ndim(predictions) == 3:
+        if byte is None or not 0 <= byte < np.shape(predictions)[1]:
+            raise InputError(f"the predictions are of {np.shape(predictions)[1]} bytes; name one with --byte")
+        predictions = predictions[:, byte]
     columns = as_rows(predictions, "predictions").shape[1]
     narrow = 1 < columns < len(VALUES) and columns.bit_count() == 1
     log_proba, first = as_log_proba(_widened(predictions) if narrow else predictions), held_out_from(len(attacked))

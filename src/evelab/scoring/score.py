@@ -61,7 +61,6 @@ class Background:
     """Whether the secret is the public byte XOR the key."""
     public_is_nonlinear: bool = False
     """Whether the public byte leaks in a way that a model could learn to invert."""
-    limitation: None = None
 
 
 @dataclass(frozen=True)

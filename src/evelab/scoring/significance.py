@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import special
 
 from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, FloatArray, distinct_rows, spans
@@ -185,13 +186,13 @@ def bounded(log_proba: FloatArray, taken: Array) -> FloatArray:
     return np.asarray(terms)
 
 
-def _repeats(hypotheses: Hypotheses) -> tuple[Array, sparse.csr_array] | None:
+def _repeats(hypotheses: Hypotheses) -> "tuple[Array, scipy.sparse.csr_array] | None":
     """The first trace of each distinct input, and the matrix that averages each input's traces."""
     inputs = np.hstack([hypotheses.inputs, np.ascontiguousarray(hypotheses.offset[:, None]).view(np.uint8)])
     firsts, group, counts = distinct_rows(inputs)
     if len(firsts) == len(inputs):
         return None
-    return firsts, sparse.csr_array(((1 / counts[group]).astype(np.float32), (group, np.arange(len(inputs)))))
+    return firsts, scipy.sparse.csr_array(((1 / counts[group]).astype(np.float32), (group, np.arange(len(inputs)))))
 
 
 def _nested_bases(hypotheses: Hypotheses, drift: FloatArray, *, with_public: bool) -> tuple[FloatArray, FloatArray]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, IndexArray, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
@@ -67,7 +67,7 @@ class Features:
         if not repeats.exist:
             return self
         weights = (1 / repeats.counts[repeats.numbers]).astype(np.float32)
-        average = sparse.csr_array((weights, (repeats.numbers, np.arange(len(weights)))))
+        average = scipy.sparse.csr_array((weights, (repeats.numbers, np.arange(len(weights)))))
         values = np.empty((len(repeats.counts), self.count), np.int8)
         for columns in spans(self.count, 4 * CHUNK_VALUES // len(weights)):
             means = average @ self.values[:, columns].astype(np.float32)

@@ -119,10 +119,14 @@ def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
     if sum(not np.ptp(part.scores) for part in first.bytes) > MOST_BLANK_PARTS:
         return result
     hopeful = any(chain[-1].found) or (not later and len(data) < 1000)
-    count = (TRIED_KEYS if hopeful else FEW_KEYS) if _has_pairs(algorithm, data) else 1
-    if not len(keys := algorithm.likely_keys(target, _scores(chain), count)):
-        return result
-    confirmed, index = _confirmation(algorithm, keys, data)
+    counts = [FEW_KEYS, TRIED_KEYS][: 1 + hopeful] if _has_pairs(algorithm, data) else [1]
+    for count in counts:
+        if not len(keys := algorithm.likely_keys(target, _scores(chain), count)):
+            return result
+        # The likeliest keys are tried on three rows, in case one was garbled.
+        confirmed, index = _confirmation(algorithm, keys, data, 3 if count == FEW_KEYS else 1)
+        if confirmed:
+            break
     if confirmed:
         first, *later = map(_settled, chain, algorithm.subkeys_of(target, keys[index]))
         result = replace(first, algorithm=algorithm, later_rounds=later, length_assumed=False)
@@ -173,14 +177,12 @@ def _has_pairs(algorithm: Algorithm, data: TraceSet) -> bool:
     return {data.plaintext.shape[1], data.ciphertext.shape[1]} == {algorithm.block_bytes}
 
 
-def _confirmation(algorithm: Algorithm, keys: ByteArray, data: TraceSet) -> tuple[bool | None, int]:
+def _confirmation(algorithm: Algorithm, keys: ByteArray, data: TraceSet, rows: int) -> tuple[bool | None, int]:
     """Whether a key turns an input into its output, and which; else the first."""
     if data.plaintext is None or data.ciphertext is None or not _has_pairs(algorithm, data):
         return None, 0
-    # The likeliest keys come first, on three rows in case one was garbled.
-    rows = evenly_spaced(len(data), 3)[::-1]
-    for row, tried in [*((row, FEW_KEYS) for row in rows), (rows[0], len(keys))][: 3 + (len(keys) > FEW_KEYS)]:
-        fits = np.flatnonzero((algorithm.run(data.plaintext[row], keys[:tried]) == data.ciphertext[row]).all(axis=1))
+    for row in evenly_spaced(len(data), 3)[::-1][:rows]:
+        fits = np.flatnonzero((algorithm.run(data.plaintext[row], keys) == data.ciphertext[row]).all(axis=1))
         if len(fits):
             return True, int(fits[0])
     return False, 0

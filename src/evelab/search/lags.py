@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from evelab.core.arrays import FloatArray
 from evelab.search.candidates import centred, z_at
@@ -28,18 +28,18 @@ def strongest_lag(features: Features, predictions: FloatArray, floors: Sequence[
     relative = features.deviation / np.sqrt(features.stops - features.starts)
     observed = centred(features.values.take(np.argsort(-relative)[:count], axis=1).T)
     observed /= np.maximum(observed.std(axis=1, keepdims=True), 1e-9)
-    size = fft.next_fast_len(traces, real=True)
-    spectra, threshold = fft.rfft(observed, size), z_at(FALSE_ALARM / (max(predictions.size, 1) * len(observed)))
+    size = scipy.fft.next_fast_len(traces, real=True)
+    spectra, threshold = scipy.fft.rfft(observed, size), z_at(FALSE_ALARM / (max(predictions.size, 1) * len(observed)))
     best, best_lag = 1.0, None
     for predicted, floor in zip(centred(predictions), floors, strict=True):
         if not predicted.any():
             continue
-        spectrum = fft.rfft(predicted / np.linalg.norm(predicted), size)
-        z = np.abs(fft.irfft(spectra * spectrum.conj(), size))
+        spectrum = scipy.fft.rfft(predicted / np.linalg.norm(predicted), size)
+        z = np.abs(scipy.fft.irfft(spectra * spectrum.conj(), size))
         # Inputs that repeat or come in order match themselves at other rows, and spread the scores.
         z /= np.maximum(np.sqrt(np.vecdot(z, z) / size), 1)[:, None]
         peaks = z.max(axis=0) / max(threshold, floor)
-        peaks[np.abs(fft.irfft(np.abs(spectrum) ** 2, size)) * traces**0.5 > MOST_AUTOCORRELATION] = 0
+        peaks[np.abs(scipy.fft.irfft(np.abs(spectrum) ** 2, size)) * traces**0.5 > MOST_AUTOCORRELATION] = 0
         if peaks.max() > best:
             best, best_lag = float(peaks.max()), (int(peaks.argmax()) + size // 2) % size - size // 2
     return best_lag

@@ -27,6 +27,8 @@ FEWEST_TRACES = 8
 MOST_TRACES = 2_000_000
 MOST_VALUES = 1 << 29
 """Held as bytes; of a larger capture, neighbouring samples are summed."""
+GLANCED_TRACES, GLANCED_SAMPLES, GLANCE = 1200, 6400, 0.1
+"""Raw traces mostly leak so clearly that sums of their samples in a few traces show it, at this part of the level."""
 PAIR_TIERS = {
     Priority.USUAL_TARGET: ("the outer S-boxes' usual targets", 0.75, 0.25),
     Priority.OUTER_ROUND: ("the other values of the outer rounds", 0.35, 0.1),
@@ -64,6 +66,13 @@ def search(
         keyed = [part.take(slice(max(len(part) * MOST_TRACES // total, 1))) for part in keyed]
     progress("Reading the traces for the search", 0)
     with one_blas_thread():
+        if keyed[0].samples > GLANCED_SAMPLES * 4 and len(keyed[0]) > GLANCED_TRACES:
+            first, rest = (replace(options, levels=options.levels.part(share)) for share in (GLANCE, 1 - GLANCE))
+            if (
+                result := _Plan([keyed[0].take(slice(GLANCED_TRACES))], algorithm, first, glance=True).run(progress)
+            ).findings:
+                return result
+            options = rest
         result = _Plan(keyed, algorithm, options).run(progress)
     limits = [f"the traces past the first {result.traces:,}"] * (total > MOST_TRACES)
     limits += ["the attack traces in the search, since their key is unknown"] * (len(keyed) < len(sets))
@@ -71,10 +80,13 @@ def search(
 
 
 class _Plan:
-    def __init__(self, sets: Sequence[TraceSet], algorithm: Algorithm, options: SearchOptions) -> None:
+    def __init__(
+        self, sets: Sequence[TraceSet], algorithm: Algorithm, options: SearchOptions, *, glance: bool = False
+    ) -> None:
         self._sets, self._algorithm, self._options = sets, algorithm, options
         population, traces = Population.of(sets, algorithm), stack_rows([part.traces for part in sets])
-        self._width = -(-len(traces) * traces.shape[1] // MOST_VALUES)
+        self._glance = glance
+        self._width = -(-len(traces) * traces.shape[1] // (len(traces) * GLANCED_SAMPLES if glance else MOST_VALUES))
         segments = drift_segments(population, [len(part) for part in sets])
         samples = read_features(traces, segments, options.first_sample, self._width)
         self._work = Work(len(traces), samples.count)
@@ -110,7 +122,7 @@ class _Plan:
         findings: list[Finding] = []
         doubts: list[Doubt] = []
         for index, step in enumerate(steps):
-            if findings and index >= always_run:
+            if (findings or self._glance) and index >= always_run:
                 self._not_tested, self._weakest = ["the rest of the search, which stopped once it had found a leak"], {}
                 break
             progress("Searching for leaks", index / len(steps))

@@ -29,6 +29,9 @@ class Levels:
     search: float
     command: float
 
+    def part(self, share: float) -> "Levels":
+        return replace(self, search=self.search * share)
+
     def budget(self, share: float, hypotheses: int, features: int) -> Budget:
         return Budget(self.search * share, self.command, hypotheses, features)
 

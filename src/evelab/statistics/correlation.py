@@ -138,7 +138,7 @@ class ByteModel:
             share = np.square(public).sum(axis=0)
             np.matmul(forms.shared, public, out=partial)
             peaks = _finish(plain, partial, forms.scale, forms.rest, inverse_root(1 - share, SMALLEST_REST))
-            yield Correlations(columns.start, plain[:, :used], partial[:, :used], peaks[0], peaks[1], share[:used])
+            yield Correlations(columns.start, plain[:, :used], partial[:, :used], peaks[0], peaks[1])
 
 
 @kernel

@@ -27,8 +27,6 @@ class Correlations:
     plain_peaks: FloatArray
     partial_peaks: FloatArray
     """(guesses,): the largest magnitudes."""
-    public_share: FloatArray
-    """(samples,): the part of the variance that the public bits explain."""
 
 
 def inverse_root(energy: FloatArray, smallest: float) -> FloatArray:
@@ -71,9 +69,9 @@ class GuessModel:
         return self.normalised((_regressors(hypotheses, rows) - self.mean).T)
 
 
-def _finished(first_sample: int, plain: FloatArray, partial: FloatArray, share: FloatArray) -> Correlations:
-    peaks = [np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) for matrix in (plain, partial)]
-    return Correlations(first_sample, plain, partial, peaks[0], peaks[1], share)
+def _finished(first_sample: int, plain: FloatArray, partial: FloatArray, *, signed: bool = True) -> Correlations:
+    peaks = [np.abs(matrix, out=None if signed else matrix).max(axis=1) for matrix in (plain, partial)]
+    return Correlations(first_sample, plain, partial, peaks[0], peaks[1])
 
 
 class GuessSums:
@@ -120,7 +118,7 @@ class GuessSums:
             centred = (self._products[index][:, columns] - np.outer(model.mean, sums[columns])) * scale[columns]
             plain, partial, public = model.normalised(centred)
             share = np.square(public).sum(axis=0)
-            yield _finished(columns.start, plain, partial * inverse_root(1 - share, SMALLEST_REST), share)
+            yield _finished(columns.start, plain, partial * inverse_root(1 - share, SMALLEST_REST))
 
 
 def standardised(traces: Array) -> FloatArray:
@@ -142,10 +140,23 @@ def correlations(predictions: Array, traces: Rows) -> FloatArray:
     return np.clip(products * inverse_root(powers[1] - np.square(powers[0]) / len(traces), 0), -1, 1)
 
 
-def correlate_directly(traces: FloatArray, hypotheses: Hypotheses, model: GuessModel) -> Iterator[Correlations]:
-    """Of the first few traces, standardised. For so few, sums would be larger than the traces."""
+def correlate_directly(
+    traces: FloatArray, hypotheses: Hypotheses, model: GuessModel, *, signed: bool
+) -> Iterator[Correlations]:
+    """Of the first few traces, standardised, in arrays that the next ones overwrite.
+
+    For so few, sums would be larger than the traces.
+
+    Args:
+        signed: if not, magnitudes will do, which is faster.
+    """
     plain, partial, public = (form.astype(np.float32) for form in model.on_rows(hypotheses, slice(len(traces))))
     share = np.square(public @ traces).sum(axis=0)
     restored = traces * inverse_root(1 - share, SMALLEST_REST)
-    for columns in spans(traces.shape[1], TILE_VALUES // hypotheses.guesses):
-        yield _finished(columns.start, plain @ traces[:, columns], partial @ restored[:, columns], share[columns])
+    forms, width = np.stack([plain, partial]), min(max(TILE_VALUES // hypotheses.guesses, 1), traces.shape[1])
+    tiles = np.empty((2, hypotheses.guesses, width), np.float32)  # fresh memory for each would cost as much again
+    for columns in spans(traces.shape[1], width):
+        used = tiles[:, :, : columns.stop - columns.start]
+        for form, block, tile in zip(forms, (traces, restored), used, strict=True):
+            np.matmul(form, block[:, columns], out=tile)
+        yield _finished(columns.start, used[0], used[1], signed=signed)

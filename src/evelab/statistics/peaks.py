@@ -38,36 +38,37 @@ class Peaks:
     at_best: FloatArray
     """Every guess's signed partial correlation at the sample where the largest one lies."""
     best_sample: int = 0
-    public_share: float = 0.0
     public_freedom: int = 0
     curves: FloatArray | None = None
-    """(guesses, points): signed correlations, each the largest of `step` samples."""
+    """(guesses, points): the correlations or, where a point is `step` samples, their largest magnitude."""
     step: int = 1
+    located: bool = True
+    """If not, as before the last stage, only the peaks' heights are kept."""
 
     @classmethod
-    def empty(cls, traces: int, guesses: int) -> "Peaks":
-        return cls(traces, np.zeros(guesses), np.zeros(guesses, np.intp), np.zeros(guesses), np.zeros(guesses))
+    def empty(cls, traces: int, guesses: int, *, located: bool) -> "Peaks":
+        plain, partial, at_best = np.zeros((3, guesses))
+        return cls(traces, plain, np.zeros(guesses, np.intp), partial, at_best, located=located)
 
     def absorb(self, found: Correlations, first_sample: int) -> None:
         if self.curves is not None:
-            self._draw(self.curves, np.clip(found.plain, -1, 1), first_sample)
-        top = np.minimum(found.plain_peaks, 1)
-        higher = np.flatnonzero(top > self.plain)
-        self.samples[higher] = np.abs(found.plain[higher]).argmax(axis=1) + first_sample
-        self.plain = np.maximum(self.plain, top)
-        top = np.minimum(found.partial_peaks, 1)
-        if top.max() > self.partial.max():
-            sample = int(np.abs(found.partial[top.argmax()]).argmax())
+            self._draw(self.curves, found.plain, first_sample)
+        plain, partial = np.minimum(found.plain_peaks, 1), np.minimum(found.partial_peaks, 1)
+        if self.located:
+            higher = np.flatnonzero(plain > self.plain)
+            self.samples[higher] = np.abs(found.plain[higher]).argmax(axis=1) + first_sample
+        if self.located and partial.max() > self.partial.max():
+            sample = int(np.abs(found.partial[partial.argmax()]).argmax())
             self.at_best, self.best_sample = found.partial[:, sample].astype(float), first_sample + sample
-        self.partial = np.maximum(self.partial, top)
-        self.public_share = max(self.public_share, float(found.public_share.max()))
+        self.plain, self.partial = np.maximum(self.plain, plain), np.maximum(self.partial, partial)
 
     def _draw(self, curves: FloatArray, plain: FloatArray, first_sample: int) -> None:
+        if self.step == 1:
+            np.clip(plain, -1, 1, out=curves[:, first_sample : first_sample + plain.shape[1]])
+            return
         points, starts = np.unique((first_sample + np.arange(plain.shape[1])) // self.step, return_index=True)
-        for reduction in (np.maximum, np.minimum):
-            extreme = plain if self.step == 1 else reduction.reduceat(plain, starts, axis=1)
-            old = curves[:, points[0] : points[-1] + 1]
-            np.copyto(old, extreme, where=np.abs(extreme) > np.abs(old))
+        old = curves[:, points[0] : points[-1] + 1]
+        np.maximum(old, np.minimum(np.maximum.reduceat(np.abs(plain), starts, axis=1), 1), out=old)
 
 
 def sweep(
@@ -82,7 +83,9 @@ def sweep(
 ) -> list[list[Peaks]]:
     """[stage][byte]: the peaks after the rows of each stage and of those before it."""
     samples = traces.shape[1]
-    peaks = [[Peaks.empty(stage.stop, target.guesses) for _ in key_bytes] for stage in stages]
+    peaks = [
+        [Peaks.empty(stage.stop, target.guesses, located=stage is stages[-1]) for _ in key_bytes] for stage in stages
+    ]
     for last in peaks[-1] if curve_step else []:
         last.step = curve_step or 1
         last.curves = np.zeros((target.guesses, -(-samples // last.step)), np.float32)
@@ -109,7 +112,9 @@ def _absorb(peaks: Sequence[Peaks], correlator: Correlator, first_sample: int, i
 def _directly(traces: Rows, parts: Sequence[Hypotheses], stages: Sequence[slice]) -> Iterator[Step]:
     def correlator(block: FloatArray, index: int) -> tuple[int, Iterable[Correlations]]:
         model = GuessModel(parts[index], len(block))
-        return model.public_freedom, correlate_directly(block, parts[index], model)
+        return model.public_freedom, correlate_directly(
+            block, parts[index], model, signed=len(block) == stages[-1].stop
+        )
 
     for columns in column_blocks(traces.shape[1], 32 * stages[-1].stop):
         block = np.asarray(traces[: stages[-1].stop, columns])
