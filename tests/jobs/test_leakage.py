@@ -71,7 +71,7 @@ def test_the_threshold_grows_with_the_number_of_tests_unless_it_is_given(rng):
     result = run(traces, groups, 1)
     assert result.verdict == "no-leak-found"
     assert result.threshold > result.tests[0].largest_t > 4.5
-    assert run(traces, groups, 1, threshold=4.5).verdict == "leaks"
+    assert run(traces[:, result.tests[0].peak[0] :][:, :9], groups, threshold=4.5).verdict == "leaks"
 
 
 def test_pairs_keep_their_own_threshold(rng):

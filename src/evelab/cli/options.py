@@ -156,6 +156,12 @@ class Schedule:
     last_epoch: Annotated[
         bool, Option("--last-epoch", help="Keep the last epoch, as published, not the best.", rich_help_panel=_NETWORKS)
     ] = False
+    whole_traces: Annotated[
+        bool,
+        Option(
+            "--whole-traces", help="Train on all samples, as published, not on the shares'.", rich_help_panel=_NETWORKS
+        ),
+    ] = False
     device: Annotated[
         str, Option(help="Such as cpu or cuda; auto takes a GPU if there is one.", rich_help_panel=_NETWORKS)
     ] = "auto"
