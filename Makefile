@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test wheel-demo
+.PHONY: api-reference demo test wheel-demo
 
 demo: .venv/installed
 	$(BIN)/evelab demo
@@ -11,6 +11,9 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+api-reference: .venv/installed
+	$(BIN)/python docs/api_reference.py
 
 # The built wheel, without extras, in a clean environment outside the checkout.
 wheel-demo: .venv/installed

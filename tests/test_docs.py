@@ -1,13 +1,17 @@
 """The docs' `sh` and `python` examples run, in order. `console` ones need files that we do not have."""
 
+import doctest
 import re
+import runpy
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = [file for file in sorted(ROOT.glob("src/evelab/**/*.py")) if ">>> " in file.read_text()]
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 
 
@@ -31,3 +35,15 @@ def test_the_examples_run(cli, page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("file", SOURCES, ids=lambda file: str(file.relative_to(ROOT / "src/evelab")))
+def test_the_examples_in_docstrings_run(cli, file):
+    module = import_module(".".join(file.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__"))
+    failed, attempted = doctest.testmod(module, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    assert (failed, attempted) == (0, len(re.findall(r"^\s*>>> ", file.read_text(), re.MULTILINE)))
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs/api_reference.py"))
+    assert script["PAGE"].read_text() == script["reference"](), "run `make api-reference`"

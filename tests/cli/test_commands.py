@@ -80,7 +80,17 @@ def test_a_single_set_of_arrays_holds_out_the_same_traces_in_every_command(cli, 
 def test_a_comparison_meets_the_same_batches(cli, device):
     cli("train", device, "--out", "simple_model.bin")
     assert Path("simple_model.bin").stat().st_size == 40 * (200 + 512)
-    models = ["--model", "simple_model.bin", "--model", "simple_model.bin", "--model", "mlp-small", "--epochs", 1]
+    models = [
+        "--model",
+        "simple_model.bin",
+        "--model",
+        "simple_model.bin",
+        "--model",
+        "mlp-small",
+        "--epochs",
+        1,
+        "--whole-traces",
+    ]
     first, second, network = cli("evaluate", device, *models, "--runs", 100, "--traces", 70)["results"]
     assert first["mean_rank"] == second["mean_rank"] != network["mean_rank"]
     assert (first["leaks"], network["parameters"]) == (True, 33_306)

@@ -14,12 +14,12 @@ from support import dataset, unmasked
 
 import evelab
 from evelab.jobs.results import ModelResult
-from evelab.models.base import Share
+from evelab.models.shares import Share
 from evelab.report.charts import chart_data
 from evelab.report.curves import Curve, Panel, Scale
 from evelab.report.document import Plot
 from evelab.report.figures import draw
-from evelab.report.shares import bursts, share_colours
+from evelab.report.shares import share_colours
 from evelab.report.spreadsheet import as_csv
 from evelab.report.wording import settings_in_words
 
@@ -111,7 +111,7 @@ def share_at(name, *peaks):
 
 
 def test_a_share_has_its_bursts_and_keeps_its_colour_under_another_name():
-    assert bursts(share_at("mask", 110, 150)) == [(107, 113), (147, 153)]
+    assert share_at("mask", 110, 150).ranges == [(107, 113), (147, 153)]
     named = ModelResult("share", 2, "", None, False, shares=[share_at("mask", 110, 150), share_at("masked", 180)])
     blind = replace(named, model="blind", shares=[share_at("one", 181), share_at("other", 150), share_at("new", 130)])
     (mask, masked), (one, other, new) = share_colours([named, blind])

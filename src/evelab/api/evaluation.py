@@ -6,11 +6,12 @@ from evelab.jobs import score as scoring
 from evelab.jobs.results import Evaluation
 from evelab.report.document import Document
 from evelab.report.evaluation import evaluation_document
+from evelab.report.labelled import for_labels
 
 
 class EvaluationResult(Reported, Evaluation):
     def _document(self) -> Document:
-        return evaluation_document(self)
+        return for_labels(evaluation_document(self), self)
 
 
 evaluate = returning(EvaluationResult, evaluating.evaluate)

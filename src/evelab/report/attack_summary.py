@@ -1,7 +1,7 @@
 """What the models' attacks need, in words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.jobs.results import Evaluation, ModelResult, WholeKey
@@ -38,21 +38,23 @@ def winning_results(evaluation: Evaluation) -> list[ModelResult]:
     return min(useful, key=lambda results: (-len(_successes(results)), _need(_typical(results))), default=[])
 
 
-def model_sentences(evaluation: Evaluation) -> str:
+def model_sentences(evaluation: Evaluation, whole_keys: Mapping[str, WholeKey]) -> str:
     if not (results := winning_results(evaluation)):
         return ""
     typical, hardest = _typical(results), max(results, key=_need)
     opening = _assumption(typical, evaluation.settings["profiling_traces"])
+    noun = evaluation.search.algorithm.part_name
     of_round = " of the last round key" if typical.text == "ciphertext" else ""
-    leaking = f"{'key ' * (not of_round)}{numbered('byte', (result.byte for result in _successes(results)))}{of_round}"
+    parts = numbered(noun, (result.byte for result in _successes(results)))
+    leaking = f"key {parts}" if noun == "byte" and not of_round else parts + of_round
     if typical.score.truth is None:
         typical = min(results, key=lambda result: result.p_value)
         standing = "it stands out" if typical.score.stands_out else "it does not stand out from the others"
-        guess = f"the best guess at byte {typical.byte} is 0x{typical.best_guess:02x}, and {standing}"
+        guess = f"the best guess at {noun} {typical.byte} is 0x{typical.best_guess:02x}, and {standing}"
         return f"{opening} shows {leaking}. The attack key is unknown; {guess}."
     available = counted(typical.score.tested_traces, "attack trace")
     if typical.traces_to_disclosure is None:
-        most = "it" if len(results) == 1 else f"the median of the {len(results)} bytes that leak"
+        most = "it" if len(results) == 1 else f"the median of the {len(results)} that leak"
         return f"{opening} shows {leaking}, but the {available} are too few to single out {most}."
     need = f"about {counted(typical.traces_to_disclosure, 'trace')} (90% interval: {interval(typical)})"
     if len(results) == 1:
@@ -61,11 +63,7 @@ def model_sentences(evaluation: Evaluation) -> str:
     most = f"{hardest.traces_to_disclosure:,}" if hardest.traces_to_disclosure else f"more than the {available}"
     words = f"{opening} finds {leaking}. Of the {len(results)} that leak, the median takes {need}"
     words += f", and the hardest {most}."
-    keys = [
-        key
-        for name, key in evaluation.whole_keys().items()
-        if name.startswith(typical.model) and key.text == typical.text
-    ]
+    keys = [key for name, key in whole_keys.items() if name.startswith(typical.model) and key.text == typical.text]
     return " ".join(
         [words, *(_key_sentence(key, evaluation.search.algorithm, evaluation.settings["traces"]) for key in keys[:1])]
     )

@@ -1,16 +1,17 @@
 """The report of `evaluate`, `score` and `demo`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evelab.jobs.results import Evaluation, ModelResult, WholeKey
-from evelab.preparation.axis import Axis
 from evelab.preparation.doubts import ranges, sentence
 from evelab.report import findings
 from evelab.report.attack_summary import interval, model_sentences
 from evelab.report.document import Document, Table, chance, counted
 from evelab.report.evaluation_plots import evaluation_plots
-from evelab.report.shares import share_data, shares_plots, shares_table
+from evelab.report.repeats import spread_data, spread_table
+from evelab.report.share_graph import graph_plots
+from evelab.report.shares import shares_plots, shares_table
 from evelab.report.timeline import findings_plots
 from evelab.report.whole_key import key_rank_data, key_rank_plot
 
@@ -19,24 +20,27 @@ MOST_QUIET_ROWS = 4
 
 
 def evaluation_document(evaluation: Evaluation) -> Document:
-    keys, headline, found = evaluation.whole_keys(), _headline(evaluation), evaluation.search
+    keys, found, axis = evaluation.whole_keys(), evaluation.search, evaluation.axis
+    headline, noun = _headline(evaluation, keys), found.algorithm.part_name
     data = {
         "verdict": evaluation.verdict,
         "summary": headline,
         "dataset": evaluation.dataset,
+        "axis": axis.to_dict(),
         **findings.search_data(found, evaluation.doubts, evaluation.not_tested),
         "results": [_result_data(result) for result in evaluation.results],
         "key_rank": {model: key_rank_data(key.ranks) for model, key in keys.items()},
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
     }
     floored = [
-        f"The model “{result.model}”, byte {result.byte}: {counted(result.score.floored_traces, 'trace')} gave "
+        f"The model “{result.model}”, {noun} {result.byte}: {counted(result.score.floored_traces, 'trace')} gave "
         "the true value less than 2^-40, and counted as that."
         for result in evaluation.results
         if result.score.floored_traces
     ]
-    evidence = findings.evidence_tables(found, evaluation.doubts, leaks=evaluation.verdict == "leaks")
-    columns, axis = (0, evaluation.settings["samples"]), Axis()
+    evidence = findings.evidence_tables(found, evaluation.doubts, leaks=evaluation.verdict == "leaks", axis=axis)
+    span = evaluation.framing.columns if evaluation.framing else slice(0, evaluation.settings["samples"])
+    columns = (span.start, span.stop)
     ranks = {model: key.ranks for model, key in keys.items()}
     return Document(
         f"Side-channel evaluation of {evaluation.dataset}",
@@ -45,13 +49,15 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         data,
         [
             *evidence,
-            _results_table(evaluation.results),
+            _results_table(evaluation.results, noun),
+            spread_table(evaluation.results, noun),
             _details_table(evaluation),
-            shares_table(evaluation.results, axis),
+            shares_table(evaluation.results, axis, noun),
         ],
         [
             *findings_plots(found, columns, axis),
             *evaluation_plots(evaluation),
+            *graph_plots(evaluation.results, columns, axis),
             *shares_plots(evaluation.results, columns, axis),
             *([key_rank_plot(ranks, found.algorithm)] if ranks else []),
         ],
@@ -64,14 +70,16 @@ def evaluation_document(evaluation: Evaluation) -> Document:
     )
 
 
-def _headline(evaluation: Evaluation) -> str:
+def _headline(evaluation: Evaluation, keys: Mapping[str, WholeKey]) -> str:
     found = evaluation.search
     if evaluation.verdict == "inconclusive":
         return findings.doubt_sentence(found, evaluation.doubts)
     if evaluation.verdict == "no-leak-found":
         return f"{findings.pass_sentence(found)} {findings.not_tested_sentence(evaluation.not_tested)}"
-    attacks = " ".join(filter(None, [findings.attack_sentence(found), model_sentences(evaluation)]))
+    attacks = " ".join(filter(None, [findings.attack_sentence(found), model_sentences(evaluation, keys)]))
     unexploited = "The known key shows this; no attack that was tried exploits it, so there is no count of traces."
+    if any(run.leaks for result in evaluation.results for run in result.repeats):
+        unexploited = "A model exploits it with some of the seeds, but not with the first."
     return f"{findings.leak_sentence(found)} {attacks or unexploited}"
 
 
@@ -97,6 +105,7 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
         "target",
         "aligned",
         "key_varies",
+        "public_hidden",
     )
     return {
         **{name: getattr(result, name) for name in names},
@@ -106,7 +115,8 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
         "stands_out": score.stands_out,
         "tested_traces": score.tested_traces,
         "untestable": score.untestable,
-        "shares": list(map(share_data, result.shares)),
+        "shares": [share.facts() for share in result.shares],
+        "seeds": spread_data(result),
         "mean_rank": result.mean_rank,
         "success_rate": curve and curve.success_rate.tolist(),
         "rank_percentiles": curve
@@ -127,7 +137,7 @@ def _guess(result: ModelResult) -> str:
     return f"0x{result.best_guess:02x}" if result.leaks or result.score.stands_out else "–"
 
 
-def _results_table(results: Sequence[ModelResult]) -> Table:
+def _results_table(results: Sequence[ModelResult], noun: str) -> Table:
     def row(result: ModelResult) -> list[str]:
         information = result.score.information
         return [
@@ -145,7 +155,7 @@ def _results_table(results: Sequence[ModelResult]) -> Table:
     header = [
         "model",
         "target",
-        "byte",
+        noun,
         "succeeds",
         "key guess",
         "traces to disclosure",
@@ -184,14 +194,16 @@ def _details_table(evaluation: Evaluation) -> Table:
 
     header = [
         "model",
-        "byte",
+        evaluation.search.algorithm.part_name,
         "corrected p",
         "perceived information",
         "best guess",
         "fitted with",
         "predict (s)",
     ]
-    return Table("Each model and byte", header, [row(result) for result in evaluation.results], in_terminal=False)
+    return Table(
+        f"Each model and {header[1]}", header, [row(result) for result in evaluation.results], in_terminal=False
+    )
 
 
 def _assumptions(evaluation: Evaluation) -> list[str]:
@@ -216,6 +228,12 @@ def _assumptions(evaluation: Evaluation) -> list[str]:
         )
     if with_masks := dict.fromkeys(result.model for result in evaluation.results if result.masks_used):
         lines.append(f"For {', '.join(f'“{model}”' for model in with_masks)}: the masks of the profiling traces too.")
+    if hidden := dict.fromkeys(result.model for result in evaluation.results if result.public_hidden):
+        lines.append(
+            f"Under one profiling key, a leak of the {texts} would pass for one of the secret, so it was hidden from "
+            f"{', '.join(f'“{model}”' for model in hidden)}. Fitted on the traces as they are, a model may seem to "
+            "need fewer traces against that key, and more against any other."
+        )
     if any(not (result.fit_seconds or result.score.untestable) for result in evaluation.results):
         lines.append(
             "Whatever went into the models or predictions that were made elsewhere; they must not have seen "

@@ -29,13 +29,13 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
                 "rank",
                 "How many traces an attacker needs",
                 caption,
-                partial(_draw_ranks, ranked, evaluation.settings["traces"]),
+                partial(_draw_ranks, ranked, evaluation.settings["traces"], evaluation.search.algorithm.part_name),
             )
         )
     return plots
 
 
-def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figure") -> None:
+def _draw_ranks(results: Sequence[ModelResult], asked: int | None, noun: str, figure: "Figure") -> None:
     ranks, successes = figure.subplots(1, 2, sharex=True, width_ratios=(3, 2))
     models = list(dict.fromkeys(result.model for result in results))
     few, one_byte, labelled = (len(results) <= len(COLOURS), len({result.byte for result in results}) == 1, set())
@@ -46,7 +46,7 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
         label = (
             result.model
             if one_byte
-            else f"{result.model}, byte {result.byte}"
+            else f"{result.model}, {noun} {result.byte}"
             if few
             else result.model
             if result.leaks
@@ -54,7 +54,7 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, figure: "Figu
         )
         dashes = "--" if few and index % 2 else "-"  # so that a curve does not hide an equal one
         traces = np.arange(1, len(curve.mean_rank) + 1)
-        name = f"_{plain(result.model)}, byte {result.byte}"
+        name = f"_{plain(result.model)}, {noun} {result.byte}"
         ranks.plot(traces, curve.mean_rank, dashes, color=tone, label=name)
         successes.plot(traces, curve.success_rate, dashes, color=tone, label=name)
         if label not in labelled:

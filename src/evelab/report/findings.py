@@ -44,6 +44,8 @@ def attack_sentence(found: Search) -> str:
     what = (
         f"the whole key, {attack.key},"
         if attack.key
+        else f"{len(attack.leaking_bytes)} of the {found.algorithm.parts} parts of a round key"
+        if found.algorithm.part_name != "byte"
         else f"{counted(len(attack.leaking_bytes), 'byte')} of a round key"
     )
     if attack.traces_needed is None:

@@ -52,6 +52,7 @@ _TERMS = {
         "What a model learns of the secret from one trace. It is negative for a model that misleads.",
     ),
     r" × ": ("×", "Joins the samples whose product was tested."),
+    r"\bseeds?\b": ("seed", "The number that fixes every random choice, so that a run can be repeated."),
     r"runner-up": ("runner-up", "The correlation of the second-best guess."),
     r"σ": ("σ", "One standard deviation of the other guesses' scores."),
     r"\bAlice\b|\bBob\b|\bEve\b": (

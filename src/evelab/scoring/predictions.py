@@ -54,13 +54,6 @@ def as_log_proba(predictions: Any) -> FloatArray:
     return result
 
 
-def without_prior(log_proba: FloatArray) -> FloatArray:
-    """Predictions that favour no value on average. A prior would tell a model's profiling key without any trace."""
-    ratios = np.maximum(log_proba, np.float32(FLOOR))
-    ratios -= np.log(np.exp(ratios).mean(axis=0))
-    return np.asarray(ratios - np.log(np.exp(ratios).sum(axis=1, keepdims=True)))
-
-
 def _log_of_base(logs: FloatArray) -> float:
     normalising = (base for base in (np.e, 2, 10) if np.allclose(np.power(base, logs).sum(axis=1), 1, atol=0.01))
     return float(np.log(next(normalising, np.e)))
