@@ -27,6 +27,8 @@ class Share:
     """The factors that it is part of. The shares of one factor together say something about the secret."""
     part: float | None = None
     """Of the model's information: each factor's is divided among its shares by what the traces show of each."""
+    role: str = ""
+    """`mask` if it holds no part of the secret, `index` or `multiplier`; empty for the secret, masked or not."""
 
     def moved(self, by: int) -> Self:
         return replace(self, samples=self.samples + by)

@@ -69,11 +69,15 @@ class Discovery:
     def _is_strong(self, label: Label) -> bool:
         return bool(self.leaks[label].score > STRONG * self.scan.traces / 2)
 
+    def _is_telling(self, share: Label) -> bool:
+        """Under one key, what looks like an unmasked value may be the text."""
+        return self._is_strong(share) and bool(share.masks or share.multiplier or self.known.profiling.keys_vary)
+
     def _is_explained(self, place: Place) -> bool:
-        return any(self._is_strong(group.shares[0]) for group in self.groups(place))
+        return any(self._is_telling(group.shares[0]) for group in self.groups(place))
 
     def has_strong_share(self) -> bool:
-        return any(self._is_strong(label) for label in self.leaks if label.form)
+        return any(self._is_telling(label) for label in self.leaks if label.form)
 
     @property
     def multiplier(self) -> Mask | None:

@@ -88,8 +88,15 @@ class Draft:
             for template in members:
                 of_factor = max(self.gains[factor], 0) / whole if whole else 1 / len(factors)
                 parts.setdefault(template, {})[number] = of_factor * self.fits[template].bits / shown
+        roles: dict[Template | None, str] = {mask: "mask" for factor in factors for mask in factor.masks}
+        roles |= dict.fromkeys(indices.values(), "index") | {self.graph.multiplier: "multiplier"}
         return [
-            replace(share, factor=tuple(own), part=sum(own.values()) / len(self.fits[template].shares))
+            replace(
+                share,
+                factor=tuple(own),
+                part=sum(own.values()) / len(self.fits[template].shares),
+                role=roles.get(template, ""),
+            )
             for template, own in parts.items()
             for share in self.fits[template].shares
         ]
