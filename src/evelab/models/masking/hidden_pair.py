@@ -6,13 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from evelab.core.arrays import ByteArray, FloatArray, spans
-from evelab.core.bits import SIGNS, VALUES, XOR
+from evelab.core.bits import SIGNS
 from evelab.core.parallel import thread_count, thread_map
 from evelab.models.gaussian.regression import noise_whitener
 from evelab.models.masking.component import Component
 from evelab.models.masking.posterior_kernel import mask_posterior
 
 _SIGNS = SIGNS.astype(np.float32)
+_SIGN_PAIRS = np.einsum("va,vb->vab", _SIGNS, _SIGNS).reshape(256, 64)
+_FLIPS = np.array([np.ones_like(_SIGNS), -_SIGNS])
+_FLIP_PAIRS = np.einsum("isa,jsb->ijsab", _FLIPS, _FLIPS).reshape(4, 256, 64)
+"""For each two shares and each secret: what the product of two of their bits is, over that of the mask's bits."""
 
 
 class Prior(NamedTuple):
@@ -54,9 +58,9 @@ class HiddenPair:
     def posterior(self, points: FloatArray, secret: ByteArray) -> Posterior:
         whitener = noise_whitener(self.noise)
         white = self.patterns @ whitener
-        first, second = SIGNS @ white.reshape(2, 8, -1)
-        separate = 0.5 * (np.square(first).sum(axis=1) + np.square(second).sum(axis=1)[XOR])
-        energy = (separate + (first @ second.T)[VALUES, XOR]).astype(np.float32).ravel()
+        # Both shares' signs are those of r times a sign that s fixes, so every moment is one of pairs of r's bits.
+        weights = (0.5 * white @ white.T).astype(np.float32).reshape(2, 8, 2, 8).transpose(0, 2, 1, 3).reshape(4, 1, 64)
+        energy = ((_FLIP_PAIRS * weights).sum(axis=0) @ _SIGN_PAIRS.T).ravel()
         filters = (whitener @ white.T).astype(np.float32)
         bits = np.empty((len(points), 16), np.float32)
 
@@ -69,10 +73,8 @@ class HiddenPair:
             return mass
 
         mass = sum(thread_map(fill, spans(len(points), max(-(-len(points) // thread_count()), 4096))))
-        joint = np.reshape(mass, (256, 256))[XOR, VALUES[:, None]].astype(float) / len(points)
-        mixed = SIGNS.T @ joint @ SIGNS
-        of_first, of_second = (SIGNS.T @ (SIGNS * joint.sum(axis=axis)[:, None]) for axis in (1, 0))
-        return Posterior(bits, np.block([[of_first, mixed], [mixed.T, of_second]]))
+        moments = (_FLIP_PAIRS * (np.reshape(mass, (256, 256)) @ _SIGN_PAIRS)).sum(axis=1, dtype=float) / len(points)
+        return Posterior(bits, moments.reshape(2, 2, 8, 8).transpose(0, 2, 1, 3).reshape(16, 16))
 
     def step(self, points: FloatArray, secret: ByteArray, prior: Prior) -> Self:
         posterior = self.posterior(points, secret)
