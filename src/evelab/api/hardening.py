@@ -1,0 +1,15 @@
+"""`harden`."""
+
+from evelab.api.reported import Reported, returning
+from evelab.jobs.hardening import job
+from evelab.jobs.hardening.results import Hardening
+from evelab.report.document import Document
+from evelab.report.hardening import hardening_document
+
+
+class HardeningResult(Reported, Hardening):
+    def _document(self) -> Document:
+        return hardening_document(self)
+
+
+harden = returning(HardeningResult, job.harden)

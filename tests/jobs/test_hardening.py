@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import evelab
+from evelab.algorithms.aes import SBOX
+from evelab.api.hardening import harden
+from evelab.core.bits import HAMMING_WEIGHT
+from evelab.jobs.hardening.forecast import Forecast, Leakage, fewest_traces
+from evelab.jobs.hardening.noisy import Noisy
+from evelab.jobs.hardening.plan import least_noise
+from evelab.models.shares import Share
+from evelab.traces.timing import Timing
+
+KEY = np.arange(16, dtype=np.uint8)
+
+
+def forecast(rng, factors, traces, masks=0):
+    """An Eve on 12 samples with correlated noise."""
+    patterns = [rng.normal(size=(12, 2)) * (rng.random((12, 1)) < 0.4) for _ in factors]
+    mixing = rng.normal(size=(12, 30)) / 4
+    covariance = mixing @ mixing.T + sum(own @ own.T for own in patterns)
+    shares = [
+        Share("share", np.arange(12), np.ones(12), own, factor, role="mask" * (index < masks))
+        for index, (own, factor) in enumerate(zip(patterns, factors, strict=True))
+    ]
+    leakage = Leakage(shares, np.linalg.inv(covariance), np.zeros(12))
+    return Forecast(0, "plaintext", leakage, traces, leakage.information(np.zeros(12))[0]), patterns, covariance
+
+
+def test_the_information_and_its_slopes_follow_the_formula(rng):
+    eve, patterns, covariance = forecast(rng, [(0, 1), (0,), (0,), (1,), (2,)], 10, masks=1)
+
+    def information(variances):
+        r = [np.linalg.eigvalsh(own.T @ np.linalg.solve(covariance + np.diag(variances), own)) for own in patterns]
+        known = [(own + own**6).sum() for own in r]
+        return ((known[0] * sum(known[1:4]) + known[1] * known[2]) / 8 - np.log(1 - 0.97 * r[4]).sum()) / 4
+
+    variances = rng.random(12) * (np.arange(12) % 3 > 0)
+    found, slopes = eve.leakage.information(variances)
+    assert found == pytest.approx(information(variances))
+    falls = [(found - information(variances * (1 + 1e-6 * unit))) / 1e-6 for unit in np.eye(12)]
+    np.testing.assert_allclose(slopes, falls, atol=1e-5)
+
+
+@pytest.mark.parametrize("goal", [30, 1000])
+def test_a_general_optimiser_finds_no_cheaper_plan(rng, goal):
+    eves = [forecast(rng, factors, traces)[0] for factors, traces in (([(0,), (0,)], 20), ([(0,)], 15), ([(0,)], 2000))]
+    plan = least_noise(eves, goal, np.ones(12))
+    assert fewest_traces(eves, plan) == pytest.approx(goal, rel=0.01)
+    met = {"type": "ineq", "fun": lambda logs: [eve.log_traces(np.exp(logs))[0] - np.log(goal) for eve in eves]}
+    best = optimize.minimize(
+        lambda logs: np.log(np.exp(logs).sum()), np.zeros(12), constraints=met, bounds=[(-9, 12)] * 12
+    )
+    assert best.success
+    assert plan.sum() < 1.03 * np.exp(best.fun)
+
+
+def test_all_slices_of_noisy_traces_agree(rng):
+    deviations = rng.random(700) * (rng.random(700) < 0.6)
+    noisy = Noisy(np.ones((600, 700), np.int16), deviations, (1,))
+    whole = noisy[:]
+    np.testing.assert_allclose(whole.std(axis=0), deviations, rtol=0.15)
+    assert np.abs(np.corrcoef(whole[:, deviations > 0].T) - np.eye(np.count_nonzero(deviations))).max() < 0.25
+    for top, bottom, left, right in np.sort(rng.integers(0, 600, (20, 2, 2)), axis=2).reshape(20, 4):
+        np.testing.assert_array_equal(noisy[top:bottom, left:right], whole[top:bottom, left:right])
+
+
+def device(leaks, traces=4000, seed=0):
+    """Unmasked; `leaks` gives the sample and the size of each byte's S-box output."""
+    rng = np.random.default_rng(seed)
+    plaintext, values = rng.integers(0, 256, (traces, 16), np.uint8), rng.normal(size=(traces, 24))
+    for byte, (sample, size) in leaks.items():
+        values[:, sample] += size * HAMMING_WEIGHT[SBOX[plaintext[:, byte] ^ KEY[byte]]]
+    return evelab.Dataset(evelab.TraceSet(values, plaintext, KEY))
+
+
+def test_the_weakest_byte_decides_and_a_stronger_one_gets_no_noise():
+    data = replace(device({1: (6, 1.0), 2: (14, 0.5), 3: (20, 0.13)}), timing=Timing(samples_per_cycle=2))
+    result = harden(data, [1, 2, 3], 8, window=(4, 22))
+    assert (result.verdict, result.byte, len(result.noise)) == ("checked", 1, 24)
+    assert 5 < result.checked_factor < 13
+    assert np.flatnonzero(result.noise > 0.1).tolist() == [6, 14]
+    first, second = result.to_dict()["ranges"]
+    assert (first["first"], first["cycles"], first["shares"][0]["byte"], second["first"]) == (6, [3, 3], 1, 14)
+    assert "simulated" in result.document().headline
+
+
+def test_a_file_too_small_for_the_factor_says_so():
+    result = harden(device({1: (6, 0.7)}, 2000), 1, 1000)
+    assert (result.verdict, result.checked_factor) == ("not-checked", None)
+    assert "too small" in result.document().headline
+    assert result.check.factor < 20
+    assert result.plan.power > 30 * result.check.power
+
+
+def test_a_device_without_a_leak_gets_no_plan():
+    result = harden(device({}, 2000), 1)
+    assert (result.verdict, result.to_dict()["noise"]) == ("no-plan", None)
+
+
+@pytest.mark.parametrize("factor", [1, np.nan, np.inf])
+def test_an_impossible_factor_is_refused(factor):
+    with pytest.raises(evelab.InputError, match="factor must be"):
+        harden(device({}, 10), factor=factor)
