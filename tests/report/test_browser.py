@@ -117,7 +117,9 @@ def resize(page, width, height):
 
 
 @pytest.mark.parametrize(("command", "verdict"), REPORTS)
-def test_every_verdict_can_be_read_on_every_screen_and_on_paper(page, command, verdict):
+def test_every_verdict_can_be_read_on_every_screen_and_on_paper(page, monkeypatch, command, verdict):
+    monkeypatch.setattr("evelab.cipher.audit.attacks.WIDE_STEPS", 1)  # a short audit has the same page
+    monkeypatch.setattr("evelab.cipher.audit.auditing.TRAINING_EXAMPLES", 2000)
     document = REPORTS[command, verdict]().document()
     assert document.verdict == verdict
     page.emulate_media(media="screen", color_scheme="dark")

@@ -88,6 +88,18 @@ def test_the_curves_of_any_figure_are_read_back_whole(rng):
     }
 
 
+def test_a_figure_with_more_than_curves_stays_a_picture():
+    for extra in ("broken_barh", ([(1, 2)], (0, 1))), ("imshow", (np.zeros((2, 2, 3)),)), ("bar", ([1], [2])):
+
+        def drawing(figure, extra=extra):
+            axes = figure.subplots()
+            axes.plot([1, 2])
+            getattr(axes, extra[0])(*extra[1])
+
+        panels = draw(Plot("name", "", "", drawing)).panels
+        assert not panels[0].zooms and as_csv(panels)
+
+
 @pytest.mark.parametrize(("budget", "points"), [(600_000, 100_000), (300_000, 100_000), (50_000, None)])
 def test_a_curve_fits_its_budget_and_keeps_its_peak(rng, budget, points):
     values, scale = rng.normal(size=100_000), Scale("", (0, 1))

@@ -104,7 +104,8 @@ def panels_of(figure: "Figure") -> list[Panel]:
         sharing = [other for other in drawn if other is axes or axes.get_shared_x_axes().joined(axes, other)]
         x_label = next(filter(None, (other.get_xlabel() for other in (axes, *sharing))), figure.get_supxlabel())
         rules, curves = list(_rules(axes)), list(_curves(axes, names))
-        plain_patches = len(axes.patches) == sum(rule.start != rule.stop for rule in rules)
+        only_curves = len(axes.patches) == sum(rule.start != rule.stop for rule in rules)
+        only_curves &= all(_of_collection(collection) is not None for collection in axes.collections)
         grid = axes.get_gridspec()
         panels.append(
             Panel(
@@ -116,7 +117,7 @@ def panels_of(figure: "Figure") -> list[Panel]:
                 list(_texts(axes)),
                 drawn.index(sharing[0]),
                 grid.ncols if grid else 1,
-                plain_patches
+                only_curves
                 and not axes.images
                 and any(len(curve.x) for curve in curves)
                 and all(one.axison for one in drawn),
@@ -196,8 +197,8 @@ def _curves(axes: "Axes", names: Mapping[str, str]) -> Iterator[Curve]:
             places, values = np.array([patch.get_center()[not upright] for patch in patches]), bars.datavalues  # type: ignore[attr-defined]
             x, y = (places, np.asarray(values))[:: 1 if upright else -1]
             yield Curve(_name(bars.get_label()), x, y, _hex(patches[0].get_facecolor()))
-    for image in axes.images:
-        for number, row in enumerate(np.asarray(image.get_array())):
+    for matrix in (np.asarray(image.get_array()) for image in axes.images):
+        for number, row in enumerate(matrix if matrix.ndim == 2 else ()):
             yield Curve(f"row {number}", np.arange(len(row)), row, "#000000")
 
 
@@ -217,7 +218,7 @@ def _of_line(line: "Line2D") -> Curve:
 
 
 def _of_collection(collection: Any) -> Curve | None:
-    from matplotlib.collections import LineCollection, PathCollection, PolyCollection
+    from matplotlib.collections import FillBetweenPolyCollection, LineCollection, PathCollection
 
     colours = collection.get_edgecolor() if isinstance(collection, LineCollection) else collection.get_facecolor()
     if not (len(colours) and len(collection.get_paths())):
@@ -229,7 +230,7 @@ def _of_collection(collection: Any) -> Curve | None:
     if isinstance(collection, LineCollection):
         x, y = _with_gaps(collection.get_segments()).T
         return Curve("", x, y, colour, width=float(np.max(collection.get_linewidth())))
-    if not isinstance(collection, PolyCollection):
+    if not isinstance(collection, FillBetweenPolyCollection):
         return None
     # fill_between's outline runs along one edge and back along the other, with a corner before each.
     outlines = [np.asarray(path.vertices) for path in collection.get_paths()]

@@ -9,6 +9,7 @@ import numpy as np
 from evelab.jobs.results import Evaluation, ModelResult
 from evelab.report.document import Plot
 from evelab.report.drawing import COLOURS, GREY, colour, legend, plain
+from evelab.scoring.score import NEVER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,8 +21,8 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
         caption = (
             f"The true key's mean rank and the chance that it comes first, over {evaluation.settings['runs']:,} "
             "random orders of "
-            "the attack traces. 127.5 is knowing nothing, and the line at 1 is disclosure. A band holds 90% "
-            "of the orders; "
+            f"the attack traces. {_ignorance(ranked):g} is knowing nothing, and the line at 1 is disclosure. "
+            "A band holds 90% of the orders; "
             "they share one pool of traces, so it is no confidence interval for the device."
         )
         plots.append(
@@ -33,6 +34,12 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
             )
         )
     return plots
+
+
+def _ignorance(results: Sequence[ModelResult]) -> float:
+    """The mean rank of a random guess. Guesses that no trace can tell apart count once."""
+    totals = [result.score.totals for result in results if result.score.totals is not None]
+    return (max((int((total[0] > NEVER).sum()) for total in totals), default=256) - 1) / 2
 
 
 def _draw_ranks(results: Sequence[ModelResult], asked: int | None, noun: str, figure: "Figure") -> None:
@@ -72,8 +79,10 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, noun: str, fi
     )
     ranks.axhline(1, color="black", linewidth=0.8)
     ranks.set_yscale("symlog", linthresh=1, linscale=0.5)
-    ranks.set_yticks([0, 1, 10, 127.5], ["0", "1", "10", "127.5"])
-    ranks.set(xlabel="attack traces", ylabel="mean rank", xlim=(0, shown), ylim=(0, 260))
+    ignorance = _ignorance(results)
+    ticks = sorted({0, ignorance, *(tick for tick in (1, 10) if tick < ignorance / 2)})
+    ranks.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+    ranks.set(xlabel="attack traces", ylabel="mean rank", xlim=(0, shown), ylim=(0, 2.04 * ignorance))
     successes.set(xlabel="attack traces", ylabel="success rate", ylim=(-0.02, 1.02))
     successes.locator_params("x", nbins=5, integer=True)
     legend(successes)

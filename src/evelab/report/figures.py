@@ -60,7 +60,7 @@ def draw(plot: Plot, kind: str = "png") -> Drawn:
         returned = plot.draw(figure)
         for axes in figure.axes:
             _plain_log_ticks(axes)
-        panels, pictures = returned or panels_of(figure), {}
+        panels, pictures = panels_of(figure) if returned is None else returned, {}
         for axes in figure.axes:
             _thin(axes)
         for text in figure.findobj(Text):

@@ -23,11 +23,13 @@ def findings_plots(found: Search, columns: Sequence[int], axis: Axis) -> list[Pl
     placed = [finding for finding in found.findings if finding.samples]
     if not placed:
         return []
+    names = list(dict.fromkeys(map(_name, placed)))
+    shown = [finding for finding in placed if _name(finding) in names[:MOST_ROWS]]
     caption = (
         "A bar spans each burst, and a dot marks its peak. A dotted line joins bursts that leak only together."
-        + f" These are the first {MOST_ROWS} of {len(placed):,} findings." * (len(placed) > MOST_ROWS)
+        + f" These are the first {MOST_ROWS} of {len(names):,} values." * (len(names) > MOST_ROWS)
     )
-    return [Plot("findings", "What leaks, and when", caption, partial(_draw, placed[:MOST_ROWS], columns, axis))]
+    return [Plot("findings", "What leaks, and when", caption, partial(_draw, shown, columns, axis))]
 
 
 def _name(finding: Finding) -> str:
@@ -35,10 +37,12 @@ def _name(finding: Finding) -> str:
 
 
 def _draw(findings: Sequence[Finding], columns: Sequence[int], axis: Axis, figure: "Figure") -> None:
-    findings = sorted(findings, key=lambda finding: max(finding.samples))
-    figure.set_figheight(min(1.3 + 0.36 * len(findings), 11))
+    rows = list(dict.fromkeys(map(_name, sorted(findings, key=lambda finding: max(finding.samples)))))
+    names = [plain(textwrap.fill(name, 26, max_lines=2, placeholder="…")) for name in rows]
+    figure.set_figheight(min(1.4 + (0.36 if "\n" in "".join(names) else 0.2) * len(rows), 11))
     axes, last = figure.subplots(), columns[1]
-    for row, finding in enumerate(findings):
+    for finding in findings:
+        row = rows.index(_name(finding))
         name, tone = plain(_name(finding)), colour(finding.order - 1)
         of_bytes = [burst for bursts in finding.ranges_by_byte.values() for burst in bursts]
         bursts = sorted({*finding.sample_ranges, *of_bytes})
@@ -52,9 +56,8 @@ def _draw(findings: Sequence[Finding], columns: Sequence[int], axis: Axis, figur
         last = max(last, *finding.samples)
     for order in sorted({finding.order for finding in findings}):
         axes.plot([], [], color=colour(order - 1), linewidth=4, label=f"order {order}")
-    names = [plain(textwrap.fill(_name(finding), 24, max_lines=2, placeholder="…")) for finding in findings]
-    axes.set_yticks(range(len(findings)), names, fontsize="small" if len(findings) <= 27 else "x-small")
+    axes.set_yticks(range(len(rows)), names, fontsize="small" if len(rows) <= 27 else "x-small")
     margin = 0.01 * (last - columns[0])
-    axes.set(xlim=(columns[0] - margin, last + margin), ylim=(len(findings) - 0.4, -0.6))
+    axes.set(xlim=(columns[0] - margin, last + margin), ylim=(len(rows) - 0.4, -0.6))
     sample_axis([axes], axis)
     legend(axes)

@@ -7,6 +7,9 @@
   const data = JSON.parse(document.getElementById("charts").textContent);
   const arrays = data.arrays.map(unpacked);
   const views = [];
+  // On a touch screen, a drag must scroll the page until the reader asks to zoom.
+  const touch = matchMedia("(pointer: coarse)").matches;
+  let dragZooms = !touch;
 
   function unpacked({ type, count, start, step, data: text }) {
     const values = new Float64Array(count);
@@ -143,12 +146,13 @@
       xaxis: axis(panel.x, view.x),
       yaxis: axis(panel.y, view.y),
       width: box.clientWidth,
-      height: rows ? 70 + 36 * rows : view.height,
+      height: rows ? 70 + rows * (panel.y.ticks.some(([, name]) => name.includes("\n")) ? 34 : 22) : view.height,
       margin: { l: 48, r: 14, t: 8, b: 40 },
       font: { family: "system-ui, sans-serif", size: 12, color: theme("text") },
       paper_bgcolor: theme("paper"),
       plot_bgcolor: theme("paper"),
       showlegend: false,
+      dragmode: dragZooms ? "zoom" : false,
       hovermode: "closest",
       hoverlabel: { bgcolor: theme("shade"), font: { color: theme("text") } },
       shapes: panel.rules.map((rule) => shape(panel, rule)),
@@ -205,6 +209,12 @@
     const limit = thinned ? "To stay small, the page holds only the highs and lows of long curves; the CSV file has all. " : "";
     const hint = element(chart, "p", "hint", `Drag to zoom, and point at a curve for its values. ${limit}`);
     element(hint, "button", "", "Show all").onclick = () => reset(siblings);
+    if (touch) {
+      element(hint, "button", "", "Switch between scrolling and zooming").onclick = () => {
+        dragZooms = !dragZooms;
+        views.forEach(show);
+      };
+    }
     figure.classList.add("zooms");
     for (const view of siblings) {
       await show(view);
