@@ -11,7 +11,7 @@ from evelab.algorithms.des_algorithm import Des
 from evelab.algorithms.target import Target
 from evelab.core.errors import InputError
 
-BUILT_IN = {"aes": Aes(), "des": Des()}
+BUILT_IN: dict[str, Algorithm] = {"aes": Aes(), "des": Des()}
 """The first is the default. Another is taken unasked only where the stated key and the texts prove it."""
 ALGORITHMS = BUILT_IN | {f"{name}-decrypt": algorithm.reversed for name, algorithm in BUILT_IN.items()}
 

@@ -23,6 +23,7 @@ from evelab.traces.dataset import TraceSet
 
 STAGES, FEW_STAGES = 12, 5
 FIRST_STAGE = 10
+MANY_GUESSES = 1024
 FINE_STEP = 1.25
 """The traces that an attack needs are found to within this factor."""
 CURVE_POINTS = 600
@@ -69,6 +70,7 @@ class Attempt:
         """
         columns = at_order(self.traces, self.order)
         costly = columns.shape[1] > 20_000 or (self.target.is_transition and self.target.field == "ciphertext")
+        costly |= self.target.guesses > MANY_GUESSES
         stage_count = (FEW_STAGES if costly else STAGES) if staged else 1
         stage_count = min(stage_count, max(int(np.log(len(data) / FIRST_STAGE) / np.log(FINE_STEP)) + 1, 2))
         run = partial(attack, columns, key_bytes=key_bytes, stage_count=stage_count, runner=runner, progress=progress)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.catalogue import for_target
+from evelab.algorithms.catalogue import BUILT_IN, for_target
 from evelab.algorithms.targets import TargetLike
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError
@@ -21,7 +21,7 @@ from evelab.preparation.doubts import sentence
 from evelab.preparation.framing import Window
 from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.prepared import Prepared, prepare
-from evelab.preparation.sets import under_one_key
+from evelab.preparation.sets import known_text, under_one_key
 from evelab.scoring.key_rank import KeyRank, key_rank
 from evelab.search.cpa import ByteGuess, Cpa, log_likelihood
 from evelab.traces.dataset import Dataset, TraceSet
@@ -151,6 +151,11 @@ def _merit(result: Cpa) -> tuple[bool, int, float]:
 
 
 def _advice(prepared: Prepared, data: TraceSet, result: Cpa, attempts: Sequence[Attempt], align: bool) -> Iterator[str]:
+    text = known_text(data)
+    if not any(result.found) and not result.algorithm.is_custom and text is not None:
+        for name, other in BUILT_IN.items():
+            if text.shape[1] == other.block_bytes != result.algorithm.block_bytes:
+                yield f"The texts have {text.shape[1]} bytes, as those of {name.upper()} do; try --algorithm {name}."
     if not all(result.found) and not align and find_alignment(data.traces):
         yield "The traces look misaligned; try --align."
     if not any(result.found) and any(attempt.traces is not data.traces for attempt in attempts):

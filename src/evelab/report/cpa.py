@@ -136,7 +136,7 @@ def _headline(run: CpaRun) -> str:
         words = [opening, enough, _best_guess(result), assumed, left]
     else:
         words = [
-            f"From {traces}, CPA finds no key {result.algorithm.part_name}; it tried {', '.join(run.tried)}.",
+            f"From {traces}, CPA finds no part of the key; it tried {', '.join(run.tried)}.",
             _best_guess(result),
             assumed,
         ]

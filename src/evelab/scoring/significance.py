@@ -20,6 +20,7 @@ ENOUGH_TRACES = 100
 """With fewer, finding nothing says nothing."""
 NONLINEAR_TRACES = 200
 LARGEST_GAP = 100.0
+CLEAR_LEAD = 3
 FOLLOWS_FROM_PUBLIC = "the secret follows from the public byte's bits, so their leaks cannot be told apart"
 ONE_CLASS = "the target has the same value under every guess"
 NONLINEAR_FUNCTIONS = len(VALUES) - 1 - BYTE_BITS
@@ -33,7 +34,10 @@ class Support:
     guess: int
     p_value: float
     margin: float
-    """Its lead over the best other guess, in standard deviations of the other guesses' scores."""
+    """Its lead over the best other guess, in standard deviations of the other guesses' scores.
+
+    For a narrow secret that is known to leak, the unit is three standard errors of that lead.
+    """
 
 
 def untestable(hypotheses: Hypotheses) -> str | None:
@@ -126,7 +130,18 @@ class KeyTest:
         if not (self._known_leak or self._keys_are_uniform()):
             t = (self.totals[guess] - others.mean()) / (spread * (1 + 1 / len(others)) ** 0.5)
             p_value = max(p_value, float(special.stdtr(len(others) - 1, -t)) if len(others) > 2 else 1, SMALLEST_P)
+        if self._known_leak and self._hypotheses.is_narrow:
+            spread = CLEAR_LEAD * self._lead_error(guess)
         return Support(guess, p_value, float(self.totals[guess] - others.max()) / spread)
+
+    def _lead_error(self, guess: int) -> float:
+        """The standard error of its lead. Of few guesses, the others' spread is mostly their likeness to this one."""
+        rival, rows = (
+            int(np.where(np.arange(len(self.totals)) == guess, -np.inf, self.totals).argmax()),
+            np.arange(len(self._terms)),
+        )
+        leads = self._terms[rows, self._secret(guess)] - self._terms[rows, self._secret(rival)]
+        return float(leads.std(dtype=float) * len(leads) ** 0.5) or np.inf
 
     def _keys_are_uniform(self) -> bool:
         """And whether that makes the secret independent of the text, which it does not behind every function."""

@@ -10,7 +10,8 @@ from evelab.algorithms.hypotheses import Hypotheses
 from evelab.core.arrays import Array, FloatArray, IndexArray, Rows, chunks, require_finite, spans
 from evelab.core.whitening import whitener
 
-BLOCK_VALUES = 1 << 22
+BLOCK_VALUES = 1 << 24
+BLOCK_ROWS = 4096
 TILE_VALUES = 1 << 17
 """So many correlations stay in the cache."""
 SMALLEST_REST = 1e-4
@@ -33,6 +34,10 @@ def inverse_root(energy: FloatArray, smallest: float) -> FloatArray:
     return np.asarray(np.divide(1, np.sqrt(np.abs(energy)), out=np.zeros_like(energy), where=energy > smallest))
 
 
+def regressor_count(hypotheses: Hypotheses) -> int:
+    return hypotheses.guesses + int(hypotheses.public_bits(slice(1)).shape[1])
+
+
 def _regressors(hypotheses: Hypotheses, rows: IndexArray | slice) -> FloatArray:
     """(traces, guesses + bits)"""
     return np.hstack([hypotheses.weights(rows), hypotheses.public_bits(rows)]).astype(np.float32)
@@ -44,7 +49,7 @@ class GuessModel:
     def __init__(self, hypotheses: Hypotheses, traces: int) -> None:
         self._guesses = guesses = hypotheses.guesses
         sums, squares, mixed = np.zeros(1), np.zeros(1), np.zeros(1)
-        for rows in spans(traces, BLOCK_VALUES // guesses):
+        for rows in spans(traces, min(BLOCK_VALUES // guesses, BLOCK_ROWS)):
             block = _regressors(hypotheses, rows)  # small whole numbers, whose sums are exact
             sums, squares = sums + block.sum(axis=0, dtype=float), squares + np.square(block).sum(axis=0, dtype=float)
             mixed = mixed + block.T @ block[:, guesses:].astype(float)
@@ -87,11 +92,11 @@ class GuessSums:
         """
         self._parts, self._pivot, self.count = parts, pivot, 0
         self._powers = np.zeros((2, len(pivot)))
-        self._products = [np.zeros((_regressors(part, slice(1)).shape[1], len(pivot))) for part in parts]
+        self._products = [np.zeros((regressor_count(part), len(pivot))) for part in parts]
 
     def update(self, traces: Array, rows: Array) -> Self:
         require_finite(traces)
-        for some in spans(len(traces), min(BLOCK_VALUES // max(traces.shape[1], self._parts[0].guesses), 4096)):
+        for some in spans(len(traces), min(BLOCK_VALUES // max(traces.shape[1], self._parts[0].guesses), BLOCK_ROWS)):
             block = traces[some] - self._pivot
             self._powers += block.sum(axis=0), np.square(block).sum(axis=0)
             # Single precision is twice as fast, and enough for the products of a block around its own mean.

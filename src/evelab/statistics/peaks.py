@@ -13,7 +13,14 @@ from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, spans
 from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress
 from evelab.statistics.correlation import ByteModel, ClassLabels, sample_scale
-from evelab.statistics.guess_sums import Correlations, GuessModel, GuessSums, correlate_directly, standardised
+from evelab.statistics.guess_sums import (
+    Correlations,
+    GuessModel,
+    GuessSums,
+    correlate_directly,
+    regressor_count,
+    standardised,
+)
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import STATE_BYTES, Pass, Runner, column_blocks, locally
 
@@ -131,7 +138,7 @@ def _by_products(traces: Rows, parts: Sequence[Hypotheses], stages: Sequence[sli
         model = models[index, sums.count]
         return model.public_freedom, sums.correlate(index, model)
 
-    regressors = sum(part.guesses + part.public_bits(slice(1)).shape[1] for part in parts)
+    regressors = sum(map(regressor_count, parts))
     for columns in spans(traces.shape[1], STATE_BYTES // (8 * regressors)):
         start = partial(GuessSums, parts, np.asarray(traces[:1, columns], float)[0])
         sums = start()
