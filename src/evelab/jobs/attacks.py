@@ -176,7 +176,8 @@ class Attacks:
 
         def attack(numbered_value: tuple[int, Value]) -> ModelResult:
             index, value = numbered_value
-            result = self._scored(name, [own[index] for own in predictions], sets, value, fitted[value].target)
+            own, fit = [of_set[index] for of_set in predictions], fitted[value]
+            result = self._scored(name, own, sets, value, fit.target, tells_key=fit.model.tells_key)
             return self._judged(replace(result, predict_seconds=seconds), fitted[value])
 
         return dict(zip(fitted, thread_map(attack, enumerate(fitted)), strict=True))
@@ -212,18 +213,21 @@ class Attacks:
         sets: Sequence[TraceSet],
         value: Value,
         target: Target,
+        *,
+        tells_key: bool = False,
     ) -> ModelResult:
         """
         Args:
             sets: the attack traces and, where their key is unknown, the traces that decide the verdict.
         """
         background, scores = background_of(value, target, self.parts.profiling.data, self.found), []
+        background = replace(background, found=True) if tells_key else background
         for log_proba, data in zip(predictions, sets, strict=True):
             require_rows(f"the prediction of {name}", log_proba, len(data))
             scores.append(score_predictions(log_proba, data.hypotheses(target, value.byte), self.options, background))
         score = scores[0].with_verdict_of(scores[1]) if len(scores) > 1 else scores[0]
         key_varies = sets[0].hypotheses(target, value.byte).key_varies
-        return ModelResult(name, value.byte, target.name, score, key_varies, target.field, background.found)
+        return ModelResult(name, value.byte, target.name, score, key_varies, target.field, bool(value.findings))
 
 
 def _labelled(progress: Progress, prefix: str) -> Progress:

@@ -80,6 +80,8 @@ class Model(ABC):
         self.fingerprints: Array = np.empty(0, np.uint64)
         """Of some of the traces that it was fitted on, so that it is never scored on those."""
         self.masks_used = False
+        self.tells_key = False
+        """Whether fitting showed, under one key, that a share hangs on that key and not just on the text."""
         self.shares: list[Share] = []
         self.validation_information = 0.0
         self.columns: IndexArray | None = None

@@ -82,6 +82,7 @@ class ShareModel(Model):
             draft = drafts.get(byte)
             model._take(draft.graph if draft else ShareGraph())
             model.shares, model.masks_used = (draft.shares(), draft.masks_used) if draft else ([], False)
+            model.tells_key = bool(draft and draft.tells_key)
             model.validation_information = draft.information if draft else 0.0
         return min((draft.traces for draft in drafts.values()), default=len(profiling.traces))
 

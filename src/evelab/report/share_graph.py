@@ -70,7 +70,7 @@ def _draw_factors(axes: "Axes", result: ModelResult, factors: Sequence[int]) -> 
         rows = [row for row, share in enumerate(result.shares) if factor in share.factor]
         axes.plot([middle, place], [-2, -1], color=GREY, linewidth=0.8)
         axes.plot([place, place], [-1, max(rows)], color=colour(factor), linewidth=1.2)
-        axes.plot(place, -1, "s", color=colour(factor), markersize=5)
+        axes.plot([place], [-1], "s", color=colour(factor), markersize=5)
         axes.plot([place] * len(rows), rows, "o", color=colour(factor), markersize=4.5)
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": GREY}
     axes.text(middle, -2, "secret", ha="center", va="center", size="small", bbox=box)

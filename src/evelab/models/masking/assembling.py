@@ -130,11 +130,21 @@ class Assembler:
             if gain.beats(errors=-1):
                 draft.evidence.accept(log_likelihood)
                 draft.masks_used |= bool(group.shares[0].masks or group.shares[0].multiplier)
+                draft.tells_key = draft.tells_key or self._tells_key(group.shares[0])
                 for factor in factors:
                     draft.add(factor, gain.mean / len(factors))
                 if multiplier := group.shares[0].multiplier:
                     draft.graph = replace(draft.graph, multiplier=self._fits[Label(masks=(multiplier,))].template)
         return draft
+
+    def _tells_key(self, share: Label) -> bool:
+        """Asked only where it matters: under one key, of a masked value that the search did not find."""
+        profiling, masked = self._profiling, bool(share.masks or share.multiplier)
+        if profiling.keys_vary or not masked or profiling.found.keys() >= set(profiling.wanted):
+            return False
+        # An order that was worked out with the right key would favour it.
+        is_drawn = share.place is not None and share.place.is_slot and profiling.order is None
+        return not is_drawn and self._discovery.tells_key(share)
 
     def _promise(self, group: Group) -> float:
         return float(
@@ -189,6 +199,7 @@ class Assembler:
             )
             draft.graph = ShareGraph(draft.graph.factors, turns, byte, multiplier)
             draft.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
+            draft.tells_key |= any(slot.tells_key for slot in slots.values())
             draft.masks_used |= any(slot.masks_used for slot in slots.values())
         if draft.graph.slots or draft.graph.multiplier:  # so far, those were validated with the truth about them
             draft.evidence = Evidence(self._known.secret(Place(byte)), self.held_out)

@@ -18,6 +18,7 @@ EFFORT = 4
 """Where a byte has no factor yet, so many scans' worth of candidates are tried."""
 STRONG = 0.02
 """A share that explains so much of a sample's variance is no echo of a shuffled or a further split one."""
+DECOYS, CLEAR_LEAD = 48, 7
 BATCH_VALUES = 1 << 24
 
 
@@ -75,6 +76,28 @@ class Discovery:
 
     def _is_explained(self, place: Place) -> bool:
         return any(self._is_telling(group.shares[0]) for group in self.groups(place))
+
+    def tells_key(self, share: Label) -> bool:
+        """Under one key: whether a masked share's weight shows far more clearly than under any wrong key.
+
+        An echo of the text would show alike under all of them.
+        """
+        profiling, rng = self.known.profiling, np.random.default_rng(0)
+        if not (bursts := self.scan.bursts(self.leaks[share])).size or len(profiling.forms) == 1:
+            return False
+        sample = self.scan.standardised(slice(None), bursts[:1])[:, 0]
+
+        def covariance(known: Known) -> float:
+            return float(np.bitwise_count(known.values(share)) @ sample)
+
+        def under_wrong_key() -> Known:
+            places = profiling.hypotheses if share.place and share.place.is_slot else profiling.wanted
+            secrets = {byte: profiling.hypotheses[byte].secret(int(rng.integers(256))) for byte in places}
+            return self.known.with_secrets(secrets)
+
+        decoys = np.array([covariance(under_wrong_key()) for _ in range(DECOYS)])
+        # A wrong key drawn at random may be the right one.
+        return bool(abs(covariance(self.known)) > CLEAR_LEAD * np.sqrt(np.sort(decoys**2)[:-2].mean()))
 
     def has_strong_share(self) -> bool:
         return any(self._is_telling(label) for label in self.leaks if label.form)

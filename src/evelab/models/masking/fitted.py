@@ -65,6 +65,7 @@ class Draft:
     fits: dict[Template, Fitted] = field(default_factory=dict)
     gains: dict[Factor, float] = field(default_factory=dict)
     masks_used: bool = False
+    tells_key: bool = False
     other_bits: float = 0.0
     """What factors give that are not in the evidence."""
 

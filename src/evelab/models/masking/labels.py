@@ -1,6 +1,7 @@
 """The values that a masked device may handle, as labels of the profiling traces."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -72,6 +73,11 @@ class Known:
 
     def of_rows(self, rows: IndexArray) -> "Known":
         return Known(self.profiling, rows, self._whole_order)
+
+    def with_secrets(self, secrets: Mapping[int, ByteArray]) -> "Known":
+        other = copy(self)
+        other._secrets, other._of_slots = {byte: values[self._rows] for byte, values in secrets.items()}, {}
+        return other
 
     @property
     def slots(self) -> list[Place]:
