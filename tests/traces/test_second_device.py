@@ -69,6 +69,19 @@ def test_preparing_matches_the_attack_set_says_so_and_can_be_told_not_to(rng):
         )
 
 
+def test_jittered_traces_of_a_second_device_are_matched_before_they_are_aligned(rng):
+    def jittered(gain, offset, delay):
+        times = 40 + TIMES - delay - rng.uniform(-4, 4, (300, 1))
+        traces = 5 * ndimage.map_coordinates(PATTERN, [times]) + rng.normal(size=times.shape)
+        return evelab.TraceSet(gain * traces + offset, random_bytes(rng, 300, 16))
+
+    (framing,) = prepare(evelab.Dataset(jittered(1, 0, 0)), align=True).framings
+    stored, attack = framing.stored(), jittered(2, 500, 12.4)
+    framing = Framing.from_stored(stored).matched(attack)
+    assert (framing.match.gain, framing.match.offset) == pytest.approx((2, 500), rel=0.05)
+    assert np.median(np.asarray(framing.apply(attack.traces)).std(axis=0)) == pytest.approx(1, abs=0.25)
+
+
 def test_groups_that_are_the_two_sets_are_not_matched_away(rng):
     sets = device(rng, 500, KEY), device(rng, 500, KEY, offset=1)
     data = evelab.Dataset(*(evelab.TraceSet(part.traces) for part in sets))

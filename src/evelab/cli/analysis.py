@@ -54,15 +54,17 @@ def leakage(
     from evelab.traces.formats.fields import read_groups
 
     output.claim_folder(out, force=force)
-    dataset = source.open(data)
+    if (second := confirm or compare) and not second_against:
+        second_groups = second_groups or options.same_array(groups, data, second)
+    dataset = source.open(data, groups)
     others = {"against": against, "confirm": confirm, "compare": compare, "second_against": second_against}
     opened = {
-        role: source.open_beside(dataset, data, path, None if role.endswith("against") else second_plaintext)
+        role: source.open_beside(
+            dataset, data, path, None if role.endswith("against") else second_plaintext, second_groups
+        )
         for role, path in others.items()
         if path is not None
     }
-    if (second := confirm or compare) and not second_against:
-        second_groups = second_groups or options.same_array(groups, data, second)
     result = api.run_leakage(
         dataset,
         groups and read_groups(groups),

@@ -111,16 +111,18 @@ class Source:
     ] = False
     spectrum: Annotated[bool, _step_option("Use the magnitudes of each trace's spectrum.", "--spectrum")] = False
 
-    def open(self, path: Path) -> "Dataset":
+    def open(self, path: Path, groups: Path | None = None) -> "Dataset":
         from evelab.traces.opening import open_dataset
         from evelab.traces.steps import Steps
 
         options = {**vars(self), "match_devices": not self.no_match, "band_pass": _parse_band(self.band_pass)}
         del options["no_match"]
         steps = Steps(**{step.name: options.pop(step.name) for step in fields(Steps)})
-        return open_dataset(path, **options, steps=steps)
+        return open_dataset(path, **options, steps=steps, reserved=[groups] if groups else [])
 
-    def open_beside(self, first: "Dataset", first_path: Path, path: Path, plaintext: Path | None) -> "Dataset":
+    def open_beside(
+        self, first: "Dataset", first_path: Path, path: Path, plaintext: Path | None, groups: Path | None
+    ) -> "Dataset":
         """A further capture, which is read as the first was. It has the first's stated key unless it holds its own."""
         named = {"plaintext": self.plaintext, "ciphertext": self.ciphertext, "masks": self.masks}
         own: dict[str, Any] = {role: same_array(given, first_path, path) for role, given in named.items()}
@@ -129,11 +131,11 @@ class Source:
             "permutation": same_array(self.permutation, first_path, path),
         }
         own |= dict.fromkeys(("key", "attack", "attack_plaintext", "attack_ciphertext", "attack_key"))
-        further = replace(self, **own).open(path)
+        further = replace(self, **own).open(path, groups)
         if self.key is None or further.profiling.key is not None or (key := first.profiling.fixed_key) is None:
             return further
         own["key"] = key.tobytes()
-        return replace(self, **own).open(path)
+        return replace(self, **own).open(path, groups)
 
 
 def same_array(named: Path | None, first: Path, second: Path) -> Path | None:

@@ -164,7 +164,9 @@ def _second_capture(
 def _require_independent(first: Prepared, second: Prepared) -> None:
     for ours in first.sets:
         for theirs in second.sets:
-            same_start = np.array_equal(ours.data.traces[:32], theirs.data.traces[:32])
+            count = min(len(ours.data), len(theirs.data), 32)
+            starts = [np.asarray(part.data.traces[:count], np.float32) for part in (ours, theirs)]
+            same_start = np.array_equal(starts[0], starts[1])  # also after a change of type
             if same_start or seen_before(theirs, ours.fingerprints).any():
                 raise InputError("the two sets share traces, so one cannot confirm the other; capture a second set")
 

@@ -108,7 +108,7 @@ def _with_offset(test: TTest, both: Sequence[Estimate]) -> TTest:
     if (fitted := _shared_part(difference, error, [np.ones(len(error))], 0.5)) is None:
         return test
     remaining = (difference - fitted) / error
-    if np.median(np.abs(remaining)) > np.median(np.abs(difference / error)) / 2:
+    if np.median(np.abs(remaining)) > 1.5:  # more than noise, so the samples differ each in their own way
         return test
     return replace(test, offset=float(fitted[0]), only_offset=not len(past(remaining, test.threshold)))
 

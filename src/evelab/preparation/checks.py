@@ -23,7 +23,7 @@ FEWEST_LEVELS = 8
 """A capture with fewer levels sits at its lowest or highest without being clipped."""
 
 
-def sample_doubts(traces: Rows, first_sample: int) -> Iterator[Doubt]:
+def sample_doubts(traces: Rows, first_sample: int, noun: str = "sample") -> Iterator[Doubt]:
     if len(traces) < 20:
         return
     examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 200, 2000))))
@@ -33,13 +33,13 @@ def sample_doubts(traces: Rows, first_sample: int) -> Iterator[Doubt]:
     usual = np.partition(examples, len(examples) // 2, axis=0)[len(examples) // 2]
     dead = (np.mean(examples == usual, axis=0) >= DEAD_SHARE) & ~pinned
     if pinned.any():
-        where = numbered("sample", (np.flatnonzero(pinned) + first_sample).tolist())
+        where = numbered(noun, (np.flatnonzero(pinned) + first_sample).tolist())
         yield Doubt(
             Cause.PINNED_SAMPLES,
             f"the capture is dead or pinned at the scope's limit at {where}; check the probe and the gain",
         )
     if dead.any():
-        where = numbered("sample", (np.flatnonzero(dead) + first_sample).tolist())
+        where = numbered(noun, (np.flatnonzero(dead) + first_sample).tolist())
         yield Doubt(
             Cause.DEAD_SAMPLES, f"the capture is dead at {where}; check the probe, or leave that out with --window"
         )

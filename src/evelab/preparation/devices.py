@@ -4,12 +4,12 @@ A mean trace also differs for real reasons: a fixed key where the other set's va
 difference at most samples counts, and single samples are matched only where the inputs of both sets vary.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, Rows, evenly_spaced
-from evelab.preparation.alignment import longest_reach
+from evelab.preparation.alignment import Alignment, longest_reach
 from evelab.preparation.delays import Outline, advanced, advanced_mean, find_delay, overlap, smoothed
 from evelab.preparation.filters import Transformed
 from evelab.preparation.glitches import glitched
@@ -49,6 +49,8 @@ class Match:
     """Of the second device. Its traces are taken less this, moved, multiplied by `scale`, and put at `level`."""
     scale: FloatArray
     level: FloatArray
+    before_alignment: "Match | None" = None
+    """A gain and an offset to undo first, since an alignment fills in and subtracts the first device's values."""
 
     def apply(self, traces: Rows) -> Rows:
         return _Matched(traces, self)
@@ -61,6 +63,26 @@ class Match:
             f"an offset of {self.offset:.3g}{f', and {timing}' * (abs(self.delay) >= 0.005)}. They were matched"
             f"{', sample by sample,' * self.by_sample} without their key."
         )
+
+
+def rough_match(alignment: Alignment, examples: Array) -> Match:
+    """Only a gain and an offset, from traces that are yet to be aligned."""
+    moved = alignment.with_gaps(examples.astype(float), alignment.shifts(examples))
+    counts, reference = np.isfinite(moved).sum(axis=0), alignment.reference
+    mean = np.nansum(moved, axis=0) / np.maximum(counts, 1)
+    slope, level = np.polyfit(reference - reference.mean(), mean, 1, w=np.sqrt(counts))
+    gain = float(slope) or 1.0
+    offset, ones = float(level - gain * reference.mean()), np.ones(len(mean))
+    return Match(gain, offset, 0.0, False, offset * ones, ones / gain, 0 * ones)
+
+
+def chained(rough: Match, rest: Match | None) -> Match:
+    """With the gain and the offset of both together."""
+    ones = np.ones(len(rough.mean))
+    rest = rest or Match(1.0, 0.0, 0.0, False, 0 * ones, ones, 0 * ones)
+    return replace(
+        rest, gain=rough.gain * rest.gain, offset=rough.offset + rough.gain * rest.offset, before_alignment=rough
+    )
 
 
 def example_count(samples: int) -> int:

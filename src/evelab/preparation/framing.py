@@ -12,7 +12,16 @@ from evelab.core.store import Stored
 from evelab.core.views import select_columns, select_rows
 from evelab.preparation.alignment import Alignment
 from evelab.preparation.axis import Axis
-from evelab.preparation.devices import Match, Signature, example_count, find_match, inputs_vary, signature_of
+from evelab.preparation.devices import (
+    Match,
+    Signature,
+    chained,
+    example_count,
+    find_match,
+    inputs_vary,
+    rough_match,
+    signature_of,
+)
 from evelab.preparation.filters import BandPassed, Normalised, Rectified, Resampled, Spectrum, resampled_length
 from evelab.preparation.fine_timing import DEGREE, FineTiming
 from evelab.traces.dataset import Dataset, TraceSet
@@ -130,19 +139,24 @@ class Framing:
 
     def signed(self, profiling: TraceSet) -> Self:
         """With what `matched` needs to know of this device."""
-        return replace(self, signature=signature_of(self._examples(profiling), inputs_vary(profiling)))
+        examples = np.asarray(self._aligned(self._examples(profiling)))
+        return replace(self, signature=signature_of(examples, inputs_vary(profiling)))
 
     def matched(self, attack: TraceSet) -> Self:
         """For these traces: with a `match` if they come from another device, and it helps."""
         if self.signature is None:
             return self
-        return replace(
-            self, match=find_match(self.signature, self._examples(attack), inputs_vary(attack), self.most_shift)
-        )
+        examples, signature, varied = self._examples(attack), self.signature, inputs_vary(attack)
+        match = find_match(signature, np.asarray(self._aligned(examples)), varied, self.most_shift)
+        if match is not None and self.alignment is not None:
+            rough = rough_match(self.alignment.reaching(examples, self.most_shift), examples)
+            aligned = np.asarray(self._aligned(rough.apply(examples)))
+            match = chained(rough, find_match(signature, aligned, varied, self.most_shift))
+        return replace(self, match=match)
 
     def _examples(self, data: TraceSet) -> Array:
         count = example_count(self.captured.stop - self.captured.start)
-        return np.asarray(self.aligned(select_rows(data.traces, evenly_spaced(len(data), count))))
+        return np.asarray(self.filtered(select_rows(data.traces, evenly_spaced(len(data), count))))
 
     def input_from(self, asked: "Framing", name: str, *, knows_steps: bool) -> "Framing":
         """What to hand the model `name`, which applies this framing itself, of traces that were asked for so.
@@ -192,14 +206,16 @@ class Framing:
             traces = Resampled(traces, steps.ratio)
         return Normalised(traces) if steps.normalise else traces
 
-    def aligned(self, traces: Rows) -> Rows:
-        traces = self.filtered(traces)
+    def _aligned(self, traces: Rows) -> Rows:
         if self.alignment is None:
             return traces
         return self.alignment.reaching(traces, self.most_shift).apply(traces)
 
     def apply(self, traces: Rows) -> Rows:
-        traces = self.aligned(traces)
+        traces = self.filtered(traces)
+        if self.match is not None and self.match.before_alignment is not None:
+            traces = self.match.before_alignment.apply(traces)
+        traces = self._aligned(traces)
         if self.match is not None:
             traces = self.match.apply(traces)
         return Spectrum(traces) if self.steps.spectrum else traces

@@ -59,7 +59,8 @@ class Prepared:
         """Those that hold for any test."""
         window = self.framings[0].captured
         windowed = (select_columns(part.data.traces, window) for part in self.sets)
-        doubts = [doubt for traces in windowed for doubt in sample_doubts(traces, window.start)]
+        noun = "sample" if self.axis.label == "sample" else "captured sample"
+        doubts = [doubt for traces in windowed for doubt in sample_doubts(traces, window.start, noun)]
         return list({doubt.cause: doubt for doubt in doubts}.values())
 
     def key_doubts(self, key_bytes: Sequence[int] | None, *, standard_algorithm: bool = True) -> list[Doubt]:

@@ -208,7 +208,10 @@ def _pass_sentences(run: LeakageRun) -> Iterator[str]:
     """Of tests of many bits, the least sensitive speaks."""
     by_kind = {test.kind: test for test in sorted(run.tests, key=lambda test: test.smallest_effect or np.inf)}
     tests = sorted(by_kind.values(), key=lambda test: test.kind)
-    orders = " and ".join(map(str, run.settings["orders"])) + ", and of pairs of samples," * run.settings["pairs"]
+    *lower, highest = map(str, run.settings["orders"])
+    orders = (
+        " and ".join(filter(None, [", ".join(lower), highest])) + ", and of pairs of samples," * run.settings["pairs"]
+    )
     yield (
         f"Between groups of {tests[0].sizes[0]:,} and {tests[0].sizes[1]:,} traces, "
         f"{counted(len(run.tests), 't-test')} of order {orders} found no leak at the "

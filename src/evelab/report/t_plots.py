@@ -130,7 +130,9 @@ def _draw_growth(run: LeakageRun, figure: "Figure") -> None:
     _thresholds(axes, run.threshold or 0, (1,))
     most = max(one.settings["traces"] for one in (run, *run.each_set))
     axes.set(xscale="log", xlabel="traces", ylabel="largest |t|", ylim=(0, None))
-    axes.set_xlim(run.tests[0].growth_traces[0] * 0.9, most * 1.1)
+    axes.set_xlim(
+        min(run.tests[0].growth_traces[run.tests[0].growth > 0].min(initial=most), most / 2) * 0.9, most * 1.1
+    )
     legend(axes)
 
 

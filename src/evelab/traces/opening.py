@@ -1,6 +1,6 @@
 """`open_dataset`: from any supported file or folder, and fields given beside it, to a `Dataset`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -48,6 +48,7 @@ def open_dataset(
     clock: float | str | None = None,
     samples_per_cycle: float | None = None,
     steps: Steps | None = None,
+    reserved: Iterable[str | PathLike[str]] = (),
 ) -> Dataset:
     """Open a file or folder of traces, or a fetched public set by its name. Large files are read lazily.
 
@@ -68,8 +69,10 @@ def open_dataset(
         sampling_rate, clock, samples_per_cycle: they go before what the file states, and any two give the third.
             Frequencies are in Hz, or text such as `7.37MHz`.
         steps: how every job is to prepare the traces.
+        reserved: files or arrays that are read for another purpose, such as groups, and so are taken for nothing here.
     """
     options = ReadOptions(variable, traces_in, first, numbered_from, dtype, samples, separator, decimal)
+    options = replace(options, claimed=tuple(map(Location.parse, reserved)))
     given = _given(plaintext=plaintext, ciphertext=ciphertext, key=key, masks=masks, permutation=permutation)
     for_attack = _given(plaintext=attack_plaintext, ciphertext=attack_ciphertext, key=attack_key)
     data, rates = _open(path, options, given, for_attack if attack is None else {})
@@ -120,7 +123,7 @@ def _open(
         variable=location.array or options.variable,
         columns=location.columns,
         given=frozenset({*given, *for_attack}),
-        claimed=tuple(place for place in places if place.path.exists()),
+        claimed=tuple(place for place in (*places, *options.claimed) if place.path.exists()),
     )
     contents = _read(location.path, options)
     if for_attack and len(contents.sets) == 1 and not is_attack:
