@@ -61,6 +61,7 @@ class Background:
     """Whether the secret is the public byte XOR the key."""
     public_is_nonlinear: bool = False
     """Whether the public byte leaks in a way that a model could learn to invert."""
+    profiling_keys_vary: bool = False
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,11 @@ def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, backgro
         return Score(1.0, 0, 0.0, False, count, reason)
     if len(hypotheses.classes) == 1:
         return Score(1.0, 0, 0.0, False, count).doubted(Cause.UNTESTABLE_TARGET, ONE_CLASS)
-    known_leak = background.found and (background.linear or hypotheses.is_narrow)
-    test = KeyTest(log_proba, hypotheses, known_leak=known_leak, linear=background.found and background.linear)
+    # A model of the key's own leak favours some wrong guesses steadily, so the right one leads without standing out.
+    own_leak = background.profiling_keys_vary and background.found and _best_class(log_proba, hypotheses) == truth
+    keeps_public = own_leak or (background.found and background.linear)
+    known_leak = keeps_public or (background.found and hypotheses.is_narrow)
+    test = KeyTest(log_proba, hypotheses, known_leak=known_leak, keeps_public=keeps_public)
     best = test.evidence(int(test.totals.argmax()))
     p_best = min(1.0, best.p_value * len(test.totals) * tests)
     # A model that has learned the public byte's leak names its profiling key on any device.
@@ -189,6 +193,10 @@ def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, backgro
         return score.doubted(Cause.UNTESTABLE_TARGET, FOLLOWS_FROM_PUBLIC)
     too_few = f"there are only {count} traces to test on" if count < ENOUGH_TRACES else None
     return replace(score, untestable=test.obstacle(truth) or too_few)
+
+
+def _best_class(log_proba: FloatArray, hypotheses: Hypotheses) -> int:
+    return int(key_scores(log_proba, hypotheses).sum(axis=0, dtype=float).argmax())
 
 
 def _under_the_profiling_key(score: Score, bitwise_lead: float, background: Background) -> Score:

@@ -67,12 +67,12 @@ class KeyTest:
     """
 
     def __init__(
-        self, log_proba: FloatArray, hypotheses: Hypotheses, *, known_leak: bool = False, linear: bool = False
+        self, log_proba: FloatArray, hypotheses: Hypotheses, *, known_leak: bool = False, keeps_public: bool = False
     ) -> None:
         """
         Args:
             known_leak: the search has shown that the secret leaks, so a guess need not stand out.
-            linear: it is also the public byte XOR the key, so nothing public is taken out.
+            keeps_public: take nothing public out, as where the secret is the public byte XOR the key.
         """
         self._known_leak = known_leak
         self._classes, self._taken = hypotheses.classes, hypotheses.prior > 0
@@ -81,7 +81,7 @@ class KeyTest:
             firsts, average = repeats
             terms, drift, hypotheses = average @ terms, average @ drift, hypotheses.take(firsts)
         self._hypotheses, self._terms = hypotheses, terms
-        self._bases = _nested_bases(hypotheses, drift, with_public=not linear)
+        self._bases = _nested_bases(hypotheses, drift, with_public=not keeps_public)
         self._nonlinear_part = self._bases[1].T @ terms
         basis = np.hstack(self._bases)
         explained = basis.T @ terms
