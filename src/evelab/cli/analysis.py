@@ -107,7 +107,7 @@ def cpa(
     out: options.ReportFolder = REPORT_FOLDER,
     force: options.Force = False,
 ) -> None:
-    """Correlation power analysis of an AES key, at both ends of the cipher."""
+    """Correlation power analysis of a key, at both ends of the cipher."""
     from evelab import api
 
     output.claim_folder(out, force=force)

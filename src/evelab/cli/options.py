@@ -27,7 +27,10 @@ OneByte = Annotated[int | None, Option("--byte", help="The key byte. By default 
 Target = Annotated[str | None, Option(help="first-round or last-round, to test only that end of the cipher.")]
 Algorithm = Annotated[
     str | None,
-    Option(metavar="aes|aes-decrypt", help="By default AES, its length and direction from the key and the texts."),
+    Option(
+        metavar="aes|aes-decrypt|des|MODULE:NAME",
+        help="By default AES, its length and direction from the key and the texts. MODULE:NAME is your own Target.",
+    ),
 ]
 Window = Annotated[str | None, Option(metavar="A:B", help="Use only the samples from A up to B.")]
 Runs = Annotated[int, Option(help="Random orders of the attack traces that the mean rank is taken over.")]

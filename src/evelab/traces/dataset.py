@@ -132,9 +132,11 @@ def is_order(table: Array) -> bool:
 def parse_key(text: str) -> ByteArray:
     """A key from hex digits, with or without separators and 0x."""
     digits = text.lower().replace("0x", "").translate(dict.fromkeys(map(ord, " ,:-")))
-    if len(digits) not in (16, 32, 48, 64) or set(digits) - set(string.hexdigits):
+    if len(digits) not in range(16, 129, 2) or set(digits) - set(string.hexdigits):
         flaw = "a character that is no hex digit" if set(digits) - set(string.hexdigits) else f"{len(digits)} digits"
-        raise InputError(f"the key is neither a file nor 32, 48 or 64 hex digits (16 for DES): it has {flaw}")
+        raise InputError(
+            f"the key is neither a file nor 8 to 64 bytes in hex digits (AES has 32, 48 or 64 digits): it has {flaw}"
+        )
     return np.frombuffer(bytes.fromhex(digits), np.uint8)
 
 

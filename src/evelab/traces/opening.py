@@ -169,6 +169,6 @@ def _account(contents: Contents, sets: list[TraceSet], file: str, is_attack: boo
     if unused := dict.fromkeys(name.removeprefix(f"{file}:") for name in offered if name not in taken):
         notes.append(f"Did not use {listed(unused, MOST_LISTED)}.")
     for role, values in sets[0].fields.items():
-        if role in ("plaintext", "ciphertext") and values.shape[1] not in (1, 16):
-            notes.append(f"The {role} has {values.shape[1]} bytes a trace, where AES has 16.")
+        if role in ("plaintext", "ciphertext") and values.shape[1] not in (1, 8, 16):
+            notes.append(f"The {role} has {values.shape[1]} bytes a trace, where AES has 16 and DES 8.")
     return tuple(map(presentable, dict.fromkeys(notes + contents.notes)))
