@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from evelab.core.arrays import FloatArray
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
@@ -94,7 +95,11 @@ def supported_sizes(traces: float) -> list[int]:
 
 
 def noise_whitener(noise: FloatArray) -> FloatArray:
-    return whitener(noise, 1e-5, keep_all=True)
+    try:
+        lower = np.linalg.cholesky(noise + 1e-5 * np.eye(len(noise)))
+    except np.linalg.LinAlgError:  # without noise, rounding can leave a negative variance
+        return whitener(noise, 1e-5, keep_all=True)
+    return np.asarray(lapack.dtrtri(lower, lower=True)[0].T)
 
 
 def regress(moments: ShareMoments, size: int) -> Component:
@@ -109,6 +114,9 @@ def regress(moments: ShareMoments, size: int) -> Component:
     projection = noise_whitener(noise * traces / max(traces - len(gram) - dimensions, 1))
     by_share = (coefficients @ projection).reshape(-1, size, dimensions) * traces**0.5
     shrunk = np.array([_shrunk(share) for share in by_share]) / traces**0.5
+    if len(gram) < dimensions:  # the tables span no more directions than there are coefficients
+        span = np.linalg.qr(np.concatenate(shrunk).T)[0]
+        projection, shrunk = projection @ span, shrunk @ span
     return Component(projection, (FEATURES[:, :size] - mean.reshape(-1, 1, size)) @ shrunk)
 
 

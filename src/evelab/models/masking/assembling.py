@@ -143,7 +143,7 @@ class Assembler:
         if profiling.keys_vary or not masked or profiling.found.keys() >= set(profiling.wanted):
             return False
         # An order that was worked out with the right key would favour it.
-        is_drawn = share.place is not None and share.place.is_slot and profiling.order is None
+        is_drawn = share.place is not None and share.place.is_slot and self._known.is_drawn
         return not is_drawn and self._discovery.tells_key(share)
 
     def _promise(self, group: Group) -> float:

@@ -41,7 +41,12 @@ class Discovery:
     def run(self, places: Sequence[Place]) -> None:
         masks = [Label(masks=(mask,)) for place in places for mask in self.known.masks_for(place)]
         masks += [label for place in places for label in self._beside(place)]
-        self._try([*masks, *(label for place in places for label in self._pairs(place, self.known.masks_for(place)))])
+        likely = {
+            place: [mask for own in self._patterns(place, self.known.masks_for(place)) for mask in own]
+            for place in places
+        }
+        self._try([*masks, *(label for place in places for label in self._pairs(place, likely[place]))])
+        self._try(label for place in places for label in self._pairs(place, self._unclaimed(place)))
         if not any(map(self._is_explained, places)):  # a leak may show in no value's weight
             self._try_by_class(masks, EFFORT)
             self._try_by_class(
@@ -61,6 +66,14 @@ class Discovery:
             self.leaks = {
                 label: leak for label, leak in self.leaks.items() if label not in of_bytes or self._is_strong(label)
             }
+
+    def _unclaimed(self, place: Place) -> list[Mask]:
+        """Once a place is explained, it needs none of the masks that belong to one other place alone."""
+        users: dict[Mask, set[Place | None]] = {}
+        for share in filter(self._is_strong, self.leaks) if self._is_explained(place) else ():
+            for mask in share.masks if share.form else ():
+                users.setdefault(mask, set()).add(share.place)
+        return [mask for mask in self.known.masks_for(place) if len(users.get(mask, ())) != 1]
 
     def _pairs(self, place: Place, masks: Sequence[Mask]) -> list[Label]:
         """Each form unmasked, and under each single mask."""

@@ -74,6 +74,11 @@ class Known:
     def of_rows(self, rows: IndexArray) -> "Known":
         return Known(self.profiling, rows, self._whole_order)
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the order was worked out, and not recorded."""
+        return self._whole_order is not self.profiling.order
+
     def with_secrets(self, secrets: Mapping[int, ByteArray]) -> "Known":
         other = copy(self)
         other._secrets, other._of_slots = {byte: values[self._rows] for byte, values in secrets.items()}, {}

@@ -45,7 +45,7 @@ def learn_graphs(
 
     discovery, assembler = assembled(order, every_row)
     drafts = assembler.drafts()
-    if may_shuffle and profiling.order is None and not discovery.has_strong_share():
+    if may_shuffle and not discovery.has_strong_share():  # also where the recorded order explains nothing
         masks = [mask for mask in discovery.known.columns if Label(masks=(mask,)) in discovery.leaks]
         if (drawn := hidden_order(scan, discovery.known, masks, seed)) is not None:
             order = np.zeros((len(traces), drawn.shape[1]), np.uint8)
