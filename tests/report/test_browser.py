@@ -73,6 +73,17 @@ def game(**options):
     return cipher.train("pad", bits=3, eve_resets=0, **options)
 
 
+@cache
+def hardened(factor):
+    return api.harden(dataset(generator(), lambda plaintext, secret, mask: [secret], 2500, 800, samples=10), 0, factor)
+
+
+def short_of_its_factor():
+    result = hardened(4)
+    attempts = [replace(attempt, traces=result.traces_before) for attempt in result.plan.attempts]
+    return replace(result, plan=replace(result.plan, attempts=attempts))
+
+
 REPORTS = {
     **{
         (command, verdict): lambda run=run, verdict=verdict: run(verdict)
@@ -85,6 +96,10 @@ REPORTS = {
     },
     ("cpa", "found"): lambda: api.run_cpa(device("leaks"), order=1),
     ("cpa", "nothing-found"): lambda: api.run_cpa(device("inconclusive"), order=1),
+    ("harden", "checked"): lambda: hardened(4),
+    ("harden", "falls-short"): short_of_its_factor,
+    ("harden", "not-checked"): lambda: hardened(1000),
+    ("harden", "no-plan"): lambda: api.harden(device("no-leak-found"), 0),
     ("plot", ""): lambda: api.plot(device("leaks")),
     ("audit", "broken"): lambda: audited(lambda message, key: message ^ key[:, :1]),
     ("audit", "not-broken"): lambda: audited(np.bitwise_xor),

@@ -100,8 +100,11 @@ def test_a_figure_with_more_than_curves_stays_a_picture():
         assert not panels[0].zooms and as_csv(panels)
 
 
-@pytest.mark.parametrize(("budget", "points"), [(600_000, 100_000), (300_000, 100_000), (50_000, None)])
-def test_a_curve_fits_its_budget_and_keeps_its_peak(rng, budget, points):
+@pytest.mark.parametrize(
+    ("budget", "points", "error"),
+    [(600_000, 100_000, 1e-6), (300_000, 100_000, 2e-4), (150_000, 100_000, 0.03), (50_000, None, 0.03)],
+)
+def test_a_curve_fits_its_budget_and_keeps_its_peak(rng, budget, points, error):
     values, scale = rng.normal(size=100_000), Scale("", (0, 1))
     values[77_777] = 9.25
     data = chart_data([[Panel("", scale, scale, [Curve("", np.arange(len(values)), values, "#000000")])]], budget)
@@ -113,7 +116,7 @@ def test_a_curve_fits_its_budget_and_keeps_its_peak(rng, budget, points):
         for array in data["arrays"]
     )
     assert (x[y.argmax()], y.max()) == (77_777, pytest.approx(9.25))
-    np.testing.assert_allclose(y, values[x.astype(int)], atol=2e-4)
+    np.testing.assert_allclose(y, values[x.astype(int)], atol=error)
     assert data["figures"][0][0]["curves"][0]["thinned"] == (points is None)
 
 

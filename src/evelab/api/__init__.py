@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from evelab.api.cipher import CipherResult, cipher_report
     from evelab.api.cpa import CpaResult, run_cpa
     from evelab.api.evaluation import EvaluationResult, evaluate, score
+    from evelab.api.hardening import HardeningResult, harden
     from evelab.api.leakage import LeakageResult, run_leakage
     from evelab.api.overview import OverviewResult, plot
 
@@ -14,10 +15,12 @@ __all__ = [
     "CipherResult",
     "CpaResult",
     "EvaluationResult",
+    "HardeningResult",
     "LeakageResult",
     "OverviewResult",
     "cipher_report",
     "evaluate",
+    "harden",
     "plot",
     "run_cpa",
     "run_leakage",
@@ -28,6 +31,7 @@ _HOMES = {
     "cipher": ("CipherResult", "cipher_report"),
     "cpa": ("CpaResult", "run_cpa"),
     "evaluation": ("EvaluationResult", "evaluate", "score"),
+    "hardening": ("HardeningResult", "harden"),
     "leakage": ("LeakageResult", "run_leakage"),
     "overview": ("OverviewResult", "plot"),
 }

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from evelab.cli import analysis, cipher, data, plotting, profiling
+from evelab.cli import analysis, cipher, data, hardening, plotting, profiling
 from evelab.cli.running import INTERRUPTED, DiscreetCommand, command
 from evelab.core.interrupts import interrupted, stop_raising, watch_signals
 
@@ -25,6 +25,7 @@ for function in (
     profiling.train,
     profiling.predict,
     profiling.score,
+    hardening.harden,
     analysis.leakage,
     analysis.cpa,
     data.info,

@@ -18,8 +18,8 @@ from evelab.traces.checksums import checksum_follower
 from evelab.traces.dataset import Dataset, TraceSet
 
 SINGLE, MOST_SINGLE = 3, 8
-OVERLAID, OVERLAID_IF_LONG, LONG = 8, 4, 20_000
-FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_VALUES = 32, 1000, 1 << 23
+OVERLAID, OVERLAID_IF_LONG, LONG = 8, 3, 20_000
+FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_VALUES = 32, 1000, 1 << 21
 
 
 @dataclass(frozen=True)

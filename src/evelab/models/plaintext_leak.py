@@ -18,8 +18,8 @@ from evelab.statistics.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
 FRACTION_BITS = 5
-CHANCE_MATCH = 2 / 256
-"""Two keys drawn at random agree in a byte half as often."""
+CHANCE_MARGIN = 1.5
+"""Keys count as unrelated if they agree at most so many times as often as random ones."""
 CLEAR_LEAD = 12
 """In squared standard errors."""
 BURST_REACH = 12
@@ -69,12 +69,13 @@ def traces_to_fit(
     """
     keys = _key_shares(profiling)
     assert keys is not None
-    if keys @ keys <= CHANCE_MATCH + 1 / len(profiling):  # the public byte says nothing of the secret
+    by_chance = CHANCE_MARGIN / profiling.guesses
+    if keys @ keys <= by_chance + 1 / len(profiling):  # the public byte says nothing of the secret
         return traces
     attacked = _key_shares(attack)
-    if found and foreign and attacked is not None and keys @ attacked <= CHANCE_MATCH:
+    if found and foreign and attacked is not None and keys @ attacked <= by_chance:
         return traces
-    key = profiling.truth if found and not profiling.key_varies else None
+    key = profiling.truth if found and not profiling.key_varies and profiling.guesses <= 256 else None
     return hide_public(traces, profiling.public, profiling.secret(), seed, inputs, key)
 
 
@@ -82,7 +83,7 @@ def _key_shares(hypotheses: Hypotheses) -> FloatArray | None:
     """How often the key byte takes each value."""
     if hypotheses.truth is None:
         return None
-    return np.bincount(hypotheses.offset ^ hypotheses.truth, minlength=256) / len(hypotheses)
+    return np.bincount(hypotheses.offset ^ hypotheses.truth, minlength=hypotheses.guesses) / len(hypotheses)
 
 
 def hide_public(

@@ -10,27 +10,30 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.report.curves import Curve, Panel
 
-STEPS = 65534
-"""Of a curve's range, where its values are rounded to 16 bits. One more code stands for a gap."""
+ROUNDINGS = (None, "u2", "u1")
+"""The types of the codes, in the order in which they are tried. The highest code stands for a gap."""
 FEWEST_POINTS = 64
 
 
 def chart_data(figures: Sequence[Sequence[Panel]], budget: int) -> dict[str, Any]:
     """Values keep all their digits if they fit. Next they are rounded, and last the longest curves are thinned."""
     longest = max((len(curve.x) for panels in figures for panel in panels for curve in panel.curves), default=0)
-    rounded, most = False, longest
+    (rounded, *coarser), most = ROUNDINGS, longest
     while True:
         arrays = _Arrays(rounded)
         charts = [[_panel(panel, arrays, most) for panel in panels] for panels in figures]
         if arrays.size <= budget or most <= FEWEST_POINTS:
             return {"arrays": arrays.encoded(), "figures": charts}
-        most, rounded = max(int(most * min(0.8, budget / arrays.size)), FEWEST_POINTS) if rounded else most, True
+        if coarser:
+            rounded = coarser.pop(0)
+        else:
+            most = max(int(most * min(0.8, budget / arrays.size)), FEWEST_POINTS)
 
 
 class _Arrays:
     """Holds each array once."""
 
-    def __init__(self, rounded: bool) -> None:
+    def __init__(self, rounded: str | None) -> None:
         self._rounded = rounded
         self._numbers: dict[tuple[Any, ...], int] = {}
 
@@ -40,7 +43,7 @@ class _Arrays:
 
     def add(self, values: Array, *, exact: bool = False) -> int:
         return self._numbers.setdefault(
-            _packed(np.asarray(values, float), self._rounded and not exact), len(self._numbers)
+            _packed(np.asarray(values, float), None if exact else self._rounded), len(self._numbers)
         )
 
     def encoded(self) -> list[dict[str, Any]]:
@@ -50,7 +53,7 @@ class _Arrays:
         ]
 
 
-def _packed(values: Array, rounded: bool) -> tuple[str, int, float, float, bytes]:
+def _packed(values: Array, rounded: str | None) -> tuple[str, int, float, float, bytes]:
     """A value is start + step × code."""
     finite, count = np.isfinite(values), len(values)
     low, high = (float(values[finite].min()), float(values[finite].max())) if finite.any() else (0.0, 0.0)
@@ -59,18 +62,12 @@ def _packed(values: Array, rounded: bool) -> tuple[str, int, float, float, bytes
         if np.abs(values[0] + step * np.arange(count) - values).max() <= 1e-9 * abs(step):
             return "ramp", count, float(values[0]), float(step), b""
     whole = bool(finite.all() and (values == np.rint(values)).all())
-    for kind, size in (("u1", 256), ("u2", STEPS + 1), ("u4", 1 << 32)):
-        if whole and high - low < size:
-            return kind, count, low, 1.0, (values - low).astype(f"<{kind}").tobytes()
-    if rounded:
-        step = (high - low) / STEPS or 1.0
-        return (
-            "u2",
-            count,
-            low,
-            step,
-            np.where(finite, np.rint((values - low) / step), STEPS + 1).astype("<u2").tobytes(),
-        )
+    for kind in ("u1", "u2", "u4"):
+        gap = np.iinfo(kind).max
+        if (fits := whole and high - low < gap) or kind == rounded:
+            step = 1.0 if fits else (high - low) / (gap - 1) or 1.0
+            codes = np.where(finite, np.rint((values - low) / step), gap)
+            return kind, count, low, step, codes.astype(f"<{kind}").tobytes()
     scale = max(abs(low), abs(high)) or 1.0
     return "f4", count, 0.0, scale, np.where(finite, values / scale, np.nan).astype("<f4").tobytes()
 

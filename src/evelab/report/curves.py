@@ -197,9 +197,20 @@ def _curves(axes: "Axes", names: Mapping[str, str]) -> Iterator[Curve]:
             places, values = np.array([patch.get_center()[not upright] for patch in patches]), bars.datavalues  # type: ignore[attr-defined]
             x, y = (places, np.asarray(values))[:: 1 if upright else -1]
             yield Curve(_name(bars.get_label()), x, y, _hex(patches[0].get_facecolor()))
-    for matrix in (np.asarray(image.get_array()) for image in axes.images):
-        for number, row in enumerate(matrix if matrix.ndim == 2 else ()):
-            yield Curve(f"row {number}", np.arange(len(row)), row, "#000000")
+    for image in axes.images:
+        yield from _of_image(image)
+
+
+def _of_image(image: Any) -> Iterator[Curve]:
+    """Each row of a matrix, with the middles of its cells as positions."""
+    matrix, (left, right, *ends) = np.ma.filled(image.get_array().astype(float), np.nan), image.get_extent()
+    if matrix.ndim == 2:
+        first, last = ends[::-1] if image.origin == "upper" else ends
+        x, y = (
+            np.linspace(start, stop, 2 * count + 1)[1::2]
+            for start, stop, count in ((left, right, matrix.shape[1]), (first, last, len(matrix)))
+        )
+        yield from (Curve(f"row at {place:g}", x, row, "#000000") for place, row in zip(y, matrix, strict=True))
 
 
 def _of_line(line: "Line2D") -> Curve:

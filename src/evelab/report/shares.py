@@ -1,6 +1,7 @@
 """Where the models' shares leak: their bursts, as a table and a figure."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -72,9 +73,8 @@ def shares_plots(results: Sequence[ModelResult], columns: Sequence[int], axis: A
 def _kinds(results: Sequence[ModelResult]) -> dict[str, str]:
     """What the legend calls each share. Where there are more than colours, those that differ by a number are one."""
     names = {share.name: _in_words(share) for result in results for share in result.shares}
-    most = max(
-        len({share.name for other in results if other.model == one.model for share in other.shares}) for one in results
-    )
+    owned = {(result.model, share.name) for result in results for share in result.shares}
+    most = max(Counter(model for model, _ in owned).values(), default=0)
     return names if most <= len(COLOURS) else {name: re.sub(r"\d+", "n", words) for name, words in names.items()}
 
 

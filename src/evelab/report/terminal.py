@@ -12,7 +12,8 @@ _STYLES = {
     "leaks": "red",
     "broken": "red",
     "found": "red",
-    **dict.fromkeys(("inconclusive", "not-converged", "undecryptable", "decrypt-fails", "falls-short"), "yellow"),
+    **dict.fromkeys(("inconclusive", "not-converged", "undecryptable", "decrypt-fails"), "yellow"),
+    **dict.fromkeys(("falls-short", "not-checked"), "yellow"),
     "proven": "green",
 }
 

@@ -2,7 +2,7 @@
 (() => {
   "use strict";
   const BINS = 1000;
-  const GAP = 65535;
+  const GAPS = { u1: 255, u2: 65535 };
   const TYPES = { u1: Uint8Array, u2: Uint16Array, u4: Uint32Array, f4: Float32Array };
   const data = JSON.parse(document.getElementById("charts").textContent);
   const arrays = data.arrays.map(unpacked);
@@ -19,10 +19,10 @@
     const codes = type === "ramp" ? null : new TYPES[type](buffer.buffer);
     for (let index = 0; index < count; index++) {
       const code = codes ? codes[index] : index;
-      values[index] = type === "u2" && code === GAP ? NaN : start + step * code;
+      values[index] = code === GAPS[type] ? NaN : start + step * code;
     }
     // Rounded values are shown with no more digits than they have.
-    values.decimals = type === "u2" && step !== 1 ? Math.max(0, Math.floor(-Math.log10(step))) : null;
+    values.decimals = type in GAPS && step !== 1 ? Math.max(0, Math.floor(-Math.log10(step))) : null;
     return values;
   }
 
