@@ -14,6 +14,7 @@ from support import dataset, only_plaintext, unmasked
 
 import evelab
 from evelab import api, cipher
+from evelab.cipher.audit import attacks, auditing
 from evelab.report.document import Document, Table
 from evelab.report.page import as_html
 
@@ -133,8 +134,8 @@ def resize(page, width, height):
 
 @pytest.mark.parametrize(("command", "verdict"), REPORTS)
 def test_every_verdict_can_be_read_on_every_screen_and_on_paper(page, monkeypatch, command, verdict):
-    monkeypatch.setattr("evelab.cipher.audit.attacks.WIDE_STEPS", 1)  # a short audit has the same page
-    monkeypatch.setattr("evelab.cipher.audit.auditing.TRAINING_EXAMPLES", 2000)
+    monkeypatch.setattr(attacks, "WIDE_STEPS", 1)  # a short audit has the same page
+    monkeypatch.setattr(auditing, "TRAINING_EXAMPLES", 2000)
     document = REPORTS[command, verdict]().document()
     assert document.verdict == verdict
     page.emulate_media(media="screen", color_scheme="dark")

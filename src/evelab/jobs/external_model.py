@@ -115,7 +115,8 @@ class Classifier(ExternalModel):
                 f"{self.name} has {len(classes)} classes, and gave probabilities of shape {np.shape(given)}"
             )
         weights = classes.max() < len(WEIGHT_PRIOR) and not self._shown_weights
-        prior, places = WEIGHT_PRIOR if weights else np.full(len(VALUES), 1 / len(VALUES)), classes.astype(np.intp)
+        possible, places = np.arange(len(VALUES)) < 1 << int(classes.max()).bit_length(), classes.astype(np.intp)
+        prior = WEIGHT_PRIOR if weights else possible / possible.sum()
         # Of a class that it never saw it knows nothing, so that class keeps its prior.
         probabilities = np.tile(prior, (len(block), 1))
         probabilities[:, places] = np.asarray(given) * prior[places].sum()

@@ -194,7 +194,7 @@ def _curves(axes: "Axes", names: Mapping[str, str]) -> Iterator[Curve]:
     for bars in axes.containers:
         if patches := getattr(bars, "patches", None):
             upright = bars.orientation == "vertical"  # type: ignore[attr-defined]
-            places, values = np.array([patch.get_center()[not upright] for patch in patches]), bars.datavalues  # type: ignore[attr-defined]
+            places, values = np.array([patch.get_center()[0 if upright else 1] for patch in patches]), bars.datavalues  # type: ignore[attr-defined]
             x, y = (places, np.asarray(values))[:: 1 if upright else -1]
             yield Curve(_name(bars.get_label()), x, y, _hex(patches[0].get_facecolor()))
     for image in axes.images:
