@@ -106,6 +106,15 @@ def test_a_leak_of_the_texts_convicts_no_small_sbox(kind, leak, zero_key):
     assert verdict != "leaks" if leak == "tables everywhere" else verdict == "no-leak-found"
 
 
+def test_a_wrong_key_that_shares_a_nibble_with_the_right_one_is_no_finding():
+    rig = PresentRig(0, 2000, 16)
+    rig.leak(0, rig.substituted)
+    rig.recorded = {"key": np.append(rig.key[0] ^ 1, rig.bytes(9)[0])}
+    result = evelab.run_leakage(rig.dataset(), target=PRESENT)
+    assert result.verdict == "inconclusive"
+    assert "wrong-key" in [doubt.cause for doubt in result.doubts]
+
+
 def exact_predictions(rng, values, possible, noise):
     """(traces, 256) likelihoods of a leak of the weight. The impossible values get some too, as from any model."""
     leak = weight(values) + rng.normal(0, noise, len(values))

@@ -113,7 +113,10 @@ class Hypotheses(ABC):
     def prior(self) -> FloatArray:
         """(256,): the chance of each secret to someone who knows neither the key nor the trace."""
         counts = np.bincount(self._examples.ravel(), minlength=len(VALUES)) + 0.0
-        taken = counts > 0
+        taken, width = counts > 0, 1 << int(self._examples.max()).bit_length()
+        scatter = np.square(counts[:width] - counts.sum() / width).sum() * width / counts.sum()
+        if scatter < width + 4 * (2 * width) ** 0.5:  # a χ² that uniform values of this width would give
+            return np.asarray((width > VALUES.astype(int)) / width)
         if np.ptp(counts[taken]) <= EVEN * counts[taken].mean():
             return np.asarray(taken / taken.sum())
         return np.asarray(counts / counts.sum())

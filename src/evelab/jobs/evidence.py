@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import for_target
@@ -112,6 +113,10 @@ def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Pr
             if not found.findings and any(result.found):
                 result = attempt.run(data, key_bytes, variants, staged=True, progress=progress)
             findings, doubts = _judged(attempt, result, data, found)
+            if not confirmed and _matches_by_chance(result, data):
+                round = found.algorithm.round_of(result.target)
+                others = [finding for finding in found.findings if finding.round != round]
+                return replace(found, findings=others, doubts=[*doubts, *found.doubts])
             findings = [replace(finding, aligned=framing.alignment is not None) for finding in findings]
             found = replace(found, findings=[*findings, *found.findings], doubts=[*doubts, *found.doubts])
             if findings:  # what was too weak for the search to prove is settled
@@ -187,6 +192,21 @@ def _judged(attempt: Attempt, result: Cpa, data: TraceSet, found: Search) -> tup
     if linear and target.is_custom and np.ptp(data.traces[:100]):
         doubts.append(Doubt(Cause.UNTESTABLE_TARGET, f"{FOLLOWS_FROM_PUBLIC} ({numbered('part', linear)})"))
     return [], doubts
+
+
+def _matches_by_chance(result: Cpa, data: TraceSet) -> bool:
+    """Whether CPA finds another key, with which the stated one shares no more small parts than any would."""
+    target, hits = result.target, [byte for byte in result.bytes if byte.found]
+    if (
+        target.guesses_are_ample
+        or result.confirmed
+        or data.fixed_key is None
+        or not target.has_round_key(data.fixed_key)
+    ):
+        return False
+    truth = target.round_key(data.fixed_key)
+    right = sum(truth[byte.byte] in (byte.best_guess, *byte.ties) for byte in hits)
+    return 0 < 2 * right < len(hits) and special.bdtrc(right - 1, len(hits), 1 / target.guesses) > LEVEL
 
 
 def _for_stated_key(byte: ByteGuess, target: Target) -> float:
