@@ -90,3 +90,13 @@ def test_each_seed_fits_a_new_clone_and_the_same_seeds_repeat(rng, state):
     ]
     assert len(set(bits[0])) == 3 and bits[0][:2] == bits[1]
     assert not hasattr(given, "classes_")
+
+
+def test_the_report_gives_the_spread_over_seeds(rng):
+    projected = make_pipeline(GaussianRandomProjection(8), LinearDiscriminantAnalysis())
+    result = evelab.evaluate(dataset(rng, unmasked, 2000, 500, samples=10), 0, [projected], runs=10, seeds=3)
+    spread = result.to_dict()["results"][0]["seeds"]
+    needs = [spread[f"{name}_traces"] for name in ("lowest", "median", "highest")]
+    assert needs == sorted(spread["traces_to_disclosure"])
+    assert spread["information_deviation"] == pytest.approx(np.std(spread["perceived_information"], ddof=1))
+    assert any(table.title == "The models over 3 seeds" and table.rows for table in result.document().tables)

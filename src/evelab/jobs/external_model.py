@@ -17,6 +17,8 @@ from evelab.scoring.predictions import WEIGHT_PRIOR, as_log_proba
 
 
 def external_model(given: Any, seed: int = 0) -> Model:
+    if isinstance(given, type):
+        raise InputError(f"{given.__name__} is a class; give one of its objects, such as {given.__name__}()")
     if hasattr(given, "fit") and hasattr(given, "log_proba"):
         return ExternalModel(given, seed)
     if hasattr(given, "predict_proba"):

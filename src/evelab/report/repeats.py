@@ -50,6 +50,7 @@ def spread_table(results: Sequence[ModelResult], noun: str) -> Table:
     header = ["model", noun, "seeds that succeed", "median traces to disclosure", "lowest", "highest", "bits a trace"]
     caption = (
         "Bits are a mean ± a standard deviation. Every seed uses the same traces, so this is the spread of the "
-        "fitting, and not of the device. The other tables and the figures show the first seed."
+        "fitting and of the random orders, and not of the device. "
+        "The other tables and the figures show the first seed."
     )
     return Table(f"The models over {seeds} seeds", header, rows, caption=caption)
