@@ -44,6 +44,7 @@ def background_of(value: Value, target: Target, profiling: TraceSet, found: Sear
         bool(value.findings),
         target.linear,
         (target.field, value.byte) in found.nonlinear_bytes,
+        hypotheses is not None and hypotheses.key_varies,
     )
 
 

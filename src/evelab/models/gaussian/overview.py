@@ -1,6 +1,6 @@
 """The two passes over the profiling traces: a coarse overview of all samples, and then the chosen ones in full."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from evelab.core.arrays import (
 )
 from evelab.core.parallel import Mapper
 from evelab.core.views import select_columns, select_rows
-from evelab.search.features import CACHED_VALUES, UNIT, Features
+from evelab.search.features import CACHED_VALUES, COMMON_SHARE, UNIT, Features
 
 EXAMPLE_VALUES = 1 << 23
 HELD_BYTES = 1 << 30
@@ -61,46 +61,69 @@ def _block(traces: Rows, rows: slice) -> Array:
     return np.array(traces[rows])
 
 
-def read_overview(traces: Rows, rows: IndexArray, width: int, singles: IndexArray, mapper: Mapper) -> Features:
-    """Standardised sums of `width` samples and, where that is more than one, the `singles` by themselves too."""
+def read_overview(
+    traces: Rows, rows: IndexArray, width: int, singles: IndexArray, mapper: Mapper, *, apart_from_common: bool
+) -> Features:
+    """Standardised sums of `width` samples and, where that is more than one, the `singles` by themselves too.
+
+    Args:
+        apart_from_common: where noise such as mains hum moves whole traces, all come first without it, and then
+            again as they are, since that noise could be a leak.
+    """
     samples, singles = traces.shape[1], singles if width > 1 else singles[:0]
     examples = take_rows(traces, rows[evenly_spaced(len(rows), int(np.clip(EXAMPLE_VALUES // samples, 128, 1000)))])
-    examples = examples[np.isfinite(examples).all(axis=1)] if examples.dtype.kind == "f" else examples
+    examples = np.nan_to_num(examples, posinf=0, neginf=0)  # the pass itself names such a trace
     # Small integers are exact in float32. Anything else is centred before it is narrowed.
-    origin = None if traces.dtype.itemsize <= 2 else examples[:1].sum(axis=0, dtype=float)
-    summed = _sums(examples, origin, width, singles)
-    deviation = summed.std(axis=0) + 1e-30
-    quantised = partial(_quantised, select_rows(traces, rows), origin, width, singles, summed.mean(axis=0), deviation)
+    summer = _Summer(None if traces.dtype.itemsize <= 2 else examples[0].astype(float), width, singles)
+    summed = summer.sums(examples)
+    mean = summed.mean(axis=0)
+    if apart_from_common:
+        summer = replace(summer, common=_common_noise(summed - mean))
+    deviation = summer.features(summed - mean).std(axis=0) + 1e-30
+    quantised = partial(_quantised, select_rows(traces, rows), summer, mean, deviation)
     values = np.concatenate(mapper(quantised, spans(len(rows), 4 * CHUNK_VALUES // samples)))
     firsts = np.arange(0, samples, width)
-    return Features(values, np.r_[firsts, singles], np.r_[np.minimum(firsts + width, samples), singles + 1], deviation)
+    starts, stops = np.r_[firsts, singles], np.r_[np.minimum(firsts + width, samples), singles + 1]
+    return Features(values, np.resize(starts, len(deviation)), np.resize(stops, len(deviation)), deviation)
 
 
-def _sums(block: Array, origin: FloatArray | None, width: int, singles: IndexArray) -> FloatArray:
-    values = np.zeros((len(block), block.shape[1] + -block.shape[1] % width), np.float32)
-    values[:, : block.shape[1]] = block if origin is None else block - origin
-    if width == 1:
-        return values
-    sums = values.reshape(-1, width) @ np.ones(width, np.float32)
-    return np.hstack([sums.reshape(len(block), -1), values[:, singles]])
+@dataclass(frozen=True)
+class _Summer:
+    origin: FloatArray | None
+    width: int
+    singles: IndexArray
+    common: FloatArray | None = None
+    """(sums, directions), orthonormal."""
+
+    def sums(self, block: Array) -> FloatArray:
+        values = np.zeros((len(block), block.shape[1] + -block.shape[1] % self.width), np.float32)
+        values[:, : block.shape[1]] = block if self.origin is None else block - self.origin
+        if self.width == 1:
+            return values
+        sums = values.reshape(-1, self.width) @ np.ones(self.width, np.float32)
+        return np.hstack([sums.reshape(len(block), -1), values[:, self.singles]])
+
+    def features(self, centred: FloatArray) -> FloatArray:
+        return centred if self.common is None else np.hstack([centred - centred @ self.common @ self.common.T, centred])
 
 
-def _quantised(
-    traces: Rows,
-    origin: FloatArray | None,
-    width: int,
-    singles: IndexArray,
-    mean: FloatArray,
-    deviation: FloatArray,
-    rows: slice,
-) -> Array:
+def _common_noise(examples: FloatArray) -> FloatArray | None:
+    """The directions that hold so much of the centred examples' variance that they would drown a leak."""
+    few = examples[evenly_spaced(len(examples), 256)]
+    strengths, mixes = np.linalg.eigh(few @ few.T)
+    dominant = strengths > max(0.03 * strengths.sum(), 10 * np.median(strengths), 1e-20)
+    if strengths[dominant].sum() <= COMMON_SHARE * strengths.sum():
+        return None
+    return np.asarray(np.linalg.qr(examples.T @ (examples @ (few.T @ mixes[:, dominant] / strengths[dominant])))[0])
+
+
+def _quantised(traces: Rows, summer: _Summer, mean: FloatArray, deviation: FloatArray, rows: slice) -> Array:
     block = np.asarray(traces[rows])
     require_finite(block, rows.start)
-    values, reach = np.empty((len(block), len(mean)), np.int8), 127 / UNIT * deviation
+    values, reach = np.empty((len(block), len(deviation)), np.int8), 127 / UNIT * deviation
     for part in spans(len(block), CACHED_VALUES // block.shape[1]):
-        sums = _sums(block[part], origin, width, singles)
-        sums -= mean
-        np.clip(sums, -reach, reach, out=sums)
-        sums *= UNIT / deviation
-        values[part] = np.rint(sums, out=sums)
+        features = summer.features(summer.sums(block[part]) - mean)
+        np.clip(features, -reach, reach, out=features)
+        features *= UNIT / deviation
+        values[part] = np.rint(features, out=features)
     return values

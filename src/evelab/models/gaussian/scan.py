@@ -12,7 +12,7 @@ from evelab.core.parallel import Mapper, thread_map
 from evelab.models.gaussian.filters import FilterBank
 from evelab.models.gaussian.overview import read_overview
 from evelab.models.gaussian.regression import RUNGS, feature_whitener
-from evelab.search.features import Features, with_level_apart
+from evelab.search.features import Features
 from evelab.statistics.moments import ClassSums, PowerSums
 
 OVERVIEW_VALUES = 64_000_000
@@ -47,8 +47,7 @@ class Scan:
 
     def __init__(self, features: Features, rows: IndexArray) -> None:
         self.rows = rows
-        self._is_whole = features.count <= min(MOST_WHOLE, len(features.values) / 4)
-        self.features = features = features if self._is_whole else with_level_apart(features)
+        self.features = features
         self.traces, self.count = features.values.shape
         sums = PowerSums().update(features.values)
         self._mean = sums.mean().astype(np.float32)
@@ -59,7 +58,11 @@ class Scan:
         """Of a large capture, evenly spaced traces and sums of neighbouring samples, with the `singles` apart."""
         rows = evenly_spaced(len(traces), max(OVERVIEW_VALUES // traces.shape[1], FEWEST_TRACES))
         width = -(-len(rows) * traces.shape[1] // OVERVIEW_VALUES)
-        return cls(read_overview(traces, rows, width, np.unique(np.concatenate([rows[:0], *singles])), mapper), rows)
+        apart, is_long = (
+            np.unique(np.concatenate([rows[:0], *singles])),
+            not _fits_covariance(len(rows), traces.shape[1]),
+        )
+        return cls(read_overview(traces, rows, width, apart, mapper, apart_from_common=is_long), rows)
 
     @property
     def affordable(self) -> int:
@@ -69,7 +72,7 @@ class Scan:
     @cached_property
     def bank(self) -> FilterBank | None:
         """Filters find leaks that hide in coloured noise, or that are spread over many samples."""
-        if not self._is_whole:
+        if not _fits_covariance(self.traces, self.count):
             return None
         blocks = (self.standardised(rows, slice(None)) for rows in spans(self.traces, 4096))
         return FilterBank(np.sum([block.T @ block for block in blocks], axis=0, dtype=float) / self.traces, self.traces)
@@ -168,7 +171,7 @@ class Scan:
         """Those of the first features, with their neighbours."""
         starts, stops, samples = self.features.starts, self.features.stops, int(self.features.stops.max())
         taken, count = np.zeros(samples, bool), 0
-        for feature in features[stops[features] - starts[features] < max(samples, 2)]:
+        for feature in features:
             near = taken[max(starts[feature] - NEIGHBOURS, 0) : stops[feature] + NEIGHBOURS]
             if count and count + np.count_nonzero(~near) > most:
                 continue
@@ -201,6 +204,10 @@ def leaking_values(traces: Rows, labels: ByteArray) -> list[int]:
     """Which of (values, traces) labels leak anywhere."""
     scan = Scan.of(traces)
     return [index for index, leak in enumerate(scan.leaks(labels[:, scan.rows], by_class=True)) if leak]
+
+
+def _fits_covariance(traces: int, features: int) -> bool:
+    return features <= min(MOST_WHOLE, traces / 4)
 
 
 def _chernoff(chi_square: FloatArray, freedom: int) -> FloatArray:

@@ -86,9 +86,11 @@ def _picks(
     if scan.traces < min(len(traces), PAIRED_TRACES):  # products need more traces than single samples do
         rows = evenly_spaced(len(traces), PAIRED_TRACES)
         width = -(-len(rows) * traces.shape[1] // PAIRED_VALUES)
-        features = read_overview(traces, rows, width, rows[:0], profiling.mapper)
-    regular = np.flatnonzero(np.r_[True, features.starts[1:] == np.maximum.accumulate(features.stops)[:-1]])
-    features = with_level_apart(features.take(regular)).take(slice(len(regular)))
+        features = read_overview(traces, rows, width, rows[:0], profiling.mapper, apart_from_common=True)
+    once_over = slice(int(features.stops.argmax()) + 1)
+    features = features.take(once_over)
+    if scan.bank:
+        features = with_level_apart(features).take(once_over)
     secrets = {(byte, form): form.table[profiling.secrets[byte][rows]] for byte, form in sought}
     picks |= paired_samples(features, secrets)
     for byte, found in profiling.found.items():
