@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evelab import cipher
     from evelab.algorithms.target import Target
-    from evelab.api import cipher_report, evaluate, plot, run_cpa, run_leakage, score
+    from evelab.api import cipher_report, evaluate, harden, plot, run_cpa, run_leakage, score
     from evelab.core.errors import InputError
     from evelab.models.loading import load_model
     from evelab.models.networks.network import Network
@@ -42,6 +42,7 @@ __all__ = [
     "cipher_report",
     "cpa",
     "evaluate",
+    "harden",
     "key_rank",
     "load_model",
     "open_dataset",
@@ -58,7 +59,7 @@ __all__ = [
 # Loaded on first use, since importing numba and scipy takes most of a second.
 _HOMES = {
     "algorithms.target": ("Target",),
-    "api": ("cipher_report", "evaluate", "plot", "run_cpa", "run_leakage", "score"),
+    "api": ("cipher_report", "evaluate", "harden", "plot", "run_cpa", "run_leakage", "score"),
     "core.errors": ("InputError",),
     "search.key_recovery": ("cpa",),
     "statistics.accumulators": ("SnrAccumulator", "TTestAccumulator"),

@@ -110,7 +110,7 @@ def test_a_wrong_key_that_shares_a_nibble_with_the_right_one_is_no_finding():
     rig = PresentRig(0, 2000, 16)
     rig.leak(0, rig.substituted)
     rig.recorded = {"key": np.append(rig.key[0] ^ 1, rig.bytes(9)[0])}
-    result = evelab.run_leakage(rig.dataset(), target=PRESENT)
+    result = evelab.evaluate(rig.dataset(), [0, 1, 2, 3], target=PRESENT, runs=1)
     assert result.verdict == "inconclusive"
     assert "wrong-key" in [doubt.cause for doubt in result.doubts]
 
@@ -233,3 +233,15 @@ def test_measured_ascon_through_the_docs_target(measured):
     page = (Path(__file__).parents[2] / "docs/other-ciphers.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[2], names)
     assert names["ascon_key_half"](evelab.open_dataset(measured / "ascon.npz", first=1000)) == "0001020304050607"
+
+
+def test_score_takes_one_column_for_each_value_of_a_narrow_target():
+    rig = DesRig(0, 600, 2)
+    rig.leak(0, rig.at(1)["after"][:, 2])
+    predictions = special.softmax(-0.5 * (rig.traces[:, :1] + 2 - weight(np.arange(16))) ** 2, axis=1)
+    (result,) = evelab.score(predictions, rig.dataset(), 2, runs=20).results
+    assert result.recovered
+    assert result.perceived_information == pytest.approx(0.5, abs=0.1)
+    for columns, message in ((8, "needs 16"), (9, "weights of a byte")):
+        with pytest.raises(InputError, match=message):
+            evelab.score(predictions[:, :columns], rig.dataset(), 2, runs=1)

@@ -65,7 +65,12 @@ def evaluate_labels(
         "seed": seed,
     }
     return Evaluation(
-        data.name, results, replace(found, findings=findings, doubts=[] if findings else doubts), notes, settings
+        data.name,
+        results,
+        replace(found, findings=findings, doubts=[] if findings else doubts),
+        notes,
+        settings,
+        framing,
     )
 
 

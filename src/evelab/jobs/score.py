@@ -19,7 +19,7 @@ from evelab.jobs.results import Evaluation, ModelResult
 from evelab.jobs.values import value_of
 from evelab.preparation.prepared import prepare
 from evelab.preparation.splitting import held_out_from, split
-from evelab.scoring.predictions import as_log_proba
+from evelab.scoring.predictions import WEIGHT_PRIOR, as_log_proba
 from evelab.scoring.score import ScoreOptions, score_predictions
 from evelab.scoring.verdict import MODELS_SHARE
 from evelab.search.hypotheses import Question
@@ -77,6 +77,8 @@ def score(
         raise InputError(
             f"the predictions have {columns} columns, and {chosen.name} needs {needed}, one for each value"
         )
+    if columns == len(WEIGHT_PRIOR) and not hypotheses.prior[len(VALUES) // 2 :].any():
+        raise InputError(f"9 columns are the weights of a byte, and {chosen.name} is narrower; give one for each value")
     # The predictions take half of the models' share, and the share model the other.
     scored = score_predictions(
         log_proba[parts.attack.rows - first * last_fifth],
@@ -98,7 +100,7 @@ def score(
     results = [
         ModelResult(name, key_byte, chosen.name, scored, hypotheses.key_varies, chosen.field, bool(value.findings))
     ]
-    evaluation = Evaluation(data.name, results, found, [*prepared.notes, *parts.notes], settings)
+    evaluation = Evaluation(data.name, results, found, [*prepared.notes, *parts.notes], settings, prepared.framings[0])
     if evaluation.verdict != "no-leak-found" or profiling.key is None:
         return evaluation
     share = compared_models(["share"], False, None, seed)
