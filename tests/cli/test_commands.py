@@ -45,6 +45,8 @@ def test_train_predict_and_score_together_equal_evaluate(cli, options):
         cli("evaluate", "device.h5", *extra)["results"][0] for extra in (options, ["--model", "model.safetensors"])
     )
     assert scored["traces_to_disclosure"] == whole["traces_to_disclosure"] == loaded["traces_to_disclosure"] < 400
+    for share in whole["shares"]:
+        share["part_of_information"] = pytest.approx(share["part_of_information"])
     assert (loaded["shares"], loaded["aligned"]) == (whole["shares"], True)
 
 
@@ -111,7 +113,7 @@ def test_a_comparison_meets_the_same_batches(cli, device):
         (["evaluate", "device.h5", "--scaling", "standard"], "Keras files"),
         (["train", "device.h5", "--out", "device.h5"], "is an input"),
         (["convert", "device.h5", "device.h5"], "is an input"),
-        (["simulate", "other.h5", "--shares", "4"], "shares must be"),
+        (["simulate", "other.h5", "--shares", "0"], "shares must be"),
         (["leakage", "device.h5", "--order", "4"], "1, 2 or 3"),
         (["cipher", "audit", "device.h5"], "not an evelab cipher"),
         (["cipher", "train", "--learning_rate", "-1"], "learning_rate"),

@@ -33,7 +33,7 @@ def _distinct(results: Sequence[ModelResult]) -> list[tuple[ModelResult, Share, 
     for result in results:
         for share in result.shares:
             distinct.setdefault((result.model, share.name, share.peak), (result, share, []))[2].append(result.byte)
-    return list(distinct.values())
+    return [(result, share, sorted(set(key_bytes))) for result, share, key_bytes in distinct.values()]
 
 
 def shares_table(results: Sequence[ModelResult], axis: Axis, noun: str) -> Table:

@@ -143,7 +143,7 @@
     const span = view.x?.map((value) => (panel.x.kind === "log" ? 10 ** value : value)) ?? panel.x.limits;
     const rows = panel.y.label ? 0 : panel.y.ticks.length;
     const layout = {
-      xaxis: axis(panel.x, view.x),
+      xaxis: { ...axis(panel.x, view.x), tickangle: 0, nticks: Math.max(3, Math.floor(box.clientWidth / 90)) },
       yaxis: axis(panel.y, view.y),
       width: box.clientWidth,
       height: rows ? 70 + rows * (panel.y.ticks.some(([, name]) => name.includes("\n")) ? 34 : 22) : view.height,
