@@ -8,6 +8,7 @@ from typer import Option
 from evelab.cli import options
 from evelab.cli.options import REPORT_FOLDER, Source, parse_bytes, parse_numbers, parse_window
 from evelab.cli.output import Output
+from evelab.core.errors import InputError
 
 
 def _second(text: str) -> object:
@@ -53,6 +54,8 @@ def leakage(
     from evelab import api
     from evelab.traces.formats.fields import read_groups
 
+    if second_plaintext and not (confirm or compare):
+        raise InputError("there is no second set for those plaintexts; give one with --confirm or --compare")
     output.claim_folder(out, force=force)
     if (second := confirm or compare) and not second_against:
         second_groups = second_groups or options.same_array(groups, data, second)

@@ -109,7 +109,7 @@ class Alignment:
         scale = self.reference.std() or 1.0
         padded = np.zeros((len(block), block.shape[1] + 2 * reach), np.float32)
         padded[:, reach:-reach] = (block - block.mean(axis=1, keepdims=True, dtype=float)) / scale
-        inside = np.pad(np.ones(block.shape[1]), reach)
+        room = reach - np.arange(lags)
         energy = np.zeros((len(block), padded.shape[1] + 1))
         np.cumsum(np.square(padded), axis=1, out=energy[:, 1:])
         result = np.empty((self.pieces, len(block), lags), np.float32)
@@ -117,11 +117,13 @@ class Alignment:
             piece, around = self.reference[start:stop], slice(start, stop + 2 * reach)
             piece = (piece - piece.mean()) / scale
             trace_energy = (energy[:, stop : stop + lags] - energy[:, start : start + lags]).astype(np.float32)
-            overlap = _correlate(inside[around], piece**2, lags).astype(np.float32)
+            first, end = (np.clip(room + edge - start, 0, len(piece)) for edge in (0, block.shape[1]))
+            piece_energy = np.concatenate([[0], np.cumsum(piece**2)])
+            overlap = (piece_energy[end] - piece_energy[first]).astype(np.float32)
             scores[:] = _correlate(padded[:, around], piece.astype(np.float32), lags)
             scores /= np.sqrt(np.maximum(trace_energy * overlap, 1e-6))
             # A piece that has left the trace says nothing, and follows its neighbours.
-            gone = _correlate(inside[around], np.ones(len(piece)), lags) < len(piece) / 2
+            gone = end - first < len(piece) / 2
             if gone.any():
                 scores[:, gone] = scores[:, ~gone].max(axis=1, keepdims=True) - 0.02
         return result

@@ -15,7 +15,7 @@ NOTICED_SAMPLES = 8192
 """Of far longer traces, so many show whether the rest is worth a look."""
 OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
-FEW_EXAMPLES = 48
+FEW_EXAMPLES, FEW_VALUES = 48, 500_000
 MOST_AT_REACH = 0.15
 AS_GOOD = 1.08
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
@@ -30,37 +30,45 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
         return None
     if (samples := traces.shape[1]) > 2 * NOTICED_SAMPLES:
         middle = slice(samples // 2, samples // 2 + NOTICED_SAMPLES)
-        if _whole_shifts(take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float), most) is None:
+        if _far_reaching(take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float), most) is None:
             return None
     examples = _examples(traces)
-    if (alignment := _whole_shifts(examples, most)) is None:
+    if (longer := _far_reaching(examples, most)) is None:
+        return None
+    alignment = _shortest(longer, examples, _few(examples))
+    if alignment is not longer and not _helps(alignment, examples):
         return None
     return replace(alignment, fine=find_fine_timing(np.asarray(alignment.apply(examples)), alignment.pieces))
 
 
-def _whole_shifts(examples: FloatArray, most: int | None) -> Alignment | None:
-    samples, few = examples.shape[1], examples[evenly_spaced(len(examples), FEW_EXAMPLES)]
-    longest = longest_reach(samples, most)
-    alignment = _refined(_best_start(examples, few, longest), examples)
-    alignment = replace(alignment, reach=alignment.needed_reach(examples, 0.99))
-    # Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is.
-    by_chance = min(30 / samples + 2 / len(examples), 0.5)
-    scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - alignment.gain(examples))
-    if alignment.reference.var() <= by_chance * scatter:
+def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:
+    few, longest = _few(examples), longest_reach(examples.shape[1], most)
+    whole = _refined(_best_start(examples, few, longest), examples)
+    whole = replace(whole, reach=whole.needed_reach(examples, 0.99))
+    scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - whole.gain(examples))
+    if whole.reference.var() <= _by_chance(examples) * scatter:
         return None
-    if not _helps(alignment, examples, by_chance):  # its reach is noise, and would make every piece dear
-        alignment = Alignment(examples.mean(axis=0), 1)
-    alignment = _in_pieces(alignment, examples, few, longest)
-    if not _helps(alignment, examples, by_chance):
-        return None
-    alignment = _shortest(alignment, examples, few)
-    return alignment if _helps(alignment, examples, by_chance) else None
+    if not (helps := _helps(whole, examples)):  # its reach is noise, and would make every piece dear
+        whole = Alignment(examples.mean(axis=0), 1)
+    alignment = _in_pieces(whole, examples, few, longest)
+    return alignment if (helps if alignment is whole else _helps(alignment, examples)) else None
 
 
-def _helps(alignment: Alignment, examples: FloatArray, by_chance: float) -> bool:
+def _few(examples: FloatArray) -> FloatArray:
+    """Enough to choose between alignments."""
+    return examples[evenly_spaced(len(examples), int(np.clip(FEW_VALUES // examples.shape[1], 8, FEW_EXAMPLES)))]
+
+
+def _by_chance(examples: FloatArray) -> float:
+    """Shifting pure noise to match its own mean also gains a little, the more the shorter the trace is."""
+    return float(min(30 / examples.shape[1] + 2 / len(examples), 0.5))
+
+
+def _helps(alignment: Alignment, examples: FloatArray) -> bool:
     if np.mean(alignment.shifts(examples) != 0) <= 0.05:
         return False
-    return alignment.held_out_gain(examples) > SMALLEST_GAIN or alignment.gain(examples) > OBVIOUS_GAIN + by_chance / 2
+    obvious = alignment.gain(examples) > OBVIOUS_GAIN + _by_chance(examples) / 2
+    return obvious or alignment.held_out_gain(examples) > SMALLEST_GAIN
 
 
 def reference_of(aligned: Rows) -> Alignment:
@@ -86,6 +94,9 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
     steadied, is_fine = _steadied_scatter(alignment, few)
     tried = []
     for reach in (reach for reach in SHORT_REACHES if 1.5 * reach <= alignment.reach):
+        # Over so many samples, the shifts are sure. If the traces were a loop, a short reach would fit them too.
+        if few.shape[1] > NOTICED_SAMPLES and 1 - replace(alignment, reach=reach).gain(few[:8]) > 3 * scatter:
+            continue
         shorter = _in_pieces(_refined(_best_start(examples, few, reach), examples), examples, few, reach)
         # Smooth noise drives shifts to the end of any reach.
         if np.mean(np.abs(shorter.shifts(few)) == reach) > MOST_AT_REACH:

@@ -46,10 +46,14 @@ class Prepared:
     def axis(self) -> Axis:
         return self.framings[0].axis
 
+    def for_attack(self, framing: Framing) -> Framing:
+        """One of `framings` as it applies to the second set."""
+        pairs = zip(self.framings, self.attack_framings, strict=False)
+        return next((matched for ours, matched in pairs if ours is framing), framing)
+
     def framed_sets(self, framing: Framing) -> list[TraceSet]:
         if id(framing) not in self._framed:
-            pairs = zip(self.framings, self.attack_framings, strict=False)
-            for_attack = next((matched for ours, matched in pairs if ours is framing), framing)
+            for_attack = self.for_attack(framing)
             self._framed[id(framing)] = [
                 framed(part.data, chosen) for part, chosen in zip(self.sets, (framing, for_attack), strict=False)
             ]
