@@ -42,7 +42,7 @@ class ShareModel(Model):
 
     Example:
         >>> import evelab
-        >>> data = evelab.simulate(evelab.Device(profiling=3000, attack=0, samples=60, noise=0.3)).profiling
+        >>> data = evelab.simulate(evelab.Device(profiling=3000, attack=0, samples=60, keys="variable")).profiling
         >>> model = ShareModel().fit(data.traces, data.labels, data.masks)
         >>> [share.name for share in model.shares]
         ['mask 2', 'secret ^ mask 2']

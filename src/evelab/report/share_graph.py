@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from evelab.jobs.results import ModelResult
 from evelab.preparation.axis import Axis
 from evelab.report.document import Plot
-from evelab.report.drawing import GREY, colour, plain, sample_axis
+from evelab.report.drawing import GREY, plain, sample_axis
+from evelab.report.shares import share_colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,25 +29,28 @@ def graph_plots(results: Sequence[ModelResult], columns: Sequence[int], axis: Ax
     for result in sorted(results, key=lambda result: -(result.perceived_information or 0)):
         if result.leaks and any(share.factor for share in result.shares):
             shown.setdefault(result.model, result)
+    located = [result for result in results if result.shares and result.leaks]
+    tones = dict(zip(map(id, located), share_colours(located), strict=True))
     return [
         Plot(
             "graph" + f"-{number}" * (number > 1),
             f"The graph of shares that “{result.model}” found for byte {result.byte}",
             CAPTION,
-            partial(_draw, result, columns, axis),
+            partial(_draw, result, tones[id(result)], columns, axis),
         )
         for number, result in enumerate(list(shown.values())[:MOST_GRAPHS], 1)
     ]
 
 
-def _draw(result: ModelResult, columns: Sequence[int], axis: Axis, figure: "Figure") -> "Sequence[Panel]":
+def _draw(
+    result: ModelResult, tones: Sequence[str], columns: Sequence[int], axis: Axis, figure: "Figure"
+) -> "Sequence[Panel]":
     shares = result.shares
     factors = sorted({factor for share in shares for factor in share.factor})
     figure.set_figheight(1.5 + 0.22 * len(shares))
     links, places, parts = figure.subplots(1, 3, sharey=True, width_ratios=[0.6 + 0.12 * len(factors), 3, 1])
     _draw_factors(links, result, factors)
-    for row, share in enumerate(shares):
-        tone = colour(share.factor[0]) if len(share.factor) == 1 else "#555555"
+    for row, (share, tone) in enumerate(zip(shares, tones, strict=True)):
         # An edge keeps a burst visible where it is narrower than a pixel.
         bursts = [(first - 0.5, last - first + 1) for first, last in share.ranges]
         places.broken_barh(bursts, (row - 0.3, 0.6), color=tone, linewidth=0.8)
@@ -69,8 +73,14 @@ def _draw_factors(axes: "Axes", result: ModelResult, factors: Sequence[int]) -> 
     for place, factor in enumerate(factors):
         rows = [row for row, share in enumerate(result.shares) if factor in share.factor]
         axes.plot([middle, place], [-2, -1], color=GREY, linewidth=0.8)
+<<<<<<< ours
         axes.plot([place, place], [-1, max(rows)], color=colour(factor), linewidth=1.2)
         axes.plot([place], [-1], "s", color=colour(factor), markersize=5)
         axes.plot([place] * len(rows), rows, "o", color=colour(factor), markersize=4.5)
+=======
+        axes.plot([place, place], [-1, max(rows)], color=GREY, linewidth=1.2)
+        axes.plot(place, -1, "s", color="#555555", markersize=5)
+        axes.plot([place] * len(rows), rows, "o", color="#555555", markersize=4.5)
+>>>>>>> theirs
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": GREY}
     axes.text(middle, -2, "secret", ha="center", va="center", size="small", bbox=box)
