@@ -11,6 +11,7 @@ import evelab
 from evelab.core.arrays import take_rows
 from evelab.core.views import select_columns
 from evelab.jobs.cluster import workers
+from evelab.jobs.train import train
 from evelab.traces.writing import write_ascad
 
 
@@ -33,9 +34,7 @@ def test_leakage_on_a_cluster_equals_one_process(address, data):
     assert here.to_dict() == there.to_dict()
 
 
-def test_cpa_equals_one_process_although_a_worker_is_killed_midway(address, data, tmp_path):
-    marker = tmp_path / "killed"
-
+def killing_a_worker(address, marker):
     class Killer(WorkerPlugin):
         started = 0
 
@@ -46,11 +45,30 @@ def test_cpa_equals_one_process_although_a_worker_is_killed_midway(address, data
                 os.kill(os.getpid(), signal.SIGKILL)
 
     with Client(address) as client:
-        client.register_plugin(Killer())
-        there = evelab.run_cpa(data, scheduler=address)
-    assert marker.exists()
+        client.register_plugin(Killer(), name=str(marker))
+
+
+def test_cpa_equals_one_process_although_a_worker_is_killed_midway(address, data, tmp_path):
+    killing_a_worker(address, tmp_path / "killed")
+    there = evelab.run_cpa(data, scheduler=address)
+    assert (tmp_path / "killed").exists()
     assert there.cpa.found[2]
     np.testing.assert_array_equal(there.cpa.peaks, evelab.run_cpa(data).cpa.peaks)
+
+
+def test_evaluate_and_train_equal_one_process_although_a_worker_is_killed(address, tmp_path):
+    write_ascad(tmp_path / "masked.h5", small_device(leaking_bytes=(1, 2), inputs=True, keys="variable"), None)
+    data = evelab.open_dataset(tmp_path / "masked.h5")
+    killing_a_worker(address, tmp_path / "killed")
+    predictions, curves = [], []
+    for scheduler in (address, None):
+        curves.append([own.mean_rank for own in evelab.evaluate(data, [1, 2], runs=20, scheduler=scheduler).results])
+        predictions.append(
+            train(data, evelab.ShareModel(), [1, 2], scheduler=scheduler)[0].log_proba(data.attack.traces)
+        )
+    assert (tmp_path / "killed").exists()
+    assert curves[0] == curves[1] and curves[0][0][-1] == 0
+    np.testing.assert_array_equal(*predictions)
 
 
 def test_a_malformed_address_is_one_clear_error(data):

@@ -75,6 +75,20 @@ def test_long_traces_need_no_window(rng, with_masks):
     assert sorted(share.peak // 100 for share in model.shares) == [7, 26]
 
 
+@pytest.mark.parametrize("with_masks", [True, False])
+def test_mains_hum_hides_nothing_in_long_traces(rng, with_masks):
+    secret, mask = random_bytes(rng, 2, 5000)
+    traces = leaking(rng, mask, secret ^ mask, noise=0.5, samples=1500)
+    traces += 40 * np.sin(0.1 * np.arange(1500) + rng.uniform(0, 7, (5000, 1)))
+    assert held_out_information(evelab.ShareModel(), traces, secret, mask if with_masks else None) > 0.1
+
+
+def test_shares_that_leak_through_tables_are_found(rng):
+    (secret, mask), tables = random_bytes(rng, 2, 9000), rng.normal(0, 2, (2, 256, 2))
+    traces = np.hstack([tables[0, mask], tables[1, mask ^ secret], np.zeros((9000, 20))]) + rng.normal(size=(9000, 24))
+    assert held_out_information(evelab.ShareModel(), traces, secret, mask) > 0.08
+
+
 def test_the_share_model_matches_the_template_on_an_unmasked_device():
     data = small_device(shares=1, keys="variable")
     assert information(fitted(data), data) >= information(fitted(data, kind=evelab.TemplateModel), data) > 1

@@ -73,14 +73,8 @@ def _draw_factors(axes: "Axes", result: ModelResult, factors: Sequence[int]) -> 
     for place, factor in enumerate(factors):
         rows = [row for row, share in enumerate(result.shares) if factor in share.factor]
         axes.plot([middle, place], [-2, -1], color=GREY, linewidth=0.8)
-<<<<<<< ours
-        axes.plot([place, place], [-1, max(rows)], color=colour(factor), linewidth=1.2)
-        axes.plot([place], [-1], "s", color=colour(factor), markersize=5)
-        axes.plot([place] * len(rows), rows, "o", color=colour(factor), markersize=4.5)
-=======
         axes.plot([place, place], [-1, max(rows)], color=GREY, linewidth=1.2)
-        axes.plot(place, -1, "s", color="#555555", markersize=5)
+        axes.plot([place], [-1], "s", color="#555555", markersize=5)
         axes.plot([place] * len(rows), rows, "o", color="#555555", markersize=4.5)
->>>>>>> theirs
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": GREY}
     axes.text(middle, -2, "secret", ha="center", va="center", size="small", bbox=box)

@@ -1,0 +1,168 @@
+"""Masked devices whose graph evelab must find. They leak one sample a value, unlike the simulator."""
+
+import numpy as np
+import pytest
+from scipy import special
+from support import KEY, random_bytes
+
+import evelab
+from evelab.algorithms import aes
+from evelab.algorithms.masked_values import PRODUCTS
+from evelab.algorithms.targets import FIRST_ROUND
+from evelab.core.bits import HAMMING_WEIGHT, XOR
+from evelab.jobs.train import train
+from evelab.scoring.information import perceived_information
+
+
+class Firmware:
+    def __init__(self, profiling=4000, attack=1000, masks=18, one_key=False):
+        self.rng, self.split, count = np.random.default_rng(1), profiling, profiling + attack
+        self.plaintext, self.key, self.masks = (random_bytes(self.rng, count, width) for width in (16, 16, masks))
+        self.key[0 if one_key else profiling :] = KEY
+        self.x = self.plaintext ^ self.key
+        self.y, self.order = aes.SBOX[self.x], self.rng.permuted(np.tile(np.arange(16), (count, 1)), axis=1)
+
+    def in_slots(self, values, slots):
+        return np.take_along_axis(values, self.order[:, :slots], axis=1)
+
+    def dataset(self, *values, noise=0.6, without=("permutation",), gap=3):
+        columns = np.column_stack(values)
+        self.traces = self.rng.normal(0, noise, (len(columns), gap * columns.shape[1] + 2))
+        self.traces[:, 1:-1:gap] += HAMMING_WEIGHT[columns]
+        fields = {name: getattr(self, name) for name in ("plaintext", "key", "masks")}
+        fields |= {"permutation": self.order, "ciphertext": aes.encrypt(self.plaintext, self.key)}
+        whole = evelab.TraceSet(self.traces, **{name: own for name, own in fields.items() if name not in without})
+        return evelab.Dataset(whole.take(slice(self.split)), whole.take(slice(self.split, None)))
+
+
+def result_of(data, byte=0, **options):
+    return evelab.evaluate(data, byte, runs=50, **options).results[0]
+
+
+def names(result):
+    return {share.name for share in result.shares}
+
+
+def test_both_sides_of_the_sbox_and_the_shared_masks_are_found_for_every_byte():
+    device = Firmware()
+    own, r_in, r_out = device.masks[:, :16], device.masks[:, [16]], device.masks[:, [17]]
+    data = device.dataset(own, device.x ^ own, device.y ^ own, r_in, device.x ^ r_in, r_out, device.y ^ r_out)
+    results = evelab.evaluate(data, "all", runs=50).results
+    assert all(result.recovered and result.perceived_information > 0.3 for result in results)
+    assert names(results[5]) == {
+        *("mask 5", "S-box input ^ mask 5", "S-box output ^ mask 5"),
+        *("mask 16", "S-box input ^ mask 16", "mask 17", "S-box output ^ mask 17"),
+    }
+    assert sum(share.part for share in results[5].shares) == pytest.approx(1)
+    assert {share.name: share.ranges for share in results[5].shares}["mask 5"] == [(16, 16)]
+
+
+def test_without_masks_the_inputs_shares_are_found_too():
+    device = Firmware(6000)
+    mask = device.masks[:, 0]
+    result = result_of(device.dataset(mask, device.x[:, 0] ^ mask, device.y[:, 0] ^ mask, without=["masks"], gap=9))
+    assert {name.partition(",")[0] for name in names(result)} == {"S-box input", "S-box output", "S-box transition"}
+    assert result.perceived_information > 0.25
+
+
+def test_under_one_key_a_masked_plaintext_is_no_share_of_the_input():
+    device = Firmware(one_key=True)
+    mask = device.masks[:, 0]
+    assert evelab.evaluate(device.dataset(mask, device.plaintext[:, 0] ^ mask), 0, runs=10).verdict != "leaks"
+    result = result_of(device.dataset(mask, device.plaintext[:, 0] ^ mask, device.y[:, 0] ^ mask))
+    assert names(result) == {"mask 0", "S-box output ^ mask 0"}
+
+
+@pytest.mark.parametrize("columns", [(3, 40), (29, 2, 17)])
+def test_three_and_four_shares_come_close_to_the_true_model(columns):
+    device = Firmware(attack=3000, masks=48)
+    masks = device.masks[:, columns]
+    data = device.dataset(masks, device.y[:, 0] ^ np.bitwise_xor.reduce(masks, axis=1), noise=0.3)
+    walsh = 1 - 2.0 * (HAMMING_WEIGHT[XOR[0][:, None] & XOR[0]] & 1)
+    shares = special.softmax(-0.5 * ((data.attack.traces[:][:, 1:-1:3, None] - HAMMING_WEIGHT) / 0.3) ** 2, axis=2)
+    true = np.log(np.maximum((shares @ walsh).prod(axis=1) @ walsh / 256, 1e-12))
+    secret = device.y[device.split :, 0]
+    fitted = evelab.ShareModel().fit(data.profiling.traces, device.y[: device.split, 0], data.profiling.masks)
+    found, best = (perceived_information(own, secret).value for own in (fitted.log_proba(data.attack.traces), true))
+    assert len(fitted.shares) == len(columns) + 1
+    assert found > 0.85 * best > 0.01
+
+
+@pytest.mark.parametrize("one_key", [False, True])
+def test_affine_masking_leaks_and_its_masked_plaintext_does_not(one_key):
+    device = Firmware(one_key=one_key)
+    device.masks[:, 9] = multiplier = np.maximum(device.masks[:, 9], 1)
+    mask, table = device.masks[:, 4], PRODUCTS[multiplier[:, None], [1, 2, 4, 8, 16, 32, 64, 128]]
+    result = result_of(device.dataset(table, mask, PRODUCTS[multiplier, device.y[:, 0]] ^ mask, noise=0.3))
+    assert result.recovered
+    assert "mask 9 · S-box output ^ mask 4" in names(result)
+    if one_key:
+        data = device.dataset(table, mask, PRODUCTS[multiplier, device.plaintext[:, 0]] ^ mask, noise=0.3)
+        assert evelab.evaluate(data, 0, runs=10).verdict != "leaks"
+
+
+@pytest.mark.parametrize("order", ["recorded", "missing", "inverted"])
+def test_a_shuffled_loop_is_attacked_with_or_without_its_order(order):
+    device = Firmware(3000, 2500)
+    own = device.masks[:, :16]
+    values = [device.in_slots(table, 4) for table in (own, device.x ^ own, device.y ^ own)]
+    index = device.order[:, :4]
+    device.order = np.argsort(device.order, axis=1) if order == "inverted" else device.order
+    data = device.dataset(*values, index, index & 3, noise=0.3, without=["permutation"] * (order == "missing"))
+    result = result_of(data, 6)
+    assert result.recovered
+    assert result.perceived_information > (0.025 if order == "recorded" else 0.01)
+
+
+def test_the_last_round_of_a_shuffled_simulated_device():
+    options = {"shuffle": True, "last_round": True, "inputs": True, "leaking_bytes": (0, 1, 2), "keys": "variable"}
+    data = evelab.simulate(evelab.Device(4000, 2000, 200, noise=0.2, nuisance=0, **options))
+    result = result_of(data, 5, target="last-round-value")
+    assert result.recovered
+    assert "S-box output in slot 1 ^ mask of slot 1" in names(result)
+
+
+def test_the_keys_own_leak_helps_and_a_shifted_level_does_not_mislead():
+    device = Firmware(attack=2000)
+    mask, bits = device.masks[:, 0], device.key[:, [0]] >> np.arange(4, dtype=np.uint8) & 1
+    without = result_of(device.dataset(mask, device.y[:, 0] ^ mask))
+    data = device.dataset(mask, device.y[:, 0] ^ mask, bits)
+    result = result_of(data)
+    assert "key byte" in names(result)
+    assert result.traces_to_disclosure < 0.7 * without.traces_to_disclosure
+    device.traces[device.split :] -= 0.7
+    assert result_of(data).traces_to_disclosure < 1.3 * without.traces_to_disclosure
+
+
+def test_one_file_holds_several_bytes_and_their_shared_loop_once(tmp_path):
+    device = Firmware(3000, 300)
+    own = device.masks[:, :16]
+    values = [device.in_slots(table, 2) for table in (own, device.y ^ own)]
+    data = device.dataset(*values, device.order[:, :2], device.key[:, 1], without=[])
+    (model := train(data, evelab.ShareModel(), [1, 4, 9])[0]).save(tmp_path / "several")
+    loaded, texts = evelab.load_model(tmp_path / "several"), data.attack.plaintext
+    predicted = loaded.log_proba(data.attack.traces, texts)
+    np.testing.assert_array_equal(predicted, model.log_proba(data.attack.traces, texts))
+    np.testing.assert_allclose(predicted[:, 4], loaded[4].log_proba(data.attack.traces, texts[:, 4]), atol=1e-4)
+    assert np.ptp(predicted[:, 0]) == 0 < np.ptp(predicted[:, 9])
+    assert [share.facts() for share in loaded[1].shares] == [share.facts() for share in model[1].shares]
+    assert loaded[1].graph.slots[0].index.identity == loaded[9].graph.slots[0].index.identity
+    assert [result.byte for result in evelab.evaluate(data, models=[loaded], runs=10).results] == [1, 4, 9]
+
+
+def test_raw_traces_need_no_window_and_no_masks(rng):
+    plaintext, mask = random_bytes(rng, 2400, 16), random_bytes(rng, 2400)
+    secret = FIRST_ROUND.hypotheses(plaintext, KEY[None], 0).secret()
+    traces = rng.integers(-2, 3, (2400, 30_000), np.int8)
+    traces[:, 700:706] += 3 * HAMMING_WEIGHT[mask, None].view(np.int8)
+    traces[:, 29_000:29_006] += 3 * HAMMING_WEIGHT[mask ^ secret, None].view(np.int8)
+    model = evelab.ShareModel().fit(traces[:2000], secret[:2000])
+    assert sorted(share.peak // 100 for share in model.shares) == [7, 290]
+    assert perceived_information(model.log_proba(traces[2000:]), secret[2000:]).value > 0.1
+
+
+@pytest.mark.parametrize(("name", "most"), [("boolean", 74), ("shuffled", 830)])
+def test_the_emulated_firmware_needs_few_traces(measured, name, most):
+    data = evelab.open_dataset(measured / f"firmware/{name}.h5")
+    model = train(data, evelab.ShareModel(), 2)[0]
+    assert evelab.score(model.log_proba(data.attack.traces), data, 2, runs=200).results[0].traces_to_disclosure <= most
