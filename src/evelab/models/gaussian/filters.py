@@ -89,6 +89,7 @@ class FilterBank:
         residual = self.single_filters.T @ unexplained.astype(np.float32)
         for _ in range(most):
             shares = np.minimum(np.vecdot(residual, residual) / np.maximum(variance, 1e-3), 1 - 1e-4)
+            shares[variance < 1e-3] = 0  # the basis holds those already
             excess = -(self.traces - basis.shape[1] - cross.shape[1] / 2 - 2) * np.log1p(-shares) - threshold
             best = int(excess.argmax())
             if excess[best] < 0:

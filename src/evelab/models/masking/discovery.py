@@ -81,7 +81,7 @@ class Discovery:
         return [Label(place, form, subset) for subset in sets for form in self.known.profiling.forms]
 
     def _is_strong(self, label: Label) -> bool:
-        return bool(self.leaks[label].score > STRONG * self.scan.traces / 2)
+        return bool(self.leaks[label].scores[: self.scan.count].max() > STRONG * self.scan.traces / 2)
 
     def _is_telling(self, share: Label) -> bool:
         """Under one key, what looks like an unmasked value may be the text."""
