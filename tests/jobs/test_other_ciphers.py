@@ -32,9 +32,9 @@ def des_leaking(rounds, length=8, decrypts=False, **recorded):
     [
         ([1], 8, False, "DES encryption"),
         ([16], 8, True, "DES decryption"),
-        ([1, 2, 17], 16, False, "two-key triple DES encryption"),
+        ([1, 2, 16, 17], 16, False, "two-key triple DES encryption"),
         ([1, 2, 17, 18, 33], 24, True, "triple DES decryption"),
-        ([48, 47, 32, 31, 16], 24, False, "triple DES encryption"),
+        ([48, 47, 33, 32, 31, 17, 16], 24, False, "triple DES encryption"),
     ],
 )
 def test_cpa_finds_the_whole_key_of_each_kind_of_des(rounds, length, decrypts, name):

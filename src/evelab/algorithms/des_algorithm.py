@@ -90,10 +90,11 @@ class Des(Algorithm):
 
     def next_attack(self, target: Target, blocks: ByteArray, scores: Sequence[FloatArray]) -> tuple[Target, ByteArray]:
         for stage, key in enumerate(self._settled_stages(target, scores)):
-            blocks = des.through_rounds(blocks, des.round_keys(key, decrypts=_decrypts(target, stage)))
+            keys = des.round_keys(key, decrypts=_decrypts(target, stage))
+            blocks = des.through_rounds(blocks, keys)
         if len(scores) % STAGE_ATTACKS:
-            blocks = des.through_rounds(blocks, scores[-1].argmax(axis=1).astype(np.uint8)[None])
-        return target, blocks
+            return target, des.through_rounds(blocks, scores[-1].argmax(axis=1).astype(np.uint8)[None])
+        return _own(target).after_stage(keys[-1]), blocks
 
     def _settled_stages(self, target: Target, scores: Sequence[FloatArray]) -> list[ByteArray]:
         stages = range(len(scores) // STAGE_ATTACKS)

@@ -3,12 +3,13 @@
 Seen from the ciphertext, the last round is the first round of the opposite direction. So both ends share their code.
 """
 
+from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
 
 from evelab.algorithms import des
-from evelab.algorithms.hypotheses import Hypotheses
+from evelab.algorithms.hypotheses import TableHypotheses
 from evelab.algorithms.target import Field, TableTarget, Target
 from evelab.core.arrays import ByteArray
 from evelab.core.bits import XOR
@@ -30,12 +31,16 @@ class DesTarget(TableTarget):
     """
     Args:
         stage: from 0; the stages of triple DES that lie before it are undone with the stated key.
+        previous: the last subkeys of the stage before. Its last round meets the same half as this first round, so
+            CPA would find those too.
     """
 
-    def __init__(self, name: str, kind: Kind, field: Field, *, decrypts: bool, stage: int = 0) -> None:
+    def __init__(
+        self, name: str, kind: Kind, field: Field, *, decrypts: bool, stage: int = 0, previous: ByteArray | None = None
+    ) -> None:
         tables = [_KEYED if kind is Kind.INPUT else box[_KEYED] for box in des.SBOXES]
         super().__init__(name, tables, field, variable=kind.value, linear=kind is Kind.INPUT)
-        self.kind, self.decrypts, self.stage = kind, decrypts, stage
+        self.kind, self.decrypts, self.stage, self._previous = kind, decrypts, stage, previous
 
     @property
     def backwards(self) -> bool:
@@ -78,10 +83,15 @@ class DesTarget(TableTarget):
             raise InputError(f"{self.name} needs the key of the stages before it; give it with --key")
         self.part_count(blocks, key)
         keys = des.round_keys(key, decrypts=self.backwards)[: self.stage * des.STAGE_ROUNDS]
-        return DesTarget(self.name, self.kind, self.field, decrypts=self.decrypts), des.through_rounds(blocks, keys)
+        return self.after_stage(keys[-1].reshape(des.BOXES, -1)[:, 0]), des.through_rounds(blocks, keys)
 
-    def hypotheses(self, blocks: ByteArray, key: ByteArray | None, part: int) -> Hypotheses:
-        return super().hypotheses(self.as_outer(blocks, key)[1], key, part)
+    def after_stage(self, last_subkeys: ByteArray) -> "DesTarget":
+        """On the texts that a known stage gives."""
+        return DesTarget(self.name, self.kind, self.field, decrypts=self.decrypts, previous=last_subkeys)
+
+    def hypotheses(self, blocks: ByteArray, key: ByteArray | None, part: int) -> TableHypotheses:
+        hypotheses = super().hypotheses(self.as_outer(blocks, key)[1], key, part)
+        return hypotheses if self._previous is None else replace(hypotheses, known_guess=int(self._previous[part]))
 
 
 _FIRST = {"": Kind.OUTPUT, "-distance": Kind.TRANSITION, "-half": Kind.HALF, "-input": Kind.INPUT}

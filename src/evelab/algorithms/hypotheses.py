@@ -139,6 +139,8 @@ class TableHypotheses(Hypotheses):
     table: ByteArray
     index: ByteArray
     overlay: ByteArray
+    known_guess: int | None = None
+    """One whose value the device is known to handle too, and which so counts as public."""
     by_trace = (*Hypotheses.by_trace, "index", "overlay")
 
     @property
@@ -156,6 +158,8 @@ class TableHypotheses(Hypotheses):
             bits.append(BITS[overlay, : int(self.table.max()).bit_length()])
         if self._is_overlaid and len(self.table) == len(VALUES):  # whole bytes may follow one another on a bus
             bits.append(BITS[index ^ overlay])
+        if self.known_guess is not None:
+            bits.append(BITS[self.table[index, self.known_guess] ^ overlay, : int(self.table.max()).bit_length()])
         return np.hstack(bits)
 
     @cached_property

@@ -269,7 +269,7 @@ class TableTarget(Target, ABC):
     def _subkey(self, keys: ByteArray, part: int) -> ByteArray:
         return self.round_key(keys)[:, part]
 
-    def hypotheses(self, blocks: ByteArray, key: ByteArray | None, part: int) -> Hypotheses:
+    def hypotheses(self, blocks: ByteArray, key: ByteArray | None, part: int) -> TableHypotheses:
         offset, truth = self._offset_and_truth(blocks, key, part)
         index, overlay = self.index_and_overlay(blocks, part)
         return TableHypotheses(self.guesses, offset, truth, blocks, self._tables[part], index, overlay)

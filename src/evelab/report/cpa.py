@@ -57,7 +57,7 @@ def cpa_document(run: CpaRun) -> Document:
         for guess in guesses
     ]
     table = Table(
-        f"{noun[0].upper()}{noun[1:]}s of the {_round_key(result)}",
+        f"The {_round_key(result)}, {noun} by {noun}",
         [noun, "best guess", "found", "correlation", "runner-up", "at sample", "p", "true rank"],
         rows,
     )
