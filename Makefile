@@ -19,12 +19,12 @@ api-reference: .venv/installed
 wheel-demo: .venv/installed
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$scratch" . && cd "$$scratch" && \
-	$(PYTHON) -m venv clean && clean/bin/pip install --quiet evelab-*.whl && \
+	$(PYTHON) -m venv clean && clean/bin/pip install --quiet --no-compile evelab-*.whl && \
 	clean/bin/evelab demo --json > demo.json && grep -q '"verdict": "leaks"' demo.json && \
 	clean/bin/evelab cipher train --bits 8 --eve-resets 0
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade 'pip>=25.1'
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch,cluster]' --group dev
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[torch,cluster]' --group dev
 	touch $@
