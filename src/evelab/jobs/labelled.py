@@ -10,6 +10,7 @@ from evelab.core.errors import InputError
 from evelab.core.progress import Progress, working_seconds
 from evelab.jobs.compared_models import ComparedModel, input_framing
 from evelab.jobs.results import Evaluation, ModelResult
+from evelab.jobs.second_device import matched_model
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.doubts import Cause, Doubt
 from evelab.preparation.prepared import Prepared, framed
@@ -44,7 +45,9 @@ def evaluate_labels(
     if not np.ptp(_labels(profiling.data)):
         raise InputError("the labels are the same for every profiling trace, so there is nothing to fit")
     prior = label_prior(np.concatenate([_labels(profiling.data), _labels(attack.data)]))
-    results = [_result(one, prepared, profiling, attack, prior, len(models) / MODELS_SHARE, progress) for one in models]
+    results = [
+        _result(one, prepared, profiling, attack, prior, len(models) / MODELS_SHARE, notes, progress) for one in models
+    ]
 
     whole = prepared.framed_sets(framing)[0]
     finding = label_finding(whole, _labels(whole), framing.columns.start, 1 / SEARCH_SHARE)
@@ -92,6 +95,7 @@ def _result(
     attack: Cleaned,
     prior: FloatArray,
     tests: float,
+    notes: list[str],
     progress: Progress,
 ) -> ModelResult:
     model, framing, fit_seconds = compared.model, prepared.framings[0], 0.0
@@ -99,11 +103,17 @@ def _result(
         if seen_before(attack, model.fingerprints).any():
             raise InputError(f"{compared.name} was fitted on some of the traces that it would be tested on")
         traces = input_framing(model, framing).apply(attack.data.traces)
+        model, remarks = matched_model(model, attack.data.with_traces(traces), prepared.dataset)
+        notes += remarks
     else:
         started, fitting = working_seconds(), framed(profiling.data, framing)
         masks = fitting.masks if compared.use_masks else None
         model = model.fresh().fit(fitting.traces, _labels(fitting), masks, progress=progress)
-        traces, fit_seconds = framed(attack.data, framing).traces, working_seconds() - started
+        is_second_set = len(prepared.sets) == 2 and attack is prepared.sets[1]
+        traces, fit_seconds = (
+            framed(attack.data, prepared.for_attack(framing) if is_second_set else framing).traces,
+            working_seconds() - started,
+        )
     progress(f"Predicting with {compared.name}", 0)
     started = working_seconds()
     log_proba, predict_seconds = model.log_proba(traces), working_seconds() - started
