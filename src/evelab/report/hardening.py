@@ -55,19 +55,23 @@ def hardening_document(result: Hardening) -> Document:
 def _without_a_plan(result: Hardening) -> list[str]:
     before = result.before
     if before.verdict == "leaks":
-        reason = "no model learns about a key byte from that, so there is no attack to plan against"
-        return [leak_sentence(before.search), f"But {reason}."]
+        return [
+            leak_sentence(before.search),
+            "But no model learns about a key byte from that, so there is no attack to plan against. A model needs a "
+            "value of the first or last round, and enough traces to be fitted on.",
+        ]
     if before.verdict == "inconclusive":
         return [doubt_sentence(before.search, before.doubts), "So there is no plan."]
     return [pass_sentence(before.search), "So there is no plan. This is no proof that the device is secure."]
 
 
 def _plan_sentence(result: Hardening, plan: Plan) -> str:
+    ratio = float(f"{plan.even_power / plan.power:.2g}")
     places = counted(int(np.count_nonzero(plan.noise)), "sample")
     return (
-        f"To make the attack {result.factor:g} times as long, add noise to {places} in "
+        f"To make the attack {result.factor:,.7g} times as long, add noise to {places} in "
         f"{counted(len(plan.ranges), 'range')}, with {_percent(plan.power / plan.trace_power)} of the traces' own "
-        f"power. Even noise would take about {plan.even_power / plan.power:.2g} times that power."
+        f"power. Even noise would take about {ratio:,g} times that power."
     )
 
 
@@ -227,7 +231,7 @@ def _draw_protection(result: Hardening, plan: Plan, figure: "Figure") -> None:
         points = [(scale * own.power, own.traces) for own in plan.attempts if own.traces and own.held_out == held_out]
         if points:
             axes.plot(*zip(*points, strict=True), "o", color=ink, label=label)
-    axes.axhline(goal, color=GREY, linestyle="--", linewidth=0.8, label=f"{result.factor:g} times as long")
+    axes.axhline(goal, color=GREY, linestyle="--", linewidth=0.8, label=f"{result.factor:,.7g} times as long")
     axes.set(xscale="log", yscale="log", xlabel="noise power (% of the traces' own)", ylabel="traces to disclosure")
     axes.set_ylim(goal / result.factor / 1.3, 10 * goal)
     legend(axes)

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage, signal
 
 from evelab.core.arrays import FloatArray
 from evelab.jobs.hardening.forecast import Forecast
 
 LONGEST_GAP = 3
+VALLEY = 2.5
+"""A range is cut where its variance dips to so many times less than on both sides."""
 RERANKED = 8
 """After each of so many ranges, the others are ranked anew."""
 NAMED_STRENGTH = 0.1
@@ -34,9 +37,7 @@ def ranked_ranges(forecasts: Sequence[Forecast], variances: FloatArray, offset: 
     Args:
         offset: the number that results give to the first sample.
     """
-    noisy = np.flatnonzero(variances)
-    runs = np.split(noisy, np.flatnonzero(np.diff(noisy) > LONGEST_GAP + 1) + 1)
-    waiting = [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
+    waiting = _runs(variances)
     placed, ranked = np.zeros(len(variances)), list[ProtectedRange]()
     needed = np.array([forecast.log_traces(placed)[0] for forecast in forecasts])
 
@@ -64,6 +65,15 @@ def ranked_ranges(forecasts: Sequence[Forecast], variances: FloatArray, offset: 
             )
         )
     return ranked
+
+
+def _runs(variances: FloatArray) -> list[slice]:
+    """Stretches of noisy samples, cut at gaps and valleys that are longer than the dips within a clock cycle."""
+    noisy = np.flatnonzero(variances)
+    envelope = ndimage.maximum_filter1d(variances, LONGEST_GAP + 1)
+    valleys = signal.find_peaks(-np.log(envelope + 1e-9 * envelope.max()), prominence=np.log(VALLEY))[0]
+    cuts = np.union1d(np.flatnonzero(np.diff(noisy) > LONGEST_GAP + 1) + 1, np.searchsorted(noisy, valleys))
+    return [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(noisy, cuts) if len(run)]
 
 
 def _shares_in(forecasts: Sequence[Forecast], part: slice) -> list[tuple[int, str]]:
