@@ -1,9 +1,11 @@
 import itertools
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from evelab import InputError, cipher
+from evelab import InputError, cipher, cipher_report
 from evelab.cipher.game.ciphers import random_bits
 from evelab.cipher.game.pad import PadCipher
 from evelab.cipher.game.recipes import make_recipe
@@ -112,3 +114,17 @@ def test_bob_reads_any_text_and_eve_does_not(pad):
     bob, *others = cipher.send(pad.cipher, "Grüße, 世界 🌍").readings
     assert bob.text == "Grüße, 世界 🌍"
     assert all(reading.bits_wrong > 50 for reading in others)
+
+
+def test_the_saved_one_of_several_games_has_its_own_seed_in_its_name(cli, game, monkeypatch):
+    games = [replace(game, seed=0, converged=False), replace(game, seed=1)]
+    monkeypatch.setattr(cipher, "train_many", lambda *arguments, **options: games)
+    assert cli("cipher", "train", "--runs", 2, "--no-audit")["seed"] == 1
+    assert [path.name for path in Path("evelab-report").glob("*.safetensors")] == ["cipher-fast-1.safetensors"]
+
+
+def test_the_report_says_why_eve_fails_on_a_broken_cipher(game):
+    document = cipher_report(game).document()
+    assert document.verdict == "broken"
+    assert "Eve fails all the same" in document.headline
+    assert "first reads the key" in document.headline

@@ -20,9 +20,7 @@ from evelab.traces.dataset import Dataset, TraceSet
 
 EVALUATIONS = 3
 """Under noise, at most."""
-MARGIN = 1.1
-"""A plan aims this much higher than asked, since every count of traces is an estimate."""
-ACCEPTED = (0.8, 1.6)
+ACCEPTED = (0.8, 1.5)
 """A check within these multiples of what was asked for stands."""
 CHECKABLE, SURELY_CHECKABLE = 2, 4
 """Attack traces for each that the attack is expected to need."""
@@ -90,7 +88,7 @@ class NoiseGame:
         for forecast in self.forecasts:
             start[forecast.leakage.columns] = self.own_variances[forecast.leakage.columns]
         with one_blas_thread():
-            return least_noise(self.forecasts, MARGIN * traces, start)
+            return least_noise(self.forecasts, traces, start)
 
     def _attempted(self, factor: float, variances: FloatArray, *, held_out: bool) -> list[ModelResult]:
         """The attacks that disclose their byte."""
