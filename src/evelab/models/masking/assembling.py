@@ -13,7 +13,7 @@ from evelab.models.gaussian.overview import held_rows, read_samples
 from evelab.models.gaussian.profile import Profile
 from evelab.models.gaussian.scan import MOST_WHOLE, leaking_values
 from evelab.models.gaussian.template import Template
-from evelab.models.gaussian.validation import Evidence, Gain, validation_rows
+from evelab.models.gaussian.validation import Evidence, Gain, best_of, validation_rows
 from evelab.models.masking.discovery import Discovery, Group
 from evelab.models.masking.fitted import Draft, Fitted
 from evelab.models.masking.graph import Factor, Reading, ShareGraph, Slot
@@ -126,7 +126,7 @@ class Assembler:
             options = [self._weighed(option, group, draft.evidence) for option in self._options(group)]
             if not options or len(draft.gains) >= self._limits.factors:
                 continue
-            factors, log_likelihood, gain = max(options, key=lambda option: option[2].mean)
+            factors, log_likelihood, gain = best_of(options, lambda option: option[2], errors=0.5)
             if gain.beats(errors=-1):
                 draft.evidence.accept(log_likelihood)
                 draft.masks_used |= bool(group.shares[0].masks or group.shares[0].multiplier)
@@ -233,8 +233,6 @@ class Assembler:
 
 def _overlap(first: Fitted, second: Fitted) -> float:
     (one,), (other,) = first.shares, second.shares
-    if np.array_equal(one.samples, other.samples):  # each is then noise to the other
-        return 1.0
     _, here, there = np.intersect1d(one.samples, other.samples, return_indices=True)
     common = np.sqrt(one.strength[here] * other.strength[there]).sum()
     return float(common / max(np.sqrt(one.strength.sum() * other.strength.sum()), 1e-12))

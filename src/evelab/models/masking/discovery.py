@@ -16,7 +16,7 @@ FEW_MASKS = 6
 """Of so many, every subset is tried."""
 EFFORT = 4
 """Where a byte has no factor yet, so many scans' worth of candidates are tried."""
-STRONG = 0.02
+STRONG = 0.04
 """A share that explains so much of a sample's variance is no echo of a shuffled or a further split one."""
 DECOYS, CLEAR_LEAD = 48, 7
 BATCH_VALUES = 1 << 24
@@ -61,11 +61,17 @@ class Discovery:
         self._try(label for place in places if self._most_shares > 2 for label in self._related(place))
         self._try_by_class([*self.leaks, *(label for label in masks if label.role == "index")], 1)
         if any(place.is_slot and self.groups(place) for place in places):
-            # Each slot holds a byte now and then, so all of them together leave a faint echo of it.
-            of_bytes = {label for label in self.leaks if label.form and label.place and not label.place.is_slot}
             self.leaks = {
-                label: leak for label, leak in self.leaks.items() if label not in of_bytes or self._is_strong(label)
+                label: leak for label, leak in self.leaks.items() if self._is_strong(label) or not self._may_echo(label)
             }
+
+    def _may_echo(self, label: Label) -> bool:
+        """Each slot holds a byte now and then, so together they leave a faint echo of its values and of its mask."""
+        firsts = {mask.column for other in self.leaks for mask in other.masks if mask.slot is not None}
+        is_a_bytes = any(
+            mask.slot is None and 0 <= mask.column - first < PLACES for mask in label.masks for first in firsts
+        )
+        return is_a_bytes or bool(label.form and label.place and not label.place.is_slot)
 
     def _unclaimed(self, place: Place) -> list[Mask]:
         """Once a place is explained, it needs none of the masks that belong to one other place alone."""
