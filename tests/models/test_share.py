@@ -83,6 +83,15 @@ def test_mains_hum_hides_nothing_in_long_traces(rng, with_masks):
     assert held_out_information(evelab.ShareModel(), traces, secret, mask if with_masks else None) > 0.1
 
 
+def test_shares_in_one_sample_or_in_one_noise_are_coupled(rng):
+    secret, mask = random_bytes(rng, 2, 7000)
+    together, apart = leaking(rng, mask, noise=0.3), leaking(rng, mask, mask ^ secret, noise=0.3)
+    together[:, 3] += HAMMING_WEIGHT[mask ^ secret]
+    apart[:, [3, 6]] += rng.normal(0, 3, (7000, 1))
+    assert held_out_information(evelab.ShareModel(), together, secret, mask) > 0.6
+    assert held_out_information(evelab.ShareModel(), apart, secret, mask) > 0.3
+
+
 def test_shares_that_leak_through_tables_are_found(rng):
     (secret, mask), tables = random_bytes(rng, 2, 9000), rng.normal(0, 2, (2, 256, 2))
     traces = np.hstack([tables[0, mask], tables[1, mask ^ secret], np.zeros((9000, 20))]) + rng.normal(size=(9000, 24))

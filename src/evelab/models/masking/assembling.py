@@ -20,8 +20,8 @@ from evelab.models.masking.graph import Factor, Reading, ShareGraph, Slot
 from evelab.models.masking.labels import Label, Place
 from evelab.models.masking.shuffling import PLACES
 
-OVERLAP = 0.1
-"""Shares with so much of their strength in the same samples are also tried as one coupled pair."""
+CROSSTALK = 0.005
+"""Two shares are independent, so templates that agree so much see each other, and are also tried as a coupled pair."""
 DRIFT = 0.1
 """By so many deviations of the noise, the level of the attack traces may differ unnoticed."""
 
@@ -89,7 +89,7 @@ class Assembler:
             for columns in choices
             if (profile := self._profile(labels[0], columns))
         ]
-        best = max(fits, key=lambda choice: choice[2].gain.mean, default=None)
+        best = best_of(fits, lambda choice: choice[2].gain, errors=1) if fits else None
         if best is None or not best[2].gain.beats(errors=-2):
             return None
         (columns, profile, fit), counts = best, np.array([np.bincount(own, minlength=256) for own in values.T])
@@ -170,7 +170,9 @@ class Assembler:
         for share in shares if len(masks) == 1 and not multiplier else ():
             pair = [group.masks[0], share]
             columns = np.union1d(*(self._fits[label].template.columns for label in pair))
-            if _overlap(*(self._fits[label] for label in pair)) > OVERLAP and (fit := self._fit(pair, [columns])):
+            if _crosstalk(*(self._fits[label].held_out for label in pair)) > CROSSTALK and (
+                fit := self._fit(pair, [columns])
+            ):
                 assert share.form is not None
                 self._by_template[fit.template] = fit
                 others = [independent([other]) for other in shares if other != share]
@@ -231,8 +233,7 @@ class Assembler:
             draft.add(factor, gain.mean)
 
 
-def _overlap(first: Fitted, second: Fitted) -> float:
-    (one,), (other,) = first.shares, second.shares
-    _, here, there = np.intersect1d(one.samples, other.samples, return_indices=True)
-    common = np.sqrt(one.strength[here] * other.strength[there]).sum()
-    return float(common / max(np.sqrt(one.strength.sum() * other.strength.sum()), 1e-12))
+def _crosstalk(first: FloatArray, second: FloatArray) -> float:
+    """How much of some (traces, dimensions) points others explain, past chance."""
+    first, second = (np.linalg.qr(points - points.mean(axis=0))[0] for points in (first, second))
+    return float(np.square(first.T @ second).sum() - 2 * first.shape[1] * second.shape[1] / len(first))
