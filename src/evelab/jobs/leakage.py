@@ -204,7 +204,9 @@ def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageR
         request.options, orders=orders, pairs=pairs, level=LEVEL * (1 - (SEARCH_SHARE + CPA_SHARE) * searches)
     )
     found = searched(prepared, question, seed, progress)
-    found = with_cpa(found, prepared, question, progress) if searches and not found.findings else found
+    # With few guesses, a wrongly stated key may match the right one in some part, and CPA notices that.
+    if searches and not (found.findings and found.algorithm.guesses_are_ample):
+        found = with_cpa(found, prepared, question, progress)
     if grouping is not None:
         tests, aligned = _between_groups(prepared, sets, grouping, options, request.mapper, notes)
         found = _with_limits(found, tests, orders)
