@@ -93,6 +93,13 @@ def test_a_loops_clock_jitter_moves_no_iteration_and_leaves_little_noise(rng, wa
     np.testing.assert_allclose(aligned[5:9, 33:210], np.asarray(aligned)[5:9, 33:210], atol=1e-5)
 
 
+def test_a_noisy_loops_clock_jitter_moves_no_iteration(rng):
+    pattern, times = np.tile(ndimage.gaussian_filter1d(rng.normal(0, 8, 48), 2, mode="wrap"), 12), np.arange(480)
+    delays = rng.uniform(-5.5, 5.5, (200, 1)) * times / 480
+    traces = ndimage.map_coordinates(pattern, [48 + times - delays]) + rng.normal(0, 3, (200, 480))
+    assert find_alignment(traces).reaching(traces).reach <= 8
+
+
 def test_amplitudes_that_follow_the_data_are_no_misalignment(rng):
     traces = rng.normal(size=(2000, 50))
     traces[:, :16] += 6 * np.tanh(rng.normal(1, 1, (2000, 16)))

@@ -17,7 +17,9 @@ OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
 FEW_EXAMPLES, FEW_VALUES = 48, 500_000
 MOST_AT_REACH = 0.15
-AS_GOOD = 1.08
+AS_GOOD, AS_GOOD_AS_ROAMING = 1.08, 2.0
+"""A shorter reach may leave so many times the variance."""
+LOOP_LIKENESS = 0.85
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
 
@@ -92,7 +94,8 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
     held_out, scatter = alignment.held_out_gain(few), 1 - alignment.gain(few)
     # Among a loop's iterations, one always suits a trace's fraction of a sample best. That is no reason to jump.
     steadied, is_fine = _steadied_scatter(alignment, few)
-    tried = []
+    # Jitter has its bounds, but the traces of a loop roam over any reach, and gain a little by what they push out.
+    roams = alignment.reach >= longest_reach(few.shape[1]) and _repeats(alignment)
     for reach in (reach for reach in SHORT_REACHES if 1.5 * reach <= alignment.reach):
         # Over so many samples, the shifts are sure. If the traces were a loop, a short reach would fit them too.
         if few.shape[1] > NOTICED_SAMPLES and 1 - replace(alignment, reach=reach).gain(few[:8]) > 3 * scatter:
@@ -104,15 +107,16 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
         gain = shorter.held_out_gain(few)
         if gain >= held_out - SMALLEST_GAIN / 4 and 1 - shorter.gain(few) <= 1.5 * scatter:
             return shorter
-        if is_fine and gain > held_out / 2:
-            tried.append((_steadied_scatter(shorter, few)[0], shorter))
-            if tried[-1][0] <= AS_GOOD * steadied:
-                return shorter
-    # Shifts that fill the longest reach are seldom jitter, which has its bounds.
-    least = min((left for left, _ in tried), default=np.inf)
-    if alignment.reach >= longest_reach(few.shape[1]) and least <= 2 * steadied:
-        return next(shorter for left, shorter in tried if left <= AS_GOOD * least)
+        allowed = AS_GOOD_AS_ROAMING if roams else AS_GOOD
+        if (roams or is_fine) and gain > held_out / 2 and _steadied_scatter(shorter, few)[0] <= allowed * steadied:
+            return shorter
     return alignment
+
+
+def _repeats(alignment: Alignment) -> bool:
+    """Whether the reference looks like itself at some long shift."""
+    likeness = replace(alignment, pieces=1).correlations(alignment.reference[None])[0, 0]
+    return bool(likeness[: alignment.reach // 2].max(initial=0) >= LOOP_LIKENESS)
 
 
 def _steadied_scatter(alignment: Alignment, examples: FloatArray) -> tuple[float, bool]:
