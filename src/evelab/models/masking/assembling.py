@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evelab.core.arrays import FloatArray, IndexArray
+from evelab.core.arrays import ByteArray, FloatArray, IndexArray
 from evelab.core.bits import SIGNS
 from evelab.core.parallel import thread_map
+from evelab.core.whitening import orthonormal
 from evelab.models.gaussian.labelled import fit_labelled, with_prior
 from evelab.models.gaussian.overview import held_rows, read_samples
 from evelab.models.gaussian.profile import Profile
@@ -20,8 +21,8 @@ from evelab.models.masking.graph import Factor, Reading, ShareGraph, Slot
 from evelab.models.masking.labels import Label, Place
 from evelab.models.masking.shuffling import PLACES
 
-CROSSTALK = 0.005
-"""Two shares are independent, so templates that agree so much see each other, and are also tried as a coupled pair."""
+CROSSTALK = 0.03
+"""With so much, two shares are also tried as one coupled pair."""
 DRIFT = 0.1
 """By so many deviations of the noise, the level of the attack traces may differ unnoticed."""
 
@@ -126,7 +127,7 @@ class Assembler:
             options = [self._weighed(option, group, draft.evidence) for option in self._options(group)]
             if not options or len(draft.gains) >= self._limits.factors:
                 continue
-            factors, log_likelihood, gain = best_of(options, lambda option: option[2], errors=0.5)
+            factors, log_likelihood, gain = best_of(options, lambda option: option[2], errors=1)
             if gain.beats(errors=-1):
                 draft.evidence.accept(log_likelihood)
                 draft.masks_used |= bool(group.shares[0].masks or group.shares[0].multiplier)
@@ -170,7 +171,8 @@ class Assembler:
         for share in shares if len(masks) == 1 and not multiplier else ():
             pair = [group.masks[0], share]
             columns = np.union1d(*(self._fits[label].template.columns for label in pair))
-            if _crosstalk(*(self._fits[label].held_out for label in pair)) > CROSSTALK and (
+            values = [self._known.values(label)[self.held_out] for label in pair]
+            if _crosstalk([self._fits[label] for label in pair], values) > CROSSTALK and (
                 fit := self._fit(pair, [columns])
             ):
                 assert share.form is not None
@@ -233,7 +235,13 @@ class Assembler:
             draft.add(factor, gain.mean)
 
 
-def _crosstalk(first: FloatArray, second: FloatArray) -> float:
-    """How much of some (traces, dimensions) points others explain, past chance."""
-    first, second = (np.linalg.qr(points - points.mean(axis=0))[0] for points in (first, second))
-    return float(np.square(first.T @ second).sum() - 2 * first.shape[1] * second.shape[1] / len(first))
+def _crosstalk(fits: Sequence[Fitted], values: Sequence[ByteArray]) -> float:
+    """How much of what one template takes for noise is the other's signal or noise, past chance."""
+    signals = [fit.trained.tables[0, own] for fit, own in zip(fits, values, strict=True)]
+    noises = [fit.held_out - signal for fit, signal in zip(fits, signals, strict=True)]
+
+    def explained(first: FloatArray, second: FloatArray) -> float:
+        first, second = (orthonormal(points - points.mean(axis=0)) for points in (first, second))
+        return float(np.square(first.T @ second).sum() - 2 * first.shape[1] * second.shape[1] / len(first))
+
+    return explained(*noises) + explained(noises[0], signals[1]) + explained(noises[1], signals[0])
