@@ -44,9 +44,9 @@ def audit_document(audit: Audit, name: str = "a cipher") -> Document:
     tables = [Table("The audit", header, rows, caption=caption)]
     if pair := audit.two_messages:
         shown = [[which, _spelled(message)] for which, message in zip(("first", "second"), pair.messages, strict=True)]
-        title = f"Two messages that Eve tells apart in {_percent(pair)} of cases"
+        title = f"Two messages that an attacker tells apart in {_percent(pair)} of cases"
         tables.append(
-            Table(title, ["message that Eve tells apart", "its bits, from bit 0 on"], shown, caption=_how(audit, pair))
+            Table(title, ["message to tell apart", "its bits, from bit 0 on"], shown, caption=_how(audit, pair))
         )
     caption = "The mean change of each ciphertext value when one input bit flips. Note the two scales."
     plot = Plot("dependence", "What the ciphertext depends on", caption, partial(_draw_dependence, audit))
@@ -106,7 +106,7 @@ def _breaks(audit: Audit) -> list[str]:
     if not (best.works and _reads_most(audit, best)):
         sentences += [f"Without the key, {attack.detail}." for attack in audit.attacks if attack.detail]
         if pair := audit.two_messages:
-            sentences.append(f"Eve tells two chosen messages apart in {_percent(pair)} of cases; a guess gets 50%.")
+            sentences.append(f"Two chosen messages can be told apart in {_percent(pair)} of cases; a guess gets 50%.")
     if idle := audit.idle_key_bits:
         every = len(idle) == audit.key_bits
         sentences.append(f"No effect of {'the key' if every else f'{len(idle)} of the key bits'} was seen.")
@@ -150,11 +150,14 @@ def _remark(audit: Audit, attack: Attack) -> str:
 def _how(audit: Audit, pair: TwoMessages) -> str:
     keys = audit.comparison.keys
     basis = (
-        f"All {keys:,} keys were tried, so the figure is exact, and no Eve can do better on these two."
+        f"All {keys:,} keys were tried, so the figure is exact, and nobody can do better on these two."
         if audit.comparison.exact
         else f"The figure is from {keys:,} fresh keys, with a standard error of {100 * pair.error:.2g} points."
     )
-    return f"Alice sends one of them under a fresh key, and a guess gets 50%. Eve looks at {pair.looks_at}. {basis}"
+    return (
+        f"Alice sends one of them under a fresh key, and a guess gets 50%. The attacker looks at "
+        f"{pair.looks_at}. {basis}"
+    )
 
 
 def _percent(pair: TwoMessages) -> str:

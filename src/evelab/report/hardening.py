@@ -71,7 +71,7 @@ def _plan_sentence(result: Hardening, plan: Plan) -> str:
     return (
         f"To make the attack {result.factor:,.7g} times as long, add noise to {places} in "
         f"{counted(len(plan.ranges), 'range')}, with {_percent(plan.power / plan.trace_power)} of the traces' own "
-        f"power. Even noise would take about {ratio:,g} times that power."
+        f"power. Noise spread evenly would take about {ratio:,g} times that power."
     )
 
 
@@ -126,7 +126,7 @@ def _shares_in_words(part: ProtectedRange) -> str:
         bytes_of.setdefault(name, []).append(byte)
     named = [f"{name} ({numbered('byte', places)})" for name, places in bytes_of.items()]
     more = [f"and {len(named) - SHOWN_SHARES} more"] * (len(named) > SHOWN_SHARES)
-    return "; ".join([*named[:SHOWN_SHARES], *more]) or "no strong one; Eve would fall back on these samples"
+    return "; ".join([*named[:SHOWN_SHARES], *more]) or "none strong; Eve's fallback"
 
 
 def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
@@ -153,9 +153,9 @@ def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
         for order, part in enumerate(plan.ranges, 1)
     ]
     caption = (
-        "A share is a value that Eve's model reads: the secret, a mask, or a masked value. The deviation is the "
-        "noise's standard deviation, in the traces' units. Traces then is the forecast of the traces to disclosure for "
-        "the weakest byte, with this range and those above it protected."
+        "A share is a value that Eve's model reads: the secret, a mask, or a masked value (^ is XOR). The "
+        "deviation is the noise's standard deviation, in the traces' units. Traces then is the forecast of the traces "
+        "to disclosure for the weakest byte, with this range and those above it protected."
     )
     more = [["", f"and {len(rows) - SHOWN_RANGES:,} more", *[""] * (len(header) - 2)]] * (len(rows) > SHOWN_RANGES)
     return [

@@ -106,7 +106,7 @@ class Audit:
         """The attacks that read whole messages, best first; luck on the key search's few examples does not count."""
         readers = [attack for attack in self.attacks if attack.bits_wrong]
         counted = [attack for attack in readers if attack.works or attack.examples >= FRESH_EXAMPLES]
-        return sorted(counted, key=lambda attack: attack.bits_wrong.value if attack.bits_wrong else np.inf)
+        return sorted(counted, key=_bits_wrong)
 
     @property
     def best_bits_wrong(self) -> float:
@@ -141,11 +141,7 @@ def audit(
     swept = sweep(source)
     decrypt = decrypt or (learned.decrypt if learned else None)
     returned = None if decrypt is None else round_trip(source, swept, decrypt)
-    progress(f"Audit: {CHOSEN_MESSAGES}", 0)
-    started = working_seconds()
-    collision = find_collision(source, swept)
-    comparison = compare_messages(source, swept, list(collision.messages) if collision else [])
-    results = {CHOSEN_MESSAGES: _chosen_attack(comparison, working_seconds() - started)}
+    results: dict[str, Attack] = {}
     readers = [name for name in LADDER if name != CHOSEN_MESSAGES]
     for name, learn in zip(readers, _learners(learned, training, source.rng), strict=True):
         progress(f"Audit: {name}", len(results) / len(LADDER))
@@ -159,6 +155,12 @@ def audit(
         else:
             attack = _scored(name, read, fresh, None if isinstance(read, Parities) else source.draw(5000))
         results[name] = replace(_with_parity(attack, read, fresh), seconds=working_seconds() - started)
+    progress(f"Audit: {CHOSEN_MESSAGES}", len(results) / len(LADDER))
+    started, collision = working_seconds(), find_collision(source, swept)
+    working = [attack for attack in results.values() if attack.works and attack.name != KEY_SEARCH]
+    best = min(working, key=_bits_wrong).read if working else None
+    comparison = compare_messages(source, swept, list(collision.messages) if collision else [], best)
+    results[CHOSEN_MESSAGES] = _chosen_attack(comparison, working_seconds() - started)
     proven = learned.is_proven() if learned else None
     return Audit(
         *lengths,
@@ -172,6 +174,10 @@ def audit(
         round_trip=returned,
         allowed_bits_wrong=learned.recipe.bob_threshold if learned else 0.0,
     )
+
+
+def _bits_wrong(attack: Attack) -> float:
+    return attack.bits_wrong.value if attack.bits_wrong else np.inf
 
 
 def _chosen_attack(comparison: Comparison, seconds: float) -> Attack:

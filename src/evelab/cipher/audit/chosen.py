@@ -7,9 +7,11 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
+from evelab.cipher.audit.attacks import Reader
 from evelab.cipher.audit.distinguishers import (
     Distinguisher,
     by_encrypting_again,
+    by_reading,
     key_reading,
     learn_distinguishers,
     look_up,
@@ -78,16 +80,19 @@ def sweep(source: Source) -> Sweep:
     return Sweep(messages, keys, (source.encrypt(messages, keys[0]), source.encrypt(messages, keys[1])))
 
 
-def compare_messages(source: Source, swept: Sweep, odd: Sequence[ByteArray] = ()) -> Comparison:
+def compare_messages(
+    source: Source, swept: Sweep, odd: Sequence[ByteArray] = (), read: Reader | None = None
+) -> Comparison:
     """Find two messages whose ciphertexts differ in distribution: exactly if the keys allow, or else by sampling.
 
     Args:
         odd: messages that other tests have found the cipher to treat apart.
+        read: an attacker that is known to read message bits.
     """
     messages, keys = source.messages(4096), source.keys(4096)
     ciphertext = source.encrypt(messages, keys)
     coding = Coding(np.vstack([ciphertext, source.encrypt(_patterns(source.bits).repeat(64, axis=0), keys[:256])]))
-    eve = _Eve(source, coding, key_reading(Sample(coding, ciphertext), keys))
+    eve = _Eve(source, coding, key_reading(Sample(coding, ciphertext), keys), read)
     others = eve.screened(
         _distinct(np.vstack([_patterns(source.bits), _suspects(swept, coding), *odd, messages[:64]]))[1:]
     )
@@ -128,6 +133,7 @@ class _Eve:
     source: Source
     coding: Coding
     key_reading: ByteArray
+    read: Reader | None
 
     def sample(self, message: ByteArray, count: int) -> Sample:
         return Sample(self.coding, self.source.encrypt(message, self.source.keys(count)))
@@ -136,6 +142,8 @@ class _Eve:
         rules = learn_distinguishers(first, second)
         if self.key_reading.any():
             rules.append(by_encrypting_again(self.source, self.key_reading, messages))
+        if self.read is not None:
+            rules.append(by_reading(self.read, messages))
         return rules
 
     def screened(self, candidates: ByteArray) -> list[tuple[float, ByteArray]]:

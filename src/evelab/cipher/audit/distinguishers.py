@@ -7,6 +7,7 @@ from math import comb
 import numpy as np
 from scipy.linalg import hadamard
 
+from evelab.cipher.audit.attacks import Reader
 from evelab.cipher.audit.features import Sample, View
 from evelab.cipher.audit.parities import exact_relations
 from evelab.cipher.audit.source import Source
@@ -195,6 +196,13 @@ def _moments(first: Sample, second: Sample) -> Iterator[Distinguisher]:
         yield Distinguisher(
             "products of the ciphertext's values", lambda sample: quadratic(whiten(sample.ciphertext)) - level
         )
+
+
+def by_reading(read: Reader, messages: ByteArray) -> Distinguisher:
+    change = messages[1].astype(float) - messages[0]
+    return Distinguisher(
+        "the bits that the best attacker reads", lambda sample: read(sample.ciphertext.astype(float)) @ change
+    )
 
 
 def key_reading(sample: Sample, keys: ByteArray) -> ByteArray:
