@@ -47,4 +47,5 @@ def ranges(numbers: Iterable[int], most: int = 4) -> str:
 def numbered(noun: str, numbers: Iterable[int]) -> str:
     """Such as `byte 2` or `bytes 0–3, 7`."""
     listed = sorted(set(numbers))
-    return f"{noun}{'' if len(listed) == 1 else 's'} {ranges(listed, most=8)}"
+    plural = f"{noun}es" if noun.endswith("x") else f"{noun}s"
+    return f"{noun if len(listed) == 1 else plural} {ranges(listed, most=8)}"
