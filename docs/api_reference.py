@@ -19,8 +19,8 @@ PAGE = Path(__file__).with_name("api.md")
 WIDTH = 110
 OPENING = """# API reference
 
-`make api-reference` writes this page from the docstrings, and the tests run its examples. They use the names of the module that holds them.
-Bad input raises `evelab.InputError`."""
+`make api-reference` writes this page from the docstrings, and the tests run its examples.
+They use the names of the module that holds them. Bad input raises `evelab.InputError`."""
 
 
 def reference() -> str:

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import evelab
+from evelab.core.arrays import LazyRows
 from evelab.preparation.cleaning import survey
 from evelab.traces import checksums
-from evelab.traces.checksums import checksums_of
+from evelab.traces.checksums import hashing
 
 
 def sha256(content):
@@ -17,9 +18,9 @@ def sha256(content):
 
 
 def digests(data):
-    with checksums_of([data]) as found:
-        survey(data.profiling.traces)
-    return [checksum.sha256 for checksum in found]
+    with hashing([data]) as hashed:
+        survey(hashed.datasets[0].profiling.traces)
+    return [checksum.sha256 for checksum in hashed.checksums]
 
 
 @pytest.fixture
@@ -51,7 +52,29 @@ def test_the_hash_does_not_run_ahead_of_the_pass_and_ends_with_a_failed_job(file
     monkeypatch.setattr(
         checksums, "_digest", lambda parts: pieces(began.set() or hashed.append(1) or part for part in parts)
     )
-    with pytest.raises(KeyError), checksums_of([evelab.open_dataset(file)]):
+    with pytest.raises(KeyError), hashing([evelab.open_dataset(file)]):
         assert began.wait(30)
         raise KeyError
     assert len(hashed) == 1
+
+
+class Counted(LazyRows):
+    def __init__(self, values):
+        super().__init__(values.shape, values.dtype)
+        self.values, self.rows_read = values, 0
+
+    def read(self, rows, columns):
+        self.rows_read += rows.stop - rows.start
+        return self.values[rows, columns].copy()
+
+
+def test_lazy_traces_are_hashed_from_the_blocks_that_the_job_reads_in_any_order(rng):
+    first, second, texts = rng.normal(size=(30, 4)), rng.normal(size=(20, 4)), rng.integers(0, 256, (30, 16), np.uint8)
+    data = evelab.Dataset(evelab.TraceSet(Counted(first), texts), evelab.TraceSet(Counted(second)))
+    with hashing([data]) as hashed:
+        (watched,) = hashed.datasets
+        for start in (10, 20, 0):
+            watched.profiling.traces[start : start + 10][:] = 0
+        watched.attack.traces[:5]
+    assert hashed.checksums[0].sha256 == sha256(first.tobytes() + texts.tobytes() + second.tobytes())
+    assert (data.profiling.traces.rows_read, data.attack.traces.rows_read) == (30, 20)
