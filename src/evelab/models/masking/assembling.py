@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, FloatArray, IndexArray
+from evelab.algorithms.masked_values import Form
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray
 from evelab.core.bits import SIGNS
 from evelab.core.parallel import thread_map
 from evelab.core.whitening import orthonormal
@@ -20,6 +21,7 @@ from evelab.models.masking.fitted import Draft, Fitted
 from evelab.models.masking.graph import Factor, Reading, ShareGraph, Slot
 from evelab.models.masking.labels import Label, Place
 from evelab.models.masking.shuffling import PLACES
+from evelab.models.plaintext_leak import hide_public
 
 CROSSTALK = 0.03
 """With so much, two shares are also tried as one coupled pair."""
@@ -102,14 +104,24 @@ class Assembler:
     def _profile(self, label: Label, columns: IndexArray) -> Profile | None:
         """None if the value seemed to leak there only because the text does."""
         plain = traces = self._samples.at(columns)
-        if label.form and label.place and not (label.masks or label.place.is_slot):
-            traces = self._profiling.without_text_leak(plain, self.rows, label.place.number, label.form, self._seed)
+        if label.form and label.place and not label.masks:
+            traces = self._without_text_leak(plain, label.place, label.form)
         if traces is not plain and not leaking_values(traces, self._known.values(label)[None]):
             return None
         if traces is not plain or len(columns) < self._discovery.scan.count:
             return Profile(traces, self.held_out)
         self._whole = self._whole or Profile(traces, self.held_out)
         return self._whole
+
+    def _without_text_leak(self, traces: Array, place: Place, form: Form) -> Array:
+        profiling, known = self._profiling, self._known
+        if not place.is_slot:
+            return profiling.without_text_leak(traces, self.rows, place.number, form, self._seed)
+        if profiling.keys_vary:
+            return traces
+        texts = known.with_secrets({byte: own.public for byte, own in profiling.hypotheses.items()})
+        inputs = profiling.inputs_of(self.rows)
+        return np.asarray(hide_public(traces, texts.secret(place), known.secret(place), self._seed, inputs))
 
     def _read(self, template: Template) -> FloatArray:
         fit = self._by_template[template]
