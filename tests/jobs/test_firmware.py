@@ -88,6 +88,22 @@ def test_three_and_four_shares_come_close_to_the_true_model(columns):
     assert found > 0.85 * best > 0.01
 
 
+def test_four_shares_are_found_among_many_masks_that_leak(monkeypatch):
+    monkeypatch.setattr("evelab.models.gaussian.scan.MOST_WORK", 3e8)
+    device = Firmware(5000, 10, masks=20)
+    share = device.y[:, 0] ^ device.masks[:, 5] ^ device.masks[:, 11] ^ device.masks[:, 14]
+    data = device.dataset(device.masks, share, noise=0.2).profiling
+    model = evelab.ShareModel().fit(data.traces, device.y[:5000, 0], data.masks)
+    assert "secret ^ mask 5 ^ mask 11 ^ mask 14" in names(model)
+
+
+def test_under_one_key_a_shuffled_plaintext_is_no_leak():
+    device = Firmware(one_key=True)
+    data = device.dataset(device.in_slots(device.plaintext, 6), device.order[:, :6], without=[])
+    result = evelab.evaluate(data, 0, runs=10)
+    assert (result.verdict, result.results[0].shares) == ("no-leak-found", [])
+
+
 @pytest.mark.parametrize("one_key", [False, True])
 def test_affine_masking_leaks_and_its_masked_plaintext_does_not(one_key):
     device = Firmware(one_key=one_key)

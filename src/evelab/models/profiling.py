@@ -50,11 +50,12 @@ class Profiling:
         known = [self.hypotheses[byte] for byte in self.wanted if byte in self.hypotheses]
         return bool(known) and all(_is_varied(own.offset) and _is_varied(own.public) for own in known)
 
-    def samples_allowed(self, byte: int, form: Form) -> IndexArray | None:
-        """Where a leak of this form counts; None for anywhere."""
+    def samples_allowed(self, byte: int | None, form: Form) -> IndexArray | None:
+        """Where a leak of this form of a byte, or of a slot, counts; None for anywhere."""
         if self.keys_vary or not form.holds_linear or not self.hypotheses:
             return None
-        return self.confirmed.get((byte, form.name), np.empty(0, np.intp))
+        nowhere = np.empty(0, np.intp)
+        return nowhere if byte is None else self.confirmed.get((byte, form.name), nowhere)
 
     def inputs_of(self, rows: IndexArray) -> Array | None:
         return None if self.inputs is None else np.unique(self.inputs[rows], return_inverse=True)[1]

@@ -20,7 +20,6 @@ from evelab.models.gaussian.template import Template
 from evelab.models.graph_files import restored_graph, stored_graph
 from evelab.models.masking.assembling import Limits
 from evelab.models.masking.component import Component
-from evelab.models.masking.discovery import MOST_SHARES
 from evelab.models.masking.graph import Factor, Reading, ShareGraph
 from evelab.models.masking.learning import learn_graphs
 from evelab.models.profiling import Profiling
@@ -59,7 +58,7 @@ class ShareModel(Model):
         super().__init__(seed)
         require_at_least("dimensions", dimensions, 1)
         require_at_least("components", components, 1)
-        self._limits = Limits(dimensions, components, MOST_SHARES if components > 1 else 2)
+        self._limits = Limits(dimensions, components)
         self._take(ShareGraph())
 
     def _take(self, graph: ShareGraph) -> None:
@@ -73,7 +72,7 @@ class ShareModel(Model):
     def _fit_into(self, models: Mapping[int, Self], profiling: Profiling, progress: Progress) -> int:
         if not self._seeks_shares:
             profiling = replace(profiling, masks=None)
-        if self._limits.shares == 2:
+        if self._limits.is_plain_pair:
             profiling = replace(profiling, forms=profiling.forms[:1])
         drafts = {}
         if len(profiling.traces) >= FEWEST_TRACES:

@@ -91,10 +91,10 @@ class Scan:
     def affordable_by_class(self) -> int:
         return int(self.affordable / (10 + 60_000 / self.traces))
 
-    def leaks(self, labels: ByteArray, *, by_class: bool) -> list[Leak | None]:
-        """For (values, traces) labels: by their weight alone, or by their bits and any function of them too."""
+    def leaks(self, labels: ByteArray, tried: int, *, by_class: bool) -> list[Leak | None]:
+        """Of (values, traces) labels among so many tried: by their weight, or by their bits and classes too."""
         scores = self._class_scores(labels) if by_class else self.linear_scores(np.bitwise_count(labels))
-        threshold = np.log(scores.shape[1] * max(len(labels), 30))
+        threshold = np.log(scores.shape[1] * max(tried, 30))
         return [
             Leak(values.copy(), own.copy()) if own.max() > threshold else None
             for values, own in zip(labels, scores, strict=True)
@@ -203,7 +203,7 @@ class Scan:
 def leaking_values(traces: Rows, labels: ByteArray) -> list[int]:
     """Which of (values, traces) labels leak anywhere."""
     scan = Scan.of(traces)
-    return [index for index, leak in enumerate(scan.leaks(labels[:, scan.rows], by_class=True)) if leak]
+    return [index for index, leak in enumerate(scan.leaks(labels[:, scan.rows], len(labels), by_class=True)) if leak]
 
 
 def _fits_covariance(traces: int, features: int) -> bool:

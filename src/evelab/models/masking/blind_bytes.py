@@ -1,6 +1,6 @@
 """Shares without masks for several bytes: which samples and which forms of each secret are worth learning from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -32,7 +32,7 @@ def add_hidden_pairs(
     """The drafts with the pairs of shares that add to them."""
     traces = profiling.traces
     progress("Searching for shares", 0)
-    picks = _picks(profiling, list(drafts), scan, profiling.forms if limits.shares > 2 else profiling.forms[:1])
+    picks = _picks(profiling, list(drafts), scan)
     if not picks:
         return {}
     every = np.unique(np.concatenate(list(picks.values())))
@@ -70,12 +70,10 @@ def add_hidden_pairs(
     return dict(zip(drafts, thread_map(extended, drafts), strict=True))
 
 
-def _picks(
-    profiling: Profiling, places: list[int], scan: Scan, forms: Sequence[Form]
-) -> dict[tuple[int, Form], IndexArray]:
+def _picks(profiling: Profiling, places: list[int], scan: Scan) -> dict[tuple[int, Form], IndexArray]:
     """Of short traces, the secret's own form gets every sample. Else, products and the search choose."""
     traces, own = profiling.traces, profiling.forms[0]
-    allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in forms}
+    allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}
     free = [choice for choice, samples in allowed.items() if samples is None]
     picks = {choice: samples for choice, samples in allowed.items() if samples is not None and len(samples)}
     if traces.shape[1] <= MOST_WHOLE:

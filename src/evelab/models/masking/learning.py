@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, IndexArray
 from evelab.core.progress import Progress
 from evelab.models.gaussian.scan import Scan
 from evelab.models.masking.assembling import Assembler, Limits
@@ -12,7 +11,7 @@ from evelab.models.masking.blind_bytes import add_hidden_pairs
 from evelab.models.masking.discovery import Discovery
 from evelab.models.masking.fitted import Draft
 from evelab.models.masking.hidden_order import hidden_order
-from evelab.models.masking.labels import Known, Label, Place
+from evelab.models.masking.labels import Known, Place
 from evelab.models.masking.shuffling import PLACES
 from evelab.models.profiling import Profiling
 
@@ -28,34 +27,34 @@ def learn_graphs(
     Args:
         blind: whether to seek shares without masks, where those explain nothing.
     """
-    traces, every_row = profiling.traces, np.arange(len(profiling.traces))
+    traces = profiling.traces
     progress("Scanning the profiling traces", 0)
     scan = Scan.of(traces, profiling.found.values(), profiling.mapper)
-    rows = scan.rows
-    may_shuffle = profiling.secrets.keys() >= set(range(PLACES)) and limits.shares > 2
+    may_shuffle = profiling.secrets.keys() >= set(range(PLACES)) and not limits.is_plain_pair
     order = profiling.order
-    order = order if may_shuffle and order is not None and np.ptp(order, axis=0).any() else None
-
-    def assembled(order: ByteArray | None, usable: IndexArray) -> tuple[Discovery, Assembler]:
-        discovery = Discovery(scan, Known(profiling, rows, order), limits.shares)
-        places = [*map(Place, profiling.wanted), *discovery.known.slots]
-        discovery.run(places)
-        progress("Fitting the shares", 0)
-        return discovery, Assembler(discovery, places, usable, limits, seed)
-
-    discovery, assembler = assembled(order, every_row)
-    drafts = assembler.drafts()
+    is_shuffled = may_shuffle and order is not None and np.ptp(order, axis=0).any()
+    discovery = Discovery(
+        scan, Known(profiling, scan.rows, order if is_shuffled else None), pairs_only=limits.is_plain_pair
+    )
+    progress("Fitting the shares", 0)
+    drafts = Assembler(discovery, np.arange(len(traces)), limits, seed).drafts()
     if may_shuffle and not discovery.has_strong_share():  # also where the recorded order explains nothing
-        masks = [mask for mask in discovery.known.columns if Label(masks=(mask,)) in discovery.leaks]
-        if (drawn := hidden_order(scan, discovery.known, masks, seed)) is not None:
-            order = np.zeros((len(traces), drawn.shape[1]), np.uint8)
-            order[rows] = drawn
-            for byte, draft in assembled(order, rows)[1].drafts().items():
-                if draft.graph.slots and draft.information > drafts[byte].information:
-                    drafts[byte] = draft
+        for byte, draft in _with_hidden_order(discovery, limits, seed).items():
+            if draft.graph.slots and draft.information > drafts[byte].information:
+                drafts[byte] = draft
     if blind and len(traces) >= FEWEST_BLIND and (lacking := _lacking(drafts)):
         drafts |= add_hidden_pairs(profiling, {byte: drafts[byte] for byte in lacking}, scan, limits, seed, progress)
     return drafts
+
+
+def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, Draft]:
+    scan, profiling = plain.scan, plain.known.profiling
+    if (drawn := hidden_order(scan, plain.known, plain.leaking_masks(Place(0)), seed)) is None:
+        return {}
+    order = np.zeros((len(profiling.traces), drawn.shape[1]), np.uint8)
+    order[scan.rows] = drawn
+    discovery = Discovery(scan, Known(profiling, scan.rows, order), pairs_only=False)
+    return Assembler(discovery, scan.rows, limits, seed).drafts()
 
 
 def _lacking(drafts: dict[int, Draft]) -> Sequence[int]:
