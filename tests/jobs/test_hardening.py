@@ -105,3 +105,8 @@ def test_a_device_without_a_leak_gets_no_plan():
 def test_an_impossible_factor_is_refused(factor):
     with pytest.raises(evelab.InputError, match="factor must be"):
         harden(device({}, 10), factor=factor)
+
+
+def test_labels_without_a_key_are_refused():
+    with pytest.raises(evelab.InputError, match="needs the key"):
+        harden(evelab.Dataset(evelab.TraceSet(np.eye(30), labels=np.arange(30))))

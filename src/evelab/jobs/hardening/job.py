@@ -7,7 +7,7 @@ from functools import partial
 from evelab.algorithms.targets import TargetLike
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.jobs.evaluate import evaluate
+from evelab.jobs.evaluate import evaluate, require_key
 from evelab.jobs.hardening.game import NoiseGame, weakest_first
 from evelab.jobs.hardening.results import Hardening
 from evelab.jobs.question import Bytes
@@ -46,6 +46,7 @@ def harden(
     """
     if not 1 < factor <= LARGEST_FACTOR:
         raise InputError(f"factor must be more than 1 and at most {LARGEST_FACTOR:,.0f}, not {factor:g}")
+    require_key(data)  # evaluate also takes labels alone, but those give no traces to disclosure
     if data.attack is not None and data.attack.key is None:
         note = "The attack traces were left out, since traces to disclosure can be counted only with their key."
         data = replace(data, attack=None, notes=(*data.notes, note))
