@@ -24,6 +24,11 @@ CONTROLS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def brief_wide_network(monkeypatch):
+    monkeypatch.setattr(sys.modules["evelab.cipher.audit.attacks"], "WIDE_STEPS", 50)
+
+
 @pytest.mark.parametrize("name", CONTROLS)
 def test_flawed_pads_are_broken(name):
     encrypt, cheapest = CONTROLS[name]
@@ -122,8 +127,7 @@ def test_the_exact_advantage_is_the_share_of_keys_that_differ():
         (lambda m, k: m ^ k, lambda c, k: c ^ k, "not-broken", "All messages were tried"),
     ],
 )
-def test_decryption_is_checked(encrypt, decrypt, verdict, words, monkeypatch):
-    monkeypatch.setattr(sys.modules["evelab.cipher.audit.attacks"], "WIDE_STEPS", 1)
+def test_decryption_is_checked(encrypt, decrypt, verdict, words):
     document = audit_document(cipher.audit(encrypt, bits=4, decrypt=decrypt))
     assert document.verdict == verdict
     assert words in document.headline
