@@ -14,6 +14,9 @@ from typing import Any
 import evelab
 from evelab import api
 from evelab.api.reported import Reported
+from evelab.jobs.results import ModelResult
+from evelab.models.base import Model
+from evelab.search.cpa import Cpa
 
 PAGE = Path(__file__).with_name("api.md")
 WIDTH = 110
@@ -21,6 +24,19 @@ OPENING = """# API reference
 
 `make api-reference` writes this page from the docstrings, and the tests run its examples.
 They use the names of the module that holds them. Bad input raises `evelab.InputError`."""
+SHARED = (Reported, Model)
+"""What their subclasses inherit is described once."""
+OFFERED = {
+    Model: {"fit", "fitted", "log_proba", "parameters", "save"},
+    evelab.Network: {"scale_input"},
+    evelab.ShareModel: {"save"},
+    evelab.Steps: set(),
+    evelab.Target: {"hypotheses", "round_key"},
+    evelab.TraceSet: {"fields", "fixed_key", "samples"},
+    evelab.cipher.Cipher: {"decrypt", "encrypt", "is_proven", "save"},
+    Cpa: {"curves", "found", "guesses", "peak_samples", "peaks"},
+}
+"""The other methods and properties of these classes serve evelab itself."""
 
 
 def reference() -> str:
@@ -28,11 +44,11 @@ def reference() -> str:
     sections = {
         "evelab": _members(evelab),
         "evelab.cipher": _members(evelab.cipher),
-        "Results": {"Reported": Reported, **results},
+        "Results": {"Reported": Reported, **results, "ModelResult": ModelResult, "Cpa": Cpa},
+        "Models": {"Model": Model},
     }
     index = [
-        f"- {title}: "
-        + ", ".join(f"[`{name.rpartition('.')[2]}`](#{name.replace('.', '').lower()})" for name in members)
+        f"- {title}: " + ", ".join(f"[`{name.rpartition('.')[2]}`](#{_anchor(name, members)})" for name in members)
         for title, members in sections.items()
     ]
     parts = [OPENING, "\n".join(index)]
@@ -41,6 +57,12 @@ def reference() -> str:
         for name, member in members.items():
             parts += [f"### {name}", *_entry(name, member)]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _anchor(name: str, names: dict[str, Any]) -> str:
+    """Headings that differ only in case get numbers."""
+    place = [other for other in names if other.lower() == name.lower()].index(name)
+    return name.replace(".", "").lower() + f"-{place}" * bool(place)
 
 
 def _members(module: Any) -> dict[str, Any]:
@@ -53,9 +75,12 @@ def _entry(name: str, member: Any) -> Iterator[str]:
         yield f"A mapping with the keys {', '.join(f'`{key}`' for key in member)}."
         return
     is_class = inspect.isclass(member)
-    if not (is_class and issubclass(member, Reported | Exception)):
+    returned = (Model, ModelResult, Cpa, evelab.cipher.Audit, evelab.cipher.Cipher, evelab.cipher.Game)
+    if not (is_class and (issubclass(member, Reported | Exception) or member in returned)):
         yield _signature(name, member)
     yield _markdown(_own_doc(member))
+    if is_class and member is not Model and issubclass(member, Model):
+        yield "It has the methods of every [model](#model)."
     if is_class:
         yield "\n".join(_fields(member))
         yield from _methods(member)
@@ -99,9 +124,8 @@ def _markdown(docstring: str) -> str:
 
 
 def _lineage(kind: type) -> list[type]:
-    """What all results share is described once."""
     return [
-        base for base in kind.__mro__ if base.__module__.startswith("evelab") and (base is kind or base is not Reported)
+        base for base in kind.__mro__ if base.__module__.startswith("evelab") and (base is kind or base not in SHARED)
     ]
 
 
@@ -124,7 +148,12 @@ def _fields(kind: type) -> Iterator[str]:
 
 
 def _public(kind: type) -> dict[str, Any]:
-    members = {name: member for base in reversed(_lineage(kind)) for name, member in vars(base).items()}
+    members = {
+        name: member
+        for base in reversed(_lineage(kind))
+        for name, member in vars(base).items()
+        if name in OFFERED.get(base, [name])
+    }
     return {name: member for name, member in sorted(members.items()) if not name.startswith("_")}
 
 

@@ -34,11 +34,10 @@ class Target:
         field: `plaintext` is what went into the device, and `ciphertext` what came out.
         variable: the value in words.
 
-    Example:
-        >>> sbox = np.array([12, 5, 6, 11, 9, 0, 10, 13, 3, 14, 15, 8, 4, 7, 1, 2])
-        >>> target = Target("toy", 8, 16, lambda blocks, part, guess: sbox[blocks[:, part] & 15 ^ guess])
-        >>> target.hypotheses(np.uint8([[3] * 8]), None, 0).secret(guess=1)
-        array([6], dtype=uint8)
+    >>> sbox = np.array([12, 5, 6, 11, 9, 0, 10, 13, 3, 14, 15, 8, 4, 7, 1, 2])
+    >>> target = Target("toy", 8, 16, lambda blocks, part, guess: sbox[blocks[:, part] & 15 ^ guess])
+    >>> target.hypotheses(np.uint8([[3] * 8]), None, 0).secret(guess=1)
+    array([6], dtype=uint8)
     """
 
     linear = False

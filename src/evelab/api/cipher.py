@@ -21,7 +21,11 @@ class CipherResult(Reported):
 
 
 def cipher_report(result: Game | Audit, *, progress: Progress = silent) -> CipherResult:
-    """The report of `evelab cipher train` for a game, which is audited now, or that of `cipher audit` for an audit."""
+    """The report of `evelab cipher train` for a game, which is audited now, or that of `cipher audit` for an audit.
+
+    >>> cipher_report(audit(lambda message, key: message, bits=2)).to_dict()["verdict"]
+    'broken'
+    """
     if isinstance(result, Game):
         return CipherResult(audit(result.cipher, seed=result.seed, progress=progress), result)
     if isinstance(result, Audit):

@@ -23,7 +23,7 @@ Result = TypeVar("Result", bound="Reported")
 
 
 class Reported(ABC):
-    """The result of `evaluate`, `score`, `run_leakage`, `run_cpa` or `plot`. In a notebook it shows its report."""
+    """What the results of all jobs share. In a notebook, each shows its report."""
 
     checksums: Sequence[Checksum] = ()
     """The SHA-256 of the data, and what exactly each was taken of."""

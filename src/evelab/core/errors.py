@@ -20,7 +20,11 @@ _FAULTS_OF_THE_MACHINE = {
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and, where there is one, the cure. It never spells a key."""
+    """Bad input. The message names the cause and, where there is one, the cure. It never spells a key.
+
+    >>> InputError("2b7e151628aed2a6abf7158809cf4f3c.npy is empty")
+    InputError('<hidden>.npy is empty')
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(without_keys(message))

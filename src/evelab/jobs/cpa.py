@@ -31,9 +31,11 @@ from evelab.traces.dataset import Dataset, TraceSet
 class CpaRun:
     dataset: str
     cpa: Cpa
+    """The guesses and the key, as a `Cpa`."""
     attempt: Attempt
     """The one that did best."""
     tried: Sequence[str]
+    """The attempts, in words."""
     traces_needed: int | None
     truth: Array | None
     """The attacked round key, where the data states it or a ciphertext confirms it."""
@@ -65,6 +67,14 @@ def run_cpa(
             texts tell, or else in both.
         target: a name or a `Target`; by default both ends of the cipher, by weight and by distance.
         order: by default 1, and then 2 if that finds nothing.
+
+    Returns:
+        A `CpaResult`.
+
+    >>> import evelab
+    >>> data = evelab.simulate(evelab.Device(profiling=200, attack=0, samples=40, shares=1, noise=0.3))
+    >>> evelab.run_cpa(data, byte=2).cpa.found
+    [True]
     """
     if order not in (None, 1, 2):
         raise InputError(f"the order of CPA must be 1 or 2, not {order}")

@@ -57,8 +57,10 @@ def evaluate(
         byte: one key byte or several, to which the whole evaluation is narrowed, or "all". By default everything
             is searched, and models are fitted to what was found and to the byte that the labels match, else to all.
         models: names, files, scikit-learn classifiers, or objects with `fit` and `log_proba`; a mapping labels them.
-        algorithm: `aes` or `aes-decrypt`; by default told from the key and the texts.
-        target: a name, or a function of the plaintext byte and the key guess. It narrows the search too.
+        algorithm: `aes`, `des`, either with `-decrypt`, or `MODULE:NAME`; by default told from the key and the texts.
+        ignore_masks: learn the shares without the recorded masks.
+        target: a name, a `Target`, or a function of the plaintext byte and the key guess, which is called on uint8
+            arrays. It narrows the search too.
         runs: how many random orders of the attack traces the mean rank is taken over.
         traces: the length of the rank curves. The verdict does not depend on it.
         window: (start, stop) of the samples to use.
@@ -66,6 +68,15 @@ def evaluate(
         training: options for the networks.
         scheduler: the address of a Dask cluster, whose workers then make the passes of the checks and the models.
         seeds: fit and attack with so many seeds, from `seed` on, and report the spread.
+
+    Returns:
+        An `EvaluationResult`.
+
+    >>> import evelab
+    >>> data = evelab.simulate(evelab.Device(profiling=1000, attack=300, samples=40, shares=1, noise=0.3))
+    >>> result = evelab.evaluate(data, byte=2, runs=10)
+    >>> result.verdict, result.results[0].recovered
+    ('leaks', True)
     """
     options = ScoreOptions(runs, traces, seed)
     compared = compared_models(models, ignore_masks, training, seed)

@@ -118,6 +118,17 @@ def run_leakage(
         compare: another version of the device, whose results are shown beside these. It leaves the verdict alone.
         second_groups, second_against: the groups of `confirm` or `compare`, which is prepared as `data` is.
         bit: t-test only this bit of the target, even where the data has a fixed input.
+
+    Returns:
+        A `LeakageResult`.
+
+    >>> import evelab
+    >>> rng = np.random.default_rng(0)
+    >>> groups, traces = rng.integers(0, 2, 400), rng.normal(size=(400, 20))
+    >>> traces[:, 7] += groups
+    >>> result = evelab.run_leakage(evelab.Dataset(evelab.TraceSet(traces)), groups)
+    >>> result.verdict, result.tests[0].peak
+    ('leaks', [7])
     """
     require_at_least("seed", seed, 0)
     if threshold is not None:

@@ -45,14 +45,17 @@ class ModelResult:
 
     @property
     def leaks(self) -> bool:
+        """Whether the model's test is significant."""
         return self.score.leaks
 
     @property
     def p_value(self) -> float:
+        """Of that test, corrected for all models and bytes."""
         return self.score.p_value
 
     @property
     def best_guess(self) -> int:
+        """At the byte of the attacked round key."""
         return self.score.best_guess
 
     @property
@@ -62,18 +65,22 @@ class ModelResult:
 
     @property
     def traces_to_disclosure(self) -> int | None:
+        """The count from which the mean rank stays below 1, or None."""
         return self.score.traces_to_disclosure
 
     @property
     def traces_to_disclosure_range(self) -> tuple[int, int | None] | None:
+        """Its 90% interval, whose upper end may be None."""
         return self.score.disclosure_range
 
     @property
     def perceived_information(self) -> float | None:
+        """The mean of log₂(p(true value | trace) / its prior), in bits a trace; None if the key is unknown."""
         return self.score.information.value if self.score.information else None
 
     @property
     def mean_rank(self) -> list[float] | None:
+        """Of the true key byte, by number of traces."""
         return self.score.curve.mean_rank.tolist() if self.score.curve else None
 
 
@@ -98,6 +105,7 @@ class WholeKey:
 class Evaluation:
     dataset: str
     results: Sequence[ModelResult]
+    """A `ModelResult` for each model and byte."""
     search: Search
     notes: Sequence[str]
     settings: Mapping[str, Any]
@@ -109,6 +117,7 @@ class Evaluation:
 
     @property
     def screen(self) -> Sequence[Finding]:
+        """The findings of the search and of CPA, with the fields of the JSON's `screen`."""
         return self.search.findings
 
     @property
@@ -126,6 +135,7 @@ class Evaluation:
 
     @property
     def not_tested(self) -> list[str]:
+        """What a pass does not cover, in words."""
         untested: dict[str, list[int]] = {}
         for result in self.results:
             if result.score.untestable and not result.score.doubt:
@@ -135,6 +145,7 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict:
+        """`leaks`, `inconclusive` or `no-leak-found`."""
         return decide(
             [*self.screen, *(run for result in self.results for run in (result, *result.repeats))], self.doubts
         )

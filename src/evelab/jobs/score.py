@@ -41,11 +41,20 @@ def score(
 ) -> Evaluation:
     """Score any tool's (attack traces, 256) probabilities or log-probabilities, as `evaluate` scores a model.
 
-    A target of fewer bits needs only as many columns as it has values, such as 16 for DES. Of (traces,
-    bytes, 256) predictions, those of `byte` are scored.
+    Nine columns are Hamming weights. A target of fewer bits needs only as many columns as it has values, such as 16
+    for DES. Of (traces, bytes, 256) predictions, those of `byte` are scored.
 
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
     what was predicted, and do not narrow that.
+
+    Returns:
+        An `EvaluationResult`.
+
+    >>> import evelab
+    >>> data = evelab.simulate(evelab.Device(profiling=200, attack=200, samples=40, shares=1, noise=0.3))
+    >>> perfect = np.eye(256)[data.attack.labels[:, 0]]
+    >>> evelab.score(perfect, data, byte=2, runs=10).results[0].traces_to_disclosure
+    1
     """
     options, attacked = ScoreOptions(runs, traces, seed), data.attack or data.profiling
     if np.ndim(predictions) == 3:

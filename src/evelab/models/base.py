@@ -60,7 +60,7 @@ class Origin:
 
 
 class Model(ABC):
-    """One of evelab's own models of a secret byte."""
+    """What `ShareModel`, `TemplateModel`, `Network` and loaded models share. Each models one secret byte."""
 
     family: ClassVar[str]
     """Names the class in a saved file."""
@@ -102,6 +102,7 @@ class Model(ABC):
 
     @property
     def fitted(self) -> bool:
+        """Whether it can predict."""
         return self.framing is not None
 
     @property
@@ -111,7 +112,8 @@ class Model(ABC):
     def fit(
         self, traces: Any, secret: Any, masks: Any = None, *, inputs: Array | None = None, progress: Progress = silent
     ) -> Self:
-        """
+        """Fit it in place, and return it. Unlike `evaluate`, this cannot hide the plaintext's own leak.
+
         Args:
             traces: (traces, samples), an array or anything that can be sliced like one.
             secret: (traces,) the value of the secret byte in each.
@@ -208,6 +210,7 @@ class Model(ABC):
         ]
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write a .safetensors file, which `load_model` opens."""
         write_stored(Path(path), "model", self.stored())
 
     def stored(self) -> Stored:

@@ -65,7 +65,18 @@ def _restored(stored: Stored) -> Model:
 
 
 def load_model(path: str | PathLike[str]) -> Model:
-    """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras file."""
+    """Load one of evelab's .safetensors files, a .bin file in the published layout, or a Keras file.
+
+    A file of several bytes gives a model whose `log_proba` is (traces, bytes of the key, 256), and whose
+    `model[byte]` is the model of one. Nothing in a file is run.
+
+    >>> import numpy as np
+    >>> secret = np.arange(256)
+    >>> traces = secret[:, None] % 2 + np.random.default_rng(0).normal(size=(256, 4))
+    >>> TemplateModel().fit(traces, secret).save("model.safetensors")
+    >>> load_model("model.safetensors").log_proba(traces).shape
+    (256, 256)
+    """
     file = fetched(str(path)) if str(path) in MODELS and not Path(path).exists() else Path(path)
     if not file.is_file():
         raise InputError(f"there is no model file {file}")

@@ -32,21 +32,23 @@ class ShareModel(Model):
     """Gaussian templates of every share that leaks, joined in the graph that the masking gives them.
 
     `fit` needs no options: it finds the masks that matter or, without masks, the shares themselves, and
-    makes every choice on a validation part of the traces.
+    makes every choice on a validation part of the traces. With L the likelihood of a share's value, one
+    pair of shares gives
+
+        p(secret | trace) ∝ Σ_r L_mask(r) · L_masked(secret ^ r)
 
     Args:
         dimensions: the most that a pair of shares may have.
         components: the most factors that a byte, or a slot of a shuffled loop, may have. With 1, the model is
             the one pair of shares of the published layout.
 
-    Example:
-        >>> import evelab
-        >>> data = evelab.simulate(evelab.Device(profiling=3000, attack=0, samples=60, keys="variable")).profiling
-        >>> model = ShareModel().fit(data.traces, data.labels, data.masks)
-        >>> [share.name for share in model.shares]
-        ['mask 2', 'secret ^ mask 2']
-        >>> model.log_proba(data.traces[:5]).shape
-        (5, 256)
+    >>> import evelab
+    >>> data = evelab.simulate(evelab.Device(profiling=3000, attack=0, samples=60, keys="variable")).profiling
+    >>> model = ShareModel().fit(data.traces, data.labels, data.masks)
+    >>> [share.name for share in model.shares]
+    ['mask 2', 'secret ^ mask 2']
+    >>> model.log_proba(data.traces[:5]).shape
+    (5, 256)
     """
 
     family = "share"
@@ -119,7 +121,17 @@ class ShareModel(Model):
 
 
 class TemplateModel(ShareModel):
-    """Linear discriminant analysis of the secret itself, for devices without masking."""
+    """Linear discriminant analysis of the secret itself, for devices without masking.
+
+    It has the arguments of `ShareModel`. With u a projection of the trace in which the noise is white:
+
+        p(secret | trace) ∝ exp(−½ |u − mean[secret]|²)
+
+    >>> secret = np.arange(512) % 256
+    >>> traces = np.bitwise_count(secret)[:, None] + np.random.default_rng(0).normal(0, 0.1, (512, 4))
+    >>> int(TemplateModel().fit(traces, secret).log_proba(traces[255:256]).argmax())
+    255
+    """
 
     family = "template"
     name = "template"

@@ -30,6 +30,14 @@ def key_rank(scores: FloatArray, key: Array, bins: int = 4096) -> KeyRank:
 
     Args:
         scores: (parts, guesses) log-likelihoods, higher being better.
+        key: (parts,) the right guesses.
+        bins: more give tighter bounds.
+
+    Returns:
+        A `KeyRank`, with `lower`, `estimate` and `upper`, and the same as `bits`.
+
+    >>> key_rank(np.array([[0.0, 1.0], [2.0, 0.0]]), np.array([0, 0])).estimate
+    1.0
     """
     losses = scores[np.arange(len(key)), key, None].astype(float) - scores
     if losses.min() == 0:

@@ -71,6 +71,8 @@ class ByteGuess:
 
 @dataclass(frozen=True)
 class Cpa:
+    """What `evelab.cpa` returns."""
+
     target: Target
     bytes: list[ByteGuess]
     samples: int
@@ -97,6 +99,7 @@ class Cpa:
 
     @property
     def found(self) -> list[bool]:
+        """For each part, whether its best guess is significant."""
         return [byte.found for byte in self.bytes]
 
     @property
@@ -106,6 +109,7 @@ class Cpa:
 
     @property
     def peak_samples(self) -> IndexArray:
+        """(parts, guesses): where each of those peaks lies."""
         return np.array([byte.history[-1].samples for byte in self.bytes])
 
     @property

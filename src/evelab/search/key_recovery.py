@@ -35,12 +35,20 @@ def cpa(
 ) -> Cpa:
     """Correlate each sample with the Hamming weight of the target under each guess at each part of the key.
 
+        r(guess, sample) = cov(HW(target(text, guess)), trace[sample]) / (the product of their deviations)
+
     Args:
         traces: (traces, samples), an array or anything that can be sliced like one.
         plaintext, ciphertext: (traces, bytes). With both, the whole key is checked.
         algorithm: by default AES, decrypting if the target's name ends in `-decrypt`.
         order: 2 correlates the centred products of all pairs of samples.
         curves: keep the correlation at every sample, and not only its peak.
+
+    >>> import evelab
+    >>> data = evelab.simulate(evelab.Device(profiling=200, attack=0, samples=40, shares=1, noise=0.3)).profiling
+    >>> result = cpa(data.traces, data.plaintext)
+    >>> result.peaks.shape, bool(result.guesses[2] == data.fixed_key[2])
+    ((16, 256), True)
     """
     data, named = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext), named_algorithm(algorithm)
     if algorithm is None and isinstance(target, str) and target.endswith("-decrypt"):

@@ -34,6 +34,9 @@ def ttest_pairs(traces: Any, groups: Any, *, runner: Runner = locally) -> FloatA
 
     Returns:
         (samples, samples), symmetric.
+
+    >>> ttest_pairs([[1, 1], [-1, -1], [0, 0], [1, -1], [-1, 1], [0, 0]], [0, 0, 0, 1, 1, 1]).round(2).tolist()
+    [[0.0, 3.46], [3.46, 0.0]]
     """
     matrix, labels = as_rows(traces), checked_groups(groups)
     require_rows("groups", labels, len(matrix))

@@ -29,12 +29,17 @@ class Estimate:
 def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally) -> FloatArray:
     """Welch's t of group 0 minus group 1, for each sample.
 
+        t = (mean₀ − mean₁) / √(variance₀ / n₀ + variance₁ / n₁)
+
     Order 1 compares the samples, order 2 their centred squares and order 3 their standardised cubes.
     Variances have no degrees-of-freedom correction, as in SCALib. A constant sample has a t of 0.
 
     Args:
         traces: (traces, samples), an array or anything that can be sliced like one.
         groups: (traces,) of 0 and 1.
+
+    Returns:
+        (samples,).
 
     >>> ttest([[3, 5], [5, 5], [0, 5], [2, 5]], [0, 0, 1, 1]).tolist()
     [3.0, 0.0]

@@ -31,6 +31,10 @@ class TraceSet:
         key: the same, or one key for all traces as bytes, hex text or a (bytes,) array.
         labels: (traces,) S-box outputs of one byte, as in ASCAD; they only say which byte is meant.
         permutation: (traces, slots) the order of a shuffled loop: column j holds the byte that was handled j-th.
+
+    >>> data = TraceSet(np.zeros((4, 50)), plaintext=np.zeros((4, 16), np.uint8), key="00" * 16)
+    >>> len(data), data.samples, data.key.shape
+    (4, 50, (4, 16))
     """
 
     def __init__(
@@ -61,10 +65,12 @@ class TraceSet:
 
     @property
     def samples(self) -> int:
+        """Of each trace."""
         return self.traces.shape[1]
 
     @property
     def fields(self) -> dict[str, ByteArray]:
+        """The (traces, bytes) arrays that it has, by name."""
         return {name: values for name in FIELDS if (values := getattr(self, name)) is not None}
 
     @property
@@ -142,10 +148,17 @@ def parse_key(text: str) -> ByteArray:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Traces to fit a model on and, optionally, separate traces to attack."""
+    """Traces to fit a model on and, optionally, separate traces to attack.
+
+    >>> data = Dataset(TraceSet(np.zeros((80, 50))), attack=TraceSet(np.zeros((20, 50))))
+    >>> {name: len(part) for name, part in data.sets.items()}
+    {'profiling': 80, 'attack': 20}
+    """
 
     profiling: TraceSet
+    """A `TraceSet`. Without attack traces, `evaluate` holds out its last fifth."""
     attack: TraceSet | None = None
+    """A `TraceSet` of as many samples."""
     name: str = "arrays in memory"
     notes: tuple[str, ...] = ()
     """What was taken for what, and what was assumed or mended while reading."""
@@ -154,6 +167,7 @@ class Dataset:
     steps: Steps = field(default_factory=Steps)
     """How every job prepares the traces. The sets themselves stay as they were captured."""
     timing: Timing = field(default_factory=Timing)
+    """The capture's time base."""
 
     def __post_init__(self) -> None:
         if self.attack is not None and self.attack.samples != self.profiling.samples:
@@ -164,6 +178,7 @@ class Dataset:
 
     @property
     def sets(self) -> dict[str, TraceSet]:
+        """By name: `profiling` and `attack`, or `traces` alone."""
         if self.attack is None:
             return {"traces": self.profiling}
         return {"profiling": self.profiling, "attack": self.attack}

@@ -70,6 +70,12 @@ def open_dataset(
             Frequencies are in Hz, or text such as `7.37MHz`.
         steps: how every job is to prepare the traces.
         reserved: files or arrays that are read for another purpose, such as groups, and so are taken for nothing here.
+
+    >>> import numpy as np
+    >>> np.savez("capture.npz", traces=np.ones((10, 50)), textin=np.zeros((10, 16), np.uint8))
+    >>> data = open_dataset("capture.npz", key="00" * 16)
+    >>> data.profiling.traces.shape, sorted(data.profiling.fields)
+    ((10, 50), ['key', 'plaintext'])
     """
     options = ReadOptions(variable, traces_in, first, numbered_from, dtype, samples, separator, decimal)
     options = replace(options, claimed=tuple(map(Location.parse, reserved)))

@@ -33,6 +33,7 @@ class Device:
     attack: int = 10_000
     samples: int = 700
     shares: int = 2
+    """From 1, which is no masking, to 4."""
     pairs: int = 1
     """With two shares: 2 adds a second pair, under a mask common to all bytes, as in ASCAD."""
     leaking_bytes: tuple[int, ...] = (2,)
@@ -86,7 +87,12 @@ class Device:
 
 
 def simulate(device: Device) -> Dataset:
-    """Profiling and attack traces of a simulated device; large sets are computed as they are read."""
+    """Profiling and attack traces of a simulated device; large sets are computed as they are read.
+
+    >>> data = simulate(Device(profiling=100, attack=20, samples=60))
+    >>> data.profiling.traces.shape, data.attack.plaintext.shape
+    ((100, 60), (20, 16))
+    """
     sets = [_capture(device, part, count) for part, count in enumerate((device.profiling, device.attack)) if count]
     return Dataset(
         sets[0],

@@ -31,6 +31,9 @@ class Steps:
         max_shift: alignment moves no part of a trace by more than so many captured samples.
         match_devices: whether attack traces from another device are matched to the profiling traces.
         spectrum: replace each trace by the magnitudes of its Fourier transform.
+
+    >>> Steps(band_pass=("1MHz", "20MHz"), resample="50MHz").relative(Timing(sampling_rate=100e6)).band_pass
+    (0.01, 0.2)
     """
 
     band_pass: Sequence[float | str | None] | None = None

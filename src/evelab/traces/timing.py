@@ -45,7 +45,11 @@ def require_one_rate(what: str, first: float | None, second: float | None) -> No
 
 @dataclass(frozen=True)
 class Timing:
-    """What is known of the capture's time base."""
+    """What is known of the capture's time base.
+
+    >>> Timing.of(sampling_rate="100MHz", clock="10MHz").samples_per_cycle
+    10.0
+    """
 
     sampling_rate: float | None = None
     """In Hz."""
@@ -84,6 +88,7 @@ class Timing:
 
     @property
     def clock(self) -> float | None:
+        """In Hz: the sampling rate over the samples per cycle."""
         return self.sampling_rate / self.samples_per_cycle if self.sampling_rate and self.samples_per_cycle else None
 
     def resampled(self, ratio: float) -> Self:

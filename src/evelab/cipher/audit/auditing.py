@@ -54,9 +54,12 @@ class Attack:
 
 @dataclass(frozen=True)
 class Audit:
+    """What `audit` returns."""
+
     bits: int
     key_bits: int
     attacks: Sequence[Attack]
+    """Each attacker's result, the cheapest first."""
     known_plaintext: Attack
     """Apart from the verdict, because it breaks a one-time pad too."""
     proof: Literal["holds", "fails", "not run"]
@@ -90,10 +93,12 @@ class Audit:
 
     @property
     def cheapest(self) -> Attack | None:
+        """The first attack that works, or None."""
         return next((attack for attack in self.attacks if attack.works), None)
 
     @property
     def verdict(self) -> Verdict:
+        """`broken`, `undecryptable`, `decrypt-fails`, `not-broken` or `proven`."""
         if self.proof == "holds":
             return "proven"
         if self.cheapest:
@@ -110,6 +115,7 @@ class Audit:
 
     @property
     def best_bits_wrong(self) -> float:
+        """Of a message, by the best reader; half of `bits` is guessing."""
         best = self.ranked()[0].bits_wrong
         assert best is not None
         return best.value
@@ -132,6 +138,9 @@ def audit(
             0 and 1 to an (n, values) array of numbers.
         bits, key_bits: the lengths that a function takes; the key is as long as the message by default.
         decrypt: `decrypt(ciphertext, key)`, which should give the (n, bits) messages back. It is checked.
+
+    >>> audit(lambda message, key: message ^ key[:, [0, 0]], bits=2).verdict
+    'broken'
     """
     require_at_least("seed", seed, 0)
     learned = cipher if isinstance(cipher, Cipher) else None

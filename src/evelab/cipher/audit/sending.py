@@ -31,7 +31,11 @@ class Transmission:
 
 
 def send(cipher: Cipher, text: str, *, seed: int = 0, progress: Progress = silent) -> Transmission:
-    """Encrypt the text's UTF-8 bytes with a fresh key for each block. The keys come from the seed: it is no secret."""
+    """Encrypt the text's UTF-8 bytes with a fresh key for each block. The keys come from the seed: it is no secret.
+
+    Returns:
+        A `Transmission`, whose `readings` hold the text as Bob, Eve and the audit's best attacker read it.
+    """
     bits = np.unpackbits(np.frombuffer(text.encode(errors="replace"), np.uint8))
     if not 0 < len(bits) <= 8 * MOST_BYTES:
         raise InputError(f"the text must have 1 to {MOST_BYTES:,} bytes, not {len(bits) // 8:,}")

@@ -22,6 +22,11 @@ def load(path: str | PathLike[str], *, alice: Any = None, bob: Any = None, eve: 
 
     Args:
         alice, bob, eve: the PyTorch modules that `train` was given. The file holds their weights, and no code.
+
+    >>> import evelab
+    >>> evelab.cipher.train(bits=4, max_loops=10, eve_resets=0).save("cipher.safetensors")
+    >>> load("cipher.safetensors").bits
+    4
     """
     stored = read_stored(Path(path), "cipher")
     given = {name: module for name, module in (("alice", alice), ("bob", bob), ("eve", eve)) if module is not None}

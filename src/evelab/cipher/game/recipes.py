@@ -20,6 +20,8 @@ _MAY_BE_ZERO = (
 
 @dataclass(frozen=True)
 class Recipe:
+    """The networks, the schedule and the stopping rule of a game. `train` takes each field as an option."""
+
     name: str
     network: str = "reference"
     bits: int = 16

@@ -32,10 +32,14 @@ CONFIRMING_EXAMPLES = 200_000
 
 @dataclass(frozen=True)
 class Game:
+    """What `train` returns. Bits wrong are Σ |estimate − message| / 2, before rounding, for one message."""
+
     recipe: Recipe
     seed: int
     cipher: Cipher
+    """The `Cipher` that was learned."""
     converged: bool
+    """Whether the recipe's thresholds were met."""
     loops: int
     restarts: Sequence[int]
     bob: Errors
@@ -57,6 +61,7 @@ class Game:
         return self.eve.soft
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the cipher as a .safetensors file, which `load` opens."""
         self.cipher.save(path)
 
 
@@ -87,6 +92,10 @@ def train(
         checkpoint: where the game is kept every few seconds and when it is interrupted, and from where the same
             call resumes it. The file is deleted at the end.
         options: any field of `Recipe`, such as bits, learning_rate, max_loops or eve_resets.
+
+    >>> game = train(bits=4, max_loops=10, eve_resets=0)
+    >>> game.loops, game.cipher.encrypt([[0, 1, 1, 0]], [[1, 1, 0, 0]]).shape
+    (10, (1, 4))
     """
     run = _started(recipe, seed, alice=alice, bob=bob, eve=eve, loss=loss, eve_loss=eve_loss, **options)
     return _played(run, None if checkpoint is None else Path(checkpoint), progress)
@@ -175,6 +184,9 @@ def train_many(
 
     Args:
         options: those of `train`.
+
+    >>> [game.seed for game in train_many(2, bits=4, max_loops=10, eve_resets=0)]
+    [0, 1]
     """
     require_at_least("runs", runs, 1)
     if runs == 1:

@@ -43,6 +43,14 @@ def harden(
         byte: one key byte or several, or "all". By default, those that `evaluate` models.
         factor: more than 1, and at most a million.
         algorithm, ignore_masks, target, window, align: as for `evaluate`.
+
+    Returns:
+        A `HardeningResult`.
+
+    >>> import evelab
+    >>> data = evelab.simulate(evelab.Device(profiling=1000, attack=300, samples=40, shares=1, noise=0.3))
+    >>> evelab.harden(data, byte=2, factor=2).noise.shape
+    (40,)
     """
     if not 1 < factor <= LARGEST_FACTOR:
         raise InputError(f"factor must be more than 1 and at most {LARGEST_FACTOR:,.0f}, not {factor:g}")

@@ -20,7 +20,16 @@ SCALINGS = ("none", "standard", "min-max")
 
 
 class Network(Model):
-    """One of the published networks, by name; fitting it needs PyTorch, and predicting does not."""
+    """One of the published networks, by name; fitting it needs PyTorch, and predicting does not.
+
+    Args:
+        name: `mlp-small`, `ascad-mlp`, `ascad-cnn`, `zaid-cnn` or `zaid-cnn-desync50`.
+        training: a `Training`, for what is to differ from the published schedule.
+
+    >>> traces = np.random.default_rng(0).normal(size=(200, 10))
+    >>> Network("mlp-small", Training(epochs=1)).fit(traces, np.arange(200)).log_proba(traces[:5]).shape
+    (5, 256)
+    """
 
     family = "network"
     block_traces = 128

@@ -9,7 +9,7 @@ from evelab.core.errors import InputError, require_at_least
 
 @dataclass(frozen=True)
 class Training:
-    """What is None follows the network's published schedule."""
+    """How a `Network` is trained. What is None follows its published schedule."""
 
     epochs: int | None = None
     batch_size: int | None = None
@@ -17,6 +17,7 @@ class Training:
     last_epoch: bool = False
     """Train on all traces and keep the last epoch, as published, rather than the best one on validation."""
     device: str = "auto"
+    """Such as `cpu` or `cuda`; `auto` takes a GPU if there is one. No GPU has been tested."""
     checkpoints: Path | None = None
     """A folder in which an unfinished training is kept, and from which the same training resumes."""
     whole_traces: bool = False
