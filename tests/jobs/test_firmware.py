@@ -166,6 +166,18 @@ def test_one_file_holds_several_bytes_and_their_shared_loop_once(tmp_path):
     assert [result.byte for result in evelab.evaluate(data, models=[loaded], runs=10).results] == [1, 4, 9]
 
 
+def test_a_network_gets_the_samples_of_the_shares_and_remembers_them(tmp_path):
+    device = Firmware(1000, 50)
+    mask = device.masks[:, 0]
+    data = device.dataset(mask, device.y[:, 0] ^ mask, gap=40)
+    for whole, columns in ((False, [1, 41]), (True, None)):
+        model = train(data, evelab.Network("mlp-small", evelab.Training(epochs=1, whole_traces=whole)), 0)[0]
+        model.save(tmp_path / "network")
+        loaded = evelab.load_model(tmp_path / "network")
+        np.testing.assert_array_equal(loaded.columns, columns)
+        np.testing.assert_array_equal(loaded.log_proba(data.attack.traces), model.log_proba(data.attack.traces))
+
+
 def test_raw_traces_need_no_window_and_no_masks(rng):
     plaintext, mask = random_bytes(rng, 2400, 16), random_bytes(rng, 2400)
     secret = FIRST_ROUND.hypotheses(plaintext, KEY[None], 0).secret()

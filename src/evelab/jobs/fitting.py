@@ -16,6 +16,7 @@ from evelab.models.base import Model
 from evelab.models.masking.shuffling import PLACES
 from evelab.models.profiling import Profiling
 from evelab.models.share import ShareModel
+from evelab.models.shares import strongest_samples
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.framing import Framing
 from evelab.preparation.prepared import Prepared
@@ -74,8 +75,9 @@ class Fitter:
                     self._judged[use_masks] = self._best(ShareModel(seed=self.seed), self.values, use_masks, progress)
                 judge = self._judged[use_masks][value]
                 framing, target = judge.framing, judge.target
-                bursts = [burst for share in judge.model.shares for burst in share.moved(framing.columns.start).ranges]
-                samples = _samples_of([*bursts, *value.found_ranges(with_masks=use_masks)], framing, 0)
+                samples = strongest_samples(judge.model.shares, len(self.part.data))
+                if not len(samples):
+                    samples = _samples_of(value.found_ranges(with_masks=use_masks), framing, 0)
                 chosen = {value.byte: samples} if len(samples) and model.takes_chosen_samples else {}
             fitted |= self._fit(model, framing, target, [value], use_masks, progress, chosen)
         return fitted

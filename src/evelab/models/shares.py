@@ -1,5 +1,6 @@
 """What a model tells of the values that it found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -11,6 +12,9 @@ BURST_LEVEL, EDGE_LEVEL = 0.15, 0.1
 """A burst rises to the first part of the share's peak, and ends where it falls below the second."""
 BRIDGED = 2
 """A leak follows the clock, so it may dip for so many samples within one burst."""
+TRACES_A_SAMPLE = (100, 3000)
+"""What a network needs for an unmasked value, and to learn the products of shares."""
+FEWEST_SAMPLES, MAIN_PART = 6, 0.1
 
 
 @dataclass(frozen=True)
@@ -58,3 +62,19 @@ class Share:
             for run in runs
             if self.strength[run].max() >= BURST_LEVEL * top
         ]
+
+
+def strongest_samples(shares: Sequence[Share], traces: int) -> IndexArray:
+    """As many as a network can learn from with so many traces: each main share's peak, and then the next best."""
+    if not shares:
+        return np.empty(0, np.intp)
+    factors = [factor for share in shares for factor in share.factor]
+    is_split = len(set(factors)) < len(factors)
+    samples, worth = [], []
+    for share in shares:
+        shown, part = share.strength >= EDGE_LEVEL * share.strength.max(), share.part or 0
+        relative = share.strength[shown] / max(share.strength.max(), 1e-12)
+        samples.append(share.samples[shown])
+        worth.append(part * relative + (relative == 1) * (part >= MAIN_PART))
+    ranked = dict.fromkeys(np.concatenate(samples)[np.argsort(-np.concatenate(worth), kind="stable")].tolist())
+    return np.sort(list(ranked)[: max(traces // TRACES_A_SAMPLE[is_split], FEWEST_SAMPLES)])
