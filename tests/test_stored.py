@@ -7,19 +7,43 @@ import pytest
 
 import evelab
 
-STORED = Path(__file__).parent / "stored/version-1"
+STORED = Path(__file__).parent / "stored"
+FIRST, SECOND = STORED / "version-1", STORED / "version-2"
 
 
 @pytest.mark.parametrize("name", ["share", "network"])
-def test_a_stored_model_predicts_what_it_did(name):
-    traces = evelab.open_dataset(STORED / "traces.h5").attack.traces
-    predicted = evelab.load_model(STORED / f"{name}.safetensors").log_proba(traces)
-    np.testing.assert_allclose(predicted, np.load(STORED / "expected.npz")[name], atol=1e-3)
+def test_a_model_of_version_1_predicts_what_it_did(name, tmp_path):
+    traces = evelab.open_dataset(FIRST / "traces.h5").attack.traces
+    evelab.load_model(FIRST / f"{name}.safetensors").save(tmp_path / "again")
+    for path in (FIRST / f"{name}.safetensors", tmp_path / "again"):
+        predicted = evelab.load_model(path).log_proba(traces)
+        np.testing.assert_allclose(predicted, np.load(FIRST / "expected.npz")[name], atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["share", "network", "loop"])
+def test_a_model_of_version_2_predicts_what_it_did(name):
+    data, model = evelab.open_dataset(SECOND / "traces.h5").attack, evelab.load_model(SECOND / f"{name}.safetensors")
+    if name == "loop":
+        predicted = model.log_proba(data.traces, data.plaintext)[:, [0, 5]]
+    else:
+        predicted = model.log_proba(data.traces, data.plaintext[:, 2])
+    np.testing.assert_allclose(predicted, np.load(SECOND / "expected.npz")[name], atol=1e-2)
+
+
+def test_traces_and_accumulators_of_version_2_open_whole():
+    expected, data = np.load(SECOND / "expected.npz"), evelab.open_dataset(SECOND / "traces.h5")
+    np.testing.assert_array_equal(data.attack.permutation, expected["permutation"])
+    assert data.timing.sampling_rate == 1e8
+    tests = evelab.TTestAccumulator.load(SECOND / "t-test.safetensors")
+    np.testing.assert_allclose(tests.t(2), expected["t"], atol=1e-6)
+    np.testing.assert_allclose(tests.t_pairs(), expected["pairs"], atol=1e-4)
+    np.testing.assert_allclose(evelab.SnrAccumulator.load(SECOND / "snr.safetensors").snr(), expected["snr"])
+
+
+@pytest.mark.parametrize("folder", [FIRST, SECOND])
 @pytest.mark.parametrize("name", ["fast", "pad"])
-def test_a_stored_cipher_encrypts_as_it_did(name):
-    cipher, message, key = evelab.cipher.load(STORED / f"{name}.safetensors"), np.eye(4), np.tri(4)
+def test_a_stored_cipher_encrypts_as_it_did(folder, name):
+    cipher, message, key = evelab.cipher.load(folder / f"{name}.safetensors"), np.eye(4), np.tri(4)
     sent = cipher.encrypt(message, key)
-    np.testing.assert_allclose(np.hstack([sent, cipher.eve(sent)]), np.load(STORED / "expected.npz")[name], atol=1e-4)
+    np.testing.assert_allclose(np.hstack([sent, cipher.eve(sent)]), np.load(folder / "expected.npz")[name], atol=1e-4)
     np.testing.assert_array_equal(cipher.decrypt(sent, key), message)
