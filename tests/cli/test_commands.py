@@ -79,6 +79,18 @@ def test_a_single_set_of_arrays_holds_out_the_same_traces_in_every_command(cli, 
     assert all(result["leaks"] for result in results)
 
 
+def test_several_bytes_go_through_one_model_file_and_one_file_of_predictions(cli):
+    cli(
+        "simulate", "device.h5", "--profiling", 2000, "--attack", 400, "--samples", 100, "--noise", 0.2, "--byte", "1,3"
+    )
+    assert cli("train", "device.h5", "--byte", "1,3", "--out", "key.safetensors")["bytes"] == [1, 3]
+    cli("predict", "key.safetensors", "device.h5", "--out", "all.npy")
+    cli("predict", "key.safetensors", "device.h5", "--out", "one.npy", "--byte", 3)
+    np.testing.assert_allclose(np.load("all.npy")[:, 3], np.load("one.npy"), atol=1e-4)
+    assert cli("score", "all.npy", "device.h5", "--byte", 3, "--runs", 10)["results"][0]["leaks"]
+    assert "name one with --byte" in cli.error("score", "all.npy", "device.h5")
+
+
 def test_a_comparison_meets_the_same_batches(cli, device):
     cli("train", device, "--out", "simple_model.bin")
     assert Path("simple_model.bin").stat().st_size == 40 * (200 + 512)

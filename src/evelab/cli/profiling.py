@@ -209,14 +209,12 @@ def score(
 ) -> None:
     """Score predictions that any tool made."""
     from evelab import api
-    from evelab.traces.formats.numpy_files import open_npy
+    from evelab.models.prediction_files import open_predictions
 
     output.claim_folder(out, force=force)
-    if not predictions.is_file():
-        raise InputError(f"there is no file of predictions {predictions}")
-    dataset = source.open(data)
+    given, dataset = open_predictions(predictions), source.open(data)
     result = api.score(
-        open_npy(predictions),
+        given,
         dataset,
         byte,
         name=presentable(predictions.name),

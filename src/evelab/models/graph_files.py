@@ -80,6 +80,8 @@ def restored_graph(stored: Stored) -> tuple[ShareGraph, list[Share]]:
         )
         for number, share in enumerate(settings["shares"])
     ]
+    if any(share.samples.ndim != 1 or share.samples.shape != share.strength.shape for share in shares):
+        raise ValueError("its shares have the wrong shape")
     return ShareGraph(factors[: ends[0]], slots, settings["byte"], templates.get(settings["multiplier"])), shares
 
 
@@ -94,7 +96,10 @@ def _template(tensors: Mapping[str, Array], number: int, of_samples: str) -> Tem
     columns = tensors[f"columns{of_samples}"].astype(np.intp)
     if component.tables.shape[:2] not in ((1, 256), (2, 256)) or columns.min() < 0 or (np.diff(columns) <= 0).any():
         raise ValueError("its tables have the wrong shape")
-    return Template(columns, tensors[f"centre{of_samples}"], component)
+    centre = tensors[f"centre{of_samples}"]
+    if centre.shape != columns.shape or component.projection.shape != (*columns.shape, *component.tables.shape[2:]):
+        raise ValueError("its filters have the wrong shape")
+    return Template(columns, centre, component)
 
 
 def _from_version_1(stored: Stored) -> tuple[ShareGraph, list[Share]]:
