@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ import typer
 from evelab.cli.handover import Handover
 from evelab.cli.recording import recorded_command
 from evelab.core.disclosure import encodable
-from evelab.core.progress import COMPILER
+from evelab.core.progress import COMPILER, working_seconds
 
 if TYPE_CHECKING:
     from evelab.report.document import Document
@@ -39,7 +38,7 @@ class Output:
         )
         self._bar = progress.Progress(*columns, console=self._errors, transient=True, redirect_stdout=False)
         self._task, self._fraction = self._bar.add_task("", total=1), 0.0
-        self._task_began = self._logged = time.monotonic()
+        self._task_began = self._logged = working_seconds()
         self._folder: Path | None = None
         self._force, self.handover = False, Handover()
         self._doing, self._has_compiled = "", False
@@ -55,7 +54,7 @@ class Output:
         self._folder, self._force = folder, force
 
     def progress(self, task: str, fraction: float) -> None:
-        now = time.monotonic()
+        now = working_seconds()
         if fraction < self._fraction or fraction == 0:
             self._bar.reset(self._task)
             self._task_began = now

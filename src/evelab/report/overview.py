@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def overview_document(run: Overview) -> Document:
     sets, strongest, first = _set_data(run), _strongest_frequency(run), next(iter(run.spreads.values()))
     counts = " and ".join(counted(part["traces"], f"{part['name']} trace".removeprefix("traces ")) for part in sets)
-    headline = f"{counts} of {counted(len(first.mean), 'sample')}, from {first.lowest:.6g} to {first.highest:.6g}."
+    lowest, highest = min(part["lowest"] for part in sets), max(part["highest"] for part in sets)
+    headline = f"{counts} of {counted(len(first.mean), 'sample')}, from {lowest:.6g} to {highest:.6g}."
     if strongest is not None:
         rate = run.captured.timing.sampling_rate
         where = with_prefix(strongest * rate, "Hz") if rate else f"{strongest:.4g} of the sampling rate"
