@@ -96,7 +96,7 @@ def test_aligning_hides_no_leak_in_the_timing(rng):
         return rng.normal(0, 9, 140)[3 * groups[:, None] + np.arange(120)] + rng.normal(size=(2000, 120))
 
     assert run(shifted(GROUPS), GROUPS).verdict == "leaks"
-    assert "only in timing" in run(shifted(BLOCKS), BLOCKS).doubts[0].reason
+    assert "timing" in run(shifted(BLOCKS), BLOCKS).doubts[0].reason
 
 
 def test_a_pass_states_its_groups_and_an_effect_that_is_then_found(rng):
@@ -134,6 +134,32 @@ def test_two_files_count_only_what_the_set_up_cannot_explain(rng, change, leak, 
     traces += (change == "drift") * np.outer(np.linspace(0, 2, 2000), rng.normal(size=40))
     result = run(traces[:1000], against=bare(traces[1000:]))
     assert (result.verdict, result.tests[0].leaking_samples.tolist()) == (verdict, [7] if leak else [])
+
+
+@pytest.mark.parametrize(
+    ("pulse", "delay", "leak"),
+    [
+        ("round", 2.4, 0),
+        ("round", 2.4, 3),
+        ("round", -5.5, 0),
+        ("sharp", 2.4, 0),
+        ("sharp", 0.3, 0),
+        ("sharp", 2.4, 60),
+    ],
+)
+def test_another_gain_and_trigger_in_the_second_file_are_no_leak(rng, pulse, delay, leak):
+    heights = rng.uniform(7, 13, 16)
+
+    def clocked(late):
+        since = np.arange(80) - late - 7.3 * np.arange(-2, 14)[:, None]
+        shapes = np.exp(-((since / 2) ** 2)) if pulse == "round" else (since > 0) * np.exp(-np.abs(since) / 2)
+        return rng.normal(heights, 1, (1000, 16)) @ shapes + rng.normal(size=(1000, 80))
+
+    fixed = clocked(0)
+    fixed[:, 40] += leak
+    result = run(fixed, against=bare(1.15 * clocked(delay) + 7))
+    expected = ("leaks", [40]) if leak else ("inconclusive", [])
+    assert (result.verdict, result.tests[0].leaking_samples.tolist()) == expected
 
 
 @pytest.mark.parametrize(

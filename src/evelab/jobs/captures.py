@@ -9,10 +9,11 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper
-from evelab.core.views import select_columns
-from evelab.jobs.groups import Grouping, fixed_key, fixed_text
+from evelab.core.views import select_columns, select_rows
+from evelab.jobs.groups import Grouping, comes_in_blocks, fixed_key, fixed_text
 from evelab.preparation.framing import Framing
 from evelab.preparation.glitches import glitched
+from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.prepared import Prepared, framed
 from evelab.preparation.sets import joined, known_text
 from evelab.statistics.ttest import checked_groups
@@ -113,6 +114,13 @@ def looks_at(prepared: Prepared, sets: int, grouping: Grouping, mapper: Mapper) 
     window = prepared.framings[0].captured
     odd = np.concatenate([glitched(select_columns(part.data.traces, window), mapper) for part in prepared.sets[:sets]])
     looks = [Look(framing) for framing in prepared.framings]
+    if prepared.framings[0].alignment is not None and comes_in_blocks(grouping.groups):
+        # One shift between the groups is no jitter. Whole shifts would leave a part of it, and spread one group.
+        plain = Look(replace(prepared.framings[0], alignment=None)) if len(looks) == 1 else looks[1]
+        traces = plain.framing.filtered(joined([part.data for part in prepared.sets[:sets]]).traces)
+        apart = (select_rows(traces, np.flatnonzero(grouping.groups == group)) for group in (0, 1))
+        if not any(find_alignment(group, plain.framing.most_shift) for group in apart):
+            looks = [plain]
     if odd.any() and np.bincount(grouping.groups[~odd], minlength=2).min() >= 2:
         return [*(replace(look, rows=np.flatnonzero(~odd)) for look in looks), *looks]
     return looks

@@ -1,7 +1,7 @@
 """Taking back the hits of a t-test that rare values, the set-up, a drift or the text's own leak explain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,25 +10,21 @@ import scipy
 from evelab.core.arrays import Array, FloatArray, IndexArray, Rows, evenly_spaced, in_memory_if_small
 from evelab.core.views import select_columns
 from evelab.jobs.groups import Grouping, comes_in_blocks
-from evelab.jobs.t_results import TTest, past
+from evelab.jobs.set_up import FEWEST_SAMPLES, INTERLEAVE, beyond_the_set_up, with_offset
+from evelab.jobs.t_results import TTest
 from evelab.models.plaintext_leak import hide_public
 from evelab.preparation.alignment import Alignment
-from evelab.preparation.delays import advanced_mean
 from evelab.scoring.tail import sum_tail
 from evelab.statistics.ttest import Estimate, ttest
 
 MOST_TAILS, MOST_DRIFTS, MOST_HIDDEN = 16, 200, 2000
 """So many of the strongest hits are checked."""
 HELD_VALUES = 1 << 24
-FEWEST_SAMPLES = 8
-"""In fewer, what they all share cannot be told from a leak."""
-SHAPE_ERROR = 0.05
 DRIFT_PARTS = 8
 WANDER = 4
 """The means of two blocks of a random walk differ by so many times the variance within one."""
 TREND_TO_DIFFERENCE = 5
 """What a drift adds to the squared t between two blocks, for what it adds to that of the slope within one."""
-INTERLEAVE = "interleave the groups at random"
 
 
 def rechecked(
@@ -44,9 +40,9 @@ def rechecked(
     if not test.leaks:
         return test
     if grouping.hypotheses is None and test.order == 1:
-        test = _with_offset(test, both)
+        test = with_offset(test, both)
     if comes_in_blocks(grouping.groups):
-        test = _beyond_drift(_beyond_the_set_up(test, both), grouping.groups, features)
+        test = _beyond_drift(beyond_the_set_up(test, both, grouping.groups, features), grouping.groups, features)
     if (
         test.leaks
         and (hypotheses := grouping.hypotheses) is not None
@@ -58,7 +54,7 @@ def rechecked(
         hidden = hide_public(suspects, hypotheses.public, hypotheses.secret(), seed)
         if hidden is not suspects:
             explained = strongest[np.abs(ttest(hidden, grouping.groups, test.order)) <= test.threshold]
-            test = _keeping(test, ~np.isin(test.hits[:, 0], explained), "the text itself leaks there")
+            test = test.keeping(~np.isin(test.hits[:, 0], explained), "the text itself leaks there")
     return test
 
 
@@ -67,13 +63,7 @@ def beyond_timing(test: TTest, alignment: Alignment | None) -> TTest:
     samples, reach = test.hits * test.width, test.samples if alignment is None else alignment.reach
     inside = (samples.min(axis=1) >= reach) & (samples.max(axis=1) < test.samples - reach)
     doubt = f"the groups were measured apart and differ only in timing, which the trigger can cause; {INTERLEAVE}"
-    return _keeping(test, inside, "the timing differs", doubt)
-
-
-def _keeping(test: TTest, kept: Array, why: str, doubt: str | None = None) -> TTest:
-    if not kept.any():
-        return test.without_hits(why, doubt)
-    return test if kept.all() else replace(test, hits=test.hits[kept], discounted=why)
+    return test.keeping(inside, "the timing differs", doubt)
 
 
 def _tested_values(test: TTest, places: IndexArray, groups: Array, features: Rows) -> FloatArray:
@@ -103,74 +93,6 @@ def _with_true_tails(test: TTest, groups: Array, both: Sequence[Estimate], featu
     return test.without_hits("a few rare values explain it")
 
 
-def _with_offset(test: TTest, both: Sequence[Estimate]) -> TTest:
-    difference, error = _difference(both)
-    if (fitted := _shared_part(difference, error, [np.ones(len(error))], 0.5)) is None:
-        return test
-    remaining = (difference - fitted) / error
-    if np.median(np.abs(remaining)) > 1.5:  # more than noise, so the samples differ each in their own way
-        return test
-    return replace(test, offset=float(fitted[0]), only_offset=not len(past(remaining, test.threshold)))
-
-
-def _beyond_the_set_up(test: TTest, both: Sequence[Estimate]) -> TTest:
-    """Between two sessions, the level, the gain, the noise and the trigger may each change a little."""
-    difference, error = _difference(both)
-    usual = np.average([part.mean for part in both], 0, test.sizes)
-    if len(usual) < FEWEST_SAMPLES:
-        return test
-    if test.only_offset:
-        what, remaining = "one offset over the whole trace", np.zeros(len(test.hits))
-    elif (fitted := _shared_part(difference, error, _set_up_shapes(usual, difference), 0.25)) is not None:
-        what = "a change of level, gain, noise or timing over the whole trace"
-        # The shapes are only so exact, and least so at the ends.
-        inner = np.minimum(test.hits, len(usual) - 1 - test.hits).min(axis=1) >= 2
-        inexact = SHAPE_ERROR * fitted.std() * np.where(inner, 1, 10)
-        remaining = (difference - fitted)[*test.hits.T] / np.hypot(error[*test.hits.T], inexact)
-    else:
-        return test
-    doubt = f"the groups were measured apart and differ only by {what}, which the set-up can cause; {INTERLEAVE}"
-    return _keeping(test, np.abs(remaining) > test.threshold, what, doubt)
-
-
-def _set_up_shapes(usual: FloatArray, difference: FloatArray) -> list[FloatArray]:
-    if usual.ndim == 1:
-        return [np.ones(len(usual)), usual, np.gradient(usual), advanced_mean(usual, 0.1) - advanced_mean(usual, -0.1)]
-    # More noise raises the product of two samples by an amount that follows from their distance.
-    distance = np.abs(np.subtract.outer(*[np.arange(len(usual))] * 2))
-    by_distance = np.bincount(distance.reshape(-1), difference.reshape(-1)) / np.bincount(distance.reshape(-1))
-    by_distance[-FEWEST_SAMPLES:] = 0  # too few pairs to tell from a leak
-    return [np.ones(usual.shape), usual, np.add(*np.gradient(usual)), by_distance[distance]]
-
-
-def _difference(both: Sequence[Estimate]) -> tuple[FloatArray, FloatArray]:
-    """With its standard error, which is never 0."""
-    difference, error = both[0].mean - both[1].mean, np.sqrt(both[0].variance + both[1].variance)
-    return difference, np.maximum(error, 1e-6 * max(error.max(), np.abs(difference).max()))
-
-
-def _shared_part(
-    difference: FloatArray, error: FloatArray, shapes: Sequence[FloatArray], share_of_trace: float
-) -> FloatArray | None:
-    """The mix of the shapes that most of the differences follow. None unless it shows over that share of the trace."""
-    if len(difference) < FEWEST_SAMPLES:
-        return None
-    chosen = evenly_spaced(difference.size, 50_021)
-    scores = (difference / error).reshape(-1)[chosen]
-    design = np.column_stack([(shape / error).reshape(-1)[chosen] for shape in shapes])
-    scales = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
-    design, weights = design / scales, np.ones(len(scores))
-    for round in range(30):  # least absolute deviations first, and then Cauchy's weights, which ignore a leak
-        mix = np.linalg.lstsq(design * weights[:, None], scores * weights)[0]
-        misfit = np.abs(scores - design @ mix)
-        weights = np.maximum(misfit, 1) ** -0.5 if round < 20 else (1 + (misfit / 2.5) ** 2) ** -0.5
-    fitted = np.asarray(sum(shape * share for shape, share in zip(shapes, mix / scales, strict=True)))
-    shown = np.abs(fitted / error) > 2
-    # Of pairs, those of neighbours may be all that changes.
-    widespread = shown.any(axis=1).mean() > 0.5 if shown.ndim == 2 else shown.mean() > share_of_trace
-    return fitted if widespread else None
-
-
 def _beyond_drift(test: TTest, groups: Array, features: Rows) -> TTest:
     """Where a hit's value wanders within the groups, the difference between them must be far larger than that."""
     if not test.leaks or min(test.sizes) < 2 * DRIFT_PARTS:
@@ -191,7 +113,7 @@ def _beyond_drift(test: TTest, groups: Array, features: Rows) -> TTest:
     stands = (np.abs(own.difference) > test.threshold * np.sqrt(variance)) | (variance == own.noise)
     kept = np.concatenate([stands, np.full(len(test.hits) - len(stands), stands.all())])
     doubt = f"the groups were measured in blocks and the traces drift; {INTERLEAVE}"
-    return _keeping(test, kept, "the traces drift", doubt)
+    return test.keeping(kept, "the traces drift", doubt)
 
 
 @dataclass(frozen=True)

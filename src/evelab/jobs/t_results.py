@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from evelab.core.arrays import FloatArray, IndexArray
+from evelab.core.arrays import Array, FloatArray, IndexArray
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,12 @@ class TTest:
 
     def without_hits(self, why: str, doubt: str | None = None) -> Self:
         return replace(self, hits=self.hits[:0], discounted=why, doubt=doubt) if self.leaks else self
+
+    def keeping(self, kept: Array, why: str, doubt: str | None = None) -> Self:
+        """Only those of the hits. The doubt is set where none is left."""
+        if not kept.any():
+            return self.without_hits(why, doubt)
+        return self if kept.all() else replace(self, hits=self.hits[kept], discounted=why)
 
 
 def past(scores: FloatArray, threshold: float) -> IndexArray:
