@@ -81,6 +81,7 @@ def test_a_template_attacks_the_second_stage():
         (lambda rig: rig.add(0, (BITS @ rig.rng.uniform(0.4, 1.6, 8))[rig.substituted]), "leaks"),
         (lambda rig: rig.add(0, rig.rng.normal(size=16)[rig.substituted]), "leaks"),
         (lambda rig: rig.leak(0, rig.substituted[:, 3] & 1), "inconclusive"),
+        (lambda rig: rig.add(0, rig.rng.normal(size=16)[rig.substituted[:, 3]]), "inconclusive"),
     ],
 )
 def test_a_four_bit_leak_is_proven_or_doubted(leak, verdict):
@@ -106,9 +107,16 @@ def test_a_leak_of_the_texts_convicts_no_small_sbox(kind, leak, zero_key):
     assert verdict != "leaks" if leak == "tables everywhere" else verdict == "no-leak-found"
 
 
-def test_a_wrong_key_that_shares_a_nibble_with_the_right_one_is_no_finding():
-    rig = PresentRig(0, 2000, 16)
-    rig.leak(0, rig.substituted)
+def test_a_des_leak_of_odd_shape_in_one_sbox_is_a_doubt():
+    rig = DesRig(0, 1500, 4)
+    rig.add(0, 3.0 * (rig.at(1)["after"][:, 5] == 0))
+    assert [doubt.cause for doubt in evelab.run_leakage(rig.dataset()).doubts][:1] == ["public-or-key"]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_wrong_key_that_shares_a_nibble_with_the_right_one_is_no_finding(masked):
+    rig = PresentRig(0, 2000, 36 if masked else 16, noise=0.3 if masked else 1.0)
+    rig.leak_shares(rig.substituted) if masked else rig.leak(0, rig.substituted)
     rig.recorded = {"key": np.append(rig.key[0] ^ 1, rig.bytes(9)[0])}
     result = evelab.evaluate(rig.dataset(), [0, 1, 2, 3], target=PRESENT, runs=1)
     assert result.verdict == "inconclusive"

@@ -153,8 +153,15 @@ def _worth_trying(
         leaking = [finding.target for finding in found.findings if finding.order == 1 and finding.aligned == aligned]
         first_order = [target for target in dict.fromkeys(leaking) if target in first_order]
     yield from attempts_at(1, first_order, data, first)
-    if not found.findings and not (key_confirmed and algorithm.guesses_are_ample):
-        yield from attempts_at(2, targets(algorithm.masked_targets), data, first, PAIRED_EFFORT)
+    masked = targets(algorithm.masked_targets)
+    if key_confirmed and algorithm.guesses_are_ample:
+        masked = []
+    elif found.findings:
+        # A wrongly stated key may match the right one in a small part, and CPA notices that.
+        unsure = not key_confirmed and not algorithm.guesses_are_ample
+        leaking = [finding.target for finding in found.findings if finding.order == 2 and unsure]
+        masked = [target for target in masked if target in leaking]
+    yield from attempts_at(2, masked, data, first, PAIRED_EFFORT)
 
 
 def _tests(algorithm: Algorithm) -> float:

@@ -152,6 +152,13 @@ class _Plan:
 
     def _texts(self) -> Outcome:
         outcome, question = self._sweeps.pointers(self._variables, 0.1), self._options.question
+        if not self._algorithm.guesses_are_ample and (odd := self._sweeps.odd_leaks(self._variables)):
+            variable, sample = next(iter(odd.items()))
+            reason = (
+                f"the traces depend on {variable.name}{f' of round {variable.round}' * bool(variable.round)} near "
+                f"sample {sample} in a way that may or may not involve the key; capture with varying keys"
+            )
+            outcome.doubts.append(Doubt(Cause.PUBLIC_OR_KEY, reason))
         self._public = self._sweeps.remove_public_leaks()
         for name in ("plaintext", "ciphertext") if not self._inputs.keys_vary else ():
             places = {
@@ -314,7 +321,7 @@ class _Plan:
         if not self._inputs.keys_vary:
             yield "leaks of the key schedule, which need keys that vary"
         if not self._inputs.keys_vary and not self._algorithm.guesses_are_ample:
-            yield "an outer round's leak of unusual shape in only a few parts, which needs keys that vary"
+            yield "a leak in only a few parts that is shaped like a text's own, which needs keys that vary"
         if self._algorithm.is_custom:
             yield "four shares"
         else:

@@ -17,6 +17,7 @@ from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, le
 from evelab.search.judging import Budget, judge
 from evelab.search.masks import RecordedShares
 from evelab.search.naming import Namer
+from evelab.search.odd_shapes import odd_leaks
 from evelab.search.pointing import judge_pointers, pointers_of_products, pointers_of_samples
 from evelab.search.population import Population, Repeats
 from evelab.search.public_leaks import PublicLeak, public_leaks, without_linear_part
@@ -97,6 +98,10 @@ class Sweeps:
         ]
         budget = self._levels.budget(share, len(hypotheses), self.features.count)
         return Outcome(*judge_pointers(pointers, budget, self._namer(self.inputs)))
+
+    def odd_leaks(self, variables: Sequence[Variable]) -> dict[Variable, int]:
+        """This too must come before the texts' leaks are taken out."""
+        return odd_leaks(self._summer.features, self.inputs, variables)
 
     def remove_public_leaks(self) -> list[PublicLeak]:
         """Returns how each byte of the input, and then of the output, leaked."""
