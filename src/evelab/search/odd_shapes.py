@@ -25,6 +25,7 @@ MOST_EXAMINED = 4
 UNEXPLAINED_SHARE = 0.1
 """Of the variance between the value's classes."""
 LEAKING_Z = 4
+NARROWEST_BUS = 4
 MOST_PAIRED_BITS, MOST_PAIRS = 512, 128
 HEX_WEIGHTS = HAMMING_WEIGHT[np.frombuffer(b"0123456789abcdef", np.uint8)]
 
@@ -94,9 +95,8 @@ def _ordinary_shapes(observed: FloatArray, bits: Array, texts: ByteArray) -> Ite
     text_bits = BITS[texts].transpose(0, 2, 1)
     own = texts[[any((byte == bit).all(axis=1).any() for bit in bits) for byte in text_bits]]
     by_weight = [WEIGHT_CLASSES[byte].T for byte in own]
-    low, high = np.triu_indices(len(bits), 1)
     signs = text_bits.reshape(-1, len(observed)).astype(np.float32) * 2 - 1
-    yield [*by_weight, bits[low] ^ bits[high], _leaking_pairs(observed, signs)]  # wires couple, and a bus switches
+    yield [*by_weight, _leaking_pairs(observed, signs)]
     digits = np.vstack([own & 15, own >> 4])
     yield [*by_weight, HEX_WEIGHTS[digits], digits > 9]  # the text is sent as hex
     slopes = signs @ observed / np.linalg.norm(observed)
@@ -108,9 +108,11 @@ def _ordinary_shapes(observed: FloatArray, bits: Array, texts: ByteArray) -> Ite
 
 
 def _leaking_pairs(observed: FloatArray, signs: FloatArray) -> FloatArray:
-    """The products of two of the (bits, traces) that the feature follows."""
+    """The products that the feature follows, of the (bits, traces) on neighbouring wires or on one wire of a bus."""
     signs = signs[:MOST_PAIRED_BITS]
-    z = np.abs(np.triu(signs * observed @ signs.T, 1)).ravel() / np.linalg.norm(observed)
+    apart = np.subtract.outer(*[np.arange(len(signs))] * 2)
+    meet = (apart == 1) | ((apart > 0) & (apart % NARROWEST_BUS == 0))
+    z = np.abs(signs * observed @ signs.T * meet).ravel() / np.linalg.norm(observed)
     strongest = np.argsort(-z)[: min(np.count_nonzero(z > LEAKING_Z), MOST_PAIRS)]
     first, second = np.divmod(strongest, len(signs))
     return np.asarray(signs[first] * signs[second])
