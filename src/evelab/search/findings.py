@@ -49,7 +49,11 @@ class Finding:
 
     @property
     def place(self) -> str:
-        words = [str(first) if first == last else f"{first} to {last}" for first, last in self.sample_ranges]
+        spans = self.sample_ranges
+        if self.is_attack and self.ranges_by_byte:  # `sample_ranges` are only the best byte's
+            by_factor = zip(*self.ranges_by_byte.values(), strict=True)
+            spans = tuple((min(ranges)[0], max(ranges)[1]) for ranges in by_factor)
+        words = [str(first) if first == last else f"{first} to {last}" for first, last in spans]
         return f"sample{'' if len(words) == 1 and words[0].isdigit() else 's'} {' × '.join(words)}"
 
     @property
