@@ -162,6 +162,13 @@ def test_another_gain_and_trigger_in_the_second_file_are_no_leak(rng, pulse, del
     assert (result.verdict, result.tests[0].leaking_samples.tolist()) == expected
 
 
+@pytest.mark.parametrize(("window", "spectrum"), [((30, 36), False), (None, True)])
+def test_a_later_trigger_is_no_leak_in_a_short_window_or_a_spectrum(rng, window, spectrum):
+    first, second = (9 * np.sin((np.arange(80) - late) ** 2 / 150) + rng.normal(size=(500, 80)) for late in (0, 2.4))
+    data = evelab.Dataset(evelab.TraceSet(first), steps=evelab.Steps(spectrum=spectrum))
+    assert evelab.run_leakage(data, against=bare(second), window=window).verdict == "inconclusive"
+
+
 @pytest.mark.parametrize(
     ("first", "second", "verdict", "words"),
     [

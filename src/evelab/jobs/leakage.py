@@ -17,6 +17,7 @@ from evelab.jobs.confirmation import confirmed_search, confirmed_tests
 from evelab.jobs.evidence import searched, with_cpa
 from evelab.jobs.groups import Grouping, bit_groupings, comes_in_blocks
 from evelab.jobs.question import Bytes, chosen_bytes, default_target, question_of
+from evelab.jobs.set_up import beyond_what_was_cut
 from evelab.jobs.snr_values import snr_values
 from evelab.jobs.t_checks import beyond_timing
 from evelab.jobs.t_results import TTest
@@ -230,6 +231,10 @@ def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageR
             for test in run_t_tests(whole.traces, bits, options)
         ]
         aligned = prepared.framings[0].alignment is not None
+        if request.bit is not None and not bits:
+            notes.append(f"No t-test ran, since bit {request.bit} of {chosen.name} does not divide the traces.")
+        elif not has_bits:
+            notes.append("No t-test ran, since no text or key is fixed; give the groups with --groups or --against.")
     doubts = [*found.doubts, *(Doubt(Cause.DRIFT, test.doubt) for test in tests if test.doubt)]
     variables = snr_values(whole, chosen, key_bytes, progress)
     progress("Computing the SNR", 0)
@@ -272,6 +277,9 @@ def _between_groups(
         tests = run_t_tests(look.traces(prepared, sets).traces, [look.grouping(grouping)], options)
         if apart and looks[0].framing.alignment is not None:
             tests = [beyond_timing(test, look.framing.alignment) for test in tests]
+        if apart:
+            captured = joined([part.data for part in prepared.sets[:sets]]).traces
+            tests = beyond_what_was_cut(tests, grouping.groups, captured, spectrum=prepared.axis.is_spectrum)
         results.append((tests, look))
         if any(test.leaks for test in tests):
             break

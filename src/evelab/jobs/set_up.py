@@ -16,6 +16,7 @@ from evelab.statistics.ttest import Estimate
 
 FEWEST_SAMPLES = 8
 """In fewer, what they all share cannot be told from a leak."""
+SHORT_WINDOW = 32
 SHAPE_ERROR = 0.05
 NOISE_ONLY = 1.5
 """The median misfit, in standard errors, up to which a fit leaves nothing else."""
@@ -58,14 +59,34 @@ def beyond_the_set_up(test: TTest, both: Sequence[Estimate], groups: Array, feat
     return test.keeping(kept, what, doubt)
 
 
+def beyond_what_was_cut(tests: Sequence[TTest], groups: Array, captured: Rows, *, spectrum: bool) -> list[TTest]:
+    """No delay can be undone in a spectrum, and no change at all in a short window. The captured traces show them."""
+    short = tests[0].samples < min(SHORT_WINDOW, captured.shape[1])
+    if not (short or spectrum) or not any(test.leaks for test in tests):
+        return list(tests)
+    first, second = _examples(groups, captured)
+    match = find_match(signature_of(first, True), second, True, None)
+    if match is None or not (short or match.delay):
+        return list(tests)
+    doubt = (
+        "the groups were measured apart and differ in level, gain or timing, which cannot be undone in "
+        f"{'so few samples' if short else 'a spectrum'}; {INTERLEAVE}"
+    )
+    return [test.without_hits("the set-up differs", doubt) for test in tests]
+
+
+def _examples(groups: Array, traces: Rows) -> list[Array]:
+    """Of each group."""
+    rows, count = [np.flatnonzero(groups == group) for group in (0, 1)], example_count(traces.shape[1])
+    return [np.asarray(select_rows(traces, own[evenly_spaced(len(own), count)])) for own in rows]
+
+
 def _delays(groups: Array, features: Rows) -> list[float]:
     """How much later the second group's traces may come.
 
     Sharp edges fit best some clock cycles further, where the samples fall alike, so shorter delays are listed too.
     """
-    rows = [np.flatnonzero(groups == group) for group in (0, 1)]
-    count = example_count(features.shape[1])
-    first, second = (np.asarray(select_rows(features, own[evenly_spaced(len(own), count)])) for own in rows)
+    first, second = _examples(groups, features)
     signature, reach, delays = signature_of(first, True), None, []
     while reach != 0 and (match := find_match(signature, second, True, reach)) and match.delay:
         delays.append(match.delay)
