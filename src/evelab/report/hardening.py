@@ -132,7 +132,7 @@ def _shares_in_words(part: ProtectedRange) -> str:
 def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
     timed = _cycles(plan.ranges[0], result.axis) is not None
     header = [
-        "order",
+        "rank",
         "samples",
         *["cycles"] * timed,
         "shares",

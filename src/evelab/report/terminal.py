@@ -34,7 +34,7 @@ def show(document: Document, console: Console) -> None:
             grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
             for name, *cells in zip(table.header, *table.rows, strict=True):
                 # Left alone, rich narrows all columns alike, and breaks words to keep a header on one line.
-                longest = max(map(len, name.split()), default=0)
+                longest = max([min(len(name) // 2 + 2, len(name)), *map(len, name.split())])
                 grid.add_column(printable(name), overflow="fold", max_width=max(longest, *map(cell_len, cells)))
             for row in table.rows:
                 grid.add_row(*map(printable, row))
