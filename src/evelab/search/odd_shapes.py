@@ -84,7 +84,7 @@ def _is_odd(observed: FloatArray, classes: Array, bits: Array, texts: ByteArray,
         rest, others = without(ordinary, observed[None])[0], span(without(ordinary, classes))
         energy = np.square(others @ rest).sum()
         noise = max((rest @ rest - energy) / max(len(rest) - len(ordinary) - len(others), 1), 1e-6)
-        clear = len(others) and chi_square_as_z(np.array(energy / noise), len(others)) > threshold - 1
+        clear = len(others) and chi_square_as_z(np.array(energy / noise), len(others)) > threshold
         if not clear or energy - len(others) * noise < UNEXPLAINED_SHARE * whole:
             return False
     return True
@@ -96,7 +96,7 @@ def _ordinary_shapes(observed: FloatArray, bits: Array, texts: ByteArray) -> Ite
     own = texts[[any((byte == bit).all(axis=1).any() for bit in bits) for byte in text_bits]]
     by_weight = [WEIGHT_CLASSES[byte].T for byte in own]
     signs = text_bits.reshape(-1, len(observed)).astype(np.float32) * 2 - 1
-    yield [*by_weight, _leaking_pairs(observed, signs)]
+    yield [*by_weight, *(BITS[byte ^ byte >> 1].T for byte in own), _leaking_pairs(observed, signs)]
     digits = np.vstack([own & 15, own >> 4])
     yield [*by_weight, HEX_WEIGHTS[digits], digits > 9]  # the text is sent as hex
     slopes = signs @ observed / np.linalg.norm(observed)
