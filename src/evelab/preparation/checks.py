@@ -29,9 +29,10 @@ def sample_doubts(traces: Rows, first_sample: int, noun: str = "sample") -> Iter
     examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 200, 2000))))
     lowest, highest = examples.min(), examples.max()
     pinned = np.mean((examples == lowest) | (examples == highest), axis=0) >= PINNED_SHARE
-    pinned &= len(np.unique(examples[:20])) >= FEWEST_LEVELS
-    usual = np.partition(examples, len(examples) // 2, axis=0)[len(examples) // 2]
-    dead = (np.mean(examples == usual, axis=0) >= DEAD_SHARE) & ~pinned
+    pinned &= pinned.any() and len(np.unique(examples[:20])) >= FEWEST_LEVELS
+    dead = (np.mean(examples[1:] == examples[:-1], axis=0) >= 0.9) & ~pinned  # only these are worth a median
+    usual = np.partition(examples[:, dead], len(examples) // 2, axis=0)[len(examples) // 2]
+    dead[dead] = np.mean(examples[:, dead] == usual, axis=0) >= DEAD_SHARE
     if pinned.any():
         where = numbered(noun, (np.flatnonzero(pinned) + first_sample).tolist())
         yield Doubt(

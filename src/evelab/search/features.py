@@ -89,6 +89,9 @@ def side_by_side(parts: Sequence[Features]) -> Features:
 
 
 def _sums(block: FloatArray, width: int) -> FloatArray:
+    if width >= 8:  # a product is quicker than so many strided sums
+        whole = np.pad(block, ((0, 0), (0, -block.shape[1] % width))) if block.shape[1] % width else block
+        return np.asarray(whole.reshape(-1, width) @ np.ones(width, block.dtype)).reshape(len(block), -1)
     sums = block[:, ::width].copy()
     for phase in range(1, width):
         part = block[:, phase::width]

@@ -27,7 +27,7 @@ FEWEST_TRACES = 8
 MOST_TRACES = 2_000_000
 MOST_VALUES = 1 << 29
 """Held as bytes; of a larger capture, neighbouring samples are summed."""
-GLANCED_TRACES, GLANCED_SAMPLES, GLANCE = 1200, 6400, 0.1
+GLANCED_TRACES, GLANCED_SAMPLES, GLANCE = 1200, 3200, 0.1
 """Raw traces mostly leak so clearly that sums of their samples in a few traces show it, at this part of the level."""
 PAIR_TIERS = {
     Priority.USUAL_TARGET: ("the outer S-boxes' usual targets", 0.75, 0.25),
@@ -66,7 +66,7 @@ def search(
         keyed = [part.take(slice(max(len(part) * MOST_TRACES // total, 1))) for part in keyed]
     progress("Reading the traces for the search", 0)
     with one_blas_thread():
-        if keyed[0].samples > GLANCED_SAMPLES * 4 and len(keyed[0]) > GLANCED_TRACES:
+        if keyed[0].samples > GLANCED_SAMPLES * 8 and len(keyed[0]) > GLANCED_TRACES:
             first, rest = (replace(options, levels=options.levels.part(share)) for share in (GLANCE, 1 - GLANCE))
             if (
                 result := _Plan([keyed[0].take(slice(GLANCED_TRACES))], algorithm, first, glance=True).run(progress)
