@@ -90,7 +90,7 @@ class _Plan:
         segments = drift_segments(population, [len(part) for part in sets])
         samples = read_features(traces, segments, options.first_sample, self._width)
         self._work = Work(len(traces), samples.count)
-        self._small = self._work.is_small
+        self._small = self._work.is_small and not glance
         self._sweeps = Sweeps(samples, population, options.levels, options.seed)
         self._inputs = self._sweeps.inputs
         self._variables = [
