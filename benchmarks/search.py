@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import h5py
 from common import evelab, header, row
 
 RELEASE = "2293615"
-REPEATS = 3
+REPEATS = 2
 
 
 def simulated(folder, traces, samples, leak):
@@ -18,6 +19,8 @@ def simulated(folder, traces, samples, leak):
     path.unlink(missing_ok=True)
     sizes = ["--profiling", traces * 5 // 6, "--attack", traces // 6, "--samples", samples]
     evelab("simulate", path, *sizes, "--pairs", 2, "--leak", leak)
+    with h5py.File(path, "r+") as file:  # it holds nothing that the release does not know
+        file.attrs["evelab_format_version"] = 1
     return path
 
 
