@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from devices import clean_device
 from scipy import special
 from support import KEY, random_bytes
 
@@ -194,3 +195,9 @@ def test_the_emulated_firmware_needs_few_traces(measured, name, most):
     data = evelab.open_dataset(measured / f"firmware/{name}.h5")
     model = train(data, evelab.ShareModel(), 2)[0]
     assert evelab.score(model.log_proba(data.attack.traces), data, 2, runs=200).results[0].traces_to_disclosure <= most
+
+
+def test_a_repeated_input_is_no_prior_that_a_model_could_seem_to_beat():
+    description, _, data = clean_device(10_166)
+    assert "fixed and random" in description
+    assert evelab.evaluate(data, runs=1).verdict == "no-leak-found"

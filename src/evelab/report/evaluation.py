@@ -234,6 +234,8 @@ def _assumptions(evaluation: Evaluation) -> list[str]:
             f"{', '.join(f'“{model}”' for model in hidden)}. Fitted on the traces as they are, a model may seem to "
             "need fewer traces against that key, and more against any other."
         )
+    if any(share.role == "index" for result in evaluation.results for share in result.shares):
+        lines.append("The order of the shuffled loop in the profiling traces, where that was recorded.")
     if any(not (result.fit_seconds or result.score.untestable) for result in evaluation.results):
         lines.append(
             "Whatever went into the models or predictions that were made elsewhere; they must not have seen "

@@ -50,8 +50,10 @@ def tempered(gain_with: Callable[[float], Gain], plain: Gain | None = None) -> t
 class Evidence:
     """What the factors accepted so far say about the secret of each held-out trace."""
 
-    def __init__(self, secret: ByteArray, held_out: IndexArray) -> None:
-        self.secret, counts = secret[held_out], np.bincount(secret, minlength=256)
+    def __init__(self, secret: ByteArray, held_out: IndexArray, inputs: Array | None) -> None:
+        # An input that was measured many times says nothing of how often the secret takes its values.
+        distinct = secret if inputs is None else secret[np.unique(inputs, return_index=True)[1]]
+        self.secret, counts = secret[held_out], np.bincount(distinct, minlength=256)
         prior = np.ones(256) if is_uniform(counts) else counts + 0.01
         self._log_prior = np.log(prior / prior.sum()).astype(np.float32)
         self._total = np.tile(self._log_prior, (len(held_out), 1))

@@ -57,7 +57,8 @@ class Assembler:
         return {byte: self._of_byte(byte, by_place[Place(byte)], slots) for byte in self._profiling.wanted}
 
     def _no_evidence(self, place: Place) -> Evidence:
-        return Evidence(self._fits.known.secret(place), self._fits.held_out)
+        fits = self._fits
+        return Evidence(fits.known.secret(place), fits.held_out, self._profiling.inputs_of(fits.rows))
 
     def _template(self, label: Label | None) -> Template | None:
         return self._fits.by_label[label].template if label in self._fits.by_label else None

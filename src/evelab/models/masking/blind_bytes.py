@@ -52,7 +52,12 @@ def add_hidden_pairs(
     def extended(byte: int, progress: Progress = silent) -> Draft:
         draft, secret = drafts[byte], profiling.secrets[byte][rows]
         if not np.array_equal(draft.evidence.secret, secret[held_out]):  # its fits saw other traces
-            draft = replace(draft, evidence=Evidence(secret, held_out), traces=len(rows), other_bits=draft.information)
+            draft = replace(
+                draft,
+                evidence=Evidence(secret, held_out, profiling.inputs_of(rows)),
+                traces=len(rows),
+                other_bits=draft.information,
+            )
         for form in (form for form in profiling.forms if (byte, form) in picks):
             columns, room = picks[byte, form], limits.factors - len(draft.gains)
             profile = profile_of(byte, form, columns)
