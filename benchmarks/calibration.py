@@ -6,12 +6,12 @@ from common import header, row
 import evelab
 from evelab.algorithms.aes import SBOX
 from evelab.algorithms.targets import FIRST_ROUND
+from evelab.attacks.information import perceived_information
+from evelab.attacks.scoring.significance import KeyTest
 from evelab.core.bits import HAMMING_WEIGHT
 from evelab.core.parallel import thread_map
-from evelab.models.masking.component import normalised
-from evelab.scoring.information import perceived_information
-from evelab.scoring.significance import KeyTest
-from evelab.scoring.verdict import MODELS_SHARE
+from evelab.evidence.verdict import MODELS_SHARE
+from evelab.models.templates.component import normalised
 
 RUNS = 1000
 

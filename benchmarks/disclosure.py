@@ -4,8 +4,8 @@ import numpy as np
 from common import header, row
 
 from evelab.algorithms.aes import SBOX
+from evelab.attacks.ranks import curve_to_disclosure, disclosure_range
 from evelab.core.bits import HAMMING_WEIGHT, XOR
-from evelab.scoring.ranks import curve_to_disclosure, disclosure_range
 
 POOLS, RUNS = 200, 300
 

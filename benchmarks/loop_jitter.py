@@ -5,7 +5,7 @@ from common import header, measured_data, row
 from scipy import ndimage
 
 import evelab
-from evelab.preparation.prepared import prepare
+from evelab.preparation.capture import prepare
 
 data = evelab.open_dataset(measured_data() / "chipwhisperer/Tutorial_B5.cwp").profiling
 traces, rng = np.asarray(data.traces, float), np.random.default_rng(0)

@@ -14,9 +14,9 @@ from typing import Any
 import evelab
 from evelab import api
 from evelab.api.reported import Reported
-from evelab.jobs.results import ModelResult
+from evelab.attacks.cpa.round_key import Cpa
+from evelab.attacks.profiled.results import ModelResult
 from evelab.models.base import Model
-from evelab.search.cpa import Cpa
 
 PAGE = Path(__file__).with_name("api.md")
 WIDTH = 110

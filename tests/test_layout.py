@@ -5,8 +5,8 @@ from pathlib import Path
 
 import evelab
 
-FLOW = ["core", "algorithms", "traces", "preparation", "statistics", "search", "models", "scoring"]
-FLOW += ["jobs", "cipher", "report", "api", "cli"]
+FLOW = ["core", "algorithms", "traces", "statistics", "preparation", "evidence", "search", "models", "tvla"]
+FLOW += ["attacks", "hardening", "jobs", "cipher", "report", "api", "cli"]
 
 
 def test_no_part_imports_a_later_one():

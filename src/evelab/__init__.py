@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from evelab import cipher
     from evelab.algorithms.target import Target
     from evelab.api import cipher_report, evaluate, harden, plot, run_cpa, run_leakage, score
+    from evelab.attacks.cpa.whole_key import cpa
+    from evelab.attacks.key_rank import key_rank
     from evelab.core.errors import InputError
-    from evelab.models.loading import load_model
+    from evelab.models.files.loading import load_model
     from evelab.models.networks.network import Network
     from evelab.models.networks.schedule import Training
     from evelab.models.share import ShareModel, TemplateModel
-    from evelab.scoring.key_rank import key_rank
-    from evelab.search.key_recovery import cpa
     from evelab.statistics.accumulators import SnrAccumulator, TTestAccumulator
     from evelab.statistics.pairs import ttest_pairs
     from evelab.statistics.snr import snr
@@ -61,16 +61,16 @@ _HOMES = {
     "algorithms.target": ("Target",),
     "api": ("cipher_report", "evaluate", "harden", "plot", "run_cpa", "run_leakage", "score"),
     "core.errors": ("InputError",),
-    "search.key_recovery": ("cpa",),
+    "attacks.cpa.whole_key": ("cpa",),
     "statistics.accumulators": ("SnrAccumulator", "TTestAccumulator"),
     "statistics.pairs": ("ttest_pairs",),
     "statistics.snr": ("snr",),
     "statistics.ttest": ("ttest",),
-    "models.loading": ("load_model",),
+    "models.files.loading": ("load_model",),
     "models.networks.network": ("Network",),
     "models.networks.schedule": ("Training",),
     "models.share": ("ShareModel", "TemplateModel"),
-    "scoring.key_rank": ("key_rank",),
+    "attacks.key_rank": ("key_rank",),
     "traces.dataset": ("Dataset", "TraceSet"),
     "traces.opening": ("open_dataset",),
     "traces.simulator": ("Device", "simulate"),

@@ -8,9 +8,9 @@ import evelab
 from evelab.algorithms.aes import SBOX
 from evelab.api.hardening import harden
 from evelab.core.bits import HAMMING_WEIGHT
-from evelab.jobs.hardening.forecast import Forecast, Leakage, fewest_traces
-from evelab.jobs.hardening.noisy import Noisy
-from evelab.jobs.hardening.plan import least_noise
+from evelab.hardening.forecast import Forecast, Leakage, fewest_traces
+from evelab.hardening.noisy import Noisy
+from evelab.hardening.plan import least_noise
 from evelab.models.shares import Share
 from evelab.traces.timing import Timing
 

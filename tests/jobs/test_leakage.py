@@ -58,7 +58,7 @@ def test_shares_show_at_second_order_in_one_sample_and_as_a_pair_in_two(rng):
 
 
 def test_long_traces_pair_sums_and_say_so(rng, monkeypatch):
-    monkeypatch.setattr("evelab.jobs.t_tests.MOST_PAIRED", 15)
+    monkeypatch.setattr("evelab.tvla.t_tests.MOST_PAIRED", 15)
     traces = rng.normal(size=(2000, 40))
     traces[:, [4, 39]] += 3 * rng.normal(size=(2000, 1)) * np.column_stack([np.ones(2000), 2 * GROUPS - 1])
     result = run(traces, GROUPS)

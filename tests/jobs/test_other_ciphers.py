@@ -11,8 +11,8 @@ from small_ciphers import PRESENT, PRESENT_SBOX, DesRig, PresentRig, leak_public
 
 import evelab
 from evelab import InputError, Target
-from evelab.scoring.score import Background, ScoreOptions, score_predictions
-from evelab.statistics import peaks
+from evelab.attacks.cpa import peaks
+from evelab.attacks.scoring.score import Background, ScoreOptions, score_predictions
 
 
 def odd(key):

@@ -9,9 +9,9 @@ from support import KEY, capture, dataset, random_bytes, unmasked
 
 import evelab
 from evelab.algorithms.aes import SBOX
+from evelab.attacks.information import perceived_information
 from evelab.core.bits import HAMMING_WEIGHT
-from evelab.scoring.information import perceived_information
-from evelab.scoring.predictions import WEIGHT_PRIOR, as_log_proba
+from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
 
 OTHER_KEY = KEY ^ 0x5C
 

@@ -5,7 +5,7 @@ import pytest
 
 import evelab
 from evelab.api import plot
-from evelab.jobs import overview
+from evelab.jobs import plot as overview
 from evelab.traces.steps import Steps
 
 

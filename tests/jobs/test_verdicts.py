@@ -9,7 +9,7 @@ import evelab
 from evelab.algorithms import aes
 from evelab.core.arrays import LazyRows
 from evelab.jobs.train import train
-from evelab.preparation import prepared
+from evelab.preparation import capture
 from evelab.report.terminal import show
 from evelab.search import plan
 
@@ -206,7 +206,7 @@ class CountedReads(LazyRows):
 @pytest.mark.parametrize(("held", "samples"), [(True, 40), (False, 40), (False, 1500)])
 def test_sixteen_bytes_read_the_traces_no_more_often_than_one(monkeypatch, held, samples):
     if not held:
-        monkeypatch.setattr(prepared, "HELD_BYTES", 0)
+        monkeypatch.setattr(capture, "HELD_BYTES", 0)
     rig = Rig(0, 1200, samples, noise=0.5)
     masks = rig.leak_shares(rig.after(1))
     reads = []

@@ -11,11 +11,11 @@ from scipy import special
 from evelab.algorithms.aes import INVERSE_SBOX
 from evelab.algorithms.masked_values import PRODUCTS
 from evelab.core.bits import VALUES, XOR
-from evelab.models.gaussian.template import Template
-from evelab.models.masking.component import Component
-from evelab.models.masking.graph import Factor, Reading, ShareGraph, Slot
-from evelab.models.masking.mask_kernel import mask_sums
-from evelab.models.masking.shuffling import slot_posteriors
+from evelab.models.graph.factors import Factor, Reading, ShareGraph, Slot
+from evelab.models.graph.mask_kernel import mask_sums
+from evelab.models.graph.shuffling import slot_posteriors
+from evelab.models.templates.component import Component
+from evelab.models.templates.template import Template
 
 TRACES = 3
 

@@ -6,8 +6,8 @@ from scipy import special
 from support import random_bytes
 
 from evelab.core.bits import SIGNS, XOR
-from evelab.models.masking.component import Component, normalised
-from evelab.models.masking.hidden_pair import HiddenPair
+from evelab.models.blind.hidden_pair import HiddenPair
+from evelab.models.templates.component import Component, normalised
 
 
 @given(st.integers(0, 999), st.sampled_from([0.1, 1, 4, 30]), st.integers(1, 10), st.integers(1, 20))

@@ -4,11 +4,11 @@ import torch
 from support import leaking, random_bytes
 
 import evelab
+from evelab.attacks.information import perceived_information
 from evelab.models.networks import schedule
 from evelab.models.networks.architectures import ARCHITECTURES, Builder
 from evelab.models.networks.layers import forward
 from evelab.models.networks.torch_layers import TorchNetwork
-from evelab.scoring.information import perceived_information
 
 PUBLISHED = {
     "mlp-small": 58_306,

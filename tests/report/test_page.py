@@ -13,7 +13,7 @@ import pytest
 from support import dataset, unmasked
 
 import evelab
-from evelab.jobs.results import ModelResult
+from evelab.attacks.profiled.results import ModelResult
 from evelab.models.shares import Share
 from evelab.report.charts import chart_data
 from evelab.report.curves import Curve, Panel, Scale

@@ -7,9 +7,9 @@ from support import KEY, random_bytes
 
 import evelab
 from evelab.algorithms.targets import FIRST_ROUND
-from evelab.scoring.predictions import as_log_proba
-from evelab.scoring.ranks import RankCurve, rank_curve
-from evelab.scoring.score import ScoreOptions, score_predictions
+from evelab.attacks.ranks import RankCurve, rank_curve
+from evelab.attacks.scoring.score import ScoreOptions, score_predictions
+from evelab.models.predictions import as_log_proba
 
 
 @pytest.fixture

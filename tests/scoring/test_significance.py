@@ -5,9 +5,9 @@ from support import KEY, random_bytes
 
 from evelab.algorithms.aes import INVERSE_SBOX
 from evelab.algorithms.targets import FIRST_ROUND
+from evelab.attacks.scoring.significance import KeyTest, untestable
 from evelab.core.bits import HAMMING_WEIGHT
-from evelab.scoring.significance import KeyTest, untestable
-from evelab.scoring.tail import sum_tail
+from evelab.evidence.tails import sum_tail
 
 
 def p_value(log_proba, plaintext):

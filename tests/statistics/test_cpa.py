@@ -7,8 +7,9 @@ from support import KEY, leaking, random_bytes
 import evelab
 from evelab.algorithms import aes
 from evelab.algorithms.enumeration import best_keys
+from evelab.attacks.cpa import by_classes
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
-from evelab.statistics import correlation, streaming
+from evelab.statistics import streaming
 
 
 def pearson(hypotheses, traces):
@@ -31,7 +32,7 @@ def test_correlations_equal_numpy_for_plaintexts_far_from_uniform(rng, dtype, mo
 
 @pytest.mark.parametrize("skewed", [False, True])
 def test_correlations_equal_numpy_with_and_without_the_transform(rng, skewed, monkeypatch):
-    monkeypatch.setattr(correlation, "MOST_COLUMNS", 6)
+    monkeypatch.setattr(by_classes, "MOST_COLUMNS", 6)
     blocks = random_bytes(rng, 20_000, 16)
     if skewed:  # two values, but for three traces: under many guesses the weight hardly varies
         blocks[3:] = np.where(rng.random((19_997, 1)) < 0.5, 7, 200)

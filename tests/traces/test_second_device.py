@@ -8,8 +8,8 @@ from support import KEY, random_bytes
 import evelab
 from evelab.algorithms.aes import SBOX
 from evelab.core.store import Stored
+from evelab.preparation.capture import prepare
 from evelab.preparation.framing import Framing
-from evelab.preparation.prepared import prepare
 
 TIMES = np.arange(120)
 PATTERN = ndimage.gaussian_filter1d(np.random.default_rng(5).normal(0, 30, 200), 1.5)

@@ -10,8 +10,8 @@ from scipy import signal
 import evelab
 from evelab import Steps, Timing
 from evelab.core.store import Stored
+from evelab.preparation.capture import prepare
 from evelab.preparation.framing import Framing
-from evelab.preparation.prepared import prepare
 
 
 def framing_of(traces, steps, window=None, timing=None):

@@ -1,8 +1,8 @@
 """`harden`."""
 
 from evelab.api.reported import Reported, returning
-from evelab.jobs.hardening import job
-from evelab.jobs.hardening.results import Hardening
+from evelab.hardening.results import Hardening
+from evelab.jobs import harden as job
 from evelab.report.document import Document
 from evelab.report.hardening import hardening_document
 

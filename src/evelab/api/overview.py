@@ -1,7 +1,7 @@
 """`plot`."""
 
 from evelab.api.reported import Reported, returning
-from evelab.jobs import overview
+from evelab.jobs import plot as overview
 from evelab.report.document import Document
 from evelab.report.overview import overview_document
 

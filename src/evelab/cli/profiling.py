@@ -64,7 +64,7 @@ def evaluate(
 ) -> None:
     """Find what leaks, attack the key with models of it, and give a verdict and a report."""
     from evelab import api
-    from evelab.jobs.compared_models import with_scalings
+    from evelab.attacks.profiled.compared_models import with_scalings
     from evelab.preparation.framing import Framing
 
     output.claim_folder(out, force=force)
@@ -107,9 +107,9 @@ def train(
     seed: options.Seed = 0,
 ) -> None:
     """Fit one model on the profiling traces, and save it."""
+    from evelab.core.words import numbered
     from evelab.jobs import train as job
-    from evelab.models.loading import is_saved_model, model_for_file
-    from evelab.preparation.doubts import numbered
+    from evelab.models.files.loading import is_saved_model, model_for_file
 
     check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
     dataset = source.open(data)
@@ -169,11 +169,11 @@ def predict(
     force: options.Force = False,
 ) -> None:
     """Predict the secret of each attack trace. This needs no key."""
+    from evelab.attacks.profiled.compared_models import with_scalings
     from evelab.jobs import predict as job
-    from evelab.jobs.compared_models import with_scalings
     from evelab.models.base import Model
-    from evelab.models.loading import load_model
-    from evelab.models.prediction_files import are_our_predictions, write_predictions
+    from evelab.models.files.loading import load_model
+    from evelab.models.files.predictions import are_our_predictions, write_predictions
     from evelab.preparation.framing import Framing
 
     check_replaceable(out, "a file of evelab's predictions", are_our_predictions, [model, data], force=force)
@@ -209,7 +209,7 @@ def score(
 ) -> None:
     """Score predictions that any tool made."""
     from evelab import api
-    from evelab.models.prediction_files import open_predictions
+    from evelab.models.files.predictions import open_predictions
 
     output.claim_folder(out, force=force)
     given, dataset = open_predictions(predictions), source.open(data)

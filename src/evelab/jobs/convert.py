@@ -12,9 +12,9 @@ from evelab.core.errors import InputError, require_at_least
 from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_rows
+from evelab.preparation.capture import framed_on_request
 from evelab.preparation.cleaning import survey
 from evelab.preparation.framing import Framing, Window, window_slice
-from evelab.preparation.prepared import framed_on_request
 from evelab.preparation.sets import clean_sets, joined, notes_of
 from evelab.preparation.splitting import held_out_from
 from evelab.traces.dataset import Dataset

@@ -9,21 +9,21 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import BUILT_IN, for_target
 from evelab.algorithms.targets import TargetLike
+from evelab.attacks.cpa.attempts import Attempt, attempts_at, variants_of
+from evelab.attacks.cpa.round_key import ByteGuess, Cpa, log_likelihood
+from evelab.attacks.key_rank import KeyRank, key_rank
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.jobs.attempts import Attempt, attempts_at, variants_of
+from evelab.core.words import sentence
+from evelab.evidence.checks import capture_doubts, text_doubts
 from evelab.jobs.cluster import workers
-from evelab.jobs.question import Bytes, chosen_bytes, default_target
 from evelab.preparation.axis import Axis
-from evelab.preparation.checks import text_doubts
-from evelab.preparation.doubts import sentence
+from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Window
 from evelab.preparation.misalignment import find_alignment
-from evelab.preparation.prepared import Prepared, prepare
 from evelab.preparation.sets import known_text, under_one_key
-from evelab.scoring.key_rank import KeyRank, key_rank
-from evelab.search.cpa import ByteGuess, Cpa, log_likelihood
+from evelab.search.question import Bytes, chosen_bytes, default_target
 from evelab.traces.dataset import Dataset, TraceSet
 
 
@@ -80,23 +80,23 @@ def run_cpa(
         raise InputError(f"the order of CPA must be 1 or 2, not {order}")
     with workers(scheduler) as (runner, mapper):
         progress("Checking the traces", 0)
-        prepared = prepare(data, algorithm, window, align, mapper)
-        sets, notes = prepared.framed_sets(prepared.framings[0]), list(prepared.notes)
+        capture = prepare(data, algorithm, window, align, mapper)
+        sets, notes = capture.framed_sets(capture.framings[0]), list(capture.notes)
         if (whole := under_one_key(sets)) is None:
             raise InputError("the key changes from trace to trace, so CPA has none to find; use evelab evaluate")
         if len(whole) < sum(map(len, sets)):
             notes.append(f"Used the {len(whole):,} traces of one set: the other is not known to share their key.")
-        chosen = default_target(target, whole, prepared.algorithm)
+        chosen = default_target(target, whole, capture.algorithm)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
 
         def run(direction: Algorithm, attempt: Attempt, *, in_full: bool) -> Cpa:
-            variants = variants_of(prepared, direction)
+            variants = variants_of(capture, direction)
             return attempt.run(
                 whole, key_bytes, variants, staged=in_full, curves=in_full, runner=runner, progress=progress
             )
 
         tried: list[tuple[Algorithm, Attempt, Cpa]] = []
-        for direction, group in _groups(prepared, whole, target, order):
+        for direction, group in _groups(capture, whole, target, order):
             for attempt in group:
                 tried.append((direction, attempt, run(direction, attempt, in_full=not tried)))
                 if _is_complete(tried[-1][2]):
@@ -109,10 +109,10 @@ def run_cpa(
         if attempt is not tried[0][1]:
             result = run(direction, attempt, in_full=True)
         needed = attempt.traces_needed(whole, result) if any(result.found) else None
-    notes += _advice(prepared, whole, result, [attempt for _, attempt, _ in tried], align)
+    notes += _advice(capture, whole, result, [attempt for _, attempt, _ in tried], align)
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
-    columns = prepared.framings[0].columns
+    columns = capture.framings[0].columns
     settings = {
         "algorithm": result.algorithm.name,
         "traces": len(whole),
@@ -123,20 +123,20 @@ def run_cpa(
     }
     ranks = _key_ranks(result, truth) if truth is not None and len(key_bytes) == result.target.parts else {}
     names = list(dict.fromkeys(attempt.name for _, attempt, _ in tried))
-    curves = attempt.best_curves(whole, result) if prepared.held and attempt.order == 1 else None
-    return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, prepared.axis, curves)
+    curves = attempt.best_curves(whole, result) if capture.held and attempt.order == 1 else None
+    return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, capture.axis, curves)
 
 
 def _groups(
-    prepared: Prepared, data: TraceSet, target: TargetLike | None, order: int | None
+    capture: Capture, data: TraceSet, target: TargetLike | None, order: int | None
 ) -> Iterator[tuple[Algorithm, list[Attempt]]]:
     """Groups of attempts; a group is tried only if those before it found nothing."""
-    algorithm, first = prepared.algorithm, prepared.framings[0].columns.start
+    algorithm, first = capture.algorithm, capture.framings[0].columns.start
     given = None if target is None else algorithm.target(target)
     if given is not None and given.is_custom and not algorithm.needed_parts(given):
         algorithm = for_target(algorithm, given)
     directions = [algorithm]
-    one_way = prepared.identification.direction_known or algorithm.reversed in variants_of(prepared, algorithm)
+    one_way = capture.identification.direction_known or algorithm.reversed in variants_of(capture, algorithm)
     if not one_way and not (given is not None and (order is not None or given.is_custom)):
         directions.append(algorithm.reversed)
     for each_order in [order] if order else [1, 2]:
@@ -160,7 +160,7 @@ def _merit(result: Cpa) -> tuple[bool, int, float]:
     return bool(result.confirmed), sum(result.found), evidence if evidence > 2 else 0
 
 
-def _advice(prepared: Prepared, data: TraceSet, result: Cpa, attempts: Sequence[Attempt], align: bool) -> Iterator[str]:
+def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[Attempt], align: bool) -> Iterator[str]:
     text = known_text(data)
     if not any(result.found) and not result.algorithm.is_custom and text is not None:
         for name, other in BUILT_IN.items():
@@ -178,9 +178,7 @@ def _advice(prepared: Prepared, data: TraceSet, result: Cpa, attempts: Sequence[
     ):
         yield "The key that the ciphertexts confirm differs from the one that the data states."
     elif not result.confirmed:
-        doubts = [*text_doubts(prepared.identification)] * (not result.algorithm.is_custom) + [
-            *prepared.capture_doubts()
-        ]
+        doubts = [*text_doubts(capture.identification)] * (not result.algorithm.is_custom) + [*capture_doubts(capture)]
         yield from (sentence(doubt.reason) for doubt in doubts)
 
 

@@ -7,26 +7,32 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.algorithms.targets import TARGETS, TargetLike
+from evelab.attacks.profiled.attacks import Attacks
+from evelab.attacks.profiled.compared_models import (
+    ComparedModel,
+    ModelLike,
+    compared_models,
+    input_framing,
+    require_unseen_traces,
+)
+from evelab.attacks.profiled.labelled import evaluate_labels, has_only_labels
+from evelab.attacks.profiled.results import Evaluation, ModelResult
+from evelab.attacks.profiled.seeds import check_seeds, repeated
+from evelab.attacks.profiled.values import Value, value_of, values_to_model
+from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
-from evelab.jobs.attacks import Attacks
+from evelab.evidence.findings import Search
+from evelab.evidence.verdict import MODELS_SHARE
 from evelab.jobs.cluster import workers
-from evelab.jobs.compared_models import ComparedModel, ModelLike, compared_models, input_framing, require_unseen_traces
 from evelab.jobs.evidence import searched, with_cpa
-from evelab.jobs.labelled import evaluate_labels, has_only_labels
-from evelab.jobs.question import Bytes, check_question, chosen_bytes, default_target, question_of
-from evelab.jobs.repeats import check_seeds, repeated
-from evelab.jobs.results import Evaluation, ModelResult
-from evelab.jobs.values import Value, value_of, values_to_model
 from evelab.models.networks.schedule import Training
+from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Framing, Window
-from evelab.preparation.prepared import Prepared, prepare
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import split, without_glitches
-from evelab.scoring.score import ScoreOptions
-from evelab.scoring.verdict import MODELS_SHARE
-from evelab.search.findings import Search
+from evelab.search.question import Bytes, check_question, chosen_bytes, default_target, question_of
 from evelab.traces.dataset import Dataset
 
 THREADED_SAMPLES = 150
@@ -86,14 +92,14 @@ def evaluate(
     check_question(data, byte, algorithm, target)
     progress("Checking the traces", 0)
     with workers(scheduler) as (_, mapper):
-        prepared = prepare(data, algorithm, window, align, mapper)
-        question = question_of(byte, target, prepared.algorithm)
-        found = searched(prepared, question, seed, progress, masks_last=ignore_masks)
-        found = with_cpa(found, prepared, question, progress)
+        capture = prepare(data, algorithm, window, align, mapper)
+        question = question_of(byte, target, capture.algorithm)
+        found = searched(capture, question, seed, progress, masks_last=ignore_masks)
+        found = with_cpa(found, capture, question, progress)
         if has_only_labels(data):
-            return evaluate_labels(prepared, found, compared, seed, progress)
-        values = _values(prepared, found, compared, byte, target)
-        results, notes, counts = attack_with(prepared, found, compared, values, options, progress, mapper, seeds)
+            return evaluate_labels(capture, found, compared, seed, progress)
+        values = _values(capture, found, compared, byte, target)
+        results, notes, counts = attack_with(capture, found, compared, values, options, progress, mapper, seeds)
     settings = {
         "algorithm": found.algorithm.name,
         **counts,
@@ -107,11 +113,11 @@ def evaluate(
         "seed": seed,
         "seeds": seeds,
     }
-    return Evaluation(data.name, results, found, [*prepared.notes, *notes], settings, prepared.framings[0])
+    return Evaluation(data.name, results, found, [*capture.notes, *notes], settings, capture.framings[0])
 
 
 def attack_with(
-    prepared: Prepared,
+    capture: Capture,
     found: Search,
     models: Sequence[ComparedModel],
     values: Sequence[Value],
@@ -122,13 +128,13 @@ def attack_with(
 ) -> tuple[list[ModelResult], list[str], dict[str, int]]:
     """The results, notes on the split, and the sizes of its parts."""
     fits = not all(compared.trained for compared in models)
-    seen = any(seen_before(prepared.sets[0], compared.model.fingerprints).any() for compared in models)
-    parts = split(prepared.sets, len(prepared.dataset.profiling), hold_out=fits or seen)
+    seen = any(seen_before(capture.sets[0], compared.model.fingerprints).any() for compared in models)
+    parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)
     if not any(finding.rare for finding in found.findings):
-        parts = without_glitches(parts, prepared.framings[0].window)
+        parts = without_glitches(parts, capture.framings[0].window)
     options = replace(options, tests=options.tests * len(models) * len(values) * seeds / MODELS_SHARE)
-    attacks = Attacks(prepared, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
-    small = prepared.framed_sets(prepared.framings[0])[0].samples < THREADED_SAMPLES
+    attacks = Attacks(capture, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
+    small = capture.framed_sets(capture.framings[0])[0].samples < THREADED_SAMPLES
     by_model = []
     for compared in models:
         with one_blas_thread() if small and compared.model.picks_samples else nullcontext():
@@ -141,10 +147,10 @@ def attack_with(
 
 
 def _values(
-    prepared: Prepared, found: Search, models: Sequence[ComparedModel], byte: Bytes, target: TargetLike | None
+    capture: Capture, found: Search, models: Sequence[ComparedModel], byte: Bytes, target: TargetLike | None
 ) -> list[Value]:
     sets, origins = (
-        [part.data for part in prepared.sets],
+        [part.data for part in capture.sets],
         [compared.model.origin for compared in models if compared.trained],
     )
     named: TargetLike | None = target or next((TARGETS.get(origin.target or "") for origin in origins), None)

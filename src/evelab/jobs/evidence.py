@@ -9,17 +9,19 @@ from scipy import special
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import for_target
 from evelab.algorithms.targets import Target
+from evelab.attacks.cpa.attempts import Attempt, attempts_at, variants_of
+from evelab.attacks.cpa.round_key import ByteGuess, Cpa
+from evelab.attacks.cpa.true_ranks import pooled_ranks
+from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC, ONE_CLASS, untestable
 from evelab.core.progress import Progress
-from evelab.jobs.attempts import Attempt, attempts_at, variants_of
-from evelab.preparation.doubts import Cause, Doubt, numbered
+from evelab.core.words import numbered
+from evelab.evidence.checks import capture_doubts, key_doubts
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding, Search
+from evelab.evidence.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE
+from evelab.preparation.capture import Capture
 from evelab.preparation.framing import Framing
-from evelab.preparation.prepared import Prepared
 from evelab.preparation.sets import joined, under_one_key
-from evelab.scoring.significance import FOLLOWS_FROM_PUBLIC, ONE_CLASS, untestable
-from evelab.scoring.true_ranks import pooled_ranks
-from evelab.scoring.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE
-from evelab.search.cpa import ByteGuess, Cpa
-from evelab.search.findings import Finding, Search
 from evelab.search.hypotheses import Question
 from evelab.search.plan import SearchOptions, search
 from evelab.search.sweeps import Levels
@@ -31,22 +33,22 @@ VIEWS, FRAMINGS = 2, 2
 
 
 def searched(
-    prepared: Prepared, question: Question, seed: int, progress: Progress, *, masks_last: bool = False
+    capture: Capture, question: Question, seed: int, progress: Progress, *, masks_last: bool = False
 ) -> Search:
     """The search on each framing until one leaks, with every doubt about the capture."""
     options = SearchOptions(
-        Levels(LEVEL * SEARCH_SHARE / len(prepared.framings), LEVEL),
+        Levels(LEVEL * SEARCH_SHARE / len(capture.framings), LEVEL),
         question,
-        not prepared.identification.direction_known,
+        not capture.identification.direction_known,
         masks_last,
-        prepared.framings[0].columns.start,
+        capture.framings[0].columns.start,
         seed,
     )
-    algorithm = for_target(prepared.algorithm, question.target)
+    algorithm = for_target(capture.algorithm, question.target)
     doubts: list[Doubt] = []
     nonlinear: frozenset[tuple[str, int]] = frozenset()
-    for framing in prepared.framings:
-        result = search(prepared.framed_sets(framing), algorithm, options, progress)
+    for framing in capture.framings:
+        result = search(capture.framed_sets(framing), algorithm, options, progress)
         doubts, nonlinear = [*doubts, *result.doubts], nonlinear | result.nonlinear_bytes
         if result.findings:
             doubts = []
@@ -59,17 +61,17 @@ def searched(
     by_byte = algorithm.guesses_are_ample
     checked_bytes = question.key_bytes if by_byte else [] if algorithm.is_custom else None
     doubts = [
-        *prepared.key_doubts(checked_bytes, standard_algorithm=not algorithm.is_custom),
-        *(_custom_doubts(prepared, question, algorithm.target("first-round")) if algorithm.is_custom else ()),
-        *prepared.capture_doubts(),
+        *key_doubts(capture, checked_bytes, standard_algorithm=not algorithm.is_custom),
+        *(_custom_doubts(capture, question, algorithm.target("first-round")) if algorithm.is_custom else ()),
+        *capture_doubts(capture),
         *doubts,
     ]
-    not_tested = [*_narrowing(prepared, question), *result.not_tested]
+    not_tested = [*_narrowing(capture, question), *result.not_tested]
     return replace(result, doubts=list(dict.fromkeys(doubts)), not_tested=not_tested, nonlinear_bytes=nonlinear)
 
 
-def _custom_doubts(prepared: Prepared, question: Question, target: Target) -> Iterator[Doubt]:
-    keyed = [part.data for part in prepared.sets if part.data.key is not None and target.field in part.data.fields]
+def _custom_doubts(capture: Capture, question: Question, target: Target) -> Iterator[Doubt]:
+    keyed = [part.data for part in capture.sets if part.data.key is not None and target.field in part.data.fields]
     if not keyed or (whole := joined(keyed)).key is None:
         return
     reasons: dict[str, list[int]] = {}
@@ -80,20 +82,20 @@ def _custom_doubts(prepared: Prepared, question: Question, target: Target) -> It
     yield from (Doubt(Cause.UNTESTABLE_TARGET, f"{why} ({numbered('part', parts)})") for why, parts in reasons.items())
 
 
-def _narrowing(prepared: Prepared, question: Question) -> Iterator[str]:
+def _narrowing(capture: Capture, question: Question) -> Iterator[str]:
     if question.key_bytes is not None:
-        asked = numbered(for_target(prepared.algorithm, question.target).part_name, question.key_bytes)
+        asked = numbered(for_target(capture.algorithm, question.target).part_name, question.key_bytes)
         yield f"anything but key {asked} in the outer rounds, as was asked"
     if (target := question.target) is not None:
-        only = "the given target" if target.is_custom else f"round {prepared.algorithm.round_of(target)}"
+        only = "the given target" if target.is_custom else f"round {capture.algorithm.round_of(target)}"
         yield f"anything but {only}, as was asked"
-    yield from prepared.framings[0].left_out()
+    yield from capture.framings[0].left_out()
 
 
-def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Progress) -> Search:
+def with_cpa(found: Search, capture: Capture, question: Question, progress: Progress) -> Search:
     """CPA needs no key. So it shows what an attacker gets without profiling, and notices a wrongly stated key."""
-    for framing in prepared.framings:
-        data = under_one_key(prepared.framed_sets(framing))
+    for framing in capture.framings:
+        data = under_one_key(capture.framed_sets(framing))
         if data is None or len(data) < 3:
             break
         # Under a key that the texts confirm, the search has tested all that CPA could find.
@@ -101,11 +103,11 @@ def with_cpa(found: Search, prepared: Prepared, question: Question, progress: Pr
             not found.findings
             and found.weakest_leak.keys() >= {1}
             and data.key is not None
-            and prepared.identification.key_confirmed
+            and capture.identification.key_confirmed
         ):
             break
-        variants = variants_of(prepared, found.algorithm)
-        confirmed = data.key is not None and prepared.identification.key_confirmed
+        variants = variants_of(capture, found.algorithm)
+        confirmed = data.key is not None and capture.identification.key_confirmed
         for attempt in _worth_trying(found, question, framing, data, key_confirmed=confirmed):
             parts = range(data.byte_count(attempt.target))
             key_bytes = [byte for byte in question.key_bytes or parts if byte in parts]

@@ -7,32 +7,32 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.targets import Target, TargetLike
+from evelab.attacks.scoring.significance import ENOUGH_TRACES
 from evelab.core.arrays import FloatArray
 from evelab.core.errors import InputError, require_at_least
 from evelab.core.parallel import Mapper
 from evelab.core.progress import Progress, silent
-from evelab.jobs.captures import Capture, looks_at, require_alike
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Search
+from evelab.evidence.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE, Verdict, decide
 from evelab.jobs.cluster import workers
-from evelab.jobs.confirmation import confirmed_search, confirmed_tests
 from evelab.jobs.evidence import searched, with_cpa
-from evelab.jobs.groups import Grouping, bit_groupings, comes_in_blocks
-from evelab.jobs.question import Bytes, chosen_bytes, default_target, question_of
-from evelab.jobs.set_up import beyond_what_was_cut
-from evelab.jobs.snr_values import snr_values
-from evelab.jobs.t_checks import beyond_timing
-from evelab.jobs.t_results import TTest
-from evelab.jobs.t_tests import MOST_PAIRED, TTestOptions, run_t_tests
 from evelab.preparation.axis import Axis
-from evelab.preparation.doubts import Cause, Doubt
+from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Window
-from evelab.preparation.prepared import Prepared, prepare
 from evelab.preparation.sets import input_numbers, joined, known_text, seen_before
-from evelab.scoring.significance import ENOUGH_TRACES
-from evelab.scoring.verdict import CPA_SHARE, LEVEL, SEARCH_SHARE, Verdict, decide
-from evelab.search.findings import Search
+from evelab.search.question import Bytes, chosen_bytes, default_target, question_of
 from evelab.statistics.snr import chance_level, snr
 from evelab.statistics.ttest import check_order
 from evelab.traces.dataset import Dataset
+from evelab.tvla.captures import GroupedData, looks_at, require_alike
+from evelab.tvla.checks import beyond_timing
+from evelab.tvla.confirmation import confirmed_search, confirmed_tests
+from evelab.tvla.groups import Grouping, bit_groupings, comes_in_blocks
+from evelab.tvla.results import TTest
+from evelab.tvla.set_up import beyond_what_was_cut
+from evelab.tvla.snr_values import snr_values
+from evelab.tvla.t_tests import MOST_PAIRED, TTestOptions, run_t_tests
 
 ENOUGH_IN_A_GROUP = 30
 
@@ -139,28 +139,28 @@ def run_leakage(
         raise InputError("give at least one order of t-tests")
     for chosen_order in orders or ():
         check_order(chosen_order)
-    first = Capture.of(data, groups, against)
+    first = GroupedData.of(data, groups, against)
     second = _second_capture(first, confirm, compare, second_groups, second_against)
     with workers(scheduler) as (runner, mapper):
         options = TTestOptions([], False, LEVEL, threshold, seed, runner, progress)
         request = _Request(orders, pairs, byte, bit, target, options, mapper)
         progress("Checking the traces", 0)
-        prepared = prepare(first.data, algorithm, window, align or None, mapper)
+        capture = prepare(first.data, algorithm, window, align or None, mapper)
         if second is None:
-            return _tested(first, prepared, request)
+            return _tested(first, capture, request)
         other = prepare(second.data, algorithm, window, align or None, mapper)
         if confirm is not None:
-            _require_independent(prepared, other)
-            other = _framed_alike(other, prepared)
-        ours, theirs = _tested(first, prepared, request), _tested(second, other, request)
+            _require_independent(capture, other)
+            other = _framed_alike(other, capture)
+        ours, theirs = _tested(first, capture, request), _tested(second, other, request)
     notes = [*ours.notes, *(f"Second set: {note}" for note in theirs.notes if note not in ours.notes)]
     both = replace(ours, notes=notes, each_set=(ours, theirs))
     return both if confirm is None else _confirmed(both, ours, theirs)
 
 
 def _second_capture(
-    first: Capture, confirm: Dataset | None, compare: Dataset | None, groups: Any, against: Dataset | None
-) -> Capture | None:
+    first: GroupedData, confirm: Dataset | None, compare: Dataset | None, groups: Any, against: Dataset | None
+) -> GroupedData | None:
     if confirm is not None and compare is not None:
         raise InputError("a second set either confirms the first or is compared with it; give one of the two")
     if (data := confirm or compare) is None:
@@ -173,7 +173,7 @@ def _second_capture(
     return second
 
 
-def _require_independent(first: Prepared, second: Prepared) -> None:
+def _require_independent(first: Capture, second: Capture) -> None:
     for ours in first.sets:
         for theirs in second.sets:
             count = min(len(ours.data), len(theirs.data), 32)
@@ -183,7 +183,7 @@ def _require_independent(first: Prepared, second: Prepared) -> None:
                 raise InputError("the two sets share traces, so one cannot confirm the other; capture a second set")
 
 
-def _framed_alike(second: Prepared, first: Prepared) -> Prepared:
+def _framed_alike(second: Capture, first: Capture) -> Capture:
     """Aligned on the first set's reference, so that a sample's number means the same in both."""
     if first.framings[0].alignment is None:
         return second
@@ -199,28 +199,28 @@ def _confirmed(both: LeakageRun, ours: LeakageRun, theirs: LeakageRun) -> Leakag
     return replace(both, tests=confirmed_tests(ours.tests, others), search=found, confirming=True)
 
 
-def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageRun:
+def _tested(grouped: GroupedData, capture: Capture, request: _Request) -> LeakageRun:
     seed, progress = request.options.seed, request.options.progress
-    sets, grouping = capture.selection(prepared, detect=request.bit is None)
-    whole, notes = joined(prepared.framed_sets(prepared.framings[0])[:sets]), list(prepared.notes)
-    if sets < len(prepared.sets):
+    sets, grouping = grouped.selection(capture, detect=request.bit is None)
+    whole, notes = joined(capture.framed_sets(capture.framings[0])[:sets]), list(capture.notes)
+    if sets < len(capture.sets):
         notes.append("The t-tests used the profiling traces only.")
-    question = question_of(request.byte, request.target, prepared.algorithm)
-    chosen = default_target(request.target, whole, prepared.algorithm)
+    question = question_of(request.byte, request.target, capture.algorithm)
+    chosen = default_target(request.target, whole, capture.algorithm)
     known = chosen.field in whole.fields
     key_bytes = chosen_bytes(request.byte, whole.byte_count(chosen), whole.labelled_byte(chosen)) if known else []
-    searches = any(part.data.key is not None and known_text(part.data) is not None for part in prepared.sets)
+    searches = any(part.data.key is not None and known_text(part.data) is not None for part in capture.sets)
     orders = request.orders or ([1] if grouping is None else [1, 2])
     pairs = grouping is not None and (2 in orders if request.pairs is None else request.pairs)
     options = replace(
         request.options, orders=orders, pairs=pairs, level=LEVEL * (1 - (SEARCH_SHARE + CPA_SHARE) * searches)
     )
-    found = searched(prepared, question, seed, progress)
+    found = searched(capture, question, seed, progress)
     # With few guesses, a wrongly stated key may match the right one in some part, and CPA notices that.
     if searches and not (found.findings and found.algorithm.guesses_are_ample):
-        found = with_cpa(found, prepared, question, progress)
+        found = with_cpa(found, capture, question, progress)
     if grouping is not None:
-        tests, aligned = _between_groups(prepared, sets, grouping, options, request.mapper, notes)
+        tests, aligned = _between_groups(capture, sets, grouping, options, request.mapper, notes)
         found = _with_limits(found, tests, orders)
     else:
         has_bits = whole.key is not None or request.bit is not None
@@ -230,7 +230,7 @@ def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageR
             _counted(test, by_name[test.name], chosen, found, repeats=repeats)
             for test in run_t_tests(whole.traces, bits, options)
         ]
-        aligned = prepared.framings[0].alignment is not None
+        aligned = capture.framings[0].alignment is not None
         if request.bit is not None and not bits:
             notes.append(f"No t-test ran, since bit {request.bit} of {chosen.name} does not divide the traces.")
         elif not has_bits:
@@ -241,7 +241,7 @@ def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageR
     ratios: Any = (
         snr(whole.traces, np.column_stack(list(variables.values())), runner=options.runner) if variables else []
     )
-    columns = prepared.framings[0].columns
+    columns = capture.framings[0].columns
     settings = {
         "algorithm": found.algorithm.name if searches else None,
         "traces": len(whole),
@@ -253,33 +253,33 @@ def _tested(capture: Capture, prepared: Prepared, request: _Request) -> LeakageR
         "seed": seed,
     }
     return LeakageRun(
-        capture.data.name,
+        grouped.data.name,
         tests,
         replace(found, doubts=list(dict.fromkeys(doubts))),
         dict(zip(variables, ratios, strict=True)),
         chance_level(len(whole), LEVEL / (max(len(variables), 1) * whole.samples)),
         notes,
         settings,
-        prepared.axis,
+        capture.axis,
     )
 
 
 def _between_groups(
-    prepared: Prepared, sets: int, grouping: Grouping, options: TTestOptions, mapper: Mapper, notes: list[str]
+    capture: Capture, sets: int, grouping: Grouping, options: TTestOptions, mapper: Mapper, notes: list[str]
 ) -> tuple[list[TTest], bool]:
     """The tests of the first look that leaks, else of the first with a doubt, else of the traces as captured.
 
     Also whether that look aligns them.
     """
-    looks, apart = looks_at(prepared, sets, grouping, mapper), comes_in_blocks(grouping.groups)
+    looks, apart = looks_at(capture, sets, grouping, mapper), comes_in_blocks(grouping.groups)
     options, results = replace(options, level=options.level / len(looks)), []
     for look in looks:
-        tests = run_t_tests(look.traces(prepared, sets).traces, [look.grouping(grouping)], options)
+        tests = run_t_tests(look.traces(capture, sets).traces, [look.grouping(grouping)], options)
         if apart and looks[0].framing.alignment is not None:
             tests = [beyond_timing(test, look.framing.alignment) for test in tests]
         if apart:
-            captured = joined([part.data for part in prepared.sets[:sets]]).traces
-            tests = beyond_what_was_cut(tests, grouping.groups, captured, spectrum=prepared.axis.is_spectrum)
+            captured = joined([part.data for part in capture.sets[:sets]]).traces
+            tests = beyond_what_was_cut(tests, grouping.groups, captured, spectrum=capture.axis.is_spectrum)
         results.append((tests, look))
         if any(test.leaks for test in tests):
             break

@@ -4,13 +4,13 @@ import numpy as np
 
 from evelab.algorithms.masked_values import forms_of
 from evelab.algorithms.targets import TARGETS
+from evelab.attacks.profiled.compared_models import input_framing
+from evelab.attacks.profiled.second_device import matched_model
 from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.errors import InputError
-from evelab.jobs.compared_models import input_framing
-from evelab.jobs.second_device import matched_model
+from evelab.core.words import numbered
 from evelab.models.base import Model
 from evelab.preparation.cleaning import bounded, survey
-from evelab.preparation.doubts import numbered
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import identify
 from evelab.preparation.splitting import held_out_from

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.targets import TargetLike
+from evelab.attacks.profiled.attacks import background_of
+from evelab.attacks.profiled.compared_models import compared_models
+from evelab.attacks.profiled.results import Evaluation, ModelResult
+from evelab.attacks.profiled.values import value_of
+from evelab.attacks.scoring.score import ScoreOptions, score_predictions
 from evelab.core.arrays import FloatArray, as_rows
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.jobs.attacks import background_of
-from evelab.jobs.compared_models import compared_models
+from evelab.evidence.verdict import MODELS_SHARE
 from evelab.jobs.evaluate import attack_with
 from evelab.jobs.evidence import searched, with_cpa
-from evelab.jobs.question import default_target, one_byte
-from evelab.jobs.results import Evaluation, ModelResult
-from evelab.jobs.values import value_of
-from evelab.preparation.prepared import prepare
+from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
+from evelab.preparation.capture import prepare
 from evelab.preparation.splitting import held_out_from, split
-from evelab.scoring.predictions import WEIGHT_PRIOR, as_log_proba
-from evelab.scoring.score import ScoreOptions, score_predictions
-from evelab.scoring.verdict import MODELS_SHARE
 from evelab.search.hypotheses import Question
+from evelab.search.question import default_target, one_byte
 from evelab.traces.dataset import Dataset
 
 
@@ -67,17 +67,17 @@ def score(
     last_fifth = data.attack is None and first > 0 and len(log_proba) == len(attacked) - first
     if len(log_proba) != len(attacked) and not last_fifth:
         raise InputError(f"the predictions have {len(log_proba):,} rows, but there are {len(attacked):,} attack traces")
-    prepared = prepare(data, algorithm)
+    capture = prepare(data, algorithm)
     parts = split(
-        prepared.sets,
+        capture.sets,
         len(data.profiling),
         hold_out=last_fifth or (data.attack is not None and attacked.key is not None),
     )
     profiling, attack = parts.profiling.data, parts.attack.data
-    chosen = default_target(target, attack, prepared.algorithm)
+    chosen = default_target(target, attack, capture.algorithm)
     key_byte = one_byte(attack if attack.key is not None else profiling, byte, chosen)
     question = Question(target=chosen if chosen.is_custom else None)
-    found = with_cpa(searched(prepared, question, seed, progress), prepared, question, progress)
+    found = with_cpa(searched(capture, question, seed, progress), capture, question, progress)
     value, hypotheses = (
         value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True),
         attack.hypotheses(chosen, key_byte),
@@ -109,11 +109,11 @@ def score(
     results = [
         ModelResult(name, key_byte, chosen.name, scored, hypotheses.key_varies, chosen.field, bool(value.findings))
     ]
-    evaluation = Evaluation(data.name, results, found, [*prepared.notes, *parts.notes], settings, prepared.framings[0])
+    evaluation = Evaluation(data.name, results, found, [*capture.notes, *parts.notes], settings, capture.framings[0])
     if evaluation.verdict != "no-leak-found" or profiling.key is None:
         return evaluation
     share = compared_models(["share"], False, None, seed)
-    others, _, counts = attack_with(prepared, found, share, [value], replace(options, tests=2), progress)
+    others, _, counts = attack_with(capture, found, share, [value], replace(options, tests=2), progress)
     others = [result for result in others if result.leaks or result.score.doubt]
     return replace(evaluation, results=[*results, *others], settings=settings | counts) if others else evaluation
 

@@ -3,21 +3,21 @@
 from dataclasses import replace
 
 from evelab.algorithms.targets import TargetLike
+from evelab.attacks.profiled.fitting import Fitted, Fitter
+from evelab.attacks.profiled.values import value_of
 from evelab.core.arrays import evenly_spaced
 from evelab.core.progress import Progress, silent
 from evelab.jobs.cluster import workers
 from evelab.jobs.evaluate import require_key
 from evelab.jobs.evidence import searched
-from evelab.jobs.fitting import Fitted, Fitter
-from evelab.jobs.question import Bytes, chosen_bytes, default_target, one_byte, question_of
-from evelab.jobs.values import value_of
 from evelab.models.base import FINGERPRINTS, Model
+from evelab.models.files.loading import BLIND
 from evelab.models.key_model import KeyModel
-from evelab.models.loading import BLIND
+from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.framing import Window
-from evelab.preparation.prepared import prepare
 from evelab.preparation.splitting import split, without_glitches
+from evelab.search.question import Bytes, chosen_bytes, default_target, one_byte, question_of
 from evelab.traces.dataset import Dataset
 
 
@@ -38,25 +38,25 @@ def train(
     require_key(data)
     use_masks = not ignore_masks and model.name != BLIND
     with workers(scheduler) as (_, mapper):
-        prepared = prepare(data, algorithm, window, align, mapper)
-        first = prepared.sets[0].data
-        chosen = default_target(target, first, prepared.algorithm)
+        capture = prepare(data, algorithm, window, align, mapper)
+        first = capture.sets[0].data
+        chosen = default_target(target, first, capture.algorithm)
         count = first.byte_count(chosen)
         key_bytes = [one_byte(first, None, chosen)] if byte is None else chosen_bytes(byte, count)
-        question = question_of(key_bytes, chosen, prepared.algorithm)
-        found = searched(prepared, question, model.seed, progress, masks_last=not use_masks).findings
+        question = question_of(key_bytes, chosen, capture.algorithm)
+        found = searched(capture, question, model.seed, progress, masks_last=not use_masks).findings
         values = [
             replace(
-                value_of(place, chosen, prepared.algorithm),
-                findings=value_of(place, chosen, prepared.algorithm, found).findings,
+                value_of(place, chosen, capture.algorithm),
+                findings=value_of(place, chosen, capture.algorithm, found).findings,
             )
             for place in key_bytes
         ]
-        parts = without_glitches(split(prepared.sets, len(data.profiling)), window)
-        fitter = Fitter(prepared, parts.profiling, values, model.seed, mapper, one_view=True)
+        parts = without_glitches(split(capture.sets, len(data.profiling)), window)
+        fitter = Fitter(capture, parts.profiling, values, model.seed, mapper, one_view=True)
         fitted = fitter.fit(model, values, use_masks, progress)
     models = {value.byte: _with_origin(fit, value.byte, data, parts.profiling) for value, fit in fitted.items()}
-    return KeyModel(models, count) if len(models) > 1 else models[key_bytes[0]], [*prepared.notes, *parts.notes]
+    return KeyModel(models, count) if len(models) > 1 else models[key_bytes[0]], [*capture.notes, *parts.notes]
 
 
 def _with_origin(fitted: Fitted, byte: int, data: Dataset, profiling: Cleaned) -> Model:

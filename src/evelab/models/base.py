@@ -29,10 +29,10 @@ from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.store import Stored, write_stored
 from evelab.core.views import select_columns
-from evelab.models.gaussian.overview import Samples, held_rows, read_samples
-from evelab.models.masking.component import normalised
 from evelab.models.profiling import Profiling
 from evelab.models.shares import Share
+from evelab.models.templates.component import normalised
+from evelab.models.templates.overview import Samples, held_rows, read_samples
 from evelab.preparation.cleaning import fingerprints_of
 from evelab.preparation.framing import Framing
 

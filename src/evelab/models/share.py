@@ -13,16 +13,16 @@ from evelab.core.bits import VALUES
 from evelab.core.errors import require_at_least
 from evelab.core.progress import Progress
 from evelab.core.store import Stored
-from evelab.models import published
 from evelab.models.base import Model
-from evelab.models.gaussian.overview import Samples
-from evelab.models.gaussian.template import Template
-from evelab.models.graph_files import restored_graph, stored_graph
-from evelab.models.masking.assembling import Limits
-from evelab.models.masking.component import Component
-from evelab.models.masking.graph import Factor, Reading, ShareGraph
-from evelab.models.masking.learning import learn_graphs
+from evelab.models.files import published
+from evelab.models.files.graphs import restored_graph, stored_graph
+from evelab.models.graph.assembling import Limits
+from evelab.models.graph.factors import Factor, Reading, ShareGraph
+from evelab.models.learning import learn_graphs
 from evelab.models.profiling import Profiling
+from evelab.models.templates.component import Component
+from evelab.models.templates.overview import Samples
+from evelab.models.templates.template import Template
 from evelab.preparation.framing import Framing
 
 FEWEST_TRACES = 20

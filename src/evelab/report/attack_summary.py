@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.jobs.results import Evaluation, ModelResult, WholeKey
-from evelab.preparation.doubts import numbered
+from evelab.attacks.profiled.results import Evaluation, ModelResult, WholeKey
+from evelab.core.words import numbered
 from evelab.report.document import counted
 from evelab.report.whole_key import guesses_left, key_name
 

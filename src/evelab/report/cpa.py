@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evelab.attacks.cpa.round_key import ByteGuess, Cpa
 from evelab.core.arrays import Array, ByteArray
+from evelab.core.words import numbered
 from evelab.jobs.cpa import CpaRun
-from evelab.preparation.doubts import numbered
 from evelab.report.curves import Curve, Panel
 from evelab.report.document import Document, Plot, Table, chance, counted
 from evelab.report.drawing import GREY, colour
 from evelab.report.grid import draw_grid
 from evelab.report.whole_key import guesses_left, key_rank_data, key_rank_plot
-from evelab.search.cpa import ByteGuess, Cpa
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evelab.jobs.results import Evaluation, ModelResult, WholeKey
-from evelab.preparation.doubts import ranges, sentence
+from evelab.attacks.profiled.results import Evaluation, ModelResult, WholeKey
+from evelab.core.words import ranges, sentence
 from evelab.report import findings
 from evelab.report.attack_summary import interval, model_sentences
 from evelab.report.document import Document, Table, chance, counted

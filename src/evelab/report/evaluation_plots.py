@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evelab.jobs.results import Evaluation, ModelResult
+from evelab.attacks.profiled.results import Evaluation, ModelResult
+from evelab.attacks.scoring.score import NEVER
 from evelab.report.document import Plot
 from evelab.report.drawing import COLOURS, GREY, colour, legend, plain
-from evelab.scoring.score import NEVER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

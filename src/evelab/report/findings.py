@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from evelab.core.words import sentence
+from evelab.evidence.doubts import Doubt
+from evelab.evidence.findings import Finding, Search
 from evelab.preparation.axis import Axis
-from evelab.preparation.doubts import Doubt, sentence
 from evelab.report.document import Table, chance, counted
-from evelab.search.findings import Finding, Search
 
 SHOWN = 6
 IN_HEADLINE = 3

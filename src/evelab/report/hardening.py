@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.jobs.hardening.ranges import ProtectedRange
-from evelab.jobs.hardening.results import Attempt, Hardening, Plan
+from evelab.core.words import numbered
+from evelab.hardening.ranges import ProtectedRange
+from evelab.hardening.results import Attempt, Hardening, Plan
 from evelab.preparation.axis import Axis
-from evelab.preparation.doubts import numbered
 from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend, sample_axis
 from evelab.report.findings import doubt_sentence, evidence_tables, leak_sentence, not_tested_sentence, pass_sentence

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from evelab.jobs.results import Evaluation
+from evelab.attacks.information import Estimate
+from evelab.attacks.profiled.results import Evaluation
 from evelab.report import findings
 from evelab.report.document import Document, Table, counted
-from evelab.scoring.information import Estimate
 from evelab.search.labels import NAME
 
 

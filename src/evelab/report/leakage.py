@@ -7,12 +7,12 @@ import numpy as np
 import scipy
 
 from evelab.core.arrays import FloatArray
+from evelab.core.words import ranges, sentence
 from evelab.jobs.leakage import LeakageRun
-from evelab.jobs.t_results import TTest
-from evelab.preparation.doubts import ranges, sentence
 from evelab.report import findings, timeline
 from evelab.report.document import Document, Table, counted
 from evelab.report.t_plots import CUSTOMARY_THRESHOLD, ranked, set_names, snr_plot, t_plots
+from evelab.tvla.results import TTest
 
 SHOWN = 6
 MOST_LISTED_PAIRS = 1000

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evelab.core.arrays import FloatArray
-from evelab.jobs.overview import Overview
+from evelab.jobs.plot import Overview
 from evelab.preparation.framing import Framing
 from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend, sample_axis

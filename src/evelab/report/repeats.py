@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, median_high, stdev
 from typing import Any
 
-from evelab.jobs.results import ModelResult
+from evelab.attacks.profiled.results import ModelResult
 from evelab.report.document import Table
 
 

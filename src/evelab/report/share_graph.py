@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from evelab.jobs.results import ModelResult
+from evelab.attacks.profiled.results import ModelResult
 from evelab.preparation.axis import Axis
 from evelab.report.document import Plot
 from evelab.report.drawing import GREY, plain, sample_axis

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evelab.attacks.profiled.results import ModelResult
 from evelab.core.arrays import FloatArray, IndexArray
-from evelab.jobs.results import ModelResult
+from evelab.core.words import ranges
 from evelab.models.shares import Share
 from evelab.preparation.axis import Axis
-from evelab.preparation.doubts import ranges
 from evelab.report.document import Plot, Table
 from evelab.report.drawing import COLOURS, colour, legend, plain, sample_axis
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.attacks.key_rank import KeyRank
 from evelab.report.document import Plot, counted
 from evelab.report.drawing import colour, legend, plain
-from evelab.scoring.key_rank import KeyRank
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

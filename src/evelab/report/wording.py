@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evelab.preparation.doubts import ranges
+from evelab.core.words import ranges
 from evelab.report.document import Document
 
 _SETTINGS = {

@@ -7,9 +7,9 @@ import numpy as np
 
 from evelab.core.arrays import evenly_spaced
 from evelab.core.chances import SMALLEST_P
+from evelab.evidence.findings import Finding
 from evelab.search.candidates import Candidate, centred, fisher, two_sided_chance, z_at
 from evelab.search.decoys import confirm
-from evelab.search.findings import Finding
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis
 from evelab.search.naming import Namer, unexplained
 from evelab.search.population import Population

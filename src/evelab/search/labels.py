@@ -11,10 +11,10 @@ from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced
 from evelab.core.bits import SIGNS, VALUES
 from evelab.core.chances import SMALLEST_P
 from evelab.core.whitening import orthonormal
-from evelab.preparation.checks import follows_time
-from evelab.search.findings import Finding
+from evelab.evidence.findings import Finding
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import Pass, column_blocks
+from evelab.statistics.trends import follows_time
 from evelab.traces.dataset import TraceSet
 
 NAME = "labels"

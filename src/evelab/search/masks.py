@@ -8,11 +8,12 @@ import numpy as np
 from evelab.algorithms.states import States
 from evelab.algorithms.variables import Variable
 from evelab.core.arrays import ByteArray, evenly_spaced
-from evelab.preparation.doubts import Cause, Doubt, numbered
+from evelab.core.words import numbered
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding
 from evelab.search.candidates import Candidate, chi_square_as_z
 from evelab.search.decoys import class_energy, normal_scores
 from evelab.search.features import Features
-from evelab.search.findings import Finding
 from evelab.search.first_order import ClassSummer, sweep
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 from evelab.search.judging import Budget, judge

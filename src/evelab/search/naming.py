@@ -7,11 +7,12 @@ import numpy as np
 
 from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, evenly_spaced, spans
 from evelab.core.bits import SIGNS
-from evelab.preparation.doubts import Cause, Doubt, numbered
+from evelab.core.words import numbered
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding
 from evelab.search.candidates import Candidate, centred, z_scores
 from evelab.search.decoys import Confirmed
 from evelab.search.features import Features
-from evelab.search.findings import Finding
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO, Hypothesis
 from evelab.search.population import Population, Repeats
 

@@ -12,9 +12,10 @@ from evelab.algorithms.variables import Priority, Variable
 from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress, silent
 from evelab.core.views import stack_rows
-from evelab.preparation.doubts import Cause, Doubt, numbered
+from evelab.core.words import numbered
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding, Search
 from evelab.search.features import drift_segments, read_features
-from evelab.search.findings import Finding, Search
 from evelab.search.hypotheses import SINGLE_BITS, WEIGHT, ZERO, Hypothesis, Question, hypotheses_of
 from evelab.search.lags import strongest_lag
 from evelab.search.population import Population

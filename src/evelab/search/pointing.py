@@ -12,10 +12,10 @@ from scipy import special
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, spans
 from evelab.core.bits import SIGNS, VALUES
-from evelab.preparation.doubts import Cause, Doubt
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding
 from evelab.search.candidates import Candidate, fisher, z_at
 from evelab.search.decoys import normal_scores
-from evelab.search.findings import Finding
 from evelab.search.first_order import BATCH_VARIABLES, ClassSummer, between_classes
 from evelab.search.hypotheses import ZERO, Hypothesis
 from evelab.search.judging import Budget, best_by_family

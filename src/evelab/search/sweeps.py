@@ -7,10 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from evelab.algorithms.variables import Variable
-from evelab.preparation.doubts import Doubt
+from evelab.evidence.doubts import Doubt
+from evelab.evidence.findings import Finding
 from evelab.search.candidates import Candidate
 from evelab.search.features import Features, at_all_widths, with_level_apart
-from evelab.search.findings import Finding
 from evelab.search.first_order import ClassSummer, sweep
 from evelab.search.higher_order import Resolutions, sweep_products
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, leakages_of

@@ -14,11 +14,11 @@ from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_
 from evelab.core.errors import InputError, reading
 from evelab.core.progress import Progress
 from evelab.core.store import Stored, read_stored, write_stored
-from evelab.models.gaussian.validation import validation_rows
 from evelab.models.networks.architectures import Architecture
 from evelab.models.networks.layers import Layer
 from evelab.models.networks.schedule import Training
 from evelab.models.networks.torch_layers import TorchNetwork
+from evelab.models.templates.validation import validation_rows
 
 CHECKPOINT_SECONDS = 300
 """A checkpoint is written after each epoch, and this often within a long one."""

@@ -1,0 +1,1 @@
+"""Attacks on the key, and the figures of their success."""

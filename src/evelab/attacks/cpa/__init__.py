@@ -1,0 +1,1 @@
+"""Correlation power analysis, which needs neither the key nor profiling."""

@@ -1,0 +1,171 @@
+"""The attacks without a key that `cpa` tries, and that `evaluate` runs beside the search."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.targets import Target
+from evelab.attacks.cpa.by_products import correlations
+from evelab.attacks.cpa.peaks import Peaks, sweep
+from evelab.attacks.cpa.round_key import Cpa, at_order, attack
+from evelab.attacks.cpa.whole_key import with_key
+from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, spans
+from evelab.core.progress import Progress, silent
+from evelab.preparation.capture import Capture
+from evelab.search.features import read_features
+from evelab.search.higher_order import Resolutions
+from evelab.search.plan import MOST_VALUES
+from evelab.statistics.streaming import Runner, locally
+from evelab.traces.dataset import TraceSet
+
+STAGES, FEW_STAGES = 12, 5
+FIRST_STAGE = 10
+MANY_GUESSES = 1024
+FINE_STEP = 1.25
+"""The traces that an attack needs are found to within this factor."""
+CURVE_POINTS = 600
+FEWEST_PAIRED = 64
+PAIRED_WORK = 1e9
+"""The products that a second-order attack sums, unless all are asked for."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One target on one view of the traces."""
+
+    target: Target
+    traces: Rows
+    samples: IndexArray
+    """The sample behind each column."""
+    order: int = 1
+
+    @property
+    def name(self) -> str:
+        leak = "Hamming distance" if self.target.is_transition else "Hamming weight"
+        return f"{self.target.name} CPA ({leak}, order {self.order})"
+
+    def position(self, column: int) -> list[int]:
+        """The sample, or at second order the two samples, behind a column of the correlations."""
+        if self.order == 1:
+            return [int(self.samples[column])]
+        return [int(self.samples[side[column]]) for side in np.triu_indices(len(self.samples))]
+
+    def run(
+        self,
+        data: TraceSet,
+        key_bytes: Sequence[int] | None,
+        variants: Sequence[Algorithm],
+        *,
+        staged: bool = False,
+        curves: bool = False,
+        runner: Runner = locally,
+        progress: Progress = silent,
+    ) -> Cpa:
+        """
+        Args:
+            variants: what the device may run; see `variants_of`.
+        """
+        columns = at_order(self.traces, self.order)
+        costly = columns.shape[1] > 20_000 or (self.target.is_transition and self.target.field == "ciphertext")
+        costly |= self.target.guesses > MANY_GUESSES
+        stage_count = (FEW_STAGES if costly else STAGES) if staged else 1
+        stage_count = min(stage_count, max(int(np.log(len(data) / FIRST_STAGE) / np.log(FINE_STEP)) + 1, 2))
+        run = partial(attack, columns, key_bytes=key_bytes, stage_count=stage_count, runner=runner, progress=progress)
+        outer, blocks = self.target.as_outer(data.public(self.target), data.key)
+        result = run(blocks, outer, curve_step=-(-columns.shape[1] // CURVE_POINTS) if curves else None)
+        result = with_key(replace(result, target=self.target), data, variants, run)
+        # Bits that the cipher ignores cannot be recovered, and tell nothing, so they are spelled as stated.
+        if (
+            result.key is not None
+            and data.fixed_key is not None
+            and result.algorithm.same_key(result.key, data.fixed_key)
+        ):
+            return replace(result, key=data.fixed_key, best_key=data.fixed_key)
+        return result
+
+    def best_curves(self, data: TraceSet, result: Cpa) -> FloatArray:
+        """(parts, columns): the correlation of each best guess everywhere; the sweep keeps only coarse curves."""
+        target, blocks = self.target.as_outer(data.public(self.target), data.key)
+        weights = [target.hypotheses(blocks, None, part.byte).weight(part.best_guess) for part in result.bytes]
+        return correlations(np.array(weights), at_order(self.traces, self.order))
+
+    def traces_needed(self, data: TraceSet, result: Cpa) -> int | None:
+        """In the stored order, the count from which the best guesses of a staged run are all that it ends on."""
+        chain, needed = [result, *result.later_rounds], 0
+        # One-hot scores, since a pair of texts may have corrected a best guess.
+        scores = [1.0 * (np.arange(self.target.guesses) == link.guesses[:, None]) for link in chain]
+        for index, part in enumerate(chain):
+            target, blocks = result.target.as_outer(data.public(self.target), data.key)
+            if index:
+                target, blocks = result.algorithm.next_attack(target, blocks, scores[:index])
+            if not any(part.found):
+                break
+            if (count := self._settling(np.ascontiguousarray(blocks), target, part)) is None:
+                return None
+            needed = max(needed, count)
+        return needed
+
+    def _settling(self, blocks: ByteArray, target: Target, result: Cpa) -> int | None:
+        found = [byte for byte in result.bytes if byte.found]
+
+        def first_settled(stages: Sequence[Sequence[Peaks]]) -> int:
+            right = [
+                all(
+                    any(0 < own.max() <= own[byte.best_guess] * (1 + 1e-5) for own in (peaks.plain, peaks.partial))
+                    for peaks, byte in zip(stage, found, strict=True)
+                )
+                for stage in stages
+            ]
+            return max((index + 1 for index, is_right in enumerate(right) if not is_right), default=0)
+
+        stages = list(zip(*(byte.history for byte in found), strict=True))
+        if (index := first_settled(stages)) == len(stages):
+            return None
+        before, after = stages[max(index - 1, 0)][0].traces, stages[index][0].traces
+        while after > FINE_STEP * before:
+            ends = np.unique(np.geomspace(before, after, 5).round().astype(int)).tolist()
+            steps, columns = list(map(slice, [0, *ends[1:]], ends[1:])), at_order(self.traces, self.order)
+            finer = sweep(columns, blocks, target, [byte.byte for byte in found], steps, None, locally, silent)
+            index = min(first_settled(finer), len(steps) - 1)
+            before, after = ends[index : index + 2]
+        return int(after)
+
+
+def variants_of(capture: Capture, algorithm: Algorithm) -> list[Algorithm]:
+    """What the device may run. The stated key gives the length, unless the texts show that key to be wrong."""
+    found, keys = capture.identification, [part.data.key for part in capture.sets]
+    stated = any(key is not None and key.shape[1] == algorithm.key_length for key in keys)
+    return algorithm.variants(
+        length_known=stated and found.matching != 0,
+        direction_known=found.direction_known and found.matching is not None,
+    )
+
+
+def attempts_at(
+    order: int, targets: Sequence[Target], data: TraceSet, first_sample: int, effort: float | None = 1
+) -> Iterator[Attempt]:
+    """One for each target whose text the data has, on each view of the traces.
+
+    Args:
+        effort: at order 2, the part of the usual work to spend; None pairs all samples.
+    """
+    usable = [target for target in targets if target.field in data.fields and target.fits(data.public(target))]
+    views: Iterable[tuple[Rows, IndexArray]] = [(data.traces, first_sample + np.arange(data.samples))]
+    if order == 2 and effort is not None and usable:
+        views = _paired_views(data.traces, first_sample, effort * PAIRED_WORK)
+    return (Attempt(target, traces, samples, order) for traces, samples in views for target in usable)
+
+
+def _paired_views(traces: Rows, first_sample: int, work: float) -> Iterator[tuple[Rows, IndexArray]]:
+    """What is paired within `work` products: all samples, or else sums of them and those that vary most."""
+    most = int(np.clip((2 * work / (len(traces) + 2000)) ** 0.5, FEWEST_PAIRED, 1000))
+    if traces.shape[1] <= most:
+        yield traces, first_sample + np.arange(traces.shape[1])
+        return
+    width = -(-len(traces) * traces.shape[1] // MOST_VALUES)
+    levels = Resolutions(read_features(traces, list(spans(len(traces), 1024)), first_sample, width))
+    for view in (products.features for products in levels.products(2, most, every_resolution=False)):
+        yield view.values, (view.starts + view.stops - 1) // 2

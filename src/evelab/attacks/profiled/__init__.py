@@ -1,0 +1,1 @@
+"""Fitting models on what leaks, and attacking with them."""

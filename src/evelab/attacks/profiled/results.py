@@ -1,0 +1,181 @@
+"""What `evaluate` and `score` return."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from evelab.attacks.key_rank import KeyRank, key_rank
+from evelab.attacks.ranks import success_of_all
+from evelab.attacks.scoring.score import Score
+from evelab.core.arrays import FloatArray, IndexArray
+from evelab.core.words import numbered
+from evelab.evidence.doubts import Doubt
+from evelab.evidence.findings import Finding, Search
+from evelab.evidence.verdict import Verdict, decide
+from evelab.models.shares import Share
+from evelab.preparation.axis import Axis
+from evelab.preparation.framing import Framing
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    """One model on one key byte. The properties carry the names of the JSON keys."""
+
+    model: str
+    byte: int
+    target: str
+    score: Score
+    key_varies: bool
+    """If so, a guess is an XOR offset from each trace's own key, and 0 is right."""
+    text: str = "plaintext"
+    """The field that meets the attacked round key."""
+    found: bool = False
+    """Whether the search found that this byte leaks."""
+    masks_used: bool = False
+    aligned: bool = False
+    parameters: int | None = None
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    shares: Sequence[Share] = field(default=(), repr=False)
+    public_hidden: bool = False
+    """Whether it was fitted on traces in which the text's own leak was hidden."""
+    repeats: Sequence["ModelResult"] = field(default=(), repr=False)
+    """The same with each further seed."""
+
+    @property
+    def leaks(self) -> bool:
+        """Whether the model's test is significant."""
+        return self.score.leaks
+
+    @property
+    def p_value(self) -> float:
+        """Of that test, corrected for all models and bytes."""
+        return self.score.p_value
+
+    @property
+    def best_guess(self) -> int:
+        """At the byte of the attacked round key."""
+        return self.score.best_guess
+
+    @property
+    def recovered(self) -> bool:
+        """Whether the attack itself arrived at the stated key byte."""
+        return self.leaks and not self.key_varies and self.best_guess == self.score.truth
+
+    @property
+    def traces_to_disclosure(self) -> int | None:
+        """The count from which the mean rank stays below 1, or None."""
+        return self.score.traces_to_disclosure
+
+    @property
+    def traces_to_disclosure_range(self) -> tuple[int, int | None] | None:
+        """Its 90% interval, whose upper end may be None."""
+        return self.score.disclosure_range
+
+    @property
+    def perceived_information(self) -> float | None:
+        """The mean of log₂(p(true value | trace) / its prior), in bits a trace; None if the key is unknown."""
+        return self.score.information.value if self.score.information else None
+
+    @property
+    def mean_rank(self) -> list[float] | None:
+        """Of the true key byte, by number of traces."""
+        return self.score.curve.mean_rank.tolist() if self.score.curve else None
+
+
+@dataclass(frozen=True)
+class WholeKey:
+    """One model on all bytes of a round key."""
+
+    text: str
+    ranks: Mapping[int, KeyRank]
+    """By number of traces, in their stored order."""
+    success_traces: IndexArray
+    success_rate: FloatArray
+    """The share of the random orders in which every byte ranks first; empty unless every byte leaks."""
+
+    def traces_for(self, rate: float) -> int | None:
+        """The count from which the success rate stays so high."""
+        settled = max(np.flatnonzero(self.success_rate < rate), default=-1) + 1
+        return int(self.success_traces[settled]) if settled < len(self.success_traces) else None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    dataset: str
+    results: Sequence[ModelResult]
+    """A `ModelResult` for each model and byte."""
+    search: Search
+    notes: Sequence[str]
+    settings: Mapping[str, Any]
+    framing: Framing | None = None
+
+    @property
+    def axis(self) -> Axis:
+        return self.framing.axis if self.framing else Axis()
+
+    @property
+    def screen(self) -> Sequence[Finding]:
+        """The findings of the search and of CPA, with the fields of the JSON's `screen`."""
+        return self.search.findings
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        """Why finding no leak would not be a conclusion."""
+        doubts, all_bytes = list(self.search.doubts), {result.byte for result in self.results}
+        for doubt in dict.fromkeys(result.score.doubt for result in self.results if result.score.doubt):
+            affected = {result.byte for result in self.results if result.score.doubt == doubt}
+            doubts.append(
+                doubt
+                if affected == all_bytes
+                else replace(doubt, reason=f"{doubt.reason} ({numbered('byte', affected)})")
+            )
+        return list(dict.fromkeys(doubts))
+
+    @property
+    def not_tested(self) -> list[str]:
+        """What a pass does not cover, in words."""
+        untested: dict[str, list[int]] = {}
+        for result in self.results:
+            if result.score.untestable and not result.score.doubt:
+                untested.setdefault(result.score.untestable, []).append(result.byte)
+        of_models = [f"a model of {numbered('byte', places)}, since {reason}" for reason, places in untested.items()]
+        return [*self.search.not_tested, *of_models]
+
+    @property
+    def verdict(self) -> Verdict:
+        """`leaks`, `inconclusive` or `no-leak-found`."""
+        return decide(
+            [*self.screen, *(run for result in self.results for run in (result, *result.repeats))], self.doubts
+        )
+
+    def whole_keys(self) -> dict[str, WholeKey]:
+        """For each model that attacked all bytes of a round key and found a leak."""
+        keys: dict[str, WholeKey] = {}
+        for model, text in dict.fromkeys((result.model, result.text) for result in self.results):
+            scores = [
+                result.score
+                for result in self.results
+                if (result.model, result.text) == (model, text) and result.score.totals is not None
+            ]
+            if len(scores) == self.search.algorithm.parts and any(score.leaks for score in scores):
+                keys[f"{model}, other end" if model in keys else model] = _whole_key(text, scores)
+        return keys
+
+    def key_ranks(self) -> dict[str, Mapping[int, KeyRank]]:
+        return {model: key.ranks for model, key in self.whole_keys().items()}
+
+
+def _whole_key(text: str, scores: Sequence[Score]) -> WholeKey:
+    totals, key, counts = (
+        np.array([score.totals for score in scores]),
+        np.array([score.truth for score in scores]),
+        scores[0].checkpoints,
+    )
+    assert counts is not None
+    ranks = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
+    curves = [score.whole_curve for score in scores if score.whole_curve]
+    success = success_of_all(curves) if len(curves) == len(scores) else (np.empty(0, np.intp), np.empty(0))
+    return WholeKey(text, ranks, *success)

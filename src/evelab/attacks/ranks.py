@@ -1,0 +1,138 @@
+"""The rank of the true key against the number of traces, over random orders of the traces."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from evelab.algorithms.targets import Hypotheses
+from evelab.core.arrays import Array, FloatArray, IndexArray
+from evelab.core.parallel import thread_count, thread_map
+from evelab.core.simd import kernel, random_word
+from evelab.models.predictions import FLOOR
+
+USUAL_LENGTH = 1000
+MOST_RUNS = 100_000
+PERCENTILES = (5, 50, 95)
+RIVALS_LUCK, RUNS_LUCK = 0.15, 0.6
+"""Relative errors of the lead: where the whole pool is needed, and from a single run."""
+
+
+@dataclass(frozen=True)
+class RankCurve:
+    """Entry i of a curve is the state after i + 1 traces. Ranks start at 0, and ties count half."""
+
+    mean_rank: FloatArray
+    success_rate: FloatArray
+    """The chance that the best guess is right, with ties broken at random."""
+    spread_traces: IndexArray
+    spread: FloatArray
+    """(3, len(spread_traces)): the 5th, 50th and 95th percentile of the rank over the runs."""
+    first: Array
+    """(runs, len(spread_traces)): whether the true key ranks first. A run's order is the same for every byte."""
+
+    @property
+    def traces_to_disclosure(self) -> int | None:
+        """The count from which the mean rank stays below 1."""
+        high = np.flatnonzero(self.mean_rank >= 1)
+        count = int(high[-1]) + 2 if len(high) else 1
+        return count if count <= len(self.mean_rank) else None
+
+    def cut(self, length: int) -> "RankCurve":
+        kept = self.spread_traces <= length
+        return RankCurve(
+            self.mean_rank[:length],
+            self.success_rate[:length],
+            self.spread_traces[kept],
+            self.spread[:, kept],
+            self.first[:, kept],
+        )
+
+
+def key_scores(log_proba: FloatArray, hypotheses: Hypotheses) -> FloatArray:
+    """(traces, classes of guesses): each trace's log-probability of each, in the order of `hypotheses.classes`."""
+    scores = np.empty((len(log_proba), len(hypotheses.classes)), np.float32)
+    for rows in hypotheses.batches():
+        np.maximum(np.take_along_axis(log_proba[rows], hypotheses.by_class(rows), axis=1), FLOOR, out=scores[rows])
+    return scores
+
+
+def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int) -> RankCurve:
+    """A run's order depends only on the seed and the number of traces, so all models meet the same batches."""
+    length = min(length, len(scores))
+    marks = np.unique(np.append(np.geomspace(1, 1e8, 161).round(), length)).astype(np.intp)
+    marks = marks[marks <= length]
+    seeds = np.random.default_rng(seed).integers(0, 2**64, runs, np.uint64)
+    batches = np.array_split(seeds, min(runs, 4 * thread_count()))
+    ranks, wins, marked = zip(*thread_map(lambda batch: _attack(scores, truth, batch, marks), batches), strict=True)
+    by_run = np.concatenate(marked)
+    spread = np.percentile(by_run, PERCENTILES, axis=0)
+    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread, by_run == 0)
+
+
+def curve_to_disclosure(scores: FloatArray, truth: int, runs: int, seed: int) -> RankCurve:
+    """A curve that goes on well past the disclosure, or to the last trace."""
+    length = USUAL_LENGTH
+    while True:
+        curve = rank_curve(scores, truth, runs, length, seed)
+        if length >= len(scores) or (curve.traces_to_disclosure or length) <= length // 3:
+            return curve
+        length *= 4
+
+
+def disclosure_range(scores: FloatArray, truth: int, traces: int, runs: int) -> tuple[int, int | None]:
+    """A 90% interval for what this model would need on fresh traces, given the `traces` that it needs on these.
+
+    The count goes with the inverse square of the true key's mean lead, which the attack traces only estimate.
+    To that come the luck of the strongest wrong guesses in this pool, and the limited number of runs.
+    """
+    lead = scores[:, truth] - scores.mean(axis=1)
+    if lead.mean() <= 0:
+        return traces, None
+    variance = lead.var() / len(lead) / lead.mean() ** 2 + RIVALS_LUCK**2 * traces / len(lead) + RUNS_LUCK**2 / runs
+    margin = float(special.ndtri(0.95) * variance**0.5)
+    return max(math.floor(traces / (1 + margin) ** 2), 1), math.ceil(
+        traces / (1 - margin) ** 2
+    ) if margin < 0.9 else None
+
+
+def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]:
+    """Counts of traces, and in how many of the orders every byte ranks first after them.
+
+    A curve ends well past its disclosure, and is taken to stay as it ends.
+    """
+    counts = max((curve.spread_traces for curve in curves), key=len)
+    first = [curve.first[:, np.searchsorted(curve.spread_traces, counts, side="right") - 1] for curve in curves]
+    return counts, np.all(first, axis=0).mean(axis=0)
+
+
+@kernel
+def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> tuple[Array, Array, Array]:
+    (traces, guesses), length = scores.shape, marks[-1]
+    ranks, wins, marked = np.zeros(length), np.zeros(length), np.empty((len(seeds), len(marks)), np.float32)
+    order, swaps = np.arange(traces), np.empty(length, np.intp)
+    for run in range(len(seeds)):
+        state = seeds[run : run + 1].copy()
+        for step in range(length):  # the first steps of Fisher and Yates's shuffle
+            draw = (random_word(state) >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32)
+            swaps[step] = other = step + np.intp(draw)
+            order[step], order[other] = order[other], order[step]
+        totals, mark = np.zeros(guesses), 0
+        for step in range(length):
+            row = scores[order[step]]
+            true_total, above, level = totals[truth] + row[truth], 0, 0
+            for guess in range(guesses):
+                totals[guess] += row[guess]
+                above += totals[guess] > true_total
+                level += totals[guess] == true_total
+            rank = above + (level - 1) / 2
+            ranks[step] += rank
+            wins[step] += (above == 0) / level
+            if step + 1 == marks[mark]:
+                marked[run, mark] = rank
+                mark += 1
+        for step in range(length):
+            order[step], order[swaps[step]] = step, swaps[step]
+    return ranks, wins, marked

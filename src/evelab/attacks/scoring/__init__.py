@@ -1,0 +1,1 @@
+"""What a model's predictions say of the key."""

@@ -1,0 +1,211 @@
+"""Everything that one model's predictions say about one key byte."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evelab.algorithms.targets import Hypotheses
+from evelab.attacks.information import Estimate, perceived_information
+from evelab.attacks.ranks import (
+    MOST_RUNS,
+    USUAL_LENGTH,
+    RankCurve,
+    curve_to_disclosure,
+    disclosure_range,
+    key_scores,
+    rank_curve,
+)
+from evelab.attacks.scoring.prior import likelihoods, posteriors
+from evelab.attacks.scoring.significance import ENOUGH_TRACES, FOLLOWS_FROM_PUBLIC, ONE_CLASS, KeyTest, untestable
+from evelab.core.arrays import FloatArray, IndexArray, require_rows
+from evelab.core.errors import InputError, require_at_least
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.verdict import LEVEL
+from evelab.models.predictions import FLOOR
+
+CONFIDENTLY_WRONG = -0.5
+"""Bits a trace."""
+BITWISE_LEAD = 6
+"""The best of 8 bits' worth of chance passes this once in 50,000 times."""
+MOST_SCORES = 1 << 29
+"""Traces × guesses; of more traces, the first are scored."""
+NEVER = -1e30
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    runs: int = 1000
+    traces: int | None = None
+    """The length of the rank curves; it changes nothing else."""
+    seed: int = 0
+    tests: float = 1
+    """What each p-value is multiplied by, so that the whole command keeps its level."""
+
+    def __post_init__(self) -> None:
+        require_at_least("runs", self.runs, 1)
+        require_at_least("traces", 1 if self.traces is None else self.traces, 1)
+        require_at_least("seed", self.seed, 0)
+        if self.runs > MOST_RUNS:
+            raise InputError(f"runs must be at most {MOST_RUNS:,}, not {self.runs:,}")
+
+
+@dataclass(frozen=True)
+class Background:
+    """What else is known of one key byte, and decides what a model's success proves."""
+
+    profiling_guess: int | None = None
+    """The key byte of the profiling traces, if they had only one."""
+    found: bool = False
+    """Whether the search found that this byte leaks."""
+    linear: bool = False
+    """Whether the secret is the public byte XOR the key."""
+    public_is_nonlinear: bool = False
+    """Whether the public byte leaks in a way that a model could learn to invert."""
+    profiling_keys_vary: bool = False
+
+
+@dataclass(frozen=True)
+class Score:
+    p_value: float
+    """Corrected for every test of the command."""
+    best_guess: int
+    margin: float
+    """The best guess's lead, in standard deviations of the other guesses' scores."""
+    stands_out: bool
+    """Whether the best guess passes the test, corrected for the other guesses too."""
+    tested_traces: int
+    untestable: str | None = None
+    """Why these predictions say nothing either way."""
+    doubt: Doubt | None = None
+    truth: int | None = None
+    information: Estimate | None = None
+    curve: RankCurve | None = None
+    whole_curve: RankCurve | None = None
+    """To well past the disclosure, however long a curve was asked for."""
+    traces_to_disclosure: int | None = None
+    disclosure_range: tuple[int, int | None] | None = None
+    floored_traces: int = 0
+    """How many gave the true value a probability under 2^-40."""
+    checkpoints: IndexArray | None = None
+    totals: FloatArray | None = None
+    """(checkpoints, guesses): each guess's score after so many traces, for the rank of the whole key.
+
+    Of a class of equivalent guesses, only the first counts."""
+
+    @property
+    def leaks(self) -> bool:
+        return self.p_value <= LEVEL
+
+    def with_verdict_of(self, other: "Score") -> "Score":
+        """This guess, with the test that was made on other traces, whose key is known."""
+        names = ("p_value", "tested_traces", "untestable", "doubt")
+        return replace(self, **{name: getattr(other, name) for name in names})
+
+    def doubted(self, cause: Cause, reason: str) -> "Score":
+        return self if self.leaks or self.doubt else replace(self, doubt=Doubt(cause, reason), untestable=reason)
+
+
+def score_predictions(
+    log_proba: FloatArray, hypotheses: Hypotheses, options: ScoreOptions, background: Background = Background()
+) -> Score:
+    """
+    Args:
+        log_proba: (traces, 256), as `as_log_proba` returns it.
+    """
+    require_rows("the array of predictions", log_proba, len(hypotheses))
+    if len(hypotheses) > (most := MOST_SCORES // hypotheses.guesses):
+        log_proba, hypotheses = log_proba[:most], hypotheses.take(slice(most))
+    log_proba, classes = (
+        likelihoods(log_proba, hypotheses.prior, is_lopsided=hypotheses.is_lopsided),
+        hypotheses.classes,
+    )
+    result = _tested(log_proba, hypotheses, options.tests, background)
+    scores = key_scores(log_proba, hypotheses)
+    # Where the test singles out a guess, it is right even if a leaking plaintext favours another.
+    best = result.best_guess if result.stands_out else scores.sum(axis=0, dtype=float).argmax()
+    result = replace(result, best_guess=int(classes[best]))
+    if hypotheses.truth is None:
+        return result
+    truth = hypotheses.class_of(hypotheses.truth)
+    information = perceived_information(posteriors(log_proba, hypotheses.prior), hypotheses.secret(), hypotheses.prior)
+    if information.value + 2 * information.error < CONFIDENTLY_WRONG and not background.public_is_nonlinear:
+        reason = (
+            "a model is confidently wrong, so it shows nothing; check its byte, its target and the scale of its input"
+        )
+        result = result.doubted(Cause.WRONG_MODEL, reason)
+    whole = curve_to_disclosure(scores, truth, options.runs, options.seed) if result.leaks else None
+    disclosure = whole.traces_to_disclosure if whole else None
+    length = min(options.traces or (len(whole.mean_rank) if whole else USUAL_LENGTH), len(scores))
+    curve = (
+        whole
+        if whole and len(whole.mean_rank) >= length
+        else rank_curve(scores, truth, options.runs, length, options.seed)
+    )
+    steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
+    checkpoints = np.unique(np.minimum(np.append(steps, options.traces or 1), len(scores)))
+    totals = np.full((len(checkpoints), hypotheses.guesses), NEVER)
+    totals[:, classes] = np.cumsum(
+        [part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0
+    )
+    return replace(
+        result,
+        truth=int(classes[truth]),
+        information=information,
+        curve=curve.cut(length),
+        whole_curve=whole,
+        traces_to_disclosure=disclosure,
+        disclosure_range=disclosure_range(scores, truth, disclosure, options.runs) if disclosure else None,
+        floored_traces=int(np.count_nonzero(scores[:, truth] <= np.float32(FLOOR))),
+        checkpoints=checkpoints,
+        totals=totals,
+    )
+
+
+def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, background: Background) -> Score:
+    count, truth, profiling_guess = len(hypotheses), hypotheses.truth, background.profiling_guess
+    truth, profiling_guess = (
+        None if guess is None else hypotheses.class_of(guess) for guess in (truth, profiling_guess)
+    )
+    if reason := untestable(hypotheses):
+        return Score(1.0, 0, 0.0, False, count, reason)
+    if len(hypotheses.classes) == 1:
+        return Score(1.0, 0, 0.0, False, count).doubted(Cause.UNTESTABLE_TARGET, ONE_CLASS)
+    # A model of the key's own leak favours some wrong guesses steadily, so the right one leads without standing out.
+    own_leak = background.profiling_keys_vary and background.found and _best_class(log_proba, hypotheses) == truth
+    keeps_public = own_leak or (background.found and background.linear)
+    known_leak = keeps_public or (background.found and hypotheses.is_narrow)
+    test = KeyTest(log_proba, hypotheses, known_leak=known_leak, keeps_public=keeps_public)
+    best = test.evidence(int(test.totals.argmax()))
+    p_best = min(1.0, best.p_value * len(test.totals) * tests)
+    # A model that has learned the public byte's leak names its profiling key on any device.
+    recalls = best.guess == profiling_guess != truth and background.public_is_nonlinear and not background.found
+    stands_out = p_best <= LEVEL and best.margin >= 1 and not recalls
+    score = Score(p_best if stands_out else 1.0, best.guess, best.margin, stands_out, count)
+    if truth is None:
+        return score.doubted(Cause.UNKNOWN_KEY, "the key of the attack traces is unknown, and no guess stands out")
+    score = replace(score, p_value=min(1.0, (best if best.guess == truth else test.evidence(truth)).p_value * tests))
+    if score.leaks:
+        proven = background.found or profiling_guess != truth
+        return score if proven else _under_the_profiling_key(score, test.bitwise_lead(truth), background)
+    if stands_out:
+        return score.doubted(Cause.WRONG_KEY, "a guess stands out that is not the stated key; check the key")
+    if test.follows_from_public_bits(truth):
+        return score.doubted(Cause.UNTESTABLE_TARGET, FOLLOWS_FROM_PUBLIC)
+    too_few = f"there are only {count} traces to test on" if count < ENOUGH_TRACES else None
+    return replace(score, untestable=test.obstacle(truth) or too_few)
+
+
+def _best_class(log_proba: FloatArray, hypotheses: Hypotheses) -> int:
+    return int(key_scores(log_proba, hypotheses).sum(axis=0, dtype=float).argmax())
+
+
+def _under_the_profiling_key(score: Score, bitwise_lead: float, background: Background) -> Score:
+    """The model succeeds where the search found nothing, and may only have learned a leak of the public byte."""
+    bitwise = bitwise_lead >= BITWISE_LEAD
+    if bitwise and not background.public_is_nonlinear:
+        return score
+    score = replace(score, p_value=1.0, stands_out=False)
+    if background.public_is_nonlinear and not bitwise:
+        return replace(score, untestable="under one key, the model could learn the public byte's own leak")
+    reason = "under one key, a model learns something that may or may not involve the key; profile with varying keys"
+    return score.doubted(Cause.PUBLIC_OR_KEY, reason)

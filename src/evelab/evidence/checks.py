@@ -1,0 +1,123 @@
+"""Faults of a capture under which no test could find a leak."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.core.arrays import ByteArray, Rows, evenly_spaced, take_rows
+from evelab.core.views import select_columns
+from evelab.core.words import numbered
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.preparation.capture import Capture
+from evelab.preparation.identification import Identification
+from evelab.preparation.sets import input_numbers, joined, known_text
+from evelab.statistics.trends import follows_time
+from evelab.traces.dataset import TraceSet
+
+FEWEST_INPUTS = 500
+"""With fewer, even two shares without any noise would often be missed."""
+FEWEST_VALUES = 16
+DEAD_SHARE = 0.99
+PINNED_SHARE = 0.5
+FEWEST_LEVELS = 8
+"""A capture with fewer levels sits at its lowest or highest without being clipped."""
+
+
+def capture_doubts(capture: Capture) -> list[Doubt]:
+    """Those that hold for any test."""
+    window = capture.framings[0].captured
+    windowed = (select_columns(part.data.traces, window) for part in capture.sets)
+    noun = "sample" if capture.axis.label == "sample" else "captured sample"
+    doubts = [doubt for traces in windowed for doubt in sample_doubts(traces, window.start, noun)]
+    return list({doubt.cause: doubt for doubt in doubts}.values())
+
+
+def key_doubts(capture: Capture, key_bytes: Sequence[int] | None, *, standard_algorithm: bool = True) -> list[Doubt]:
+    """Those that hold for tests of values that follow from the key."""
+    keyed = [
+        part.data
+        for part in capture.sets
+        if part.data.key is not None and part.data.fields.keys() & {"plaintext", "ciphertext"}
+    ]
+    if not keyed:
+        return [Doubt(Cause.UNKNOWN_KEY, "the key is unknown, so no value could be searched for; give it with --key")]
+    doubts = [*size_doubts(keyed[0], capture.algorithm), *text_doubts(capture.identification)] * standard_algorithm
+    return [*doubts, *input_doubts(keyed, key_bytes)]
+
+
+def sample_doubts(traces: Rows, first_sample: int, noun: str = "sample") -> Iterator[Doubt]:
+    if len(traces) < 20:
+        return
+    examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 200, 2000))))
+    lowest, highest = examples.min(), examples.max()
+    pinned = np.mean((examples == lowest) | (examples == highest), axis=0) >= PINNED_SHARE
+    pinned &= pinned.any() and len(np.unique(examples[:20])) >= FEWEST_LEVELS
+    dead = (np.mean(examples[1:] == examples[:-1], axis=0) >= 0.9) & ~pinned  # only these are worth a median
+    usual = np.partition(examples[:, dead], len(examples) // 2, axis=0)[len(examples) // 2]
+    dead[dead] = np.mean(examples[:, dead] == usual, axis=0) >= DEAD_SHARE
+    if pinned.any():
+        where = numbered(noun, (np.flatnonzero(pinned) + first_sample).tolist())
+        yield Doubt(
+            Cause.PINNED_SAMPLES,
+            f"the capture is dead or pinned at the scope's limit at {where}; check the probe and the gain",
+        )
+    if dead.any():
+        where = numbered(noun, (np.flatnonzero(dead) + first_sample).tolist())
+        yield Doubt(
+            Cause.DEAD_SAMPLES, f"the capture is dead at {where}; check the probe, or leave that out with --window"
+        )
+
+
+def text_doubts(found: Identification) -> Iterator[Doubt]:
+    if found.matching is None or found.key_confirmed:
+        return
+    if found.matching:
+        reason = (
+            f"only {found.matching:.0%} of the plaintexts and ciphertexts match the stated key; rows may be out of step"
+        )
+        yield Doubt(Cause.ROWS_OUT_OF_STEP, reason)
+    else:
+        reason = "the texts do not match the stated key; check the key, the algorithm and the order of the rows"
+        yield Doubt(Cause.WRONG_KEY, reason)
+
+
+def size_doubts(data: TraceSet, algorithm: Algorithm) -> Iterator[Doubt]:
+    """A single byte is taken as a question about that byte."""
+    usual = {"plaintext": [algorithm.block_bytes], "ciphertext": [algorithm.block_bytes], "key": algorithm.key_lengths}
+    for name, values in data.fields.items():
+        if name in usual and values.shape[1] not in (1, *usual[name]):
+            reason = f"the {name} has {values.shape[1]} bytes, so the device may not run {algorithm.name}"
+            yield Doubt(Cause.WRONG_ALGORITHM, reason)
+            return
+
+
+def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> Iterator[Doubt]:
+    """Of sets whose keys are known."""
+    whole = joined(sets)
+    text = known_text(whole)
+    if text is None or whole.key is None:
+        return
+    width = min(text.shape[1], whole.key.shape[1])
+    keyed = {
+        byte: text[:, byte] ^ whole.key[:, byte] for byte in range(width) if key_bytes is None or byte in key_bytes
+    }
+    numbers = input_numbers(sets)
+    inputs, changes = int(numbers.max()) + 1, np.diff(numbers, prepend=-1) != 0
+    # One byte that has taken nearly all its values, and often, cannot be tested better.
+    exhausted = np.count_nonzero(np.ptp(text, axis=0)) == 1 and inputs > 200 and len(whole) >= FEWEST_INPUTS
+    if inputs < FEWEST_INPUTS and not exhausted:
+        what = "traces" if inputs == len(whole) else "distinct inputs"
+        yield Doubt(Cause.TOO_FEW_INPUTS, f"there are only {inputs} {what}, and a pass needs {FEWEST_INPUTS}")
+    if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in keyed.items() if _hardly_varies(values)]):
+        yield Doubt(Cause.TOO_FEW_INPUTS, f"the input takes under {FEWEST_VALUES} values in {numbered('byte', few)}")
+    if ordered := [byte for byte, values in keyed.items() if follows_time(values[changes])]:
+        reason = (
+            f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; "
+            "capture them in random order"
+        )
+        yield Doubt(Cause.DRIFT, reason)
+
+
+def _hardly_varies(values: ByteArray) -> bool:
+    return int(np.count_nonzero(np.bincount(values))) < FEWEST_VALUES

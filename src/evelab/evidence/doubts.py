@@ -1,0 +1,27 @@
+"""Reasons why finding no leak would not be a conclusion."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    UNKNOWN_KEY = "unknown-key"
+    WRONG_KEY = "wrong-key"
+    WRONG_ALGORITHM = "wrong-algorithm"
+    ROWS_OUT_OF_STEP = "rows-out-of-step"
+    DEAD_SAMPLES = "dead-samples"
+    PINNED_SAMPLES = "pinned-samples"
+    TOO_FEW_INPUTS = "too-few-inputs"
+    DRIFT = "drift"
+    UNCONFIRMED = "unconfirmed"
+    PUBLIC_OR_KEY = "public-or-key"
+    UNEXPLAINED_MASKS = "unexplained-masks"
+    WRONG_MODEL = "wrong-model"
+    UNTESTABLE_TARGET = "untestable-target"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    cause: Cause
+    reason: str
+    """A clause that names the cause and, where there is one, the cure."""

@@ -1,0 +1,1 @@
+"""The least noise that makes an attack so much longer."""

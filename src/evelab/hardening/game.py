@@ -1,0 +1,160 @@
+"""The moves: the defender plans, Eve refits her model under that noise, and the forecasts learn from her."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evelab.attacks.profiled.results import Evaluation, ModelResult
+from evelab.core.arrays import FloatArray, Rows, chunks, evenly_spaced
+from evelab.core.parallel import one_blas_thread
+from evelab.core.progress import Progress
+from evelab.core.views import select_rows
+from evelab.hardening.forecast import Forecast, Leakage, columns_of, fewest_traces, precision_of
+from evelab.hardening.noisy import with_noise
+from evelab.hardening.plan import least_noise, scaled_to
+from evelab.hardening.ranges import ranked_ranges
+from evelab.hardening.results import Attempt, Plan
+from evelab.preparation.framing import Framing
+from evelab.traces.dataset import Dataset, TraceSet
+
+EVALUATIONS = 3
+"""Under noise, at most."""
+ACCEPTED = (0.8, 1.5)
+"""A check within these multiples of what was asked for stands."""
+CHECKABLE, SURELY_CHECKABLE = 2, 4
+"""Attack traces for each that the attack is expected to need."""
+CURVE_POINTS = 24
+
+
+def weakest_first(result: ModelResult) -> tuple[float, float]:
+    return result.traces_to_disclosure or np.inf, -(result.perceived_information or 0)
+
+
+class NoiseGame:
+    def __init__(
+        self,
+        data: Dataset,
+        profiling: TraceSet,
+        framing: Framing,
+        attack: Callable[..., Evaluation],
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        """
+        Args:
+            data: the prepared traces, which `framing` made of the captured ones.
+            profiling: those of them that are not held out.
+        """
+        self.data, self.profiling, self.framing = data, profiling, framing
+        self.attack, self.seed, self.progress = attack, seed, progress
+        self.own_variances = _variances(profiling.traces)
+        self.forecasts: list[Forecast] = []
+        self.attempts: list[Attempt] = []
+        self._precisions: dict[bytes, FloatArray] = {}
+
+    def played(self, leaking: Sequence[ModelResult], factor: float, attack_traces: int) -> Plan:
+        """
+        Args:
+            leaking: the attacks on the traces as they are. One without a disclosure may be just short of it.
+        """
+        needed = [result.traces_to_disclosure or attack_traces for result in leaking]
+        silence, offset = np.zeros(self.profiling.samples), self.framing.columns.start
+        self.forecasts = [self._forecast(*pair, silence, offset) for pair in zip(leaking, needed, strict=True)]
+        base = min(needed)
+        if CHECKABLE * factor * base <= attack_traces:
+            return self._described(self._checked(factor, base), base)
+        if (smaller := attack_traces / SURELY_CHECKABLE / base) >= 2:
+            self._checked(smaller, base)
+        return self._described(self._planned(factor * base), base)
+
+    def _checked(self, factor: float, base: int) -> FloatArray:
+        """The plan that was checked last. Eve answers on the profiling traces first, and again if she surprises."""
+        goal, held_out = factor * base, False
+        while True:
+            variances = self._planned(goal)
+            results = self._attempted(factor, variances, held_out=held_out)
+            measured, left = self.attempts[-1].traces, EVALUATIONS - len(self.attempts)
+            if held_out and (not left or measured is None or ACCEPTED[0] < measured / goal < ACCEPTED[1]):
+                return variances
+            with one_blas_thread():
+                for result in results:
+                    self._learn(result, variances)
+                held_out = held_out or left == 1 or fewest_traces(self.forecasts, variances) > goal / 2
+
+    def _planned(self, traces: float) -> FloatArray:
+        self.progress("Placing the noise", 0)
+        start = np.zeros(len(self.own_variances))
+        for forecast in self.forecasts:
+            start[forecast.leakage.columns] = self.own_variances[forecast.leakage.columns]
+        with one_blas_thread():
+            return least_noise(self.forecasts, traces, start)
+
+    def _attempted(self, factor: float, variances: FloatArray, *, held_out: bool) -> list[ModelResult]:
+        """The attacks that disclose their byte."""
+        data = self.data if held_out else replace(self.data, profiling=self.profiling, attack=None)
+        label = "Checking the plan" if held_out else "Eve answers"
+        evaluation = self.attack(
+            with_noise(data, np.sqrt(variances), (self.seed, len(self.attempts))),
+            progress=lambda task, fraction: self.progress(f"{label}. {task}", fraction),
+        )
+        attempt = Attempt(factor, float(variances.sum()), held_out, evaluation.settings["attack_traces"])
+        results = sorted((result for result in evaluation.results if result.traces_to_disclosure), key=weakest_first)
+        for weakest in results[:1]:
+            traces, likely = weakest.traces_to_disclosure, weakest.traces_to_disclosure_range
+            attempt = replace(attempt, byte=weakest.byte, traces=traces, traces_range=likely)
+        self.attempts.append(attempt)
+        return results
+
+    def _learn(self, result: ModelResult, variances: FloatArray) -> None:
+        """Bend the byte's forecasts towards what Eve needed, or add her if she has moved to other samples."""
+        traces, likely = result.traces_to_disclosure, result.traces_to_disclosure_range
+        if not (traces and likely and result.shares):
+            return
+        error = float(np.log((traces + 0.5) / likely[0]) / 1.645)
+        own = [forecast for forecast in self.forecasts if (forecast.text, forecast.byte) == (result.text, result.byte)]
+        moved = not any(np.isin(columns_of(result.shares), forecast.leakage.columns).all() for forecast in own)
+        if not own or (moved and np.log(fewest_traces(own, variances) / traces) > error):
+            self.forecasts.append(self._forecast(result, traces, variances, 0))
+            return
+        best = min(own, key=lambda forecast: forecast.log_traces(variances)[0])
+        self.forecasts[self.forecasts.index(best)] = best.corrected(variances, traces, error)
+
+    def _forecast(self, result: ModelResult, traces: float, variances: FloatArray, offset: int) -> Forecast:
+        shares = [replace(share, samples=share.samples - offset) for share in result.shares]
+        if (name := (columns := columns_of(shares)).tobytes()) not in self._precisions:
+            self._precisions[name] = precision_of(self.profiling.traces, columns)
+        leakage = Leakage(shares, self._precisions[name], variances)
+        return Forecast(result.byte, result.text, leakage, traces, leakage.information(variances)[0])
+
+    @one_blas_thread()
+    def _described(self, variances: FloatArray, base: int) -> Plan:
+        columns, planned = self.framing.columns, fewest_traces(self.forecasts, variances)
+        even = scaled_to(self.forecasts, planned, np.full(len(variances), variances.mean()))
+        powers = np.geomspace(variances.sum() / 100, 3 * even.sum(), CURVE_POINTS)
+
+        def curve(shape: FloatArray) -> FloatArray:
+            return np.maximum([fewest_traces(self.forecasts, shape * power / shape.sum()) for power in powers], base)
+
+        after = 0 if self.framing.steps.changes_samples else self.framing.samples - columns.stop
+        return Plan(
+            noise=np.pad(np.sqrt(variances), (columns.start, after)),
+            samples=len(variances),
+            traces=planned,
+            ranges=ranked_ranges(self.forecasts, variances, columns.start),
+            trace_power=float(self.own_variances.sum()),
+            even_power=float(even.sum()),
+            powers=powers,
+            traces_with_plan=curve(variances),
+            traces_with_even_noise=curve(even),
+            attempts=self.attempts,
+        )
+
+
+def _variances(traces: Rows) -> FloatArray:
+    """Of each sample, on a few thousand traces."""
+    chosen = select_rows(traces, evenly_spaced(len(traces), 2000))
+    centre, sums = np.asarray(chosen[:16]).mean(axis=0, dtype=float), np.zeros((2, traces.shape[1]))
+    for _, block in chunks(chosen):
+        sums += [(centred := block - centre).sum(axis=0), np.square(centred).sum(axis=0)]
+    return np.asarray(np.maximum(sums[1] / len(chosen) - np.square(sums[0] / len(chosen)), 0))

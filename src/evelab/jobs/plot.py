@@ -1,0 +1,189 @@
+"""The `plot` job: what the traces look like. Nothing is cleaned, since a bad capture is what one looks for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced, spans, take_rows
+from evelab.core.errors import InputError
+from evelab.core.parallel import thread_count, thread_map
+from evelab.core.progress import Progress, silent
+from evelab.core.views import select_columns
+from evelab.preparation.capture import prepare
+from evelab.preparation.cleaning import LARGEST_SAMPLE
+from evelab.preparation.framing import Framing, Window
+from evelab.traces.checksums import checksum_follower
+from evelab.traces.dataset import Dataset, TraceSet
+
+SINGLE, MOST_SINGLE = 3, 8
+OVERLAID, OVERLAID_IF_LONG, LONG = 8, 3, 20_000
+FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_VALUES = 32, 1000, 1 << 21
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of each sample, over the traces in which it is finite."""
+
+    traces: int
+    mean: FloatArray
+    deviation: FloatArray
+    """The standard deviation, with n − 1."""
+    lowest: float
+    highest: float
+    missing: int
+    """Samples that are NaN or infinite."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    framing: Framing
+    overlay: FloatArray
+    """The same traces as `Overview.overlay`, prepared."""
+    before: FloatArray
+    after: FloatArray
+    """The standard deviation of each sample, over the examples."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    dataset: str
+    captured: Framing
+    """The window and the time base."""
+    singles: Mapping[int, FloatArray]
+    """By the trace's number."""
+    overlay: FloatArray
+    """(traces, samples): the first few."""
+    spreads: Mapping[str, Spread]
+    """By the set's name."""
+    examples: int
+    """How many evenly spaced traces the spectrum and the comparison rest on."""
+    frequencies: FloatArray
+    """As fractions of the sampling rate."""
+    spectrum: FloatArray
+    """The amplitude of a sine at each frequency, as the root mean square over the examples."""
+    comparison: Comparison | None
+    notes: Sequence[str]
+    settings: Mapping[str, Any]
+
+
+def plot(
+    data: Dataset,
+    show: Sequence[int] | None = None,
+    *,
+    window: Window | None = None,
+    align: bool | None = None,
+    progress: Progress = silent,
+) -> Overview:
+    """Look at the traces: single ones, an overlay, mean and deviation, the spectrum, and what preparing them does.
+
+    It needs neither texts nor a key. The mean and the deviation take one pass over all traces.
+
+    Args:
+        show: the numbers of up to 8 traces to draw singly, from 0; by default the first three.
+        window: (start, stop) of the samples to use.
+        align: False never aligns. Otherwise traces that look misaligned are shown before and after alignment.
+
+    >>> import evelab
+    >>> traces = np.cos(np.pi / 4 * np.arange(64)) * np.arange(1, 4)[:, None]
+    >>> result = evelab.plot(evelab.Dataset(evelab.TraceSet(traces)))
+    >>> float(result.spreads["traces"].mean[0]), float(result.frequencies[result.spectrum.argmax()])
+    (2.0, 0.125)
+    """
+    whole, columns = data.profiling.traces, Framing.of(data, window).captured
+    numbers = np.array(range(min(SINGLE, len(whole))) if show is None else list(dict.fromkeys(show)))
+    if not 1 <= len(numbers) <= MOST_SINGLE:
+        raise InputError(f"1 to {MOST_SINGLE} single traces can be shown, not {len(numbers)}")
+    if outside := [number for number in numbers if not 0 <= number < len(whole)]:
+        raise InputError(f"there is no trace {outside[0]}: they are numbered from 0 to {len(whole) - 1}")
+    spreads = {name: _spread(part.traces, columns, progress) for name, part in data.sets.items()}
+    if any(spread.lowest > spread.highest for spread in spreads.values()):
+        raise InputError("no sample is finite, so there is nothing to show")
+    progress("Preparing examples", 0)
+    traces, first_set = select_columns(whole, columns), next(iter(spreads.values()))
+    overlay = _with_gaps(traces[: OVERLAID if traces.shape[1] <= LONG else OVERLAID_IF_LONG])
+    rows = evenly_spaced(len(whole), int(np.clip(EXAMPLE_VALUES // traces.shape[1], FEWEST_EXAMPLES, MOST_EXAMPLES)))
+    examples = _filled(_with_gaps(take_rows(traces, rows)), first_set)
+    comparison, remarks = _compared(data, window, align, examples, _filled(overlay, first_set))
+    notes = [*data.notes, *remarks]
+    if missing := sum(spread.missing for spread in spreads.values()):
+        notes.append(f"{missing:,} samples are NaN or infinite. They are drawn as gaps, and left out of the means.")
+    return Overview(
+        data.name,
+        Framing(whole.shape[1], window, timing=data.timing),
+        dict(zip(numbers.tolist(), _with_gaps(take_rows(traces, numbers)), strict=True)),
+        overlay,
+        spreads,
+        len(rows),
+        np.fft.rfftfreq(traces.shape[1]),
+        _spectrum(examples),
+        comparison,
+        notes,
+        {"traces": len(whole), "samples": whole.shape[1], "window": [columns.start, columns.stop], "align": align},
+    )
+
+
+def _with_gaps(block: Array) -> FloatArray:
+    values = np.array(block, float)
+    values[~(np.abs(values) < LARGEST_SAMPLE)] = np.nan
+    return values
+
+
+def _filled(values: FloatArray, spread: Spread) -> FloatArray:
+    """Filters and transforms cannot step over a gap."""
+    return np.where(np.isnan(values), np.where(np.isnan(spread.mean), np.nanmean(spread.mean), spread.mean), values)
+
+
+def _spread(traces: Rows, columns: slice, progress: Progress) -> Spread:
+    have_read = checksum_follower()
+
+    def of_rows(rows: slice) -> tuple[Array, FloatArray, FloatArray, float, float]:
+        block = np.array(traces[rows, columns], float)
+        have_read(len(block) * traces.shape[1])
+        lowest, highest, counts = block.min(), block.max(), np.full(block.shape[1], len(block))
+        if -LARGEST_SAMPLE < lowest <= highest < LARGEST_SAMPLE:
+            block -= (mean := block.mean(axis=0))
+        else:
+            finite = np.abs(block) < LARGEST_SAMPLE
+            lowest, highest = block.min(initial=np.inf, where=finite), block.max(initial=-np.inf, where=finite)
+            counts = finite.sum(axis=0)
+            mean = block.sum(axis=0, where=finite) / np.maximum(counts, 1)
+            block = np.where(finite, block - mean, 0)
+        return counts, mean, np.einsum("ij,ij->j", block, block), float(lowest), float(highest)
+
+    count, mean, squares = np.zeros((3, columns.stop - columns.start))
+    lowest, highest = np.inf, -np.inf
+    parts = list(spans(len(traces), max(CHUNK_VALUES // 4 // len(mean), 8)))
+    for batch in spans(len(parts), 8 * thread_count()):
+        progress("Reading the traces", batch.start / len(parts))
+        for more, their_mean, their_squares, low, high in thread_map(of_rows, parts[batch]):
+            # Chan's update, which loses no digits to a large offset.
+            difference, weight = their_mean - mean, more / np.maximum(count + more, 1)
+            mean, squares = mean + difference * weight, squares + their_squares + difference**2 * count * weight
+            count, lowest, highest = count + more, min(lowest, low), max(highest, high)
+    mean, deviation = np.where(count > 0, [mean, np.sqrt(squares / np.maximum(count - 1, 1))], np.nan)
+    return Spread(len(traces), mean, deviation, lowest, highest, len(traces) * len(mean) - int(count.sum()))
+
+
+def _spectrum(examples: FloatArray) -> FloatArray:
+    taper = np.hanning(examples.shape[1] + 2)[1:-1]
+    amplitudes = np.abs(np.fft.rfft((examples - examples.mean(axis=1, keepdims=True)) * taper)) * 2 / taper.sum()
+    amplitudes[:, -1] /= 2 - examples.shape[1] % 2  # half the sampling rate has no mirror image
+    return np.asarray(np.sqrt(np.square(amplitudes).mean(axis=0)))
+
+
+def _compared(
+    data: Dataset, window: Window | None, align: bool | None, examples: FloatArray, overlay: FloatArray
+) -> tuple[Comparison | None, list[str]]:
+    """The examples go through the preparation of the other commands, as if the window were all that was captured."""
+    framing, notes = Framing.of(data, window), []
+    if align is not False and np.ptp(examples, axis=0).any():
+        capture = prepare(replace(data, profiling=TraceSet(examples), attack=None, notes=()), align=True)
+        framing = replace(framing, alignment=capture.framings[0].alignment)
+        notes = [note for note in capture.notes if "lign" in note and (align or framing.alignment)]
+    if framing.only_selects:
+        return None, notes
+    within = replace(framing, samples=examples.shape[1], window=None)
+    after = np.asarray(within.apply(examples), float)
+    return Comparison(framing, np.asarray(within.apply(overlay)), examples.std(axis=0), after.std(axis=0)), notes

@@ -1,0 +1,1 @@
+"""Learning shares and a loop's order where they were not recorded."""

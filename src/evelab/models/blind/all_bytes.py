@@ -1,0 +1,107 @@
+"""Shares without masks for several bytes: which samples and which forms of each secret are worth learning from."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from evelab.algorithms.masked_values import Form
+from evelab.core.arrays import Array, IndexArray, evenly_spaced
+from evelab.core.parallel import thread_map
+from evelab.core.progress import Progress, silent
+from evelab.models.blind.pair_scan import paired_samples
+from evelab.models.blind.pairs import learn_pairs
+from evelab.models.graph.assembling import Limits
+from evelab.models.graph.factors import Factor
+from evelab.models.graph.fitted import Draft, Fitted
+from evelab.models.profiling import Profiling
+from evelab.models.templates.overview import held_rows, read_overview, read_samples
+from evelab.models.templates.profile import Profile
+from evelab.models.templates.scan import MOST_WHOLE, NEIGHBOURS, Scan
+from evelab.models.templates.validation import Evidence, Validation, validation_rows
+from evelab.search.features import with_level_apart
+
+PAIRED_VALUES = 250_000_000
+PAIRED_TRACES = 20_000
+
+
+def add_hidden_pairs(
+    profiling: Profiling, drafts: Mapping[int, Draft], scan: Scan, limits: Limits, seed: int, progress: Progress
+) -> dict[int, Draft]:
+    """The drafts with the pairs of shares that add to them."""
+    traces = profiling.traces
+    progress("Searching for shares", 0)
+    picks = _picks(profiling, list(drafts), scan)
+    if not picks:
+        return {}
+    every = np.unique(np.concatenate(list(picks.values())))
+    rows = held_rows(len(traces), len(every) * traces.dtype.itemsize)
+    samples = read_samples(traces, rows, every, profiling.mapper)
+    held_out = validation_rows(len(rows), seed, inputs=profiling.inputs_of(rows))
+
+    @cache
+    def whole() -> Profile:
+        return Profile(samples.values, held_out)
+
+    def profile_of(byte: int, form: Form, columns: IndexArray) -> Profile:
+        plain = samples.at(columns)
+        hidden = profiling.without_text_leak(plain, rows, byte, form, seed)
+        return whole() if hidden is samples.values else Profile(hidden, held_out)
+
+    def extended(byte: int, progress: Progress = silent) -> Draft:
+        draft, secret = drafts[byte], profiling.secrets[byte][rows]
+        if not np.array_equal(draft.evidence.secret, secret[held_out]):  # its fits saw other traces
+            draft = replace(
+                draft,
+                evidence=Evidence(secret, held_out, profiling.inputs_of(rows)),
+                traces=len(rows),
+                other_bits=draft.information,
+            )
+        for form in (form for form in profiling.forms if (byte, form) in picks):
+            columns, room = picks[byte, form], limits.factors - len(draft.gains)
+            profile = profile_of(byte, form, columns)
+            validation = Validation(profile.validation, form.table, draft.evidence)
+            pairs = learn_pairs(profile, form.table[secret], validation, room, limits.dimensions, progress)
+            for number, (trained, final, bits) in enumerate(pairs, 1):
+                title = f"pair {number}" if len(profiling.forms) == 1 else f"{form.name}, pair {number}"
+                names = [f"{title}, one share", f"{title}, other share"]
+                fit = Fitted.of(trained, final, profile, columns, names, np.ones((2, 256)))
+                draft.add(Factor((fit.template,), (form.table,)), bits, [fit])
+        return draft
+
+    if len(drafts) == 1:
+        return {byte: extended(byte, progress) for byte in drafts}
+    return dict(zip(drafts, thread_map(extended, drafts), strict=True))
+
+
+def _picks(profiling: Profiling, places: list[int], scan: Scan) -> dict[tuple[int, Form], IndexArray]:
+    """Of short traces, the secret's own form gets every sample. Else, products and the search choose."""
+    traces, own = profiling.traces, profiling.forms[0]
+    allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}
+    free = [choice for choice, samples in allowed.items() if samples is None]
+    picks = {choice: samples for choice, samples in allowed.items() if samples is not None and len(samples)}
+    if traces.shape[1] <= MOST_WHOLE:
+        picks |= {choice: np.arange(traces.shape[1]) for choice in free if choice[1] is own}
+    if not (sought := [choice for choice in free if choice not in picks]):
+        return picks
+    rows, features = scan.rows, scan.features
+    if scan.traces < min(len(traces), PAIRED_TRACES):  # products need more traces than single samples do
+        rows = evenly_spaced(len(traces), PAIRED_TRACES)
+        width = -(-len(rows) * traces.shape[1] // PAIRED_VALUES)
+        features = read_overview(traces, rows, width, rows[:0], profiling.mapper, apart_from_common=True)
+    once_over = slice(int(features.stops.argmax()) + 1)
+    features = features.take(once_over)
+    if scan.bank:
+        features = with_level_apart(features).take(once_over)
+    secrets = {(byte, form): form.table[profiling.secrets[byte][rows]] for byte, form in sought}
+    picks |= paired_samples(features, secrets)
+    for byte, found in profiling.found.items():
+        if (byte, own) in sought and len(found):
+            near = _with_neighbours(found, traces.shape[1])
+            picks[byte, own] = np.union1d(picks.get((byte, own), near), near)[:MOST_WHOLE]
+    return picks
+
+
+def _with_neighbours(samples: Array, count: int) -> IndexArray:
+    return np.unique(np.clip(samples[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1), 0, count - 1))

@@ -1,1 +1,0 @@
-"""The likelihood of single values: filters, regression and validation."""

@@ -1,0 +1,1 @@
+"""Finding the shares under recorded masks, and how they combine."""

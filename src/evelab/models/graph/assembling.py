@@ -1,0 +1,131 @@
+"""From the values that leak to each byte's graph, which keeps the factors that validate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evelab.core.arrays import FloatArray, IndexArray
+from evelab.core.parallel import thread_map
+from evelab.models.graph.discovery import Discovery, Group
+from evelab.models.graph.factors import Factor, ShareGraph, Slot
+from evelab.models.graph.fitted import Draft
+from evelab.models.graph.key_leak import add_key_leak
+from evelab.models.graph.label_fits import LabelFits
+from evelab.models.graph.labels import Label, Place
+from evelab.models.graph.shuffling import PLACES
+from evelab.models.graph.wrong_keys import tells_key
+from evelab.models.templates.template import Template
+from evelab.models.templates.validation import Evidence, Gain, best_of
+
+
+@dataclass(frozen=True)
+class Limits:
+    dimensions: int
+    factors: int
+
+    @property
+    def is_plain_pair(self) -> bool:
+        """Whether the model must fit the published layout."""
+        return self.factors == 1
+
+
+class _Option(NamedTuple):
+    factors: list[Factor]
+    log_likelihood: FloatArray
+    gain: Gain
+
+
+class Assembler:
+    """
+    Args:
+        rows: those of the profiling traces that may be used.
+    """
+
+    def __init__(self, discovery: Discovery, rows: IndexArray, limits: Limits, seed: int) -> None:
+        self._discovery, self._limits, self._profiling = discovery, limits, discovery.known.profiling
+        self._groups = {place: discovery.groups(place) for place in discovery.places}
+        labels = [label for groups in self._groups.values() for group in groups for label in group.labels]
+        labels += [label for label in discovery.leaks if label.role != "share" and not limits.is_plain_pair]
+        self._fits = LabelFits(discovery, list(dict.fromkeys(labels)), rows, limits.dimensions, seed)
+
+    def drafts(self) -> dict[int, Draft]:
+        """By byte."""
+        by_place = dict(zip(self._groups, thread_map(self._of_place, self._groups), strict=True))
+        slots = {place: draft for place, draft in by_place.items() if place.is_slot}
+        return {byte: self._of_byte(byte, by_place[Place(byte)], slots) for byte in self._profiling.wanted}
+
+    def _no_evidence(self, place: Place) -> Evidence:
+        fits = self._fits
+        return Evidence(fits.known.secret(place), fits.held_out, self._profiling.inputs_of(fits.rows))
+
+    def _template(self, label: Label | None) -> Template | None:
+        return self._fits.by_label[label].template if label in self._fits.by_label else None
+
+    def _of_place(self, place: Place) -> Draft:
+        draft, profiling = Draft(self._no_evidence(place), len(self._fits.rows)), self._profiling
+        in_doubt = not profiling.keys_vary and not profiling.found.keys() >= set(profiling.wanted)
+        for group in sorted(self._groups[place], key=self._promise, reverse=True):
+            if len(draft.gains) >= self._limits.factors or not (choices := self._factors_of(group)):
+                continue
+            options = [self._weighed(factors, group, draft.evidence) for factors in choices]
+            best = best_of(options, lambda option: option.gain, errors=1)
+            if not best.gain.beats(errors=-1):
+                continue
+            draft.evidence.accept(best.log_likelihood)
+            for factor in best.factors:
+                draft.add(factor, best.gain.mean / len(best.factors))
+            draft.graph = replace(draft.graph, multiplier=draft.graph.multiplier or self._template(group.multiplier))
+            if group.is_masked:
+                draft.masks_used = True
+                draft.tells_key = draft.tells_key or (in_doubt and tells_key(self._discovery, group.shares[0]))
+        return draft
+
+    def _promise(self, group: Group) -> float:
+        fits = [self._fits.by_label.get(label) for label in (*group.masks, group.shares[0])]
+        return float(np.prod([fit.bits / 8 for fit in fits if fit]))
+
+    def _factors_of(self, group: Group) -> list[list[Factor]]:
+        """The group as independent shares and, where its mask and one of them see each other, with those coupled."""
+        shares = {share: template for share in group.shares if (template := self._template(share))}
+        masks = tuple(filter(None, map(self._template, group.masks)))
+        masks = masks if len(masks) == len(group.masks) else ()
+        fewest = 2 if group.shares[0].masks and not masks else 1
+        if len(shares) < fewest or (group.multiplier and not self._template(group.multiplier)):
+            return []
+
+        def independent(labels: Sequence[Label]) -> Factor:
+            forms = tuple(label.form.table for label in labels if label.form)
+            return Factor(tuple(shares[label] for label in labels), forms, masks, bool(group.multiplier))
+
+        choices = [[independent(list(shares))]]
+        for share in shares if len(masks) == 1 and not group.multiplier else ():
+            if share.form and (pair := self._fits.coupled([group.masks[0], share])):
+                others = [independent([other]) for other in shares if other != share]
+                choices.append([Factor((pair.template,), (share.form.table,)), *others])
+        return choices
+
+    def _weighed(self, factors: list[Factor], group: Group, evidence: Evidence) -> _Option:
+        fits = self._fits
+        by = None if group.multiplier is None else fits.known.values(group.multiplier)[fits.held_out]
+        total = np.sum([factor.log_likelihood(factor.likelihoods(fits.reading), by) for factor in factors], axis=0)
+        weight, gain = evidence.weight(total)
+        return _Option([replace(factor, weight=weight) for factor in factors], total * np.float32(weight), gain)
+
+    def _of_byte(self, byte: int, draft: Draft, slots: dict[Place, Draft]) -> Draft:
+        if any(slot.gains for slot in slots.values()):
+            turns = [Slot(own.graph.factors, self._template(Label(slot, role="index"))) for slot, own in slots.items()]
+            multiplier = next(filter(None, (own.graph.multiplier for own in (draft, *slots.values()))), None)
+            seen = [turn for turn in turns if turn.factors or turn.index]
+            draft.graph = ShareGraph(draft.graph.factors, seen, byte, multiplier)
+            draft.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
+            draft.tells_key |= any(slot.tells_key for slot in slots.values())
+            draft.masks_used |= any(slot.masks_used for slot in slots.values())
+        if draft.graph.slots or draft.graph.multiplier:  # so far, those were validated with the truth about them
+            draft.evidence = self._no_evidence(Place(byte))
+            draft.evidence.accept(draft.graph.log_likelihood(self._fits.reading))
+        if key := self._fits.by_label.get(Label(Place(byte), role="key")):
+            add_key_leak(draft, byte, key, self._fits)
+        draft.fits = {template: self._fits.by_template[template] for template in draft.graph.templates()}
+        return draft

@@ -1,0 +1,35 @@
+"""The factor of the key's own leak. Under the attack's one key, its errors do not average out."""
+
+import numpy as np
+
+from evelab.core.bits import BYTE_BITS, SIGNS
+from evelab.models.graph.factors import Factor
+from evelab.models.graph.fitted import Draft, Fitted
+from evelab.models.graph.label_fits import LabelFits
+
+DRIFT = 0.1
+"""By so many deviations of the noise, the level of the attack traces may differ unnoticed."""
+MOST_HARM = 0.1
+"""Of the other factors' information, a steady error may take so much."""
+
+
+def add_key_leak(draft: Draft, byte: int, key: Fitted, fits: LabelFits) -> None:
+    profiling, rest = fits.known.profiling, draft.evidence.information * np.log(2)
+    weight = min(MOST_HARM * rest / (_squared_error(byte, key, fits) / 2), 1) if draft.gains and rest > 0 else 1
+    form = next(form.table for form in profiling.forms if form.linear)
+    factor = Factor((key.template,), (form,), keyed=True, weight=float(weight))
+    public = profiling.hypotheses[byte].public[fits.rows[fits.held_out]]
+    gain = draft.evidence.gain(np.float32(weight) * factor.log_likelihood(factor.likelihoods(fits.reading), public))
+    if gain.beats(errors=3):
+        draft.add(factor, gain.mean)
+
+
+def _squared_error(byte: int, key: Fitted, fits: LabelFits) -> float:
+    """In units of the noise: from the other key bytes' leaks, from the fit itself, and from a drift."""
+    rows, hypotheses = fits.rows[fits.held_out], fits.known.profiling.hypotheses
+    noise = key.held_out - key.trained.tables[0, hypotheses[byte].offset[rows]]
+    others = [SIGNS[own.offset[rows]] for other, own in hypotheses.items() if other != byte]
+    bits, dimensions = np.hstack([np.empty((len(rows), 0)), *others]), noise.shape[1]
+    explained = np.square((bits - bits.mean(axis=0)).T @ noise / len(rows)).sum()
+    by_chance = bits.shape[1] * dimensions / len(rows)
+    return float(max(explained - by_chance, 0) + BYTE_BITS * dimensions / len(fits.rows) + DRIFT**2)

@@ -1,0 +1,64 @@
+"""Learning the graphs of several bytes from the same passes over the profiling traces."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evelab.core.progress import Progress
+from evelab.models.blind.all_bytes import add_hidden_pairs
+from evelab.models.blind.hidden_order import hidden_order
+from evelab.models.graph.assembling import Assembler, Limits
+from evelab.models.graph.discovery import Discovery
+from evelab.models.graph.fitted import Draft
+from evelab.models.graph.labels import Known, Place
+from evelab.models.graph.shuffling import PLACES
+from evelab.models.profiling import Profiling
+from evelab.models.templates.scan import Scan
+
+FEWEST_BLIND = 200
+ENOUGH_BITS = 0.5
+"""A device that leaks so much of the secret itself is not searched for hidden shares."""
+
+
+def learn_graphs(
+    profiling: Profiling, limits: Limits, seed: int, progress: Progress, *, blind: bool
+) -> dict[int, Draft]:
+    """
+    Args:
+        blind: whether to seek shares without masks, where those explain nothing.
+    """
+    traces = profiling.traces
+    progress("Scanning the profiling traces", 0)
+    scan = Scan.of(traces, profiling.found.values(), profiling.mapper)
+    may_shuffle = profiling.secrets.keys() >= set(range(PLACES)) and not limits.is_plain_pair
+    order = profiling.order
+    is_shuffled = may_shuffle and order is not None and np.ptp(order, axis=0).any()
+    discovery = Discovery(
+        scan, Known(profiling, scan.rows, order if is_shuffled else None), pairs_only=limits.is_plain_pair
+    )
+    progress("Fitting the shares", 0)
+    drafts = Assembler(discovery, np.arange(len(traces)), limits, seed).drafts()
+    if may_shuffle and not discovery.has_strong_share():  # also where the recorded order explains nothing
+        for byte, draft in _with_hidden_order(discovery, limits, seed).items():
+            if draft.graph.slots and draft.information > drafts[byte].information:
+                drafts[byte] = draft
+    if blind and len(traces) >= FEWEST_BLIND and (lacking := _lacking(drafts)):
+        drafts |= add_hidden_pairs(profiling, {byte: drafts[byte] for byte in lacking}, scan, limits, seed, progress)
+    return drafts
+
+
+def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, Draft]:
+    scan, profiling = plain.scan, plain.known.profiling
+    if (drawn := hidden_order(scan, plain.known, plain.leaking_masks(Place(0)), seed)) is None:
+        return {}
+    order = np.zeros((len(profiling.traces), drawn.shape[1]), np.uint8)
+    order[scan.rows] = drawn
+    discovery = Discovery(scan, Known(profiling, scan.rows, order), pairs_only=False)
+    return Assembler(discovery, scan.rows, limits, seed).drafts()
+
+
+def _lacking(drafts: dict[int, Draft]) -> Sequence[int]:
+    """Where masks explain some bytes, the others lie outside the traces or are not masked."""
+    if any(draft.masks_used or draft.graph.slots for draft in drafts.values()):
+        return []
+    return [byte for byte, draft in drafts.items() if draft.evidence.information < ENOUGH_BITS]

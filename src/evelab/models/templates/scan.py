@@ -1,0 +1,223 @@
+"""Finding which of many labelled values leak, and in which samples."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, evenly_spaced, spans
+from evelab.core.parallel import Mapper, thread_map
+from evelab.models.templates.filters import FilterBank
+from evelab.models.templates.overview import read_overview
+from evelab.models.templates.regression import RUNGS, feature_whitener
+from evelab.search.features import Features
+from evelab.statistics.moments import ClassSums, PowerSums
+
+OVERVIEW_VALUES = 64_000_000
+FEWEST_TRACES = 5000
+MOST_WHOLE = 1400
+"""Up to so many features, their whole covariance is used."""
+MOST_WORK = 6e10
+"""Of one scan, in products of a label with a value."""
+NEIGHBOURS = 12
+"""On each side of a leak, these samples show its noise."""
+FAINTEST_PART = 0.005
+"""Of a value's best score; features under that add too little to be worth fitting."""
+
+
+@dataclass(frozen=True)
+class Leak:
+    labels: ByteArray
+    """(traces,): the value in each of the scan's traces."""
+    scores: FloatArray
+    """About −log of the chance of so strong a dependence: for each feature, then for each filter of them."""
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.max())
+
+
+class Scan:
+    """
+    Args:
+        rows: those of the traces that the features are of.
+    """
+
+    def __init__(self, features: Features, rows: IndexArray) -> None:
+        self.rows = rows
+        self.features = features
+        self.traces, self.count = features.values.shape
+        sums = PowerSums().update(features.values)
+        self._mean = sums.mean().astype(np.float32)
+        self._scale = (1 / np.sqrt(np.maximum(sums.central()[2], 1e-3))).astype(np.float32)
+
+    @classmethod
+    def of(cls, traces: Rows, singles: Iterable[IndexArray] = (), mapper: Mapper = thread_map) -> Self:
+        """Of a large capture, evenly spaced traces and sums of neighbouring samples, with the `singles` apart."""
+        rows = evenly_spaced(len(traces), max(OVERVIEW_VALUES // traces.shape[1], FEWEST_TRACES))
+        width = -(-len(rows) * traces.shape[1] // OVERVIEW_VALUES)
+        apart, is_long = (
+            np.unique(np.concatenate([rows[:0], *singles])),
+            not _fits_covariance(len(rows), traces.shape[1]),
+        )
+        return cls(read_overview(traces, rows, width, apart, mapper, apart_from_common=is_long), rows)
+
+    @property
+    def affordable(self) -> int:
+        """How many values one scan may try."""
+        return int(MOST_WORK / (self.traces * (self.count + 200)))
+
+    @cached_property
+    def bank(self) -> FilterBank | None:
+        """Filters find leaks that hide in coloured noise, or that are spread over many samples."""
+        if not _fits_covariance(self.traces, self.count):
+            return None
+        blocks = (self.standardised(rows, slice(None)) for rows in spans(self.traces, 4096))
+        return FilterBank(np.sum([block.T @ block for block in blocks], axis=0, dtype=float) / self.traces, self.traces)
+
+    @cached_property
+    def _whitener(self) -> FloatArray:
+        assert self.bank is not None
+        return self.bank.regularised_whitener().astype(np.float32)
+
+    def standardised(self, rows: slice, columns: slice | IndexArray) -> FloatArray:
+        block = np.subtract(self.features.values[rows, columns], self._mean[columns], dtype=np.float32)
+        block *= self._scale[columns]
+        return block
+
+    @property
+    def affordable_by_class(self) -> int:
+        return int(self.affordable / (10 + 60_000 / self.traces))
+
+    def leaks(self, labels: ByteArray, tried: int, *, by_class: bool) -> list[Leak | None]:
+        """Of (values, traces) labels among so many tried: by their weight, or by their bits and classes too."""
+        scores = self._class_scores(labels) if by_class else self.linear_scores(np.bitwise_count(labels))
+        threshold = np.log(scores.shape[1] * max(tried, 30))
+        return [
+            Leak(values.copy(), own.copy()) if own.max() > threshold else None
+            for values, own in zip(labels, scores, strict=True)
+        ]
+
+    def linear_scores(self, predictions: Array) -> FloatArray:
+        """(predictions, scores) from (predictions, traces)."""
+        unit = np.subtract(predictions, predictions.mean(axis=1, keepdims=True), dtype=np.float32)
+        unit /= np.sqrt(np.maximum(np.vecdot(unit, unit), 1e-9) * self.traces)[:, None]
+
+        def correlations(columns: slice) -> FloatArray:
+            return np.asarray(unit @ self.features.values[:, columns].astype(np.float32) * self._scale[columns])
+
+        cross = np.hstack(thread_map(correlations, spans(self.count, max(2_000_000 // self.traces, 64))))
+        return np.vstack(thread_map(lambda rows: self._scores(cross[rows, None]), spans(len(cross), 32)))
+
+    def _class_scores(self, labels: ByteArray) -> FloatArray:
+        _ = self.bank and self._whitener  # before threads could each compute it
+        batches = spans(len(labels), int(np.clip(40_000 // self.count, 1, min(32, -(-len(labels) // 2)))))
+        return np.vstack(thread_map(partial(self._batch_scores, labels), batches))
+
+    def _batch_scores(self, labels: ByteArray, batch: slice) -> FloatArray:
+        classes = ClassSums().update(self.features.values, np.ascontiguousarray(labels[batch].T))
+        cross, by_class = np.zeros((len(classes.sums), RUNGS["bits"], self.count), np.float32), []
+        for own, sums, counts in zip(cross, classes.sums, classes.counts, strict=True):
+            deviations = np.subtract(sums, np.outer(counts.astype(np.float32), self._mean), dtype=np.float32)
+            white = feature_whitener(counts, RUNGS["bits"]).astype(np.float32)
+            own[: white.shape[1]] = white.T @ deviations * (self._scale / self.traces)
+            explained = (1 / np.maximum(counts, 1)).astype(np.float32) @ np.square(deviations, out=deviations)
+            by_class.append(self._score(explained * self._scale**2 / self.traces, int(np.count_nonzero(counts)) - 1))
+        scores = np.maximum(self._scores(cross[:, :1]), self._scores(cross))
+        scores[:, : self.count] = np.maximum(scores[:, : self.count], by_class)
+        return scores
+
+    def _scores(self, cross: FloatArray) -> FloatArray:
+        """From (values, regressors, features) correlations with regressors that are orthonormal."""
+        values, size, _ = cross.shape
+        scores = self._score(np.square(cross).sum(axis=1), size)
+        if self.bank is None:
+            return scores
+        flat = cross.reshape(-1, self.count)
+        filtered = np.square(flat @ self.bank.single_filters).reshape(values, size, -1).sum(axis=1)
+        together = self.traces * np.square(flat @ self._whitener).reshape(values, -1).sum(axis=1, keepdims=True)
+        return np.hstack([scores, self._score(filtered, size), _chernoff(together, size * self.count)])
+
+    def _score(self, explained: FloatArray, freedom: int) -> FloatArray:
+        if not 0 < 4 * freedom <= self.traces:
+            return np.zeros_like(explained)
+        return _chernoff(-(self.traces - freedom / 2 - 2) * np.log1p(-np.minimum(explained, 1 - 1e-6)), freedom)
+
+    def without_echoes(self, leaks: Sequence[Leak]) -> list[Leak | None]:
+        """A value seems to leak wherever one that it is correlated with does, such as the other side of its S-box."""
+        if not leaks:
+            return []
+        scores = np.array([leak.scores for leak in leaks])
+        strongest, loudest, floor = scores.argmax(axis=0), scores.max(axis=0), np.log(scores.shape[1] * 30)
+        bits = [_unit_bits(leak.labels) for leak in leaks]
+        kept: list[Leak | None] = []
+        for index, leak in enumerate(leaks):
+            own = leak.scores.copy()
+            for other in set(strongest[(own > floor) & (4 * own < loudest)].tolist()) - {index}:
+                shared = np.linalg.norm(bits[other] @ bits[index].T, 2) ** 2
+                own[own < 4 * min(shared, 1 / 16) * scores[other]] = 0
+            kept.append(Leak(leak.labels, own) if own.max() > floor else None)
+        return kept
+
+    def bursts(self, leak: Leak) -> IndexArray:
+        """The features that show a leak, the best first; none if only filters do."""
+        scores = leak.scores[: self.count]
+        shown = np.flatnonzero(scores > max(np.log(self.count * 10), FAINTEST_PART * scores.max()))
+        return shown[np.argsort(-scores[shown], kind="stable")]
+
+    def samples_around(self, features: IndexArray, most: int) -> IndexArray:
+        """Those of the first features, with their neighbours."""
+        starts, stops, samples = self.features.starts, self.features.stops, int(self.features.stops.max())
+        taken, count = np.zeros(samples, bool), 0
+        for feature in features:
+            near = taken[max(starts[feature] - NEIGHBOURS, 0) : stops[feature] + NEIGHBOURS]
+            if count and count + np.count_nonzero(~near) > most:
+                continue
+            count += int(np.count_nonzero(~near))
+            near[:] = True
+        return np.flatnonzero(taken)
+
+    def gains_from_all(self, leak: Leak, samples: IndexArray) -> bool:
+        """Whether all samples together show clearly more of a value than these do."""
+        if self.bank is None or len(samples) == self.count:
+            return False
+        if not len(samples):
+            return True
+        sums = ClassSums().update(self.features.values, leak.labels)
+        white = feature_whitener(sums.counts[0], RUNGS["bits"])
+        cross = (sums.sums[0] - np.outer(sums.counts[0], self._mean)).T @ white * self._scale[:, None] / self.traces
+        whole, near = np.square(self._whitener.T @ cross).sum(axis=0), cross[samples]
+        noise = self.bank.covariance[np.ix_(samples, samples)] + np.eye(len(samples)) * 0.5 * self.count / self.traces
+        local, others = (near * np.linalg.solve(noise, near)).sum(axis=0), self.count - len(samples)
+        # Where the samples explain most of a value, what little more they explain is worth more.
+        gains, worth = (whole - local) / np.maximum(1 - local, 0.02), -np.log1p(-np.minimum(local, 0.98)).sum()
+        chance = others / self.traces
+        return any(
+            gains[:size].sum() - size * chance > max(4 * (2 * size / others) ** 0.5 * chance, 0.015 * worth)
+            for size in (1, len(gains))
+        )
+
+
+def leaking_values(traces: Rows, labels: ByteArray) -> list[int]:
+    """Which of (values, traces) labels leak anywhere."""
+    scan = Scan.of(traces)
+    return [index for index, leak in enumerate(scan.leaks(labels[:, scan.rows], len(labels), by_class=True)) if leak]
+
+
+def _fits_covariance(traces: int, features: int) -> bool:
+    return features <= min(MOST_WHOLE, traces / 4)
+
+
+def _chernoff(chi_square: FloatArray, freedom: int) -> FloatArray:
+    ratio = np.maximum(chi_square / freedom, 1)
+    return np.asarray(freedom / 2 * (ratio - 1 - np.log(ratio)), np.float32)
+
+
+def _unit_bits(labels: ByteArray) -> FloatArray:
+    """(at most 8, traces) orthonormal rows that span the labels' centred bits."""
+    counts = np.bincount(labels, minlength=256)
+    white = feature_whitener(counts, RUNGS["bits"])
+    white -= counts @ white / len(labels)
+    return np.asarray((white.T / len(labels) ** 0.5).astype(np.float32)[:, labels])

@@ -1,0 +1,142 @@
+"""The preparation that `evaluate`, `leakage`, `cpa` and `score` share, so that they cannot disagree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.core.arrays import in_memory_if_small
+from evelab.core.parallel import Mapper, thread_map
+from evelab.preparation.axis import Axis
+from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.framing import Framing, Window
+from evelab.preparation.identification import Identification, identify
+from evelab.preparation.misalignment import find_alignment, reference_of
+from evelab.preparation.sets import clean_sets, notes_of
+from evelab.traces.dataset import Dataset, TraceSet
+
+HELD_BYTES = 512 << 20
+"""A dataset up to this size is read once, and then kept in memory."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    dataset: Dataset
+    identification: Identification
+    sets: Sequence[Cleaned]
+    """With what went into the device as `plaintext`."""
+    framings: Sequence[Framing]
+    """Those worth trying, the likelier first."""
+    notes: Sequence[str]
+    held: bool
+    """Whether the traces are in memory."""
+    attack_framings: Sequence[Framing] = ()
+    """Where the second set comes from another device: `framings`, with the match for it."""
+    _framed: dict[int, list[TraceSet]] = field(default_factory=dict, repr=False)
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return self.identification.algorithm
+
+    @property
+    def axis(self) -> Axis:
+        return self.framings[0].axis
+
+    def for_attack(self, framing: Framing) -> Framing:
+        """One of `framings` as it applies to the second set."""
+        pairs = zip(self.framings, self.attack_framings, strict=False)
+        return next((matched for ours, matched in pairs if ours is framing), framing)
+
+    def framed_sets(self, framing: Framing) -> list[TraceSet]:
+        if id(framing) not in self._framed:
+            for_attack = self.for_attack(framing)
+            self._framed[id(framing)] = [
+                framed(part.data, chosen) for part, chosen in zip(self.sets, (framing, for_attack), strict=False)
+            ]
+        return self._framed[id(framing)]
+
+
+def prepare(
+    data: Dataset,
+    algorithm: str | None = None,
+    window: Window | None = None,
+    align: bool | None = None,
+    mapper: Mapper = thread_map,
+) -> Capture:
+    """
+    Args:
+        align: True aligns misaligned traces and False does not; None keeps them both ways.
+        mapper: where it is not this machine's, the traces stay in their files, for others to read.
+    """
+    asked = Framing.of(data, window)
+    identification = identify(list(data.sets.values()), algorithm)
+    sets = [identification.oriented(part) for part in data.sets.values()]
+    held = (
+        mapper is thread_map
+        and sum(len(part) * part.samples * part.traces.dtype.itemsize for part in sets) <= HELD_BYTES
+    )
+    if held:
+        sets = [part.with_traces(np.asarray(part.traces)) for part in sets]
+    cleaned = clean_sets(replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None), window, mapper)
+    framings = _framings([part.data for part in cleaned], asked, align)
+    notes = [*notes_of(data, cleaned), *_step_notes(asked)]
+    if align or len(framings) > 1:
+        notes.append(
+            _alignment_note(framings[0])
+            if align
+            else "The traces look misaligned, so they were tried both aligned and as they are."
+        )
+    framings = [framing.signed(cleaned[0].data) for framing in framings]
+    attack_framings = []
+    if len(cleaned) == 2 and data.steps.match_devices and (likelier := framings[0].matched(cleaned[1].data)).match:
+        attack_framings = [likelier, *(framing.matched(cleaned[1].data) for framing in framings[1:])]
+        notes.append(likelier.match.note("the profiling traces", float(asked.steps.ratio)))
+    return Capture(data, identification, cleaned, framings, notes, held, attack_framings)
+
+
+def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> list[Framing]:
+    """The reference comes from the first set."""
+    first, *others = (plain.filtered(part.traces) for part in sets)
+    if align is False:
+        return [plain]
+    alignment = find_alignment(first, plain.most_shift)
+    if alignment is None and any(find_alignment(other, plain.most_shift) for other in others):
+        alignment = reference_of(first)
+    if alignment is None:
+        return [plain]
+    return [replace(plain, alignment=alignment)] + ([] if align else [plain])
+
+
+def _step_notes(framing: Framing) -> list[str]:
+    if not framing.steps.changes_samples:
+        return []
+    notes, axis = [f"Prepared the traces by {framing.steps.in_words(framing.timing)}."], framing.axis
+    if axis.is_spectrum:
+        notes.append(f"Sample numbers are frequency bins, {axis.place(1)} apart, from 0.")
+    elif axis.step != 1:
+        origin = f" {'+-'[axis.origin < 0]} {abs(axis.origin):.4g}" * bool(axis.origin)
+        notes.append(f"Sample numbers count resampled ones: sample n is the captured sample {axis.step:.6g} n{origin}.")
+    return notes
+
+
+def _alignment_note(framing: Framing) -> str:
+    if (alignment := framing.alignment) is None:
+        return "The traces are aligned already, or share no pattern to align on, so they were left as they are."
+    how = "as a whole" if alignment.pieces == 1 else f"in {alignment.pieces} pieces"
+    fine = ", and removed what the jitter within a sample adds" * (alignment.fine is not None)
+    return f"Aligned the traces {how}, with shifts of up to {alignment.reach:,} samples{fine}."
+
+
+def framed(data: TraceSet, framing: Framing) -> TraceSet:
+    traces = framing.apply(data.traces)
+    return data.with_traces(traces if framing.only_selects else in_memory_if_small(traces))
+
+
+def framed_on_request(data: TraceSet, asked: Framing, align: bool, notes: list[str]) -> TraceSet:
+    """The prepared traces, aligned if that was asked for."""
+    (framing,) = _framings([data], asked, align)
+    notes += _step_notes(framing)
+    if align:
+        notes.append(_alignment_note(framing))
+    return framed(data, framing)

@@ -1,1 +1,0 @@
-"""From predictions to ranks, information and significance."""

@@ -1,0 +1,35 @@
+"""Slow changes over the course of a capture."""
+
+import numpy as np
+import scipy
+
+from evelab.core.arrays import Array, FloatArray
+from evelab.core.bits import BITS
+from evelab.core.whitening import whitener
+
+
+def slow_waves(traces: int, count: int) -> FloatArray:
+    """(traces, count) cosines that span a slow drift."""
+    return np.asarray(np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1))))
+
+
+def follows_time(values: Array) -> bool:
+    """Whether the value of a byte tells when it was measured."""
+    traces = len(values)
+    waves = slow_waves(traces, 4)
+    counts = np.bincount(values, minlength=256)
+    classes = np.count_nonzero(counts)
+    by_class = np.array([np.bincount(values, wave, 256) for wave in waves.T])
+    high_bits = BITS[:, 3:] - counts @ BITS[:, 3:] / traces
+    of_bits = by_class @ high_bits @ whitener(high_bits.T @ (high_bits * counts[:, None]), 1e-9)
+    of_classes = np.square(by_class) / np.maximum(counts, 1)
+    for explained, freedom in ((of_classes, classes - 1), (np.square(of_bits), high_bits.shape[1])):
+        share, rest = min(explained.sum(axis=1).max() / (traces / 2), 1.0), traces - 1 - freedom
+        if rest <= 0 or freedom == 0:
+            continue
+        if (
+            1 - (1 - share) * (traces - 1) / rest > 0.25
+            and scipy.special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6
+        ):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""T-tests between two groups of traces."""

@@ -1,0 +1,128 @@
+"""The traces and the groups that the `leakage` job is given, and the ways in which it looks at them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from evelab.core.arrays import Array
+from evelab.core.errors import InputError
+from evelab.core.parallel import Mapper
+from evelab.core.views import select_columns, select_rows
+from evelab.preparation.capture import Capture, framed
+from evelab.preparation.framing import Framing
+from evelab.preparation.glitches import glitched
+from evelab.preparation.misalignment import find_alignment
+from evelab.preparation.sets import joined, known_text
+from evelab.statistics.ttest import checked_groups
+from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.timing import require_one_rate
+from evelab.tvla.groups import Grouping, comes_in_blocks, fixed_key, fixed_text
+
+
+@dataclass(frozen=True)
+class GroupedData:
+    data: Dataset
+    labels: Array | None = None
+    """0 or 1 for each trace of both sets, or of the first."""
+    name: str = "given groups"
+
+    @classmethod
+    def of(cls, data: Dataset, groups: Any, against: Dataset | None) -> Self:
+        if against is not None:
+            if groups is not None:
+                raise InputError("the two files are the groups; give either groups or a file to test against")
+            require_alike(data, against, "the two groups")
+            parts = [joined(list(part.sets.values())) for part in (data, against)]
+            notes = tuple(dict.fromkeys(data.notes + against.notes))
+            both = replace(data, profiling=joined(parts), attack=None, name=f"{data.name} against {against.name}")
+            labels = np.repeat(np.arange(2, dtype=np.uint8), [len(part) for part in parts])
+            return cls(replace(both, notes=notes), labels, "fixed against random")
+        if groups is None:
+            if known_text(data.profiling) is None and fixed_key(data.profiling) is None:
+                raise InputError("a t-test needs two groups; give them with --groups or --against, or give --plaintext")
+            return cls(data)
+        sizes, labels = [len(part) for part in data.sets.values()], checked_groups(groups)[:, 0]
+        if len(labels) not in (sizes[0], sum(sizes)):
+            counts = " + ".join(f"{size:,}" for size in sizes)
+            raise InputError(f"groups has {len(labels):,} rows, but there are {counts} traces")
+        return cls(data, labels)
+
+    def followed_by(self, data: Dataset, groups: Any, against: Dataset | None) -> "GroupedData":
+        """A second capture, prepared like this one. Where nothing else tells its groups, it has this one's."""
+        timing = data.timing if any(vars(data.timing).values()) else self.data.timing
+        data = replace(data, steps=self.data.steps, timing=timing)
+        if groups is not None or against is not None or self.labels is None:
+            return GroupedData.of(data, groups, against)
+        if fixed_text(data.profiling) or fixed_key(data.profiling):
+            return GroupedData(data)
+        if self.name != GroupedData.name or len(self.labels) not in np.cumsum(
+            [len(part) for part in data.sets.values()]
+        ):
+            raise InputError(f"{data.name} needs groups too; give them with --second-groups or --second-against")
+        note = "The second set has no groups of its own, so it was taken to have those of the first."
+        return GroupedData(replace(data, notes=(*data.notes, note)), self.labels)
+
+    def selection(self, capture: Capture, *, detect: bool) -> tuple[int, Grouping | None]:
+        """How many of the sets the t-tests use, and the groups where those need no key."""
+        sets, first_size = [part.data for part in capture.sets], len(self.data.profiling)
+        if self.labels is not None:
+            used = 1 if len(self.labels) == first_size else 2
+            rows = [part.rows + first for part, first in zip(capture.sets[:used], (0, first_size), strict=False)]
+            labels = self.labels[np.concatenate(rows)]
+            if np.bincount(labels, minlength=2).min() < 2:
+                raise InputError("but for blank traces and copies of other traces, one of the two groups is empty")
+            return used, Grouping(self.name, labels)
+        used = 1 if sets[-1].key is None and sets[0].key is not None else len(sets)
+        if detect and (text := fixed_text(joined(sets[:used]))):
+            return used, text
+        # An attack set's one key beside random profiling keys is no test.
+        if detect and (key := fixed_key(sets[0])):
+            return 1, key
+        return used, None
+
+
+def require_alike(first: Dataset, second: Dataset, what: str) -> None:
+    if first.profiling.samples != second.profiling.samples:
+        raise InputError(
+            f"{what} must have traces of one length, but {first.name} has {first.profiling.samples:,} samples and "
+            f"{second.name} has {second.profiling.samples:,}"
+        )
+    require_one_rate(what, first.timing.sampling_rate, second.timing.sampling_rate)
+
+
+@dataclass(frozen=True)
+class Look:
+    """Aligning can hide a leak in the timing, and a few glitches can hide any leak. So each is tried both ways."""
+
+    framing: Framing
+    rows: Array | None = None
+    """Those without glitches."""
+
+    def traces(self, capture: Capture, sets: int) -> TraceSet:
+        """A second device is not matched, since the groups may be what tells the sets apart."""
+        if capture.attack_framings:
+            whole = joined([framed(part.data, self.framing) for part in capture.sets[:sets]])
+        else:
+            whole = joined(capture.framed_sets(self.framing)[:sets])
+        return whole if self.rows is None else whole.take(self.rows)
+
+    def grouping(self, grouping: Grouping) -> Grouping:
+        return grouping if self.rows is None else replace(grouping, groups=grouping.groups[self.rows])
+
+
+def looks_at(capture: Capture, sets: int, grouping: Grouping, mapper: Mapper) -> Sequence[Look]:
+    window = capture.framings[0].captured
+    odd = np.concatenate([glitched(select_columns(part.data.traces, window), mapper) for part in capture.sets[:sets]])
+    looks = [Look(framing) for framing in capture.framings]
+    if capture.framings[0].alignment is not None and comes_in_blocks(grouping.groups):
+        # One shift between the groups is no jitter. Whole shifts would leave a part of it, and spread one group.
+        plain = Look(replace(capture.framings[0], alignment=None)) if len(looks) == 1 else looks[1]
+        traces = plain.framing.filtered(joined([part.data for part in capture.sets[:sets]]).traces)
+        apart = (select_rows(traces, np.flatnonzero(grouping.groups == group)) for group in (0, 1))
+        if not any(find_alignment(group, plain.framing.most_shift) for group in apart):
+            looks = [plain]
+    if odd.any() and np.bincount(grouping.groups[~odd], minlength=2).min() >= 2:
+        return [*(replace(look, rows=np.flatnonzero(~odd)) for look in looks), *looks]
+    return looks
