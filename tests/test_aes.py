@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from devices import Rig, mixed
+from evelab.search.population import Population
 from support import KEY, random_bytes
 
 from evelab import InputError, TraceSet
 from evelab.algorithms import aes
-from evelab.algorithms.aes_algorithm import Aes
+from evelab.algorithms.aes.algorithm import Aes
 from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, as_target
-from evelab.search.population import Population
 
 
 def block(text):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from evelab.search.population import Population
 from small_ciphers import DesRig, numbers
 
 from evelab import TraceSet
 from evelab.algorithms import des
-from evelab.algorithms.des_algorithm import Des
-from evelab.search.population import Population
+from evelab.algorithms.des.algorithm import Des
 
 
 def block(text):

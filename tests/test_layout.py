@@ -5,7 +5,7 @@ from pathlib import Path
 
 import evelab
 
-FLOW = ["core", "algorithms", "traces", "statistics", "preparation", "evidence", "search", "models", "tvla"]
+FLOW = ["core", "algorithms", "traces", "statistics", "preparation", "evidence", "search", "tvla", "models"]
 FLOW += ["attacks", "hardening", "jobs", "cipher", "report", "api", "cli"]
 
 

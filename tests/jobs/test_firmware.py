@@ -8,7 +8,7 @@ from support import KEY, random_bytes
 
 import evelab
 from evelab.algorithms import aes
-from evelab.algorithms.masked_values import PRODUCTS
+from evelab.algorithms.masking import PRODUCTS
 from evelab.algorithms.targets import FIRST_ROUND
 from evelab.attacks.information import perceived_information
 from evelab.core.bits import HAMMING_WEIGHT, XOR
@@ -90,7 +90,7 @@ def test_three_and_four_shares_come_close_to_the_true_model(columns):
 
 
 def test_four_shares_are_found_among_many_masks_that_leak(monkeypatch):
-    monkeypatch.setattr("evelab.models.templates.scan.MOST_WORK", 3e8)
+    monkeypatch.setattr("evelab.models.screen.MOST_WORK", 3e8)
     device = Firmware(5000, 10, masks=20)
     share = device.y[:, 0] ^ device.masks[:, 5] ^ device.masks[:, 11] ^ device.masks[:, 14]
     data = device.dataset(device.masks, share, noise=0.2).profiling

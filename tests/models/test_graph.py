@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from evelab.algorithms.aes import INVERSE_SBOX
-from evelab.algorithms.masked_values import PRODUCTS
+from evelab.algorithms.masking import PRODUCTS
 from evelab.core.bits import VALUES, XOR
 from evelab.models.graph.factors import Factor, Reading, ShareGraph, Slot
 from evelab.models.graph.mask_kernel import mask_sums

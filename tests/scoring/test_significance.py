@@ -5,8 +5,9 @@ from support import KEY, random_bytes
 
 from evelab.algorithms.aes import INVERSE_SBOX
 from evelab.algorithms.targets import FIRST_ROUND
-from evelab.attacks.scoring.significance import KeyTest, untestable
+from evelab.attacks.scoring.significance import KeyTest
 from evelab.core.bits import HAMMING_WEIGHT
+from evelab.evidence.checks import untestable
 from evelab.evidence.tails import sum_tail
 
 

@@ -5,17 +5,17 @@ import itertools
 import numpy as np
 import pytest
 from devices import Rig, weight
+from evelab.search.candidates import Candidate
+from evelab.search.decoys import confirm
+from evelab.search.higher_order import Resolutions, sweep_products
+from evelab.search.population import Population, Repeats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evelab.algorithms.aes_algorithm import Aes
+from evelab.algorithms.aes.algorithm import Aes
 from evelab.search import first_order
-from evelab.search.candidates import Candidate
-from evelab.search.decoys import confirm
 from evelab.search.features import UNIT, read_features
-from evelab.search.higher_order import Resolutions, sweep_products
 from evelab.search.hypotheses import ANY_FUNCTION, Hypothesis
-from evelab.search.population import Population, Repeats
 from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
 

@@ -2,15 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import ClassVar, Self
 
 import numpy as np
 
-from evelab.algorithms.states import States
+from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.targets import Target, TargetLike, as_target
-from evelab.algorithms.variables import Variable
 from evelab.core.arrays import Array, ByteArray, FloatArray
 from evelab.core.errors import InputError
 
@@ -62,11 +62,6 @@ class Algorithm(ABC):
         return self.parts * math.log2(self.guesses)
 
     @property
-    def guesses_are_ample(self) -> bool:
-        """Whether each part is a byte of the text behind an 8-bit S-box, so that one part alone can prove a leak."""
-        return self.target("first-round").guesses_are_ample
-
-    @property
     def is_custom(self) -> bool:
         """Whether all that is known of it is a user's target."""
         return False
@@ -86,14 +81,12 @@ class Algorithm(ABC):
         """A target of this direction, from its name or as it is given."""
         if not isinstance(target, str) and (target := as_target(target)).is_custom:
             return target
-        name, targets = (
-            (target if isinstance(target, str) else target.name).removesuffix("-decrypt"),
-            self.named_targets,
-        )
-        for short, named in targets.items():
-            if name == named.name.removesuffix("-decrypt") or target == short:
-                return named
-        raise InputError(f"there is no target {name!r} in {self.name}; choose from {', '.join(targets)}")
+        name = target if isinstance(target, str) else target.name
+        in_either_direction = [*self.named_targets.items(), *self.reversed.named_targets.items()]
+        for short_name, named in in_either_direction:
+            if name in (short_name, named.name):
+                return self.named_targets[short_name]
+        raise InputError(f"there is no target {name!r} in {self.name}; choose from {', '.join(self.named_targets)}")
 
     def targets(self, *names: str) -> list[Target]:
         return list(dict.fromkeys(map(self.target, names)))
@@ -106,18 +99,13 @@ class Algorithm(ABC):
     def run(self, inputs: ByteArray, key: ByteArray) -> ByteArray:
         """The (..., block bytes) outputs; inputs and keys broadcast."""
 
-    @abstractmethod
-    def round_keys(self, key: ByteArray) -> ByteArray:
-        """(round keys, parts, ...) in the order and form in which `states` adds them."""
+    def candidates(self, texts: ByteArray, key: ByteArray) -> list[Candidate]:
+        """What a device may leak. Only a user's target needs the (traces, bytes) texts and keys, to be tried on."""
+        return list(_candidates_of(self))
 
     @abstractmethod
-    def states(
-        self, inputs: ByteArray, outputs: ByteArray, round_key: Callable[[int], Array], masks: ByteArray
-    ) -> States: ...
-
-    @abstractmethod
-    def variables(self, states: States | None = None) -> list[Variable]:
-        """Every variable or, where the states lack the outputs, those of the first round that they give."""
+    def own_candidates(self) -> Iterable[Candidate]:
+        """Those that follow from the cipher's graph."""
 
     def inputs_of(self, plaintext: ByteArray | None, ciphertext: ByteArray | None, key: ByteArray) -> ByteArray:
         """The (traces, bytes) texts from which the states follow."""
@@ -127,9 +115,9 @@ class Algorithm(ABC):
             raise InputError(f"without plaintexts, the whole ciphertext and the whole key of {self.name} are needed")
         return self.reversed.run(ciphertext, key)
 
-    def first_round_only(self, texts: Sequence[ByteArray], keys: Sequence[ByteArray]) -> tuple[ByteArray, Array]:
-        """Where the sets' texts and keys are not whole: the inputs and the (traces, parts) subkeys that can be used."""
-        raise InputError(f"{self.name} needs texts of {self.block_bytes} bytes and keys of {self.key_length}")
+    def can_run(self, texts: ByteArray, key: ByteArray) -> bool:
+        """Whether (traces, bytes) texts and keys are whole."""
+        return (texts.shape[1], key.shape[1]) == (self.block_bytes, self.key_length)
 
     def variants(self, *, length_known: bool, direction_known: bool) -> list[Self]:
         """The algorithms that an attack on one of its targets may have met, the shortest key first."""
@@ -157,3 +145,8 @@ class Algorithm(ABC):
 
     def no_keys(self) -> ByteArray:
         return np.empty((0, self.key_length), np.uint8)
+
+
+@cache
+def _candidates_of(algorithm: Algorithm) -> list[Candidate]:
+    return list(algorithm.own_candidates())

@@ -4,10 +4,10 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from evelab.algorithms.aes_algorithm import Aes
+from evelab.algorithms.aes.algorithm import Aes
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.custom import Custom
-from evelab.algorithms.des_algorithm import Des
+from evelab.algorithms.des.algorithm import Des
 from evelab.algorithms.target import Target
 from evelab.core.errors import InputError
 
@@ -31,6 +31,12 @@ def named_algorithm(name: str | None) -> Algorithm:
     if not isinstance(found, Target):
         raise InputError(f"{name} must be an evelab.Target, not a {type(found).__name__}")
     return Custom(given=found)
+
+
+def algorithm_of(target: Target) -> str | None:
+    """The name of the algorithm that has this target, unless that is the default."""
+    others = list(ALGORITHMS.items())[1:]
+    return next((name for name, algorithm in others if target in algorithm.named_targets.values()), None)
 
 
 def for_target(algorithm: Algorithm, target: Target | None) -> Algorithm:

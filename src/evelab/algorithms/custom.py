@@ -1,18 +1,16 @@
 """An algorithm of which only a user's target is known."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
-import numpy as np
-
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.states import States
-from evelab.algorithms.target import Part
+from evelab.algorithms.candidates import Candidate, Priority
+from evelab.algorithms.domain import BYTE, Domain
 from evelab.algorithms.targets import Target, TargetLike, as_target
-from evelab.algorithms.variables import Priority, Variable
+from evelab.algorithms.variable import Variable, bytes_of, column, subkey
 from evelab.core.arrays import Array, ByteArray, FloatArray
-from evelab.core.bits import BYTE_BITS
 from evelab.core.errors import InputError
 
 _ENDS = ("first-round", "last-round", "last-round-value")
@@ -20,7 +18,7 @@ _ENDS = ("first-round", "last-round", "last-round-value")
 
 @dataclass(frozen=True)
 class Custom(Algorithm):
-    """It cannot be run, so its states hold the target's text as their input, and no output."""
+    """It cannot be run, so the target's text is its input, and it has no output."""
 
     key_length: int = 0
     given: Target = field(kw_only=True)
@@ -57,48 +55,51 @@ class Custom(Algorithm):
     def run(self, inputs: ByteArray, key: ByteArray) -> ByteArray:
         raise InputError(f"only a target of {self.name} is known, so it cannot be run")
 
-    def round_keys(self, key: ByteArray) -> ByteArray:
-        return np.moveaxis(self.given.round_key(key), -1, 0)[None]
-
     def inputs_of(self, plaintext: ByteArray | None, ciphertext: ByteArray | None, key: ByteArray) -> ByteArray:
         if (text := plaintext if self.given.field == "plaintext" else ciphertext) is None:
             raise InputError(f"the {self.name} target needs the {self.given.field} of each trace")
         return text
 
-    def first_round_only(self, texts: Sequence[ByteArray], keys: Sequence[ByteArray]) -> tuple[ByteArray, Array]:
-        width, parts = min(text.shape[1] for text in texts), min(map(self.given.part_count, texts, keys))
-        subkeys = [self.given.round_key(key)[:, :parts] for key in keys]
-        return np.concatenate([text[:, :width] for text in texts]), np.concatenate(subkeys)
+    def can_run(self, texts: ByteArray, key: ByteArray) -> bool:
+        return False
 
-    def states(
-        self, inputs: ByteArray, outputs: ByteArray, round_key: Callable[[int], Array], masks: ByteArray
-    ) -> States:
-        return States(inputs, outputs, round_key, masks)
+    def own_candidates(self) -> list[Candidate]:
+        return []
 
-    def variables(self, states: States | None = None) -> list[Variable]:
-        assert states is not None
-        return [self._variable(Part(self.given, number, _blocks(states))) for number in range(len(states.round_key(0)))]
+    def candidates(self, texts: ByteArray, key: ByteArray) -> list[Candidate]:
+        parts = range(self.given.part_count(texts, key))
+        return [candidate for number in parts for candidate in self._candidates_of_part(number, texts)]
 
-    def _variable(self, part: Part) -> Variable:
-        def value(states: States) -> ByteArray:
-            def compute() -> ByteArray:
-                values = part.under(_blocks(states), states.round_key(0)[part.number]).astype(np.uint64, copy=False)
-                return np.array([(values >> BYTE_BITS * place).astype(np.uint8) for place in range(part.value_bytes)])
-
-            return states.once(part.number, compute)
-
-        return Variable(
-            self.given.variable,
-            str(part.number),
-            self.round_of(self.given),
+    def _candidates_of_part(self, number: int, texts: ByteArray) -> Iterator[Candidate]:
+        """The value, and each byte of a wide one."""
+        target = self.given
+        part = target.part(number, texts)
+        right_guess = Variable(partial(target.subkeys, part=number), (column("key", None),), Domain(target.guesses))
+        value = Variable(part, (column("plaintext", None), subkey(right_guess, 0, number)), part.domain, is_kept=True)
+        is_wide = part.domain.size > BYTE.size
+        whole = Candidate(
             value,
+            target.variable,
+            str(number),
+            self.round_of(target),
+            target,
             Priority.USUAL_TARGET,
-            in_detail=part.value_bytes == 1,
-            key_bytes=(part.number,),
-            target=self.given,
-            bits=min(part.value_bits, BYTE_BITS),
-            public_bits=lambda states: part.public_bits(_blocks(states)).T,
+            in_detail=not is_wide,
+            key_parts=(number,),
+            target=target,
+            place=number,
+            tried=part,
         )
+        yield whole
+        for place, byte in enumerate(bytes_of(value) if is_wide else ()):
+            yield replace(
+                whole,
+                variable=byte,
+                places=f"{number}, byte {place}",
+                family=(target, place),
+                in_detail=True,
+                place=None,
+            )
 
     def needed_parts(self, target: Target) -> list[Array]:
         return []
@@ -111,7 +112,3 @@ class Custom(Algorithm):
 
     def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:
         return [target.round_key(key)]
-
-
-def _blocks(states: States) -> ByteArray:
-    return states.once("blocks", lambda: np.ascontiguousarray(states.inputs[:, 0].T))

@@ -15,14 +15,14 @@ from evelab.core.errors import InputError
 EXAMPLE_VALUES = 1 << 20
 """How many secrets, over traces and guesses, are looked at to learn a target's traits."""
 FEWEST_EXAMPLES = 256
-BATCH_VALUES = 1 << 19
+BATCH_VALUES = 1 << 22
 EVEN = 0.1
 """Values whose frequencies differ by less than this part count as equally common."""
 
 
 @dataclass(frozen=True)
 class Hypotheses(ABC):
-    """A secret is one byte a trace: the target's value or, where that is wider, its Hamming weight."""
+    """A secret is one byte a trace: the target's value or, where that is wider, its weight or one of its bytes."""
 
     guesses: int
     offset: Array
@@ -50,29 +50,42 @@ class Hypotheses(ABC):
         """(traces, bits) of 0 and 1: all bits of the text that the value hangs on."""
 
     @abstractmethod
-    def values(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
-        """(traces, guesses): the secret under every guess."""
+    def whole_values(self, rows: IndexArray | slice = slice(None)) -> Array:
+        """(traces, guesses): the target's value under every guess."""
 
     @abstractmethod
-    def _under(self, guess: int) -> ByteArray: ...
+    def whole_value(self, guess: int) -> Array:
+        """(traces,): the same under one guess."""
+
+    def secrets_of(self, whole_values: Array) -> ByteArray:
+        return whole_values
+
+    @property
+    def value_bytes(self) -> int:
+        return 1
+
+    def of_byte(self, byte: int) -> "Hypotheses":
+        """With one byte of the value as the secret, counted from the lowest."""
+        return self
+
+    def values(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
+        """(traces, guesses): the secret under every guess."""
+        return self.secrets_of(self.whole_values(rows))
 
     def weights(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
         """(traces, guesses): the Hamming weight of the value under every guess."""
-        return self._weight_of(self.values(rows))
+        return np.asarray(np.bitwise_count(self.whole_values(rows)))
 
     def weight(self, guess: int) -> ByteArray:
         """(traces,): the same under one guess."""
-        return self._weight_of(self._under(guess))
-
-    def _weight_of(self, secrets: ByteArray) -> ByteArray:
-        return np.asarray(np.bitwise_count(secrets))
+        return np.asarray(np.bitwise_count(self.whole_value(guess)))
 
     def secret(self, guess: int | None = None) -> ByteArray:
         """(traces,): the secret under one guess, by default the right one."""
         guess = self.truth if guess is None else guess
         if guess is None:
             raise InputError("the key of these traces is unknown; give it with --key")
-        return self._under(guess)
+        return self.secrets_of(self.whole_value(guess))
 
     def take(self, rows: IndexArray | slice) -> Self:
         return replace(self, **{name: getattr(self, name)[rows] for name in self.by_trace})
@@ -82,15 +95,15 @@ class Hypotheses(ABC):
         return evenly_spaced(len(self), max(EXAMPLE_VALUES // self.guesses, FEWEST_EXAMPLES))
 
     @cached_property
-    def _examples(self) -> ByteArray:
-        """(some inputs, guesses)"""
-        return self.values(self.example_rows)
+    def examples(self) -> Array:
+        """(some inputs, guesses) of the target's value."""
+        return self.whole_values(self.example_rows)
 
     @cached_property
     def representatives(self) -> IndexArray:
-        """(guesses,): for each, the first guess that gives the same secrets. Such guesses are one class."""
+        """(guesses,): for each, the first guess that gives the same values. Such guesses are one class."""
         firsts: dict[bytes, int] = {}
-        return np.array([firsts.setdefault(row.tobytes(), guess) for guess, row in enumerate(self._examples.T.copy())])
+        return np.array([firsts.setdefault(row.tobytes(), guess) for guess, row in enumerate(self.examples.T.copy())])
 
     @cached_property
     def classes(self) -> IndexArray:
@@ -100,20 +113,21 @@ class Hypotheses(ABC):
     def class_of(self, guess: int) -> int:
         return int(np.searchsorted(self.classes, self.representatives[guess]))
 
-    def by_class(self, rows: slice) -> ByteArray:
-        """(traces, classes): the secret under each class of guesses."""
-        values = self.values(rows)
+    def by_class(self, rows: slice) -> Array:
+        """(traces, classes): the target's value under each class of guesses."""
+        values = self.whole_values(rows)
         return values if len(self.classes) == self.guesses else values[:, self.classes]
 
     def batches(self) -> Iterator[slice]:
         """Rows whose secrets under all guesses can be held at once."""
-        return spans(len(self), int(np.clip(BATCH_VALUES // self.guesses, FEWEST_EXAMPLES, 4096)))
+        return spans(len(self), int(np.clip(BATCH_VALUES // self.guesses, FEWEST_EXAMPLES, 2048)))
 
     @cached_property
     def prior(self) -> FloatArray:
         """(256,): the chance of each secret to someone who knows neither the key nor the trace."""
-        counts = np.bincount(self._examples.ravel(), minlength=len(VALUES)) + 0.0
-        taken, width = counts > 0, 1 << int(self._examples.max()).bit_length()
+        secrets = self.secrets_of(self.examples)
+        counts = np.bincount(secrets.ravel(), minlength=len(VALUES)) + 0.0
+        taken, width = counts > 0, 1 << int(secrets.max()).bit_length()
         scatter = np.square(counts[:width] - counts.sum() / width).sum() * width / counts.sum()
         if scatter < width + 4 * (2 * width) ** 0.5:  # a χ² that uniform values of this width would give
             return np.asarray((width > VALUES.astype(int)) / width)
@@ -177,11 +191,11 @@ class TableHypotheses(Hypotheses):
     def is_lopsided(self) -> bool:
         return super().is_lopsided or bool(self.index.any() and (self.overlay == self.index).all())
 
-    def values(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
+    def whole_values(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
         index, offset, overlay = self.index[rows], self.offset[rows], self.overlay[rows, None]
         if offset.any():
             return np.asarray(self.table[index[:, None], XOR[offset, : self.guesses]] ^ overlay)
         return np.asarray(self.table[index] ^ overlay)
 
-    def _under(self, guess: int) -> ByteArray:
+    def whole_value(self, guess: int) -> ByteArray:
         return np.asarray(self.table[self.index, self.offset ^ np.uint8(guess)] ^ self.overlay)

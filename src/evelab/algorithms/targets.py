@@ -1,12 +1,13 @@
 """The targets that have names, and those that a user gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from evelab.algorithms.aes_targets import AES_TARGETS, ByteTarget
-from evelab.algorithms.des_targets import DES_TARGETS
+from evelab.algorithms.aes.targets import TARGETS as AES_TARGETS
+from evelab.algorithms.aes.targets import ByteTarget
+from evelab.algorithms.des.targets import TARGETS as DES_TARGETS
 from evelab.algorithms.hypotheses import Hypotheses
 from evelab.algorithms.target import Target
 from evelab.core.arrays import as_bytes
@@ -15,8 +16,6 @@ from evelab.core.errors import InputError
 
 __all__ = [
     "FIRST_ROUND",
-    "LAST_ROUND",
-    "LAST_ROUND_VALUE",
     "TARGETS",
     "Hypotheses",
     "Target",
@@ -24,11 +23,10 @@ __all__ = [
     "as_target",
 ]
 
-TARGETS: dict[str, Target] = {**AES_TARGETS, **DES_TARGETS}
+_BY_DIRECTION: list[Mapping[str, Target]] = [*AES_TARGETS.values(), *DES_TARGETS.values()]
+TARGETS = {target.name: target for named in _BY_DIRECTION for target in named.values()}
 """By the names that results and stored models carry."""
-FIRST_ROUND, LAST_ROUND, LAST_ROUND_VALUE = (
-    AES_TARGETS[name] for name in ("first-round", "last-round", "last-round-value")
-)
+FIRST_ROUND = TARGETS["first-round"]
 
 TargetLike: TypeAlias = str | Target | Callable[[Any, Any], Any]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from evelab.algorithms.targets import Hypotheses
+from evelab.attacks.scoring.prior import Prediction, log_likelihood_of
 from evelab.core.arrays import Array, FloatArray, IndexArray
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.simd import kernel, random_word
@@ -51,11 +51,12 @@ class RankCurve:
         )
 
 
-def key_scores(log_proba: FloatArray, hypotheses: Hypotheses) -> FloatArray:
+def key_scores(predictions: Sequence[Prediction]) -> FloatArray:
     """(traces, classes of guesses): each trace's log-probability of each, in the order of `hypotheses.classes`."""
+    log_proba, hypotheses = predictions[0]
     scores = np.empty((len(log_proba), len(hypotheses.classes)), np.float32)
     for rows in hypotheses.batches():
-        np.maximum(np.take_along_axis(log_proba[rows], hypotheses.by_class(rows), axis=1), FLOOR, out=scores[rows])
+        np.maximum(log_likelihood_of(predictions, rows, hypotheses.by_class(rows)), FLOOR, out=scores[rows])
     return scores
 
 

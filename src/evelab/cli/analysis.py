@@ -23,6 +23,9 @@ def leakage(
         Path | None, Option(help="A file with 0 or 1 for each trace. By default a fixed text or key is looked for.")
     ] = None,
     against: Annotated[Path | None, Option(help="The random group, where DATA holds the fixed one.")] = None,
+    interleaved: Annotated[
+        bool, Option("--interleaved", help="The groups are one capture in random order, and were split afterwards.")
+    ] = False,
     order: Annotated[
         str | None, Option(help="Of the t-tests: 1, 2 or 3, or several. By default 1,2; for bits of the target, 1.")
     ] = None,
@@ -75,6 +78,7 @@ def leakage(
         pairs=pairs,
         threshold=threshold,
         against=opened.get("against"),
+        interleaved=interleaved,
         confirm=opened.get("confirm"),
         compare=opened.get("compare"),
         second_groups=second_groups and read_groups(second_groups),

@@ -5,19 +5,22 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.targets import Hypotheses, Target
 from evelab.core.arrays import ByteArray, Rows, evenly_spaced, take_rows
 from evelab.core.views import select_columns
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.preparation.capture import Capture
+from evelab.preparation.design import FEWEST_INPUTS, Design
 from evelab.preparation.identification import Identification
-from evelab.preparation.sets import input_numbers, joined, known_text
+from evelab.preparation.sets import joined, keyed, known_text
 from evelab.statistics.trends import follows_time
 from evelab.traces.dataset import TraceSet
 
-FEWEST_INPUTS = 500
-"""With fewer, even two shares without any noise would often be missed."""
+ENOUGH_TRACES = 100
+"""With fewer, a test that finds nothing says nothing."""
 FEWEST_VALUES = 16
+ONE_CLASS = "the target has the same value under every guess"
 DEAD_SHARE = 0.99
 PINNED_SHARE = 0.5
 FEWEST_LEVELS = 8
@@ -33,17 +36,20 @@ def capture_doubts(capture: Capture) -> list[Doubt]:
     return list({doubt.cause: doubt for doubt in doubts}.values())
 
 
-def key_doubts(capture: Capture, key_bytes: Sequence[int] | None, *, standard_algorithm: bool = True) -> list[Doubt]:
-    """Those that hold for tests of values that follow from the key."""
-    keyed = [
-        part.data
-        for part in capture.sets
-        if part.data.key is not None and part.data.fields.keys() & {"plaintext", "ciphertext"}
-    ]
-    if not keyed:
+def key_doubts(capture: Capture, text_bytes: Sequence[int] | None, *, is_custom: bool) -> list[Doubt]:
+    """Those that hold for tests of values that follow from the key.
+
+    Args:
+        text_bytes: those that must vary; None for all.
+        is_custom: whether only a user's target is known, and so no lengths.
+    """
+    sets = keyed([part.data for part in capture.sets])
+    if capture.design is None:
         return [Doubt(Cause.UNKNOWN_KEY, "the key is unknown, so no value could be searched for; give it with --key")]
-    doubts = [*size_doubts(keyed[0], capture.algorithm), *text_doubts(capture.identification)] * standard_algorithm
-    return [*doubts, *input_doubts(keyed, key_bytes)]
+    doubts = list(input_doubts(sets, capture.design, text_bytes))
+    if is_custom:
+        return doubts
+    return [*size_doubts(sets[0], capture.algorithm), *text_doubts(capture.identification), *doubts]
 
 
 def sample_doubts(traces: Rows, first_sample: int, noun: str = "sample") -> Iterator[Doubt]:
@@ -92,26 +98,24 @@ def size_doubts(data: TraceSet, algorithm: Algorithm) -> Iterator[Doubt]:
             return
 
 
-def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> Iterator[Doubt]:
+def input_doubts(sets: Sequence[TraceSet], design: Design, text_bytes: Sequence[int] | None) -> Iterator[Doubt]:
     """Of sets whose keys are known."""
     whole = joined(sets)
     text = known_text(whole)
     if text is None or whole.key is None:
         return
     width = min(text.shape[1], whole.key.shape[1])
-    keyed = {
-        byte: text[:, byte] ^ whole.key[:, byte] for byte in range(width) if key_bytes is None or byte in key_bytes
-    }
-    numbers = input_numbers(sets)
-    inputs, changes = int(numbers.max()) + 1, np.diff(numbers, prepend=-1) != 0
+    checked = [byte for byte in range(width) if text_bytes is None or byte in text_bytes]
+    with_key = {byte: text[:, byte] ^ whole.key[:, byte] for byte in checked}
+    inputs = len(design.repeats.counts)
     # One byte that has taken nearly all its values, and often, cannot be tested better.
-    exhausted = np.count_nonzero(np.ptp(text, axis=0)) == 1 and inputs > 200 and len(whole) >= FEWEST_INPUTS
+    exhausted = design.is_one_byte and inputs > 200 and len(whole) >= FEWEST_INPUTS
     if inputs < FEWEST_INPUTS and not exhausted:
         what = "traces" if inputs == len(whole) else "distinct inputs"
         yield Doubt(Cause.TOO_FEW_INPUTS, f"there are only {inputs} {what}, and a pass needs {FEWEST_INPUTS}")
-    if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in keyed.items() if _hardly_varies(values)]):
+    if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in with_key.items() if _hardly_varies(values)]):
         yield Doubt(Cause.TOO_FEW_INPUTS, f"the input takes under {FEWEST_VALUES} values in {numbered('byte', few)}")
-    if ordered := [byte for byte, values in keyed.items() if follows_time(values[changes])]:
+    if ordered := [byte for byte, values in with_key.items() if follows_time(values[design.new_inputs])]:
         reason = (
             f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; "
             "capture them in random order"
@@ -121,3 +125,32 @@ def input_doubts(sets: Sequence[TraceSet], key_bytes: Sequence[int] | None) -> I
 
 def _hardly_varies(values: ByteArray) -> bool:
     return int(np.count_nonzero(np.bincount(values))) < FEWEST_VALUES
+
+
+def untestable(hypotheses: Hypotheses, design: Design) -> str | None:
+    """Why no test on these traces could tell the key from the public input, if that is so."""
+    keyed = (hypotheses.public ^ hypotheses.offset).astype(np.uint8)
+    distinct, bits = len(np.unique(keyed)), hypotheses.public_bits(slice(1)).shape[1]
+    if distinct == 1 and len(hypotheses) > 1:
+        return "the public byte is the same in every trace"
+    if len(hypotheses) < FEWEST_VALUES + 10:
+        return f"there are only {len(hypotheses)} traces to test on"
+    if distinct < min(FEWEST_VALUES, 2**bits):
+        return f"the public byte takes only {distinct} values"
+    if follows_time(keyed[design.new_inputs]):
+        return "the inputs come in order, so a drift would look like a leak; capture them in random order"
+    return None
+
+
+def target_doubts(capture: Capture, target: Target, parts: Sequence[int] | None) -> Iterator[Doubt]:
+    """Of a user's target, which may not be testable at all."""
+    sets = keyed([part.data for part in capture.sets])
+    if capture.design is None or not {"key", target.field} <= (whole := joined(sets)).fields.keys():
+        return
+    reasons: dict[str, list[int]] = {}
+    for part in parts or range(whole.byte_count(target)):
+        hypotheses = whole.hypotheses(target, part)
+        if reason := untestable(hypotheses, capture.design) or (ONE_CLASS if len(hypotheses.classes) == 1 else None):
+            reasons.setdefault(reason, []).append(part)
+    for reason, affected in reasons.items():
+        yield Doubt(Cause.UNTESTABLE_TARGET, f"{reason} ({numbered('part', affected)})")

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Cause(StrEnum):
+    """One that can bring about another stands before it."""
+
     UNKNOWN_KEY = "unknown-key"
     WRONG_KEY = "wrong-key"
     WRONG_ALGORITHM = "wrong-algorithm"
@@ -25,3 +27,5 @@ class Doubt:
     cause: Cause
     reason: str
     """A clause that names the cause and, where there is one, the cure."""
+    refuted_rounds: frozenset[int | None] = frozenset()
+    """Those whose stated key an attack has shown not to be the device's."""

@@ -1,17 +1,14 @@
-"""What the search returns."""
+"""A dependence of the traces on the key, with its place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.targets import Target
-from evelab.evidence.doubts import Doubt
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A dependence of the traces on the key."""
-
     variable: str
     """Such as `S-box output 0`."""
     round: int | None
@@ -42,6 +39,9 @@ class Finding:
     used_masks: bool = False
     is_attack: bool = False
     """Whether it was found without the key."""
+    may_match_by_chance: bool = False
+    """Whether its subkeys are so small that a wrongly stated key could have the right ones."""
+    candidate: Candidate | None = None
     leaks = True
 
     def ranges_of(self, byte: int) -> tuple[tuple[int, int], ...]:
@@ -54,24 +54,13 @@ class Finding:
             by_factor = zip(*self.ranges_by_byte.values(), strict=True)
             spans = tuple((min(ranges)[0], max(ranges)[1]) for ranges in by_factor)
         words = [str(first) if first == last else f"{first} to {last}" for first, last in spans]
-        return f"sample{'' if len(words) == 1 and words[0].isdigit() else 's'} {' × '.join(words)}"
+        is_one_sample = len(spans) == 1 and spans[0][0] == spans[0][1]
+        return f"{'sample' if is_one_sample else 'samples'} {' × '.join(words)}"
 
     @property
     def test(self) -> str:
         """Such as `round 3, S-box output 0, samples 410 to 418`."""
-        return ", ".join(
-            [*[f"round {self.round}"] * (self.round is not None), self.variable, *[self.place] * bool(self.samples)]
-        )
-
-
-@dataclass(frozen=True)
-class Search:
-    algorithm: Algorithm
-    findings: Sequence[Finding] = ()
-    doubts: Sequence[Doubt] = ()
-    not_tested: Sequence[str] = ()
-    traces: int = 0
-    weakest_leak: dict[int, float] = field(default_factory=dict)
-    """By order: the correlation of a usual target's weight with a sample, or a product, that is found 9 times in 10."""
-    nonlinear_bytes: frozenset[tuple[str, int]] = frozenset()
-    """The field and place of each public byte that leaks in a way that a model could learn to invert."""
+        clauses = [self.variable, self.place]
+        if self.round is not None:
+            clauses.insert(0, f"round {self.round}")
+        return ", ".join(clauses)

@@ -1,20 +1,49 @@
-"""A bound on the upper tail of a sum of independent draws, which holds for few and lopsided terms too."""
+"""The chances of large scores."""
+
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy import special
 
 from evelab.core.arrays import FloatArray, spans
 from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
 
-__all__ = ["SMALLEST_P", "sum_tail"]
-
 BERRY_ESSEEN = 0.56
+
+
+def two_sided_chance(z: float) -> float:
+    return float(2 * special.ndtr(-abs(z)))
+
+
+def fisher(chances: Sequence[float]) -> float:
+    """The chance of independent p-values whose product is so small."""
+    return float(special.chdtrc(2 * len(chances), -2 * np.log(np.maximum(chances, SMALLEST_P)).sum()))
+
+
+def z_at(chance: float) -> float:
+    """The inverse of `two_sided_chance`."""
+    return float(-special.ndtri(chance / 2))
+
+
+def chi_square_as_z(statistic: FloatArray, freedom: float) -> FloatArray:
+    """The normal score with the same upper tail, after Wilson and Hilferty."""
+    spread = 2 / (9 * freedom)
+    return np.asarray((np.cbrt(statistic / freedom) - 1 + spread) / spread**0.5)
+
+
+def normal_scores(values: FloatArray) -> FloatArray:
+    """Values of the same order that are normally distributed. Ties fall at random."""
+    shuffled = np.random.default_rng(0).permutation(len(values))
+    scores = np.empty(len(values), np.float32)
+    scores[shuffled[np.argsort(values[shuffled])]] = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
+    return scores
 
 
 def sum_tail(terms: FloatArray, weights: FloatArray, observed: float) -> float:
     """An upper bound on P(Σ_i terms[i, V_i] ≥ observed), with each V_i drawn from `weights`.
 
+    It holds for few and lopsided terms too.
     For any tilt t > 0, the probability is exp(K(t) − t·observed) · E_t[exp(−t(S − observed)); S ≥ observed].
     The expectation is at most 1, and within twice Berry and Esseen's distance of its normal value.
     Newton's method looks for the tilt that centres S on `observed`, where the bound is tightest.
@@ -26,7 +55,7 @@ def sum_tail(terms: FloatArray, weights: FloatArray, observed: float) -> float:
         if variance <= 0 or (tilt == 0 and observed <= mean):
             break
         deviation, gap = variance**0.5, observed - mean
-        log_normal = tilt * gap + tilt**2 * variance / 2 + log_ndtr(-gap / deviation - tilt * deviation)
+        log_normal = tilt * gap + tilt**2 * variance / 2 + special.log_ndtr(-gap / deviation - tilt * deviation)
         factor = np.exp(min(log_normal, 0)) + 2 * BERRY_ESSEEN * third / deviation**3
         best = min(best, cumulant - tilt * observed + np.log(min(factor, 1)))
         if best < np.log(SMALLEST_P) or (tilt > 0 and abs(gap) < 0.2 * deviation):

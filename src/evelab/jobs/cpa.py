@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import BUILT_IN, for_target
 from evelab.algorithms.targets import TargetLike
-from evelab.attacks.cpa.attempts import Attempt, attempts_at, variants_of
+from evelab.attacks.cpa.attempts import Attempt
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa, log_likelihood
+from evelab.attacks.cpa.schedule import Batch, Schedule, variants_of
 from evelab.attacks.key_rank import KeyRank, key_rank
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError
@@ -24,6 +24,7 @@ from evelab.preparation.framing import Window
 from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.sets import known_text, under_one_key
 from evelab.search.question import Bytes, chosen_bytes, default_target
+from evelab.search.stages import Stage
 from evelab.traces.dataset import Dataset, TraceSet
 
 
@@ -88,28 +89,17 @@ def run_cpa(
             notes.append(f"Used the {len(whole):,} traces of one set: the other is not known to share their key.")
         chosen = default_target(target, whole, capture.algorithm)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
-
-        def run(direction: Algorithm, attempt: Attempt, *, in_full: bool) -> Cpa:
-            variants = variants_of(capture, direction)
-            return attempt.run(
-                whole, key_bytes, variants, staged=in_full, curves=in_full, runner=runner, progress=progress
-            )
-
-        tried: list[tuple[Algorithm, Attempt, Cpa]] = []
-        for direction, group in _groups(capture, whole, target, order):
-            for attempt in group:
-                tried.append((direction, attempt, run(direction, attempt, in_full=not tried)))
-                if _is_complete(tried[-1][2]):
-                    break
-            if any(any(result.found) for *_, result in tried):
-                break
-        if not tried:
+        # Where the order is asked for, all samples are paired.
+        paired_work = None if order else 3 * Stage.CPA.work
+        schedule = Schedule(capture, whole, key_bytes, paired_work, progress, runner, curves=True)
+        trials = list(schedule.trials(list(_batches(capture, target, order)), first_in_full=True))
+        if not trials:
             chosen.hypotheses(whole.public(chosen), None, key_bytes[0])  # raises, and says what is missing
-        direction, attempt, result = max(tried, key=lambda entry: _merit(entry[2]))
-        if attempt is not tried[0][1]:
-            result = run(direction, attempt, in_full=True)
+        best = schedule.in_full(max(trials, key=lambda trial: _merit(trial.result)))
+        attempt = best.attempt
+        result = best.result
         needed = attempt.traces_needed(whole, result) if any(result.found) else None
-    notes += _advice(capture, whole, result, [attempt for _, attempt, _ in tried], align)
+    notes += _advice(capture, whole, result, [trial.attempt for trial in trials], align)
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
     columns = capture.framings[0].columns
@@ -122,16 +112,13 @@ def run_cpa(
         "align": align,
     }
     ranks = _key_ranks(result, truth) if truth is not None and len(key_bytes) == result.target.parts else {}
-    names = list(dict.fromkeys(attempt.name for _, attempt, _ in tried))
+    names = list(dict.fromkeys(trial.attempt.name for trial in trials))
     curves = attempt.best_curves(whole, result) if capture.held and attempt.order == 1 else None
     return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, capture.axis, curves)
 
 
-def _groups(
-    capture: Capture, data: TraceSet, target: TargetLike | None, order: int | None
-) -> Iterator[tuple[Algorithm, list[Attempt]]]:
-    """Groups of attempts; a group is tried only if those before it found nothing."""
-    algorithm, first = capture.algorithm, capture.framings[0].columns.start
+def _batches(capture: Capture, target: TargetLike | None, order: int | None) -> Iterator[Batch]:
+    algorithm = capture.algorithm
     given = None if target is None else algorithm.target(target)
     if given is not None and given.is_custom and not algorithm.needed_parts(given):
         algorithm = for_target(algorithm, given)
@@ -141,17 +128,10 @@ def _groups(
         directions.append(algorithm.reversed)
     for each_order in [order] if order else [1, 2]:
         for direction in directions:
-            names = direction.usual_targets + direction.other_targets * (direction is algorithm)
-            targets = direction.targets(*(names if each_order == 1 else direction.masked_targets))
-            targets = targets if given is None else [direction.target(given)]
-            attempts = attempts_at(each_order, targets, data, first, None if order else 1)
-            # Each end is a group at order 2, which is too slow to repeat for a few more bytes.
-            yield from [(direction, list(attempts))] if each_order == 1 else ((direction, [one]) for one in attempts)
-
-
-def _is_complete(result: Cpa) -> bool:
-    """Where targets resemble each other, the wrong one may find every part and still miss the key."""
-    return all(result.found) and (result.target.guesses_are_ample or result.confirmed is not False)
+            names = direction.usual_targets if each_order == 1 else direction.masked_targets
+            if each_order == 1 and direction is algorithm:
+                names += direction.other_targets
+            yield Batch(direction, each_order, [direction.target(given)] if given else direction.targets(*names))
 
 
 def _merit(result: Cpa) -> tuple[bool, int, float]:
@@ -178,7 +158,9 @@ def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[At
     ):
         yield "The key that the ciphertexts confirm differs from the one that the data states."
     elif not result.confirmed:
-        doubts = [*text_doubts(capture.identification)] * (not result.algorithm.is_custom) + [*capture_doubts(capture)]
+        doubts = capture_doubts(capture)
+        if not result.algorithm.is_custom:
+            doubts = [*text_doubts(capture.identification), *doubts]
         yield from (sentence(doubt.reason) for doubt in doubts)
 
 

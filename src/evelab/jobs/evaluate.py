@@ -1,13 +1,11 @@
 """The main job: find what leaks, fit models of it, attack the key, and give a verdict."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
 
-from evelab.algorithms.targets import TARGETS, TargetLike
-from evelab.attacks.profiled.attacks import Attacks
+from evelab.algorithms.targets import TargetLike
+from evelab.attacks.cpa.stated_key import with_cpa
 from evelab.attacks.profiled.compared_models import (
     ComparedModel,
     ModelLike,
@@ -15,28 +13,21 @@ from evelab.attacks.profiled.compared_models import (
     input_framing,
     require_unseen_traces,
 )
+from evelab.attacks.profiled.comparing import attack_with
 from evelab.attacks.profiled.labelled import evaluate_labels, has_only_labels
-from evelab.attacks.profiled.results import Evaluation, ModelResult
-from evelab.attacks.profiled.seeds import check_seeds, repeated
-from evelab.attacks.profiled.values import Value, value_of, values_to_model
+from evelab.attacks.profiled.results import Evaluation
+from evelab.attacks.profiled.seeds import check_seeds
+from evelab.attacks.profiled.values import chosen_values
 from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
-from evelab.core.parallel import Mapper, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
-from evelab.evidence.findings import Search
-from evelab.evidence.verdict import MODELS_SHARE
 from evelab.jobs.cluster import workers
-from evelab.jobs.evidence import searched, with_cpa
 from evelab.models.networks.schedule import Training
-from evelab.preparation.capture import Capture, prepare
+from evelab.preparation.capture import prepare
 from evelab.preparation.framing import Framing, Window
-from evelab.preparation.sets import seen_before
-from evelab.preparation.splitting import split, without_glitches
-from evelab.search.question import Bytes, check_question, chosen_bytes, default_target, question_of
+from evelab.search.question import Bytes, check_question, question_of
+from evelab.search.search import search
 from evelab.traces.dataset import Dataset
-
-THREADED_SAMPLES = 150
-"""On shorter traces, the share model's matrices are too small for several threads."""
 
 
 def evaluate(
@@ -94,11 +85,11 @@ def evaluate(
     with workers(scheduler) as (_, mapper):
         capture = prepare(data, algorithm, window, align, mapper)
         question = question_of(byte, target, capture.algorithm)
-        found = searched(capture, question, seed, progress, masks_last=ignore_masks)
+        found = search(capture, question, seed, progress, masks_last=ignore_masks)
         found = with_cpa(found, capture, question, progress)
         if has_only_labels(data):
             return evaluate_labels(capture, found, compared, seed, progress)
-        values = _values(capture, found, compared, byte, target)
+        values = chosen_values(capture, found, compared, byte, target)
         results, notes, counts = attack_with(capture, found, compared, values, options, progress, mapper, seeds)
     settings = {
         "algorithm": found.algorithm.name,
@@ -114,57 +105,6 @@ def evaluate(
         "seeds": seeds,
     }
     return Evaluation(data.name, results, found, [*capture.notes, *notes], settings, capture.framings[0])
-
-
-def attack_with(
-    capture: Capture,
-    found: Search,
-    models: Sequence[ComparedModel],
-    values: Sequence[Value],
-    options: ScoreOptions,
-    progress: Progress,
-    mapper: Mapper = thread_map,
-    seeds: int = 1,
-) -> tuple[list[ModelResult], list[str], dict[str, int]]:
-    """The results, notes on the split, and the sizes of its parts."""
-    fits = not all(compared.trained for compared in models)
-    seen = any(seen_before(capture.sets[0], compared.model.fingerprints).any() for compared in models)
-    parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)
-    if not any(finding.rare for finding in found.findings):
-        parts = without_glitches(parts, capture.framings[0].window)
-    options = replace(options, tests=options.tests * len(models) * len(values) * seeds / MODELS_SHARE)
-    attacks = Attacks(capture, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
-    small = capture.framed_sets(capture.framings[0])[0].samples < THREADED_SAMPLES
-    by_model = []
-    for compared in models:
-        with one_blas_thread() if small and compared.model.picks_samples else nullcontext():
-            by_model.append(repeated(attacks, compared, seeds, progress))
-    notes = [*parts.notes, *dict.fromkeys(attacks.notes)]
-    if 0 < attacks.profiling_traces < len(parts.profiling.data) or attacks.attack_traces < len(parts.attack.data):
-        notes.append("The models used evenly spaced traces, as many as they hold in memory.")
-    counts = {"profiling_traces": attacks.profiling_traces, "attack_traces": attacks.attack_traces}
-    return [results[value] for value in values for results in by_model], notes, counts
-
-
-def _values(
-    capture: Capture, found: Search, models: Sequence[ComparedModel], byte: Bytes, target: TargetLike | None
-) -> list[Value]:
-    sets, origins = (
-        [part.data for part in capture.sets],
-        [compared.model.origin for compared in models if compared.trained],
-    )
-    named: TargetLike | None = target or next((TARGETS.get(origin.target or "") for origin in origins), None)
-    chosen = default_target(named, sets[0], found.algorithm)
-    available = min(part.byte_count(chosen) for part in sets)
-    fitted_on = sorted({place for compared in models for place in compared.model.by_byte()})
-    labelled = sets[0].labelled_byte(chosen) if byte is None and not fitted_on else None
-    key_bytes = chosen_bytes(fitted_on if byte is None and fitted_on else byte, available, labelled)
-    if origins:  # a fitted model knows one value only
-        return [value_of(place, chosen, found.algorithm, found.findings, exactly=True) for place in key_bytes]
-    fields = [name for name in sets[0].fields if all(name in part.fields for part in sets)]
-    values = values_to_model(found, chosen, key_bytes, fields, labelled=labelled is not None, asked=target is not None)
-    asked = None if byte is None else set(key_bytes)
-    return [value for value in values if asked is None or value.byte in asked]
 
 
 def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window | None) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evelab.algorithms.masked_values import forms_of
+from evelab.algorithms.catalogue import algorithm_of
 from evelab.algorithms.targets import TARGETS
 from evelab.attacks.profiled.compared_models import input_framing
 from evelab.attacks.profiled.second_device import matched_model
@@ -51,10 +51,9 @@ def predict(
 def _public(model: Model, attack: TraceSet) -> ByteArray | None:
     """The text that meets the model's key bytes, if the traces come with it."""
     target, places = TARGETS.get(model.origin.target or ""), list(model.by_byte())
-    if target is None or not places or len(forms_of(target)) == 1:
+    if target is None or not places or len(target.forms) == 1:
         return None
-    algorithm = "aes-decrypt" if target.name.endswith("-decrypt") else None
-    texts = identify([attack], algorithm).oriented(attack).fields.get(target.field)
+    texts = identify([attack], algorithm_of(target)).oriented(attack).fields.get(target.field)
     if texts is None or texts.shape[1] <= max(places):
         return None
     return texts if len(places) > 1 else texts[:, places[0]]

@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.targets import TargetLike
+from evelab.attacks.cpa.stated_key import with_cpa
 from evelab.attacks.profiled.attacks import background_of
 from evelab.attacks.profiled.compared_models import compared_models
+from evelab.attacks.profiled.comparing import attack_with
 from evelab.attacks.profiled.results import Evaluation, ModelResult
 from evelab.attacks.profiled.values import value_of
 from evelab.attacks.scoring.score import ScoreOptions, score_predictions
-from evelab.core.arrays import FloatArray, as_rows
+from evelab.core.arrays import FloatArray, as_rows, spans
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.evidence.verdict import MODELS_SHARE
-from evelab.jobs.evaluate import attack_with
-from evelab.jobs.evidence import searched, with_cpa
+from evelab.core.views import select_columns
 from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
 from evelab.preparation.capture import prepare
+from evelab.preparation.design import Design
 from evelab.preparation.splitting import held_out_from, split
-from evelab.search.hypotheses import Question
-from evelab.search.question import default_target, one_byte
+from evelab.search.question import Question, default_target, one_byte
+from evelab.search.search import search
+from evelab.search.stages import Stage
 from evelab.traces.dataset import Dataset
 
 
@@ -42,7 +44,8 @@ def score(
     """Score any tool's (attack traces, 256) probabilities or log-probabilities, as `evaluate` scores a model.
 
     Nine columns are Hamming weights. A target of fewer bits needs only as many columns as it has values, such as 16
-    for DES. Of (traces, bytes, 256) predictions, those of `byte` are scored.
+    for DES, and a wider one 256 for each of its bytes, the lowest first.
+    Of (traces, bytes, 256) predictions, those of `byte` are scored.
 
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
     what was predicted, and do not narrow that.
@@ -63,7 +66,7 @@ def score(
         predictions = predictions[:, byte]
     columns = as_rows(predictions, "predictions").shape[1]
     narrow = 1 < columns < len(VALUES) and columns.bit_count() == 1
-    log_proba, first = as_log_proba(_widened(predictions) if narrow else predictions), held_out_from(len(attacked))
+    log_proba, first = _log_proba(_widened(predictions) if narrow else predictions), held_out_from(len(attacked))
     last_fifth = data.attack is None and first > 0 and len(log_proba) == len(attacked) - first
     if len(log_proba) != len(attacked) and not last_fifth:
         raise InputError(f"the predictions have {len(log_proba):,} rows, but there are {len(attacked):,} attack traces")
@@ -77,7 +80,7 @@ def score(
     chosen = default_target(target, attack, capture.algorithm)
     key_byte = one_byte(attack if attack.key is not None else profiling, byte, chosen)
     question = Question(target=chosen if chosen.is_custom else None)
-    found = with_cpa(searched(capture, question, seed, progress), capture, question, progress)
+    found = with_cpa(search(capture, question, seed, progress), capture, question, progress)
     value, hypotheses = (
         value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True),
         attack.hypotheses(chosen, key_byte),
@@ -88,12 +91,14 @@ def score(
         )
     if columns == len(WEIGHT_PRIOR) and not hypotheses.prior[len(VALUES) // 2 :].any():
         raise InputError(f"9 columns are the weights of a byte, and {chosen.name} is narrower; give one for each value")
+    if log_proba.shape[1] not in (len(VALUES), len(VALUES) * hypotheses.value_bytes):
+        raise InputError(f"the predictions have {columns:,} columns, and {chosen.name} needs 256 for each of its bytes")
     # The predictions take half of the models' share, and the share model the other.
     scored = score_predictions(
         log_proba[parts.attack.rows - first * last_fifth],
         hypotheses,
-        replace(options, tests=2 / MODELS_SHARE),
-        background_of(value, chosen, profiling, found),
+        replace(options, tests=2 / Stage.MODELS.share),
+        background_of(value, chosen, profiling, Design.of([profiling]), found),
     )
     settings = {
         "algorithm": found.algorithm.name,
@@ -116,6 +121,14 @@ def score(
     others, _, counts = attack_with(capture, found, share, [value], replace(options, tests=2), progress)
     others = [result for result in others if result.leaks or result.score.doubt]
     return replace(evaluation, results=[*results, *others], settings=settings | counts) if others else evaluation
+
+
+def _log_proba(predictions: Any) -> FloatArray:
+    """Those of a wide value have 256 columns for each of its bytes."""
+    matrix = as_rows(predictions, "predictions")
+    if matrix.shape[1] % len(VALUES):
+        return as_log_proba(matrix)
+    return np.hstack([as_log_proba(select_columns(matrix, block)) for block in spans(matrix.shape[1], len(VALUES))])
 
 
 def _widened(predictions: Any) -> FloatArray:

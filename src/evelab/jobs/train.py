@@ -9,15 +9,16 @@ from evelab.core.arrays import evenly_spaced
 from evelab.core.progress import Progress, silent
 from evelab.jobs.cluster import workers
 from evelab.jobs.evaluate import require_key
-from evelab.jobs.evidence import searched
 from evelab.models.base import FINGERPRINTS, Model
 from evelab.models.files.loading import BLIND
 from evelab.models.key_model import KeyModel
 from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.design import Design
 from evelab.preparation.framing import Window
 from evelab.preparation.splitting import split, without_glitches
 from evelab.search.question import Bytes, chosen_bytes, default_target, one_byte, question_of
+from evelab.search.search import search
 from evelab.traces.dataset import Dataset
 
 
@@ -44,7 +45,7 @@ def train(
         count = first.byte_count(chosen)
         key_bytes = [one_byte(first, None, chosen)] if byte is None else chosen_bytes(byte, count)
         question = question_of(key_bytes, chosen, capture.algorithm)
-        found = searched(capture, question, model.seed, progress, masks_last=not use_masks).findings
+        found = search(capture, question, model.seed, progress, masks_last=not use_masks).findings
         values = [
             replace(
                 value_of(place, chosen, capture.algorithm),
@@ -53,7 +54,8 @@ def train(
             for place in key_bytes
         ]
         parts = without_glitches(split(capture.sets, len(data.profiling)), window)
-        fitter = Fitter(capture, parts.profiling, values, model.seed, mapper, one_view=True)
+        design = Design.of([parts.profiling.data])
+        fitter = Fitter(capture, parts.profiling, design, values, model.seed, mapper, one_view=True)
         fitted = fitter.fit(model, values, use_masks, progress)
     models = {value.byte: _with_origin(fit, value.byte, data, parts.profiling) for value, fit in fitted.items()}
     return KeyModel(models, count) if len(models) > 1 else models[key_bytes[0]], [*capture.notes, *parts.notes]

@@ -32,7 +32,7 @@ from evelab.core.views import select_columns
 from evelab.models.profiling import Profiling
 from evelab.models.shares import Share
 from evelab.models.templates.component import normalised
-from evelab.models.templates.overview import Samples, held_rows, read_samples
+from evelab.models.templates.samples import Samples, held_rows, read_samples
 from evelab.preparation.cleaning import fingerprints_of
 from evelab.preparation.framing import Framing
 
@@ -228,11 +228,17 @@ class Model(ABC):
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
-        model, settings = cls._restored(stored), stored.settings
-        model.framing = Framing.from_stored(stored)
-        model.name, model.masks_used = settings["name"], settings["masks_used"]
-        model.origin, model.fingerprints = Origin(**settings["origin"]), stored.tensors["fingerprints"]
+        model = cls._restored(stored)
+        model.take_stored_facts(stored)
         return model
+
+    def take_stored_facts(self, stored: Stored) -> None:
+        """What every kind of model stores."""
+        self.framing = Framing.from_stored(stored)
+        self.name = stored.settings["name"]
+        self.masks_used = stored.settings["masks_used"]
+        self.origin = Origin(**stored.settings["origin"])
+        self.fingerprints = stored.tensors["fingerprints"]
 
     def check(self) -> None:
         """Raise unless the model turns a trace into 256 scores, so that a damaged file fails as it is loaded."""

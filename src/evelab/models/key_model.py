@@ -55,8 +55,8 @@ class KeyModel(Model):
         models, matrix = list(self.models.values()), framing.apply(matrix)
         columns = columns_read(models, matrix.shape[1])
         publics = [None if texts is None else texts[:, byte] for byte in self.models]
-        result = np.full((len(matrix), self.parts, 256), -np.log(256), np.float32)
         by_model = models[0].predict_together(models, select_columns(matrix, columns), columns, publics)
+        result = np.full((len(matrix), self.parts, by_model.shape[2]), -np.log(256), np.float32)
         result[:, list(self.models)] = by_model.swapaxes(0, 1)
         return result
 

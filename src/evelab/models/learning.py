@@ -10,10 +10,10 @@ from evelab.models.blind.hidden_order import hidden_order
 from evelab.models.graph.assembling import Assembler, Limits
 from evelab.models.graph.discovery import Discovery
 from evelab.models.graph.fitted import Draft
-from evelab.models.graph.labels import Known, Place
+from evelab.models.graph.labels import LabelledTraces, Place
 from evelab.models.graph.shuffling import PLACES
 from evelab.models.profiling import Profiling
-from evelab.models.templates.scan import Scan
+from evelab.models.screen import Screen
 
 FEWEST_BLIND = 200
 ENOUGH_BITS = 0.5
@@ -29,12 +29,12 @@ def learn_graphs(
     """
     traces = profiling.traces
     progress("Scanning the profiling traces", 0)
-    scan = Scan.of(traces, profiling.found.values(), profiling.mapper)
+    screen = Screen.of(traces, profiling.found.values(), profiling.mapper)
     may_shuffle = profiling.secrets.keys() >= set(range(PLACES)) and not limits.is_plain_pair
     order = profiling.order
     is_shuffled = may_shuffle and order is not None and np.ptp(order, axis=0).any()
     discovery = Discovery(
-        scan, Known(profiling, scan.rows, order if is_shuffled else None), pairs_only=limits.is_plain_pair
+        screen, LabelledTraces(profiling, screen.rows, order if is_shuffled else None), pairs_only=limits.is_plain_pair
     )
     progress("Fitting the shares", 0)
     drafts = Assembler(discovery, np.arange(len(traces)), limits, seed).drafts()
@@ -43,18 +43,18 @@ def learn_graphs(
             if draft.graph.slots and draft.information > drafts[byte].information:
                 drafts[byte] = draft
     if blind and len(traces) >= FEWEST_BLIND and (lacking := _lacking(drafts)):
-        drafts |= add_hidden_pairs(profiling, {byte: drafts[byte] for byte in lacking}, scan, limits, seed, progress)
+        drafts |= add_hidden_pairs(profiling, {byte: drafts[byte] for byte in lacking}, screen, limits, seed, progress)
     return drafts
 
 
 def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, Draft]:
-    scan, profiling = plain.scan, plain.known.profiling
-    if (drawn := hidden_order(scan, plain.known, plain.leaking_masks(Place(0)), seed)) is None:
+    screen, profiling = plain.screen, plain.labelled.profiling
+    if (drawn := hidden_order(screen, plain.labelled, plain.leaking_masks(Place(0)), seed)) is None:
         return {}
     order = np.zeros((len(profiling.traces), drawn.shape[1]), np.uint8)
-    order[scan.rows] = drawn
-    discovery = Discovery(scan, Known(profiling, scan.rows, order), pairs_only=False)
-    return Assembler(discovery, scan.rows, limits, seed).drafts()
+    order[screen.rows] = drawn
+    discovery = Discovery(screen, LabelledTraces(profiling, screen.rows, order), pairs_only=False)
+    return Assembler(discovery, screen.rows, limits, seed).drafts()
 
 
 def _lacking(drafts: dict[int, Draft]) -> Sequence[int]:

@@ -10,9 +10,11 @@ from scipy import special
 
 from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
-from evelab.core.bits import BIT_PAIRS, BYTE_BITS, SIGNS, WEIGHT_CLASSES
+from evelab.core.bits import BYTE_BITS, SIGNS
 from evelab.core.views import select_rows
-from evelab.core.whitening import orthonormal
+from evelab.evidence.nuisances import TEXT_SHAPES
+from evelab.preparation.design import is_uniform
+from evelab.search.explain import NEAR
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import Pass, column_blocks
 
@@ -22,10 +24,6 @@ CHANCE_MARGIN = 1.5
 """Keys count as unrelated if they agree at most so many times as often as random ones."""
 CLEAR_LEAD = 12
 """In squared standard errors."""
-BURST_REACH = 12
-_UP_TO_PAIRS = np.column_stack([np.ones(256), SIGNS, BIT_PAIRS])
-_CURVED_WEIGHT = orthonormal(WEIGHT_CLASSES - _UP_TO_PAIRS @ (_UP_TO_PAIRS.T @ WEIGHT_CLASSES) / 256)
-"""The functions of the weight, such as the parity, that the bits and their pairs do not span."""
 
 
 class _Swapped(LazyRows):
@@ -67,23 +65,20 @@ def traces_to_fit(
         found: whether the search found that this byte leaks, so that no verdict hangs on the model.
         foreign: whether the model is the user's. It is then not helped either, and scores as its predictions would.
     """
-    keys = _key_shares(profiling)
-    assert keys is not None
-    by_chance = CHANCE_MARGIN / profiling.guesses
-    if keys @ keys <= by_chance + 1 / len(profiling):  # the public byte says nothing of the secret
+    if profiling.key_varies and is_uniform(profiling.offset, profiling.guesses):  # the text says nothing of the secret
         return traces
-    attacked = _key_shares(attack)
-    if found and foreign and attacked is not None and keys @ attacked <= by_chance:
+    if found and foreign and _keys_are_unrelated(profiling, attack):
         return traces
     key = profiling.truth if found and not profiling.key_varies and profiling.guesses <= 256 else None
     return hide_public(traces, profiling.public, profiling.secret(), seed, inputs, key)
 
 
-def _key_shares(hypotheses: Hypotheses) -> FloatArray | None:
-    """How often the key byte takes each value."""
-    if hypotheses.truth is None:
-        return None
-    return np.bincount(hypotheses.offset ^ hypotheses.truth, minlength=hypotheses.guesses) / len(hypotheses)
+def _keys_are_unrelated(profiling: Hypotheses, attack: Hypotheses) -> bool:
+    if profiling.truth is None or attack.truth is None:
+        return False
+    first = np.bincount(profiling.offset ^ profiling.truth, minlength=profiling.guesses) / len(profiling)
+    second = np.bincount(attack.offset ^ attack.truth, minlength=attack.guesses) / len(attack)
+    return bool(first @ second <= CHANCE_MARGIN / profiling.guesses)
 
 
 def hide_public(
@@ -122,7 +117,7 @@ def _estimated(traces: Rows, public: ByteArray, secret: ByteArray, key: int | No
         if by_class:
             chance, distorted, means = _class_means(sums, joint)
             # The faint edges of a certain leak are hidden with it.
-            near = scipy.ndimage.maximum_filter1d(np.maximum(chance, distorted) < 1e-3 / traces.shape[1], 25)
+            near = scipy.ndimage.maximum_filter1d(np.maximum(chance, distorted) < 1e-3 / traces.shape[1], 2 * NEAR + 1)
             leak = np.where(near & (np.maximum(chance, distorted) < 0.05), means, leak)
         if key is not None:
             keyed = _follows_key(weights / errors, key)
@@ -147,7 +142,7 @@ def _follows_key(weights: FloatArray, key: int) -> Array:
     if not keyed.any():
         return np.asarray(keyed)
     distance = scipy.ndimage.distance_transform_edt
-    return np.asarray(distance(~keyed) < np.minimum(distance(~other) if other.any() else np.inf, BURST_REACH))
+    return np.asarray(distance(~keyed) < np.minimum(distance(~other) if other.any() else np.inf, NEAR))
 
 
 def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -172,12 +167,12 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
     """The same for a leak of any shape, among the 256 class means, with the p-value of its being more than linear.
 
     Under one key, every function of the public byte is one of the secret too. It is taken for the public byte's
-    where its bits, their pairs or its weight hold more than their share. The part along the secret's bits is then
+    where one of its ordinary shapes holds more than its share. The part along the secret's bits is then
     kept only if that also holds more than its share.
     """
     root = np.sqrt(np.maximum(sums.counts[1], 1))[:, None]
     means, present = sums.deviations(1, sums.total.mean()) / root, sums.counts[1, :, None] > 0
-    groups = [joint @ SIGNS / root, SIGNS * root * present, BIT_PAIRS * root * present, _CURVED_WEIGHT * root * present]
+    groups = [joint @ SIGNS / root, *(shapes * root * present for shapes in TEXT_SHAPES)]
 
     def unexplained(chosen: list[FloatArray]) -> FloatArray:
         basis = scipy.linalg.orth(np.hstack([root * present, *chosen]))
@@ -194,7 +189,7 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
     within = np.maximum(sums.total.central()[2] * sums.total.count - whole, 1e-9 * whole)
     distorted = _chance(
         unexplained(groups[:2]),
-        freedom + BIT_PAIRS.shape[1] + _CURVED_WEIGHT.shape[1],
+        freedom + sum(group.shape[1] for group in groups[2:]),
         within,
         sums.total.count - int(present.sum()),
     )

@@ -1,18 +1,15 @@
 """What models are fitted on: traces, and all that is known of each while profiling."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evelab.algorithms.masked_values import SECRET, Form
+from evelab.algorithms.target import SECRET, Form
 from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, ByteArray, IndexArray, Rows
 from evelab.core.parallel import Mapper, thread_map
 from evelab.models.plaintext_leak import traces_to_fit
-
-MANY_VALUES = 32
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,12 @@ class Profiling:
     """The same of the attack traces."""
     inputs: Array | None = None
     """(traces,) numbers that repeated measurements share, so that validation keeps them together."""
+    keys_vary: bool = False
+    """Whether the wanted key bytes vary so much that a leak of the text cannot pass for one of the secret."""
     found: Mapping[int, IndexArray] = field(default_factory=dict)
     """For each byte that the search found: the samples in which it did."""
-    confirmed: Mapping[tuple[int, str], IndexArray] = field(default_factory=dict)
-    """By byte and the name of a form: the samples in which the search told that form from the text."""
+    confirmed: Mapping[tuple[int, Form], IndexArray] = field(default_factory=dict)
+    """By byte and form: the samples in which the search told that form from the text."""
     chosen: Mapping[int, IndexArray] = field(default_factory=dict)
     """By byte: the only samples for a model that does not pick its own."""
     mapper: Mapper = thread_map
@@ -44,18 +43,17 @@ class Profiling:
     hidden: set[int] = field(default_factory=set)
     """The bytes for which a model was fitted with the text's leak hidden."""
 
-    @cached_property
-    def keys_vary(self) -> bool:
-        """Whether keys and texts both vary so much that a leak of the text cannot pass for one of the secret."""
-        known = [self.hypotheses[byte] for byte in self.wanted if byte in self.hypotheses]
-        return bool(known) and all(_is_varied(own.offset) and _is_varied(own.public) for own in known)
+    def of_byte(self, byte: int) -> "Profiling":
+        """With one byte of each wide value as its secret."""
+        hypotheses = {part: whole.of_byte(byte) for part, whole in self.hypotheses.items()}
+        return replace(self, secrets={part: one.secret() for part, one in hypotheses.items()}, hypotheses=hypotheses)
 
     def samples_allowed(self, byte: int | None, form: Form) -> IndexArray | None:
         """Where a leak of this form of a byte, or of a slot, counts; None for anywhere."""
         if self.keys_vary or not form.holds_linear or not self.hypotheses:
             return None
         nowhere = np.empty(0, np.intp)
-        return nowhere if byte is None else self.confirmed.get((byte, form.name), nowhere)
+        return nowhere if byte is None else self.confirmed.get((byte, form), nowhere)
 
     def inputs_of(self, rows: IndexArray) -> Array | None:
         return None if self.inputs is None else np.unique(self.inputs[rows], return_inverse=True)[1]
@@ -64,7 +62,7 @@ class Profiling:
         self, traces: Array, rows: IndexArray, byte: int, form: Form, seed: int, *, foreign: bool = False
     ) -> Array:
         """Some samples of these rows, from which a model of this form cannot learn the text's leak instead."""
-        if (form.linear and (byte, form.name) in self.confirmed) or byte not in self.hypotheses:
+        if (form.linear and (byte, form) in self.confirmed) or byte not in self.hypotheses:
             return traces
         own, found = self.hypotheses[byte].take(rows), byte in self.found
         attacked, inputs = self.attacked.get(byte, own), self.inputs_of(rows)
@@ -72,8 +70,3 @@ class Profiling:
         if shown is not traces:
             self.hidden.add(byte)
         return np.asarray(shown)
-
-
-def _is_varied(values: Array) -> bool:
-    counts = np.unique(values, return_counts=True)[1]
-    return bool(len(counts) >= MANY_VALUES and counts.max() <= len(values) / 4)

@@ -21,7 +21,7 @@ from evelab.models.graph.factors import Factor, Reading, ShareGraph
 from evelab.models.learning import learn_graphs
 from evelab.models.profiling import Profiling
 from evelab.models.templates.component import Component
-from evelab.models.templates.overview import Samples
+from evelab.models.templates.samples import Samples
 from evelab.models.templates.template import Template
 from evelab.preparation.framing import Framing
 

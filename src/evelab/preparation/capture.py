@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from evelab.core.arrays import in_memory_if_small
 from evelab.core.parallel import Mapper, thread_map
 from evelab.preparation.axis import Axis
 from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.design import Design
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import Identification, identify
 from evelab.preparation.misalignment import find_alignment, reference_of
-from evelab.preparation.sets import clean_sets, notes_of
+from evelab.preparation.sets import clean_sets, keyed, notes_of
 from evelab.traces.dataset import Dataset, TraceSet
 
 HELD_BYTES = 512 << 20
@@ -42,6 +44,12 @@ class Capture:
     @property
     def axis(self) -> Axis:
         return self.framings[0].axis
+
+    @cached_property
+    def design(self) -> Design | None:
+        """Of the traces whose key is known, if there are any."""
+        sets = keyed([part.data for part in self.sets])
+        return Design.of(sets) if sets else None
 
     def for_attack(self, framing: Framing) -> Framing:
         """One of `framings` as it applies to the second set."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evelab.core.arrays import Array, distinct_rows
+from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
 from evelab.core.views import stack_rows
@@ -66,22 +66,6 @@ def known_text(data: TraceSet) -> Array | None:
     return data.ciphertext if data.plaintext is None else data.plaintext
 
 
-def input_numbers(sets: Sequence[TraceSet]) -> Array:
-    """For each trace of the sets, a number that it shares with those of the same text and key."""
-    whole = joined(sets)
-    text = known_text(whole)
-    if text is None:
-        return np.arange(len(whole))
-    return row_numbers(text if whole.key is None else np.hstack([text, whole.key]))
-
-
-def varies_in_several_bytes(data: TraceSet) -> bool:
-    """If not, one byte is the whole input, and a model must meet all its values."""
-    text = known_text(data)
-    return text is not None and int(np.count_nonzero(np.ptp(text, axis=0))) > 1
-
-
-def row_numbers(table: Array) -> Array:
-    """Numbers from 0 on that are equal for equal rows of bytes, in the order of first appearance."""
-    firsts, numbers, _ = distinct_rows(table)
-    return np.asarray(np.argsort(np.argsort(firsts))[numbers])
+def keyed(sets: Sequence[TraceSet]) -> list[TraceSet]:
+    """Those whose intermediate values can be computed."""
+    return [part for part in sets if part.key is not None and known_text(part) is not None]

@@ -7,9 +7,9 @@ import numpy as np
 
 from evelab.core.errors import InputError
 from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.design import Design
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.glitches import glitched
-from evelab.preparation.sets import input_numbers, varies_in_several_bytes
 
 HELD_OUT_PARTS = 5
 
@@ -55,9 +55,9 @@ def split(sets: Sequence[Cleaned], captured: int, *, hold_out: bool = True) -> S
 def _with_inputs_apart(parts: Split) -> Split:
     """A model that has seen an input could recognise it by its public leaks, and so recall its secret."""
     profiling, tested = parts.profiling, parts.tested or parts.attack
-    if not varies_in_several_bytes(profiling.data):
+    if Design.of([profiling.data]).is_one_byte:
         return parts
-    fitted_on, tested_on = np.split(input_numbers([profiling.data, tested.data]), [len(profiling.data)])
+    fitted_on, tested_on = np.split(Design.of([profiling.data, tested.data]).input_numbers, [len(profiling.data)])
     if not len(shared := np.intersect1d(fitted_on, tested_on)):
         return parts
     unseen = np.setdiff1d(tested_on, shared)

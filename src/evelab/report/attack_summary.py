@@ -70,7 +70,7 @@ def model_sentences(evaluation: Evaluation, whole_keys: Mapping[str, WholeKey]) 
 
 
 def _assumption(result: ModelResult, profiling_traces: int) -> str:
-    if not result.fit_seconds:
+    if not result.fitted_here:
         return f"Made elsewhere, “{result.model}”"
     known = "keys and masks" if result.masks_used else "keys"
     return f"Profiled on {counted(profiling_traces, 'trace')} with their {known}, the model “{result.model}”"

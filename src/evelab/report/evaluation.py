@@ -27,7 +27,7 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         "summary": headline,
         "dataset": evaluation.dataset,
         "axis": axis.to_dict(),
-        **findings.search_data(found, evaluation.doubts, evaluation.not_tested),
+        **findings.search_data(found, evaluation.evidence),
         "results": [_result_data(result) for result in evaluation.results],
         "key_rank": {model: key_rank_data(key.ranks) for model, key in keys.items()},
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},

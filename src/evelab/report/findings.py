@@ -1,25 +1,28 @@
 """The search's findings, its doubts and its limits, as `evaluate` and `leakage` both report them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from evelab.core.words import sentence
 from evelab.evidence.doubts import Doubt
-from evelab.evidence.findings import Finding, Search
+from evelab.evidence.findings import Finding
+from evelab.evidence.verdict import Evidence, decide
 from evelab.preparation.axis import Axis
 from evelab.report.document import Table, chance, counted
+from evelab.search.result import Search
 
 SHOWN = 6
 IN_HEADLINE = 3
 _ORDERS = {1: "one sample", 2: "the product of two"}
 
 
-def search_data(found: Search, doubts: Sequence[Doubt], not_tested: Sequence[str]) -> dict[str, Any]:
+def search_data(found: Search, evidence: Evidence) -> dict[str, Any]:
+    doubts = decide(evidence).doubts
     return {
         "reasons": [doubt.reason for doubt in doubts],
-        "doubts": [asdict(doubt) for doubt in doubts],
-        "not_tested": list(not_tested),
+        "doubts": [{"cause": doubt.cause, "reason": doubt.reason} for doubt in doubts],
+        "tested": list(dict.fromkeys(evidence.tested)),
+        "not_tested": list(dict.fromkeys(evidence.not_tested)),
         "screen": list(map(_finding_data, found.findings)),
         "weakest_correlation": {} if doubts or found.findings else found.weakest_leak,
     }

@@ -45,7 +45,7 @@ def _headline(evaluation: Evaluation) -> str:
     )
     if evaluation.verdict != "leaks":
         return f"{learned} {findings.doubt_sentence(found, evaluation.doubts)}"
-    own = next((finding for finding in found.findings if finding.variable == NAME), None)
+    own = next((finding for finding in found.findings if not finding.is_attack), None)
     leak = f"The labels leak at {own.place}; that is a leak of the key if they hang on it." if own else ""
     unranked = "Without the key, the model's guesses cannot be ranked."
     return " ".join(filter(None, [leak, findings.attack_sentence(found), learned, unranked]))

@@ -8,11 +8,11 @@ import scipy
 
 from evelab.core.arrays import FloatArray
 from evelab.core.words import ranges, sentence
-from evelab.jobs.leakage import LeakageRun
 from evelab.report import findings, timeline
 from evelab.report.document import Document, Table, counted
 from evelab.report.t_plots import CUSTOMARY_THRESHOLD, ranked, set_names, snr_plot, t_plots
 from evelab.tvla.results import TTest
+from evelab.tvla.run import LeakageRun
 
 SHOWN = 6
 MOST_LISTED_PAIRS = 1000
@@ -65,7 +65,7 @@ def _data(run: LeakageRun) -> dict[str, Any]:
     return {
         "verdict": run.verdict,
         "summary": " ".join(filter(None, _headline(run))),
-        **findings.search_data(run.search, run.doubts, run.not_tested),
+        **findings.search_data(run.search, run.evidence),
         "threshold": run.threshold,
         "customary_threshold": CUSTOMARY_THRESHOLD,
         "tests": [_test_data(run, test) for test in run.tests],
@@ -92,7 +92,7 @@ def _test_data(run: LeakageRun, test: TTest) -> dict[str, Any]:
         "smallest_effect": test.smallest_effect and float(f"{test.smallest_effect:.3g}"),
         "offset": test.offset,
         "only_offset": test.only_offset,
-        "discounted": test.discounted,
+        "discounted": "the groups were measured apart" if test.differs and test.apart else test.discounted,
         "growth": {"traces": test.growth_traces.tolist(), "largest_t": test.growth.tolist()},
     }
     if not test.of_pairs:
@@ -127,8 +127,10 @@ def _test_row(run: LeakageRun, test: TTest) -> list[str]:
 
 
 def _leaking_samples(run: LeakageRun, test: TTest) -> str:
+    if test.differs and not test.leaks:
+        return "untestable: the groups were measured apart"
     if test.discounted and not test.leaks:
-        return f"{'untestable' if test.doubt else 'none'}: {test.discounted}"
+        return f"none: {test.discounted}"
     if test.of_pairs and test.leaks:
         return " × ".join(
             ranges(np.unique(run.settings["window"][0] + side * test.width).tolist(), 3) for side in test.hits.T
@@ -165,6 +167,8 @@ def _headline(run: LeakageRun) -> Iterator[str]:
             yield from (findings.leak_sentence(found), findings.attack_sentence(found))
         if tests and tests[0].leaks:
             yield _leak_sentence(run, tests[0])
+        elif not found.findings:
+            yield f"{found.algorithm.name} leaks: a model of its shares tells the key. evelab evaluate says how soon."
         yield from (_offset_sentence(test) for test in tests if test.offset is not None)
         yield "An independent set confirms it." * run.confirming
     else:
@@ -233,7 +237,7 @@ def _effect(test: TTest, size: float) -> str:
 
 
 def _threshold_notes(run: LeakageRun) -> Iterator[str]:
-    if reasons := dict.fromkeys(test.discounted for test in run.tests if test.discounted and not test.doubt):
+    if reasons := dict.fromkeys(test.discounted for test in run.tests if test.discounted):
         yield f"Some of what passes the t-tests' threshold does not count: {'; '.join(map(str, reasons))}."
     if (given := run.settings["threshold"]) is not None and run.tests:
         count = sum(test.samples for test in run.tests if not test.of_pairs)

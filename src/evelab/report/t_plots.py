@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evelab.jobs.leakage import LeakageRun
 from evelab.report.document import Plot
 from evelab.report.drawing import GREY, colour, legend, plain, sample_axis
 from evelab.tvla.results import TTest
+from evelab.tvla.run import LeakageRun
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evelab.evidence.findings import Finding, Search
+from evelab.evidence.findings import Finding
 from evelab.preparation.axis import Axis
 from evelab.report.document import Plot
 from evelab.report.drawing import colour, legend, plain, sample_axis
+from evelab.search.result import Search
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""The traces as the search holds them: without drift, standardised, and as small whole numbers."""
+"""The traces as a scan holds them: without drift, standardised, and as small whole numbers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,19 +6,29 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import scipy
 
-from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, IndexArray, Rows, evenly_spaced, spans, take_rows
-from evelab.core.parallel import thread_map
+from evelab.core.arrays import (
+    CHUNK_VALUES,
+    Array,
+    FloatArray,
+    IndexArray,
+    Rows,
+    chunks,
+    evenly_spaced,
+    require_finite,
+    spans,
+    take_rows,
+)
+from evelab.core.parallel import Mapper, thread_map
+from evelab.preparation.design import Repeats
 from evelab.preparation.glitches import usual_range
-from evelab.search.population import Population, Repeats
 
 UNIT = 16
 """One standard deviation. Values end at 8 of them, so a glitch still shows but swamps nothing."""
-SEGMENT_INPUTS = 256
-SEGMENT_KEYS = 16
 COMMON_SHARE = 0.3
-"""Where a trace's level explains so much of its samples' variance, it becomes a feature of its own."""
+"""Where a few directions hold so much of the samples' variance, they become features of their own."""
+FEWEST_FOR_COMMON = 16
+HELD_TASKS = 64
 CACHED_VALUES = 1 << 18
 
 
@@ -66,23 +76,23 @@ class Features:
         """One row for each distinct input."""
         if not repeats.exist:
             return self
-        weights = (1 / repeats.counts[repeats.numbers]).astype(np.float32)
-        average = scipy.sparse.csr_array((weights, (repeats.numbers, np.arange(len(weights)))))
         values = np.empty((len(repeats.counts), self.count), np.int8)
-        for columns in spans(self.count, 4 * CHUNK_VALUES // len(weights)):
-            means = average @ self.values[:, columns].astype(np.float32)
+        for columns in spans(self.count, 4 * CHUNK_VALUES // len(self.values)):
+            means = repeats.averaged(self.values[:, columns].astype(np.float32))
             means -= means.mean(axis=0)
             values[:, columns] = _quantised(means, _deviation(means[evenly_spaced(len(means), 1000)]))
         return replace(self, values=values)
 
     def over_whole_trace(self, values: FloatArray) -> Self:
-        """One feature with these (traces,) values."""
-        column = (values - values.mean())[:, None].astype(np.float32)
-        deviation = _deviation(column)
-        return type(self)(_quantised(column, deviation), self.starts[:1], self.stops[-1:], deviation)
+        """Features with these (traces, features) values."""
+        centred = (values - values.mean(axis=0)).astype(np.float32)
+        deviation = _deviation(centred)
+        starts = np.full(len(deviation), self.starts.min())
+        stops = np.full(len(deviation), self.stops.max())
+        return type(self)(_quantised(centred, deviation), starts, stops, deviation)
 
 
-def side_by_side(parts: Sequence[Features]) -> Features:
+def joined_features(parts: Sequence[Features]) -> Features:
     return Features(
         *(np.hstack([getattr(part, name) for part in parts]) for name in ("values", "starts", "stops", "deviation"))
     )
@@ -129,77 +139,107 @@ def requantised(
     return values, deviation
 
 
-def drift_segments(population: Population, set_sizes: Sequence[int]) -> list[slice]:
-    """Stretches of the capture over which the level is taken as steady.
+def read_features(
+    traces: Rows,
+    width: int = 1,
+    stretches: Sequence[slice] | None = None,
+    *,
+    first_sample: int = 0,
+    singles: IndexArray | None = None,
+    mapper: Mapper = thread_map,
+) -> Features:
+    """Sums of `width` samples, in one pass over the traces.
 
-    Each holds many inputs, and many keys if those vary, so that its mean holds little of any leak.
+    Args:
+        stretches: rows that each lose their own mean, which removes a drift.
+        singles: samples that also stand by themselves, after the sums.
     """
-    new_key = np.diff(population.key_numbers, prepend=-1) != 0
-    new_input = new_key | np.diff(population.inputs, axis=1, prepend=population.inputs[:, :1]).any(axis=0)
-    segments: list[slice] = []
-    start = 0
-    for stop in np.cumsum(set_sizes).tolist():
-        changes, step = np.flatnonzero(new_input[start:stop]), SEGMENT_INPUTS
-        key_changes = np.flatnonzero(new_key[start:stop])
-        if SEGMENT_KEYS <= len(key_changes) < len(changes) * SEGMENT_KEYS / SEGMENT_INPUTS:
-            changes, step = key_changes, SEGMENT_KEYS
-        cuts = [start, *(start + changes[step : 1 - step // 2 : step]).tolist(), stop]
-        segments += map(slice, cuts, cuts[1:])
-        start = stop
-    return segments
-
-
-def read_features(traces: Rows, segments: Sequence[slice], first_sample: int, width: int) -> Features:
-    """Sums of `width` samples, less the mean of their segment, in one pass over the traces."""
     count, samples = traces.shape
-    rows = evenly_spaced(count, _example_count(samples))
-    starts, stops = np.array([(part.start, part.stop) for part in segments]).T
-    segment = np.searchsorted(stops, rows, side="right")
-    partners = starts[segment] + (rows - starts[segment] + (stops - starts)[segment] // 2) % (stops - starts)[segment]
-    examples = take_rows(traces, np.concatenate([rows, partners]))
-    centre = examples[len(rows) // 2].astype(np.float32 if traces.dtype.itemsize <= 2 else float)
-
-    def summed(block: Array) -> FloatArray:
-        centred = (block - centre).astype(np.float32, copy=False)
-        return centred if width == 1 else _sums(centred, width)
-
-    examples, others = np.split(summed(examples), 2)
-    deviation = _deviation(examples - others) / np.float32(2**0.5)
-    lowest, highest = (bound.astype(np.float32) for bound in usual_range(np.vstack([examples, others])))
-    values = np.empty((count, len(deviation)), np.int8)
-
-    def fill(part: slice) -> None:
-        pieces = [
-            slice(part.start + piece.start, part.start + piece.stop)
-            for piece in spans(part.stop - part.start, CHUNK_VALUES // samples)
-        ]
-        blocks = [np.clip(summed(np.asarray(traces[piece])), lowest, highest) for piece in pieces]
-        mean = sum(block.sum(axis=0) for block in blocks) / np.float32(part.stop - part.start)
-        for piece, block in zip(pieces, blocks, strict=True):
-            values[piece] = _quantised(block - mean, deviation)
-
-    thread_map(fill, segments)
+    singles = np.empty(0, np.intp) if singles is None or width == 1 else singles
+    reader = _Reader(traces, width, singles, stretches)
+    values = np.empty((count, len(reader.deviation)), np.int8)
+    parts = stretches or list(spans(count, CHUNK_VALUES // 4 // samples))
+    tasks = [parts[some] for some in spans(len(parts), CHUNK_VALUES // 4 // (samples * parts[0].stop))]
+    for some in spans(len(tasks), HELD_TASKS):
+        for task, block in zip(tasks[some], mapper(reader, tasks[some]), strict=True):
+            values[task[0].start : task[-1].stop] = block
     firsts = np.arange(0, samples, width)
-    return Features(values, first_sample + firsts, first_sample + np.minimum(firsts + width, samples), deviation)
+    starts = np.concatenate([firsts, singles])
+    stops = np.concatenate([np.minimum(firsts + width, samples), singles + 1])
+    return Features(values, first_sample + starts, first_sample + stops, reader.deviation)
 
 
-def with_level_apart(features: Features) -> Features:
-    """Noise that moves a whole trace, such as mains hum, is taken out of each sample and kept as one more feature."""
-    if features.count < 16:
-        return features
-    examples = features.values[evenly_spaced(len(features.values), _example_count(features.count))].astype(np.float32)
-    level = examples.mean(axis=1)
-    energy = float(level @ level)
-    slopes = (level @ examples / (energy or 1)).astype(np.float32)
-    if energy * np.square(slopes).sum() <= COMMON_SHARE * np.square(examples).sum():
-        return features
-    level = features.values.mean(axis=1, dtype=np.float32)
+class _Reader:
+    """Turns stretches of traces into features, on any machine. Some examples give the scale."""
+
+    def __init__(self, traces: Rows, width: int, singles: IndexArray, stretches: Sequence[slice] | None) -> None:
+        self._traces = traces
+        self._width = width
+        self._singles = singles
+        rows = evenly_spaced(len(traces), _example_count(traces.shape[1]))
+        partners = _partners(rows, stretches or [slice(0, len(traces))])
+        examples = take_rows(traces, np.concatenate([rows, partners]))
+        examples = np.nan_to_num(examples, posinf=0, neginf=0)  # the pass itself names such a trace
+        # Small integers are exact in float32. Anything else is centred before it is narrowed.
+        self._origin = examples[len(rows) // 2].astype(np.float32 if traces.dtype.itemsize <= 2 else float)
+        sums = self._sums(examples)
+        first, second = np.split(sums, 2)
+        # Within a stretch, the difference of two traces holds no drift.
+        self.deviation = _deviation(first - second) / np.float32(2**0.5)
+        self._bounds = [bound.astype(np.float32) for bound in usual_range(sums)]
+        self._mean = None if stretches else np.clip(sums, *self._bounds).mean(axis=0)
+
+    def __call__(self, stretches: Sequence[slice]) -> Array:
+        return np.concatenate([block for stretch in stretches for block in self._of_stretch(stretch)])
+
+    def _of_stretch(self, stretch: slice) -> list[Array]:
+        blocks = []
+        step = max(CHUNK_VALUES // self._traces.shape[1], 1)
+        for start in range(stretch.start, stretch.stop, step):
+            block = np.asarray(self._traces[start : min(start + step, stretch.stop)])
+            require_finite(block, start)
+            blocks.append(np.clip(self._sums(block), *self._bounds))
+        mean = self._mean
+        if mean is None:
+            mean = sum(block.sum(axis=0) for block in blocks) / np.float32(stretch.stop - stretch.start)
+        return [_quantised(block - mean, self.deviation) for block in blocks]
+
+    def _sums(self, block: Array) -> FloatArray:
+        centred = (block - self._origin).astype(np.float32, copy=False)
+        if self._width == 1:
+            return np.asarray(centred)
+        return np.hstack([_sums(centred, self._width), centred[:, self._singles]])
+
+
+def _partners(rows: IndexArray, stretches: Sequence[slice]) -> IndexArray:
+    """For each row, the one half its stretch away."""
+    starts, stops = np.array([(stretch.start, stretch.stop) for stretch in stretches]).T
+    within = np.searchsorted(stops, rows, side="right")
+    lengths = (stops - starts)[within]
+    return np.asarray(starts[within] + (rows - starts[within] + lengths // 2) % lengths)
+
+
+def common_noise_apart(features: Features) -> tuple[Features, Features] | None:
+    """Where noise such as mains hum moves whole traces: the features without it, and that noise as features.
+
+    It could be a leak, so it is not dropped.
+    """
+    examples = features.values[evenly_spaced(len(features.values), 256)].astype(np.float32)
+    strengths, mixes = np.linalg.eigh(examples @ examples.T)
+    strengths = strengths[-features.count :]
+    dominant = strengths > max(10 * np.median(strengths), 0.03 * strengths.sum())
+    if features.count < FEWEST_FOR_COMMON or strengths[dominant].sum() <= COMMON_SHARE * strengths.sum():
+        return None
+    more = features.values[evenly_spaced(len(features.values), _example_count(features.count))].astype(np.float32)
+    rough = examples.T @ mixes[:, -np.count_nonzero(dominant) :]
+    directions = np.linalg.qr(more.T @ (more @ rough[:, ::-1]))[0]
+    common = np.concatenate([block.astype(np.float32) @ directions for _, block in chunks(features.values)])
     values, deviation = requantised(
-        len(level), features.count, lambda rows: features.values[rows] - np.outer(level[rows], slopes)
+        len(common), features.count, lambda rows: features.values[rows] - common[rows] @ directions.T
     )
-    levelled = replace(features, values=values, deviation=features.deviation * deviation / UNIT)
-    return side_by_side(
-        [levelled, replace(features.over_whole_trace(level), deviation=levelled.deviation.max(keepdims=True))]
+    cleared = replace(features, values=values, deviation=features.deviation * deviation / UNIT)
+    return cleared, replace(
+        features.over_whole_trace(common), deviation=np.full(common.shape[1], cleared.deviation.max())
     )
 
 
@@ -209,4 +249,4 @@ def at_all_widths(features: Features) -> Features:
     while len(parts) < 4 and parts[-1].count >= 8:
         parts.append(parts[-1].pooled(4))
     largest = np.maximum(features.values.max(axis=1), -features.values.min(axis=1))
-    return side_by_side([*parts, features.over_whole_trace(largest.astype(np.float32))])
+    return joined_features([*parts, features.over_whole_trace(largest[:, None].astype(np.float32))])

@@ -1,4 +1,4 @@
-"""Which candidates of one sweep are leaks, alone or pooled over their bytes."""
+"""Which hits of one stage are leaks, alone or pooled over their bytes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,23 +7,28 @@ import numpy as np
 
 from evelab.core.arrays import evenly_spaced
 from evelab.core.chances import SMALLEST_P
+from evelab.evidence.decoys import unit_rows
+from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
-from evelab.search.candidates import Candidate, centred, fisher, two_sided_chance, z_at
-from evelab.search.decoys import confirm
+from evelab.evidence.tails import fisher, two_sided_chance, z_at
+from evelab.evidence.verdict import LEVEL, Evidence
+from evelab.preparation.executions import Executions
+from evelab.search.confirming import against_decoys
+from evelab.search.explain import Explanation
+from evelab.search.hits import FEWEST_ROWS, Hit, centred
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis
-from evelab.search.naming import Namer, unexplained
-from evelab.search.population import Population
 
 NAMED_CHANCE = 0.05
 """Of a pooled finding, the bytes that are so significant alone are named."""
+RELATED = 0.3
+"""Predictions that correlate so strongly would repeat the same luck."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """One sweep's part of the command's chance of a false alarm: half for single hypotheses, and half for pools."""
+    """A chance of a false alarm: half for single hypotheses, and half for their pools."""
 
     level: float
-    command_level: float
     hypotheses: int
     features: int
 
@@ -35,81 +40,89 @@ class Budget:
     def threshold(self) -> float:
         return z_at(self.single_level)
 
-    def corrected(self, chance: float, level: float) -> float:
-        """A p-value that reaches the command's level where `chance` reaches `level`."""
-        return max(chance / level * self.command_level, SMALLEST_P)
+    def pool_level(self, pools: int) -> float:
+        return self.level / 2 / max(pools, 1)
+
+    def anywhere(self, chance: float) -> float:
+        """Of one hypothesis reaching such a chance on some feature."""
+        return float(-np.expm1(self.features * np.log1p(-min(chance, 1 - 1e-9))))
 
 
-def best_by_family(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
-    families: dict[object, dict[Hypothesis, Candidate]] = {}
-    for candidate in sorted(candidates, key=lambda candidate: candidate.z):
-        families.setdefault(candidate.hypothesis.family, {})[candidate.hypothesis] = candidate
+def corrected(chance: float, level: float) -> float:
+    """A p-value that reaches the command's level where `chance` reaches `level`."""
+    return float(np.clip(chance / level * LEVEL, SMALLEST_P, 1))
+
+
+def best_by_family(hits: Sequence[Hit]) -> list[list[Hit]]:
+    families: dict[object, dict[Hypothesis, Hit]] = {}
+    for hit in sorted(hits, key=lambda hit: hit.z):
+        families.setdefault(hit.hypothesis.family, {})[hit.hypothesis] = hit
     return [list(members.values()) for members in families.values()]
 
 
-def judge(
-    candidates: Sequence[Candidate],
-    population: Population,
-    budget: Budget,
-    namer: Namer,
-    seed: int,
-    *,
-    pool: bool = True,
-) -> list[Finding]:
-    threshold = budget.threshold
-    strong = confirm([candidate for candidate in candidates if candidate.z > threshold], population, seed)
-    namer.unproven += [entry.candidate for entry in strong if entry.fits and entry.chance > budget.single_level]
-    strong = [entry for entry in strong if entry.chance <= budget.single_level]
-    named = unexplained(strong, namer.named, population, threshold)
-    findings = [namer.finding(entry.candidate, budget.corrected(entry.chance, budget.single_level)) for entry in named]
-    if not pool:
-        return findings
-    settled = {entry.candidate.hypothesis.variable for entry in strong}
-    families = best_by_family([candidate for candidate in candidates if candidate.hypothesis.leakage in (WEIGHT, ZERO)])
-    level = budget.level / 2 / max(len(families), 1)
-    leaking = {entry.candidate.hypothesis.family for entry in named}
-    for family in families:
-        # Beside a named leak, pooling only adds its fainter bytes.
-        if not namer.named or family[0].hypothesis.family in leaking:
-            members = [member for member in family if member.hypothesis.variable not in settled]
-            findings += _pooled(members, population, budget, level, namer, seed)
-    return findings
+@dataclass(frozen=True)
+class Judge:
+    executions: Executions
+    """One for each distinct input."""
+    explanation: Explanation
+    seed: int
+
+    def __call__(self, hits: Sequence[Hit], budget: Budget, *, pool: bool = True) -> Evidence:
+        threshold = budget.threshold
+        tested = against_decoys([hit for hit in hits if hit.z > threshold], self.executions, self.seed)
+        chances = {one.hit: one.chance for one in tested if one.chance <= budget.single_level}
+        named = self.explanation.unexplained(list(chances), threshold)
+        findings = [self.explanation.finding(hit, corrected(chances[hit], budget.single_level)) for hit in named]
+        if pool:
+            settled = {hit.candidate for hit in chances}
+            findings += self._pooled([hit for hit in hits if hit.candidate not in settled], named, budget)
+        suggestive = [one.hit for one in tested if one.is_suggestive and one.hit not in chances]
+        doubts = [too_few_guesses(max(suggestive, key=lambda hit: hit.z))] if suggestive else []
+        return Evidence(tuple(findings), tuple(doubts))
+
+    def _pooled(self, hits: Sequence[Hit], named: Sequence[Hit], budget: Budget) -> Iterator[Finding]:
+        families = best_by_family([hit for hit in hits if hit.hypothesis.leakage in (WEIGHT, ZERO)])
+        level = budget.pool_level(len(families))
+        leaking = {hit.hypothesis.family for hit in named}
+        for family in families:
+            # Beside a named leak, pooling only adds its fainter bytes.
+            if len(family) < 2 or (self.explanation.named and family[0].hypothesis.family not in leaking):
+                continue
+            if fisher([budget.anywhere(two_sided_chance(hit.z)) for hit in family]) > level:
+                continue
+            tested = against_decoys(self._unrelated(family), self.executions, self.seed)
+            chances = {one.hit: budget.anywhere(one.chance) for one in tested}
+            if (chance := fisher(list(chances.values()))) <= level:
+                yield self.explanation.pooled_finding(clearest(chances), corrected(chance, level), "pooled over bytes")
+
+    def _unrelated(self, hits: Sequence[Hit]) -> list[Hit]:
+        """Parts with equal inputs and keys would repeat the same luck.
+
+        So would narrow parts with equal subkeys, under a public leak that is alike in all.
+        """
+        some = self.executions.take(evenly_spaced(len(self.executions), FEWEST_ROWS))
+        predicted = unit_rows(centred(np.array([hit.hypothesis.predict(some.values) for hit in hits])))
+        is_related = np.triu(np.abs(predicted @ predicted.T) > RELATED, 1).any(axis=0)
+        by_subkeys: dict[object, Hit] = {}
+        for hit in (hit for hit, related in zip(hits, is_related, strict=True) if not related):
+            variable = hit.candidate.variable
+            if hit.candidate.has_few_guesses and not some.key_varies(variable):
+                (subkey,) = variable.subkeys.values()
+                values = np.broadcast_to(some.values[subkey], len(some))
+                by_subkeys.setdefault(int(values[some.design.under_one_key[0]]), hit)
+            else:
+                by_subkeys[hit] = hit
+        return list(by_subkeys.values())
 
 
-def _pooled(
-    members: Sequence[Candidate], population: Population, budget: Budget, level: float, namer: Namer, seed: int
-) -> Iterator[Finding]:
-    def anywhere(chance: float) -> float:
-        return float(-np.expm1(budget.features * np.log1p(-min(chance, 1 - 1e-9))))
-
-    if len(members) < 2 or fisher([anywhere(two_sided_chance(member.z)) for member in members]) > level:
-        return
-    confirmed = confirm(_unrelated(members, population), population, seed)
-    chances = [anywhere(entry.chance) for entry in confirmed]
-    if chances and (chance := fisher(chances)) <= level:
-        named = [
-            entry.candidate
-            for entry, alone in zip(confirmed, chances, strict=True)
-            if alone <= max(NAMED_CHANCE, min(chances))
-        ]
-        yield namer.pooled_finding(named, budget.corrected(chance, level), "pooled over bytes")
+def clearest(chances: dict[Hit, float]) -> list[Hit]:
+    """The members of a pool that are named."""
+    return [hit for hit, chance in chances.items() if chance <= max(NAMED_CHANCE, min(chances.values()))]
 
 
-def _narrow_subkey(member: Candidate, population: Population) -> int | None:
-    variable = member.hypothesis.variable
-    if variable.public_bits is None:
-        return None
-    key = population.key_numbers[population.under_commonest_key[0]]
-    return int(population.round_keys[(variable.round or 1) - 1, variable.key_bytes[0], key])
-
-
-def _unrelated(members: Sequence[Candidate], population: Population) -> list[Candidate]:
-    """Bytes with equal inputs and keys would repeat the same luck."""
-    rows = evenly_spaced(len(population), 4096)
-    predicted = centred(np.array([member.hypothesis.predict(population.states)[0, rows] for member in members]))
-    predicted /= np.maximum(np.linalg.norm(predicted, axis=1, keepdims=True), 1e-9)
-    related = np.triu(np.abs(predicted @ predicted.T) > 0.2 + 4 / len(rows) ** 0.5, 1).any(axis=0)
-    if not population.keys_vary:  # and so would narrow parts with equal subkeys, under a leak that is alike in all
-        subkeys = [_narrow_subkey(member, population) for member in members]
-        related |= [subkey is not None and subkey in subkeys[:index] for index, subkey in enumerate(subkeys)]
-    return [member for member, repeated in zip(members, related, strict=True) if not repeated]
+def too_few_guesses(hit: Hit) -> Doubt:
+    reason = (
+        f"a leak near sample {hit.ranges[0][0]} fits {hit.candidate.full_name}, but under so few keys a leak of "
+        "the text could fit it by chance; capture more traces, or with varying keys"
+    )
+    return Doubt(Cause.PUBLIC_OR_KEY, reason)

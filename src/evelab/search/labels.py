@@ -10,8 +10,8 @@ from scipy import special
 from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced
 from evelab.core.bits import SIGNS, VALUES
 from evelab.core.chances import SMALLEST_P
-from evelab.core.whitening import orthonormal
 from evelab.evidence.findings import Finding
+from evelab.evidence.nuisances import Nuisances, on_classes
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import Pass, column_blocks
 from evelab.statistics.trends import follows_time
@@ -26,13 +26,10 @@ PUBLIC_SHARE = 0.5
 def follow_from_texts(data: TraceSet, labels: ByteArray) -> bool:
     texts = [text for text in (data.plaintext, data.ciphertext) if text is not None]
     rows = evenly_spaced(len(labels), COMPARED_ROWS)
-    public = orthonormal(
-        np.hstack([np.ones((len(rows), 1)), *(SIGNS[text[rows]].reshape(len(rows), -1) for text in texts)])
-    )
-    own = np.column_stack([SIGNS[labels[rows]], labels[rows]])
-    own -= own.mean(axis=0)
-    explained, whole = np.square(public.T @ own).sum(axis=0), np.square(own).sum(axis=0)
-    return bool((explained > (PUBLIC_SHARE + public.shape[1] / len(rows)) * whole + 1e-6).any())
+    public = Nuisances(np.empty((0, len(rows))), *(SIGNS[text[rows]].reshape(len(rows), -1).T for text in texts))
+    shapes = np.vstack([SIGNS[labels[rows]].T, labels[rows]])
+    left = public.removed_from(shapes).var(axis=1)
+    return bool((left < (1 - PUBLIC_SHARE - len(public) / len(rows)) * shapes.var(axis=1) - 1e-6).any())
 
 
 def label_finding(data: TraceSet, labels: ByteArray, first_sample: int, tests: float) -> Finding | None:
@@ -67,7 +64,7 @@ def _fit(
     means: FloatArray, root: FloatArray, pattern: FloatArray, variance: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """For each sample the p-value and the z-score, of (classes, samples) means in units of their own noise."""
-    basis = orthonormal(np.hstack([root, pattern * root]) / root.max())
+    basis = on_classes(pattern, np.square(root[:, 0])) * root
     size, freedom = basis.shape[1] - 1, int(np.count_nonzero(root)) - basis.shape[1]
     explained = np.square(basis.T @ means).sum(axis=0)
     z = np.sqrt(np.divide(explained, variance, out=np.zeros_like(explained), where=variance > 0))

@@ -1,113 +1,97 @@
 """Shares under recorded masks: a value leaks if a mask does, and the value XOR that mask does too."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from evelab.algorithms.states import States
-from evelab.algorithms.variables import Variable
-from evelab.core.arrays import ByteArray, evenly_spaced
+from evelab.algorithms.candidates import Candidate
+from evelab.algorithms.masking import distinct_masks, masked
+from evelab.algorithms.variable import column
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
-from evelab.search.candidates import Candidate, chi_square_as_z
-from evelab.search.decoys import class_energy, normal_scores
+from evelab.evidence.tails import normal_scores
+from evelab.preparation.executions import Executions
+from evelab.search.explain import Explanation
 from evelab.search.features import Features
-from evelab.search.first_order import ClassSummer, sweep
-from evelab.search.hypotheses import ANY_FUNCTION, ZERO
-from evelab.search.judging import Budget, judge
-from evelab.search.naming import Namer
-from evelab.search.population import Population
+from evelab.search.first_order import first_order_hits
+from evelab.search.hits import Hit, classes_z
+from evelab.search.hypotheses import ANY_FUNCTION, EVERY_MODEL, ZERO
+from evelab.search.judging import Budget, Judge
+from evelab.search.scan import Scan
 
-MOST_MASKS = 64
-LEAKAGES_A_BYTE = 11
-
-
-def _mask_variable(column: int) -> Variable:
-    return Variable("mask", str(column), None, lambda states: states.masks[[column]], in_detail=True)
-
-
-def _masked(variable: Variable, column: int) -> Variable:
-    def value(states: States) -> ByteArray:
-        return variable.value(states) ^ states.masks[[column]] & np.uint8((1 << variable.bits) - 1)
-
-    return replace(variable, part=f"{variable.part} ^ mask {column}", value=value, public=None, public_bits=None)
-
-
-def _is_clear(candidate: Candidate, population: Population, threshold: float) -> bool:
-    """A mask needs no decoys, but a test of its classes needs a normal feature."""
-    if candidate.z <= threshold or candidate.hypothesis.leakage is ZERO:
-        return False
-    if candidate.hypothesis.leakage is not ANY_FUNCTION:
-        return True
-    labels = candidate.hypothesis.predict(population.states)[0]
-    energy = np.array(class_energy(labels, normal_scores(candidate.observed())))
-    return bool(chi_square_as_z(energy, int(np.count_nonzero(np.bincount(labels))) - 1) > threshold)
+MOST_MASKS = 96
 
 
 class RecordedShares:
     """
     Args:
-        features, samples: at all widths and at the finest, of each trace of the population.
-        budget: gives a sweep's budget from its number of hypotheses.
+        features, samples: at all widths and at the finest, with a row for each execution.
+        executions: with `masks`.
     """
 
-    def __init__(
-        self, features: Features, samples: Features, population: Population, budget: Callable[[int], Budget], seed: int
-    ) -> None:
-        self._summer, self._namer = ClassSummer(features), Namer(samples, population, None)
-        self._population, self._budget, self._seed = population, budget, seed
-        examples = population.masks[:, evenly_spaced(len(population), 256)]
-        distinct = np.sort(np.unique(examples, axis=0, return_index=True)[1]).tolist()
-        variables = [_mask_variable(column) for column in distinct if np.ptp(population.masks[column])]
-        threshold = budget(LEAKAGES_A_BYTE * len(variables)).threshold
-        self._leaking: dict[int, Candidate] = {}
-        for candidate in sorted(sweep(self._summer, population, variables, np.inf), key=lambda candidate: -candidate.z):
-            column = int(candidate.hypothesis.variable.part)
-            if column not in self._leaking and _is_clear(candidate, population, threshold):
-                self._leaking[column] = candidate
+    def __init__(self, features: Features, samples: Features, executions: Executions, level: float, seed: int) -> None:
+        self._scan = Scan(features)
+        self._executions = executions
+        self._level = level
+        self._explanation = Explanation(samples, executions)
+        self._judge = Judge(executions, self._explanation, seed)
+        masks = [_mask(index) for index in distinct_masks(executions.fields["masks"])]
+        threshold = Budget(level, len(EVERY_MODEL) * len(masks), features.count).threshold
+        self._leaking: dict[Candidate, Hit] = {}
+        for hit in sorted(first_order_hits(self._scan, executions, masks, np.inf), key=lambda hit: -hit.z):
+            if hit.candidate not in self._leaking and self._is_clear(hit, threshold):
+                self._leaking[hit.candidate] = hit
 
-    def findings(self, variables: Sequence[Variable], *, in_detail: bool) -> list[Finding]:
+    def _is_clear(self, hit: Hit, threshold: float) -> bool:
+        """A mask needs no decoys, but a test of its classes needs a normal feature."""
+        if hit.z <= threshold or hit.hypothesis.leakage is ZERO:
+            return False
+        if hit.hypothesis.leakage is not ANY_FUNCTION:
+            return True
+        return classes_z(hit.hypothesis.predict(self._executions.values), normal_scores(hit.observed())) > threshold
+
+    def findings(self, candidates: Sequence[Candidate], *, in_detail: bool) -> list[Finding]:
         """
         Args:
             in_detail: test the masked values' bits and classes too, which on long traces costs several times as much.
         """
+        secrets = [candidate for candidate in candidates if candidate.in_detail and candidate.key_parts]
         # Under one key, the masked input of the first S-box is the masked text.
-        secrets = [
-            variable
-            for variable in variables
-            if variable.in_detail and variable.key_bytes and (self._population.keys_vary or not variable.linear)
-        ]
-        masked = {
-            replace(_masked(secret, column), in_detail=in_detail): (secret, column)
-            for column in list(self._leaking)[:MOST_MASKS]
+        secrets = [one for one in secrets if not one.variable.is_linear or self._executions.key_varies(one.variable)]
+        shares: dict[Candidate | None, tuple[Candidate, Candidate]] = {
+            replace(secret, variable=masked(secret.variable, [mask.variable]), in_detail=in_detail): (secret, mask)
+            for mask in list(self._leaking)[:MOST_MASKS]
             for secret in secrets
         }
-        budget = self._budget((LEAKAGES_A_BYTE if in_detail else 1) * len(masked))
-        candidates = sweep(self._summer, self._population, list(masked), budget.threshold)
-        shares = {(variable.round, variable.name): pair for variable, pair in masked.items()}
-        found = judge(candidates, self._population, budget, self._namer, self._seed, pool=False)
-        return [self._with_mask(finding, *shares[finding.round, finding.variable]) for finding in found]
+        budget = Budget(self._level, len(shares) * (len(EVERY_MODEL) if in_detail else 1), self._scan.count)
+        hits = first_order_hits(self._scan, self._executions, list(filter(None, shares)), budget.threshold)
+        found = self._judge(hits, budget, pool=False).findings
+        return [self._with_mask(finding, *shares[finding.candidate]) for finding in found]
 
-    def _with_mask(self, masked: Finding, secret: Variable, column: int) -> Finding:
-        mask = self._namer.finding(self._leaking[column], 1)
-        first, second = sorted((mask, masked), key=lambda share: share.samples)
+    def _with_mask(self, share: Finding, secret: Candidate, mask: Candidate) -> Finding:
+        first, second = sorted((self._explanation.finding(self._leaking[mask], 1), share), key=lambda one: one.samples)
         return replace(
-            masked,
-            variable=secret.name,
+            share,
+            candidate=secret,
             order=2,
             samples=first.samples + second.samples,
             sample_ranges=first.sample_ranges + second.sample_ranges,
-            method=f"both shares under recorded {mask.variable}",
+            method=f"both shares under recorded {mask.name}",
             rare=False,
             used_masks=True,
         )
 
-    def doubts(self) -> list[Doubt]:
+    def doubts(self) -> tuple[Doubt, ...]:
         """For when there is no finding."""
+        columns = [mask.place for mask in self._leaking if mask.place is not None]
         reason = (
-            f"the recorded {numbered('mask', self._leaking)} leak{'s' * (len(self._leaking) == 1)}, but no masked "
+            f"the recorded {numbered('mask', columns)} {'leaks' if len(columns) == 1 else 'leak'}, but no masked "
             "value is explained; the device may shuffle, or use more shares or another masking"
         )
-        return [Doubt(Cause.UNEXPLAINED_MASKS, reason)] if self._leaking else []
+        return (Doubt(Cause.UNEXPLAINED_MASKS, reason),) if columns else ()
+
+
+def _mask(index: int) -> Candidate:
+    return Candidate(column("masks", index), "mask", str(index), None, "masks", in_detail=True, place=index)

@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evelab.algorithms.variables import Variable
+from evelab.algorithms.candidates import Candidate
 from evelab.core.arrays import Array, ByteArray, FloatArray, evenly_spaced, spans
 from evelab.core.bits import BITS, HAMMING_WEIGHT, WEIGHT_CLASSES
-from evelab.search.candidates import chi_square_as_z, z_at
+from evelab.evidence.nuisances import Nuisances, span
+from evelab.evidence.tails import chi_square_as_z, z_at
+from evelab.evidence.verdict import LEVEL
+from evelab.preparation.executions import Executions
 from evelab.search.features import Features
-from evelab.search.population import Population
-from evelab.search.public_leaks import FALSE_LEAD
-from evelab.search.shape import span, without
+from evelab.search.public_leaks import text_bytes_near
 
 MOST_TRACES, MOST_VALUES = 50_000, 1 << 22
 TRACES_A_CLASS = 20
@@ -26,42 +27,44 @@ UNEXPLAINED_SHARE = 0.1
 """Of the variance between the value's classes."""
 LEAKING_Z = 4
 NARROWEST_BUS = 4
-MOST_PAIRED_BITS, MOST_PAIRS = 512, 128
+MOST_PAIRS = 128
 HEX_WEIGHTS = HAMMING_WEIGHT[np.frombuffer(b"0123456789abcdef", np.uint8)]
 
 
-def odd_leaks(features: Features, population: Population, variables: Sequence[Variable]) -> dict[Variable, int]:
-    """The variables that leak in such a shape, each with a sample.
+def odd_leaks(features: Features, executions: Executions, candidates: Sequence[Candidate]) -> dict[Candidate, int]:
+    """The candidates that leak in such a shape, each with a sample.
 
     Args:
-        features: a row for each of `population`, with the texts' own leaks still in.
+        features: a row for each execution, with the texts' own leaks still in.
     """
-    narrow = [one for one in variables if one.public_bits and one.in_detail and not one.linear]
-    if not narrow or population.keys_vary:
+    narrow = [one for one in candidates if one.has_few_guesses and one.in_detail and one.key_parts]
+    narrow = [one for one in narrow if not executions.key_varies(one.variable)]
+    if not narrow:
         return {}
-    rows = population.under_commonest_key
+    rows = executions.design.under_one_key
     rows = rows[evenly_spaced(len(rows), MOST_TRACES)]
-    population, features = population.take(rows), features.of_rows(rows)
-    texts = np.vstack([population.inputs, population.outputs])
-    threshold = z_at(2 * FALSE_LEAD / (len(narrow) * features.count))
+    executions = executions.take(rows)
+    features = features.of_rows(rows)
+    threshold = z_at(2 * LEVEL / (len(narrow) * features.count))
     found = {}
-    for variable in narrow:
-        assert variable.public_bits is not None
-        bits, value = variable.public_bits(population.states), variable.value(population.states)[0, 0]
-        classes = value == np.unique(value)[:, None]
-        if len(bits) > MOST_PUBLIC_BITS or len(rows) < TRACES_A_CLASS * len(classes):
+    for candidate in narrow:
+        bits = candidate.public_bits(executions.values)
+        value = executions.values[candidate.variable]
+        if len(bits) > MOST_PUBLIC_BITS or len(rows) < TRACES_A_CLASS * len(np.unique(value)):
             continue
-        for column in _suspects(features.values, without(_basis(bits), classes), threshold):
+        classes = value == np.unique(value)[:, None]
+        for column in _suspects(features.values, Nuisances(bits).removed_from(classes), threshold):
             observed = features.values[:, column].astype(np.float32)
-            if _is_odd(observed - observed.mean(), classes, bits, texts, threshold):
-                found[variable] = int(features.starts[column])
+            if _is_odd(
+                observed - observed.mean(),
+                classes,
+                bits,
+                executions.texts[text_bytes_near([candidate], executions)],
+                threshold,
+            ):
+                found[candidate] = int(features.starts[column])
                 break
     return found
-
-
-def _basis(*regressors: Array) -> FloatArray:
-    """Orthonormal rows, with a constant."""
-    return span(np.vstack([np.ones(regressors[0].shape[1]), *regressors], dtype=np.float32))
 
 
 def _suspects(values: Array, shapes: FloatArray, threshold: float) -> list[int]:
@@ -78,10 +81,11 @@ def _suspects(values: Array, shapes: FloatArray, threshold: float) -> list[int]:
 
 
 def _is_odd(observed: FloatArray, classes: Array, bits: Array, texts: ByteArray, threshold: float) -> bool:
-    whole = np.square(_basis(classes) @ observed).sum()
+    whole = np.square(Nuisances(classes).basis @ observed).sum()
     for shapes in _ordinary_shapes(observed, bits, texts):
-        ordinary = _basis(bits, *shapes)
-        rest, others = without(ordinary, observed[None])[0], span(without(ordinary, classes))
+        ordinary = Nuisances(bits, *shapes)
+        rest = ordinary.removed_from(observed)
+        others = span(ordinary.removed_from(classes))
         energy = np.square(others @ rest).sum()
         noise = max((rest @ rest - energy) / max(len(rest) - len(ordinary) - len(others), 1), 1e-6)
         clear = len(others) and chi_square_as_z(np.array(energy / noise), len(others)) > threshold
@@ -93,23 +97,22 @@ def _is_odd(observed: FloatArray, classes: Array, bits: Array, texts: ByteArray,
 def _ordinary_shapes(observed: FloatArray, bits: Array, texts: ByteArray) -> Iterator[list[Array]]:
     """One kind at a time, since all together span nearly every function of four bits."""
     text_bits = BITS[texts].transpose(0, 2, 1)
-    own = texts[[any((byte == bit).all(axis=1).any() for bit in bits) for byte in text_bits]]
-    by_weight = [WEIGHT_CLASSES[byte].T for byte in own]
+    holders = texts[[any((byte == bit).all(axis=1).any() for bit in bits) for byte in text_bits]]
+    by_weight = [WEIGHT_CLASSES[byte].T for byte in holders]
     signs = text_bits.reshape(-1, len(observed)).astype(np.float32) * 2 - 1
-    yield [*by_weight, *(BITS[byte ^ byte >> 1].T for byte in own), _leaking_pairs(observed, signs)]
-    digits = np.vstack([own & 15, own >> 4])
+    yield [*by_weight, *(BITS[byte ^ byte >> 1].T for byte in holders), _leaking_pairs(observed, signs)]
+    digits = np.vstack([holders & 15, holders >> 4])
     yield [*by_weight, HEX_WEIGHTS[digits], digits > 9]  # the text is sent as hex
     slopes = signs @ observed / np.linalg.norm(observed)
     signs = signs[np.abs(slopes) > LEAKING_Z]
     if len(signs):
-        linear = observed - without(_basis(signs), observed[None])[0]
+        linear = observed - Nuisances(signs).removed_from(observed)
         linear /= linear.std()
         yield [*by_weight, np.array([linear, linear**2, np.tanh(linear)])]  # a probe saturates
 
 
 def _leaking_pairs(observed: FloatArray, signs: FloatArray) -> FloatArray:
     """The products that the feature follows, of the (bits, traces) on neighbouring wires or on one wire of a bus."""
-    signs = signs[:MOST_PAIRED_BITS]
     apart = np.subtract.outer(*[np.arange(len(signs))] * 2)
     meet = (apart == 1) | ((apart > 0) & (apart % NARROWEST_BUS == 0))
     z = np.abs(signs * observed @ signs.T * meet).ravel() / np.linalg.norm(observed)

@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evelab.algorithms.candidates import Candidate
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
-from evelab.core.bits import BIT_PAIRS, SIGNS, VALUES, WEIGHT_CLASSES
-from evelab.core.whitening import whitener
-from evelab.search.candidates import chi_square_as_z, z_at
+from evelab.core.bits import BYTE_BITS, SIGNS, VALUES
+from evelab.evidence.nuisances import ORDINARY, on_classes
+from evelab.evidence.tails import chi_square_as_z, z_at
+from evelab.evidence.verdict import LEVEL
+from evelab.preparation.executions import Executions
 from evelab.search.features import UNIT, Features, requantised
-from evelab.search.first_order import ClassSummer, between_classes
+from evelab.search.scan import Scan, between_classes
 
-FALSE_LEAD = 1e-3
 UNEXPLAINED_SHARE = 0.2
 """Of a leak's variance. A table such as the S-box leaves three quarters unexplained, and a saturating probe little."""
 KNOTS = np.linspace(-1.75, 1.75, 8)
 MOST_EXAMINED = 24
 TRACES_A_REGRESSOR = 4
-_NIBBLE_CLASSES = np.hstack([nibble[:, None] == np.arange(16) for nibble in (VALUES & 15, VALUES >> 4)])
-_LINEAR = np.column_stack([np.ones(len(VALUES)), SIGNS])
-_ORDINARY = np.column_stack([_LINEAR, BIT_PAIRS, WEIGHT_CLASSES, _NIBBLE_CLASSES])
+MOST_TEXT_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -34,34 +34,38 @@ class PublicLeak:
     """The sample of a leak that has no ordinary shape, if there is one."""
 
 
-def public_leaks(summer: ClassSummer, texts: ByteArray) -> list[PublicLeak]:
+def text_bytes_near(candidates: Sequence[Candidate], executions: Executions) -> list[int]:
+    """The rows of `Executions.texts` to look at: all or, of a long text, those around the candidates' own."""
+    count = len(executions.texts)
+    if count <= MOST_TEXT_BYTES:
+        return list(range(count))
+    used = {int(place) // BYTE_BITS for one in candidates if one.tried for place in one.tried.bit_places}
+    return [byte for byte in range(count) if used & {byte - 1, byte, byte + 1}]
+
+
+def public_leaks(scan: Scan, texts: ByteArray) -> list[PublicLeak]:
     """For each of the (bytes, traces)."""
-    threshold = z_at(2 * FALSE_LEAD / (max(len(texts), 1) * summer.features.count))
-    energies = summer.reduced(texts, len(VALUES), lambda _, counts, sums: _energies(counts, sums))
-    return [_public_leak(summer, text, parts, threshold) for text, parts in zip(texts, energies, strict=True)]
-
-
-def _basis(design: FloatArray, counts: Array) -> FloatArray:
-    """Of the span of the (classes, regressors), orthonormal over the traces."""
-    return np.asarray(design @ whitener(design.T @ (design * counts[:, None]), 1e-6 * counts.sum()), np.float32)
+    threshold = z_at(2 * LEVEL / (max(len(texts), 1) * scan.count))
+    energies = scan.by_class(texts, lambda _, counts, sums: _energies(counts, sums))
+    return [_public_leak(scan, text, parts, threshold) for text, parts in zip(texts, energies, strict=True)]
 
 
 def _energies(counts: Array, sums: FloatArray) -> FloatArray:
     """(3, features): of the class means' linear part, of their ordinary part, and of the whole."""
-    parts = [np.square(_basis(design, counts).T @ sums).sum(axis=0) for design in (_LINEAR, _ORDINARY)]
+    parts = [np.square(on_classes(shapes, counts).T @ sums).sum(axis=0) for shapes in (SIGNS, ORDINARY)]
     return np.array([*parts, between_classes(counts, sums)])
 
 
-def _public_leak(summer: ClassSummer, text: ByteArray, energies: FloatArray, threshold: float) -> PublicLeak:
+def _public_leak(scan: Scan, text: ByteArray, energies: FloatArray, threshold: float) -> PublicLeak:
     counts, (linear, ordinary, whole) = np.bincount(text, minlength=len(VALUES)), energies
     traces, classes = len(text), int(np.count_nonzero(counts))
-    linear_size, ordinary_size = (_basis(design, counts).shape[1] for design in (_LINEAR, _ORDINARY))
+    linear_size, ordinary_size = (on_classes(shapes, counts).shape[1] for shapes in (SIGNS, ORDINARY))
     linear_z = chi_square_as_z(linear, max(linear_size - 1, 1))
     linear_z[linear_z < threshold] = 0
     if classes <= linear_size or traces < 1.5 * classes:
         return PublicLeak(linear_z, False, None)
     noise = np.maximum((traces - whole) / (traces - classes), 1e-3)
-    long_tails = summer.excess_kurtosis * classes / traces / 2
+    long_tails = scan.excess_kurtosis * classes / traces / 2
 
     def is_clear(energy: FloatArray, freedom: int, columns: int | slice = slice(None)) -> Array:
         """Allowing for the noise being an estimate, and for long tails in small classes."""
@@ -73,18 +77,18 @@ def _public_leak(summer: ClassSummer, text: ByteArray, energies: FloatArray, thr
     suspects = np.flatnonzero(
         is_clear(whole - linear, classes - linear_size) | is_clear(ordinary - linear, ordinary_size - linear_size)
     )
-    widths = summer.features.stops - summer.features.starts
+    widths = scan.features.stops - scan.features.starts
     # A sum of ordinary leaks need not look ordinary, so sums are examined only where single samples show nothing.
     suspects = suspects[widths[suspects] == widths[suspects].min(initial=widths.max())]
     excess = whole - classes * noise
     beyond_ordinary = (whole - ordinary) / noise - (classes - ordinary_size)
     odd = suspects[(beyond_ordinary * noise > UNEXPLAINED_SHARE * excess)[suspects]]
     for column in odd[np.argsort(-beyond_ordinary[odd])][:MOST_EXAMINED].tolist():
-        sums = np.bincount(text, summer.standardised(column), len(VALUES))
-        basis = _basis(np.hstack([_ORDINARY, _curves(counts, sums)]), counts)
+        sums = np.bincount(text, scan.standardised(slice(None), slice(column, column + 1))[:, 0], len(VALUES))
+        basis = on_classes(np.hstack([ORDINARY, _curves(counts, sums)]), counts)
         rest, freedom = whole[column] - np.square(basis.T @ sums).sum(), classes - basis.shape[1]
         if rest - freedom * noise[column] > UNEXPLAINED_SHARE * excess[column] and is_clear(rest, freedom, column):
-            return PublicLeak(linear_z, True, int(summer.features.starts[column]))
+            return PublicLeak(linear_z, True, int(scan.features.starts[column]))
     return PublicLeak(linear_z, bool(len(suspects)), None)
 
 

@@ -1,19 +1,37 @@
 """Which bytes and which target the user asks about."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.catalogue import BUILT_IN, named_algorithm
 from evelab.algorithms.targets import Target, TargetLike
 from evelab.core.errors import InputError
-from evelab.search.hypotheses import Question
 from evelab.traces.dataset import Dataset, TraceSet
 
 Bytes: TypeAlias = int | Sequence[int] | str | None
 """One key byte, several, "all", or None to let the data decide."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """How far the user has narrowed the search."""
+
+    key_bytes: Sequence[int] | None = None
+    target: Target | None = None
+
+    def covers(self, candidate: Candidate, algorithm: Algorithm) -> bool:
+        if self.target is not None and not (candidate.key_parts and candidate.round == algorithm.round_of(self.target)):
+            return False
+        if self.key_bytes is None:
+            return True
+        asked = [part in self.key_bytes for part in candidate.key_parts]
+        # A distance leaks if either of its bytes does, but a word says little of any one.
+        return any(asked) if len(asked) <= 2 else all(asked)
 
 
 def default_target(target: TargetLike | None, data: TraceSet, algorithm: Algorithm) -> Target:

@@ -1,189 +1,135 @@
-"""The sweeps over one capture, each judged against its part of the chance of a false alarm."""
+"""Scanning one view of the traces for some hypotheses, and judging the hits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 
-import numpy as np
-
-from evelab.algorithms.variables import Variable
-from evelab.evidence.doubts import Doubt
-from evelab.evidence.findings import Finding
-from evelab.search.candidates import Candidate
-from evelab.search.features import Features, at_all_widths, with_level_apart
-from evelab.search.first_order import ClassSummer, sweep
-from evelab.search.higher_order import Resolutions, sweep_products
+from evelab.algorithms.candidates import Candidate
+from evelab.core.arrays import ByteArray
+from evelab.evidence.verdict import Evidence
+from evelab.preparation.executions import Executions
+from evelab.search.explain import Explanation
+from evelab.search.features import Features, at_all_widths, common_noise_apart, joined_features
+from evelab.search.first_order import first_order_hits
+from evelab.search.hits import Hit
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, leakages_of
-from evelab.search.judging import Budget, judge
+from evelab.search.judging import Budget, Judge
 from evelab.search.masks import RecordedShares
-from evelab.search.naming import Namer
 from evelab.search.odd_shapes import odd_leaks
 from evelab.search.pointing import judge_pointers, pointers_of_products, pointers_of_samples
-from evelab.search.population import Population, Repeats
+from evelab.search.products import Products, Resolutions, product_hits
 from evelab.search.public_leaks import PublicLeak, public_leaks, without_linear_part
-
-
-@dataclass(frozen=True)
-class Levels:
-    """Chances of a false alarm."""
-
-    search: float
-    command: float
-
-    def part(self, share: float) -> "Levels":
-        return replace(self, search=self.search * share)
-
-    def budget(self, share: float, hypotheses: int, features: int) -> Budget:
-        return Budget(self.search * share, self.command, hypotheses, features)
-
-
-@dataclass
-class Outcome:
-    findings: list[Finding] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
-    threshold: float = 0.0
-    """The z-score that a single hypothesis had to pass."""
+from evelab.search.scan import Scan
 
 
 class Sweeps:
     """
     Args:
-        samples: a feature for each sample, and a row for each trace of `population`.
+        samples: a feature for each sample, and a row for each of `traces`.
     """
 
-    def __init__(self, samples: Features, population: Population, levels: Levels, seed: int) -> None:
-        samples, as_read = with_level_apart(samples), samples
-        self._unlevelled = None if samples is as_read else as_read
-        self.traces, self.repeats = population, Repeats(population)
-        self.inputs = self.distinct(population)
-        self._levels, self._seed, self._finest = levels, seed, slice(samples.count)
+    def __init__(self, samples: Features, traces: Executions, seed: int) -> None:
+        self._with_common_noise = None
+        if apart := common_noise_apart(samples):
+            self._with_common_noise = samples
+            samples = joined_features(apart)
+        self.traces = traces
+        self.inputs = traces.distinct()
+        self.repeats = traces.design.repeats
         self.features = at_all_widths(samples)
-        self._named: list[Candidate] = []
-
-    def distinct(self, population: Population) -> Population:
-        return population.take(self.repeats.firsts) if self.repeats.exist else population
+        self._finest = slice(samples.count)
+        self._seed = seed
+        self._named: list[Hit] = []
 
     @property
     def samples(self) -> Features:
         return self.features.take(self._finest)
 
     @cached_property
-    def _summer(self) -> ClassSummer:
-        return ClassSummer(self.features.averaged(self.repeats))
+    def _scan(self) -> Scan:
+        return Scan(self.features.averaged(self.repeats))
 
     @cached_property
-    def _resolutions(self) -> Resolutions:
+    def resolutions(self) -> Resolutions:
         return Resolutions(self.samples)
 
-    def complete_width(self, most: int) -> int | None:
-        return self._resolutions.complete_width(most)
+    def _judge(self, inputs: Executions) -> Judge:
+        explanation = Explanation(self.samples, inputs, self.repeats, self._with_common_noise)
+        if inputs is self.inputs:
+            explanation.named = self._named
+        return Judge(inputs, explanation, self._seed)
 
-    def _namer(self, population: Population) -> Namer:
-        namer = Namer(self.samples, population, self.repeats, self._unlevelled)
-        if population is self.inputs:
-            namer.named = self._named
-        return namer
+    def text_like(self, candidates: Sequence[Candidate], level: float) -> Evidence:
+        """At order 1. It must come before the texts' leaks are taken out."""
+        hypotheses = hypotheses_of(candidates, self.inputs, WEIGHT, ZERO)
+        hypotheses = [hypothesis for hypothesis in hypotheses if not hypothesis.has_decoys(self.inputs)]
+        pointers = pointers_of_samples(self._scan, self.inputs, hypotheses) if hypotheses else []
+        budget = Budget(level, len(hypotheses), self.features.count)
+        return judge_pointers(pointers, budget, self._judge(self.inputs).explanation)
 
-    def pointers(self, variables: Sequence[Variable], share: float) -> Outcome:
-        """The first-order test of what resembles a text. It must come before the texts' leaks are taken out."""
-        if self.inputs.keys_vary:
-            return Outcome()
-        hypotheses = [hypothesis for hypothesis in hypotheses_of(variables, WEIGHT, ZERO) if hypothesis.resembles_text]
-        rows, summer = self.inputs.under_commonest_key, self._summer
-        if len(rows) < len(self.inputs):
-            summer = ClassSummer(summer.features.of_rows(rows))
-        pointers = [
-            replace(pointer, candidate=replace(pointer.candidate, features=self._summer.features))
-            for pointer in pointers_of_samples(summer, self.inputs, hypotheses)
-        ]
-        budget = self._levels.budget(share, len(hypotheses), self.features.count)
-        return Outcome(*judge_pointers(pointers, budget, self._namer(self.inputs)))
-
-    def odd_leaks(self, variables: Sequence[Variable]) -> dict[Variable, int]:
+    def odd_leaks(self, candidates: Sequence[Candidate]) -> dict[Candidate, int]:
         """This too must come before the texts' leaks are taken out."""
-        return odd_leaks(self._summer.features, self.inputs, variables)
+        return odd_leaks(self._scan.features, self.inputs, candidates)
 
-    def remove_public_leaks(self) -> list[PublicLeak]:
-        """Returns how each byte of the input, and then of the output, leaked."""
-        if len(self.inputs.varying_bytes) <= 1:
+    def remove_public_leaks(self, text_bytes: Sequence[int]) -> dict[int, PublicLeak]:
+        """Returns how each of these bytes of `Executions.texts` leaked."""
+        if self.inputs.design.is_one_byte:
             # The output is then a function of that byte, and repeats are the only measure of the noise.
-            texts = self.traces.inputs
-            leaks = public_leaks(ClassSummer(self.features), texts)
+            text_bytes = [byte for byte in text_bytes if byte < self.inputs.fields["plaintext"].shape[1]]
+            leaks = public_leaks(Scan(self.features), self.traces.texts[text_bytes])
         else:
-            texts = np.vstack([self.traces.inputs, self.traces.outputs])
-            leaks = public_leaks(self._summer, np.vstack([self.inputs.inputs, self.inputs.outputs]))
-        if (cleared := without_linear_part(self.features, texts, leaks, len(self.inputs))) is not self.features:
+            leaks = public_leaks(self._scan, self.inputs.texts[text_bytes])
+        cleared = without_linear_part(self.features, self.traces.texts[text_bytes], leaks, len(self.inputs))
+        if cleared is not self.features:
             self.features = cleared
-            vars(self).pop("_summer", None)
-        return leaks
+            vars(self).pop("_scan", None)
+        return dict(zip(text_bytes, leaks, strict=True))
 
-    def first_order(self, population: Population, variables: Sequence[Variable], share: float) -> Outcome:
+    def first_order(self, inputs: Executions, candidates: Sequence[Candidate], level: float) -> tuple[Evidence, Budget]:
         """
         Args:
-            population: one entry for each distinct input.
+            inputs: one for each distinct input.
         """
-        variables = [variable for variable in variables if population.keys_vary or not variable.linear]
-        count = sum(len(leakages_of(variable, population)) for variable in variables)
-        budget = self._levels.budget(share, count, self.features.count)
-        candidates, _ = _apart(sweep(self._summer, population, variables, budget.threshold), population)
-        namer = self._namer(population)
-        return Outcome(judge(candidates, population, budget, namer, self._seed), namer.doubts(), budget.threshold)
+        candidates = [candidate for candidate in candidates if Hypothesis(candidate).has_decoys(inputs)]
+        budget = Budget(level, sum(len(leakages_of(one, inputs)) for one in candidates), self.features.count)
+        hits = first_order_hits(self._scan, inputs, candidates, budget.threshold)
+        return self._judge(inputs)([hit for hit in hits if hit.hypothesis.has_decoys(inputs)], budget), budget
 
-    def shares(self, population: Population, rows: slice, share: float) -> RecordedShares:
+    def shares(self, masks: ByteArray, level: float) -> RecordedShares:
         """
         Args:
-            population: with masks, for the given rows.
+            masks: those of the first so many traces.
         """
+        rows = slice(len(masks))
         features = self.features.of_rows(rows)
-        budget = partial(self._levels.budget, share, features=features.count)
-        return RecordedShares(features, features.take(self._finest), population, budget, self._seed)
+        executions = self.traces.take(rows)
+        executions = replace(executions, fields={**executions.fields, "masks": masks})
+        return RecordedShares(features, features.take(self._finest), executions, level, self._seed)
 
     def products(
         self,
-        population: Population,
+        inputs: Executions,
         hypotheses: Sequence[Hypothesis],
-        order: int,
-        most: int,
-        share: float,
+        views: Sequence[Products],
+        level: float,
         *,
         hurry: bool,
-        thorough: bool = True,
-    ) -> Outcome:
+    ) -> tuple[Evidence, Budget]:
         """
         Args:
-            most: features at one resolution.
-            hurry: stop at the coarsest resolution that shows a leak.
-            thorough: use every resolution, and not only the finest ones.
+            hurry: stop at the first of the views that shows a leak.
         """
-        resolutions, namer = self._resolutions.products(order, most, every_resolution=thorough), self._namer(population)
+        judge = self._judge(inputs)
         # The text-like hypotheses are judged apart, on the other half.
-        budget = self._levels.budget(share / 2, len(hypotheses), sum(products.count for products in resolutions))
-        candidates: list[Candidate] = []
-        findings: list[Finding] = []
-        for products in resolutions:
-            candidates += sweep_products(products, population, self.repeats, hypotheses)
-            if hurry or products is resolutions[-1]:
-                findings = judge(
-                    _apart(candidates, population)[0],
-                    population,
-                    budget,
-                    namer,
-                    self._seed,
-                    pool=products is resolutions[-1],
-                )
-            if findings:
+        budget = Budget(level / 2, len(hypotheses), sum(products.count for products in views))
+        hits: list[Hit] = []
+        evidence = Evidence()
+        for products in views:
+            hits += product_hits(products, inputs, self.repeats, hypotheses)
+            if hurry or products is views[-1]:
+                with_decoys = [hit for hit in hits if hit.hypothesis.has_decoys(inputs)]
+                evidence = judge(with_decoys, budget, pool=products is views[-1])
+            if evidence.findings:
                 break
-        pointed, doubts = judge_pointers(
-            pointers_of_products(_apart(candidates, population)[1], population, budget), budget, namer
-        )
-        return Outcome(findings + pointed, doubts + namer.doubts(), budget.threshold)
-
-
-def _apart(candidates: Sequence[Candidate], population: Population) -> tuple[list[Candidate], list[Candidate]]:
-    """Those that decoys can judge, and those that they cannot."""
-    if population.keys_vary:
-        return list(candidates), []
-    return (
-        [candidate for candidate in candidates if not candidate.hypothesis.resembles_text],
-        [candidate for candidate in candidates if candidate.hypothesis.resembles_text],
-    )
+        pointers = pointers_of_products([hit for hit in hits if not hit.hypothesis.has_decoys(inputs)], inputs, budget)
+        return evidence + judge_pointers(pointers, budget, judge.explanation), budget

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from evelab.algorithms import aes
-from evelab.algorithms.masked_values import PRODUCTS
+from evelab.algorithms.masking import PRODUCTS
 from evelab.core.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
 from evelab.core.bits import SIGNS
 from evelab.core.errors import InputError, require_at_least

@@ -1,4 +1,4 @@
-"""The traces and the groups that the `leakage` job is given, and the ways in which it looks at them."""
+"""The traces and the groups that the `leakage` job is given, and its views of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +9,10 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper
-from evelab.core.views import select_columns, select_rows
+from evelab.core.views import select_columns
 from evelab.preparation.capture import Capture, framed
 from evelab.preparation.framing import Framing
 from evelab.preparation.glitches import glitched
-from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.sets import joined, known_text
 from evelab.statistics.ttest import checked_groups
 from evelab.traces.dataset import Dataset, TraceSet
@@ -26,7 +25,7 @@ class GroupedData:
     data: Dataset
     labels: Array | None = None
     """0 or 1 for each trace of both sets, or of the first."""
-    name: str = "given groups"
+    from_two_files: bool = False
 
     @classmethod
     def of(cls, data: Dataset, groups: Any, against: Dataset | None) -> Self:
@@ -38,7 +37,7 @@ class GroupedData:
             notes = tuple(dict.fromkeys(data.notes + against.notes))
             both = replace(data, profiling=joined(parts), attack=None, name=f"{data.name} against {against.name}")
             labels = np.repeat(np.arange(2, dtype=np.uint8), [len(part) for part in parts])
-            return cls(replace(both, notes=notes), labels, "fixed against random")
+            return cls(replace(both, notes=notes), labels, from_two_files=True)
         if groups is None:
             if known_text(data.profiling) is None and fixed_key(data.profiling) is None:
                 raise InputError("a t-test needs two groups; give them with --groups or --against, or give --plaintext")
@@ -57,15 +56,20 @@ class GroupedData:
             return GroupedData.of(data, groups, against)
         if fixed_text(data.profiling) or fixed_key(data.profiling):
             return GroupedData(data)
-        if self.name != GroupedData.name or len(self.labels) not in np.cumsum(
-            [len(part) for part in data.sets.values()]
-        ):
+        if self.from_two_files or len(self.labels) not in np.cumsum([len(part) for part in data.sets.values()]):
             raise InputError(f"{data.name} needs groups too; give them with --second-groups or --second-against")
         note = "The second set has no groups of its own, so it was taken to have those of the first."
         return GroupedData(replace(data, notes=(*data.notes, note)), self.labels)
 
-    def selection(self, capture: Capture, *, detect: bool) -> tuple[int, Grouping | None]:
+    def selection(self, capture: Capture, *, detect: bool, interleaved: bool) -> tuple[int, Grouping | None]:
         """How many of the sets the t-tests use, and the groups where those need no key."""
+        sets, grouping = self._selection(capture, detect=detect)
+        if grouping is None:
+            return sets, None
+        apart = not interleaved and (self.from_two_files or comes_in_blocks(grouping.groups))
+        return sets, replace(grouping, apart=apart)
+
+    def _selection(self, capture: Capture, *, detect: bool) -> tuple[int, Grouping | None]:
         sets, first_size = [part.data for part in capture.sets], len(self.data.profiling)
         if self.labels is not None:
             used = 1 if len(self.labels) == first_size else 2
@@ -73,7 +77,8 @@ class GroupedData:
             labels = self.labels[np.concatenate(rows)]
             if np.bincount(labels, minlength=2).min() < 2:
                 raise InputError("but for blank traces and copies of other traces, one of the two groups is empty")
-            return used, Grouping(self.name, labels)
+            name = "fixed against random" if self.from_two_files else "given groups"
+            return used, Grouping(name, labels)
         used = 1 if sets[-1].key is None and sets[0].key is not None else len(sets)
         if detect and (text := fixed_text(joined(sets[:used]))):
             return used, text
@@ -93,7 +98,7 @@ def require_alike(first: Dataset, second: Dataset, what: str) -> None:
 
 
 @dataclass(frozen=True)
-class Look:
+class GroupView:
     """Aligning can hide a leak in the timing, and a few glitches can hide any leak. So each is tried both ways."""
 
     framing: Framing
@@ -112,17 +117,25 @@ class Look:
         return grouping if self.rows is None else replace(grouping, groups=grouping.groups[self.rows])
 
 
-def looks_at(capture: Capture, sets: int, grouping: Grouping, mapper: Mapper) -> Sequence[Look]:
+def views_of(capture: Capture, sets: int, grouping: Grouping, mapper: Mapper) -> Sequence[GroupView]:
     window = capture.framings[0].captured
     odd = np.concatenate([glitched(select_columns(part.data.traces, window), mapper) for part in capture.sets[:sets]])
-    looks = [Look(framing) for framing in capture.framings]
-    if capture.framings[0].alignment is not None and comes_in_blocks(grouping.groups):
-        # One shift between the groups is no jitter. Whole shifts would leave a part of it, and spread one group.
-        plain = Look(replace(capture.framings[0], alignment=None)) if len(looks) == 1 else looks[1]
-        traces = plain.framing.filtered(joined([part.data for part in capture.sets[:sets]]).traces)
-        apart = (select_rows(traces, np.flatnonzero(grouping.groups == group)) for group in (0, 1))
-        if not any(find_alignment(group, plain.framing.most_shift) for group in apart):
-            looks = [plain]
+    views = [GroupView(framing) for framing in capture.framings]
     if odd.any() and np.bincount(grouping.groups[~odd], minlength=2).min() >= 2:
-        return [*(replace(look, rows=np.flatnonzero(~odd)) for look in looks), *looks]
-    return looks
+        return [*(replace(view, rows=np.flatnonzero(~odd)) for view in views), *views]
+    return views
+
+
+def second_set(
+    first: GroupedData, confirm: Dataset | None, compare: Dataset | None, groups: Any, against: Dataset | None
+) -> GroupedData | None:
+    if confirm is not None and compare is not None:
+        raise InputError("a second set either confirms the first or is compared with it; give one of the two")
+    if (data := confirm or compare) is None:
+        if groups is not None or against is not None:
+            raise InputError("there is no second set for those groups; give one with --confirm or --compare")
+        return None
+    second = first.followed_by(data, groups, against)
+    if confirm is not None:
+        require_alike(first.data, second.data, "the two sets")
+    return second

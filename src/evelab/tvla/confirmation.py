@@ -6,51 +6,55 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.core.arrays import Array
+from evelab.core.errors import InputError
 from evelab.evidence.doubts import Cause, Doubt
-from evelab.evidence.findings import Finding, Search
+from evelab.evidence.findings import Finding
+from evelab.evidence.verdict import Evidence, decide
+from evelab.preparation.capture import Capture
+from evelab.preparation.sets import seen_before
 from evelab.tvla.results import TTest
 
 UNCONFIRMED = "the other set does not show it"
 
 
 def confirmed_tests(tests: Sequence[TTest], others: Sequence[TTest]) -> list[TTest]:
-    """The tests, with only the hits that the other set has too."""
-    confirmed = []
-    for test in tests:
-        shared = _agreement(test, others) > 0
-        confirmed.append(replace(test, hits=test.hits[shared]) if shared.any() else test.without_hits(UNCONFIRMED))
-    return confirmed
+    """The tests with only the hits that the other set has too. Those count even if the groups were measured apart."""
+    return [replace(test.keeping(_agreement(test, others) > 0, UNCONFIRMED), apart=False) for test in tests]
 
 
-def confirmed_search(found: Search, other: Search, tests: Sequence[TTest], others: Sequence[TTest]) -> Search:
-    """The findings that both sets show, with the doubts of both and one for a leak that only one shows."""
+def shown_by_both(first: Evidence, second: Evidence, tests: Sequence[TTest], others: Sequence[TTest]) -> Evidence:
+    """The evidence of the two sets as one: the leaks that both show, and the doubts of either.
+
+    Args:
+        first, second: without their t-tests.
+    """
+    decisions = [decide(first), decide(second)]
     agreements = np.concatenate([np.empty(0), *(_agreement(test, others) for test in tests)])
     # A finding has no sign, so the t-tests speak for it.
     opposed = np.count_nonzero(agreements < 0) > np.count_nonzero(agreements > 0)
-    findings = [one for one in found.findings if not opposed and any(_alike(one, two) for two in other.findings)]
-    doubts = [
-        *found.doubts,
-        *(
-            replace(doubt, reason=f"in the second set, {doubt.reason}")
-            for doubt in other.doubts
-            if doubt not in found.doubts
-        ),
-    ]
-    first, second = (
-        bool(one.findings) or any(test.leaks for test in some) for one, some in ((found, tests), (other, others))
-    )
-    if (first or second) and not findings and not (agreements > 0).any():
-        reason = f"only the {'first' if first else 'second'} set shows a leak"
-        if first and second:
+    findings = [one for one in decisions[0].findings if any(_alike(one, other) for other in decisions[1].findings)]
+    if opposed:
+        findings = []
+    # A model has no samples to compare, but its test is of the key itself.
+    models = first.tests if all(any(test.leaks for test in one.tests) for one in (first, second)) else ()
+    doubts = list(decisions[0].doubts)
+    for doubt in decisions[1].doubts:
+        if doubt not in decisions[0].doubts:
+            doubts.append(replace(doubt, reason=f"in the second set, {doubt.reason}"))
+    in_first = decisions[0].verdict == "leaks" or any(test.differs for test in tests)
+    in_second = decisions[1].verdict == "leaks" or any(test.differs for test in others)
+    if (in_first or in_second) and not (findings or models or (agreements > 0).any()):
+        reason = f"only the {'first' if in_first else 'second'} set shows a leak"
+        if in_first and in_second:
             reason = f"both sets show a leak, but {'with opposite signs' if opposed else 'not at the same samples'}"
-        doubts.insert(0, Doubt(Cause.UNCONFIRMED, f"{reason}; capture a third set, or more traces"))
-    return replace(found, findings=findings, doubts=doubts)
+        doubts.append(Doubt(Cause.UNCONFIRMED, f"{reason}; capture a third set, or more traces"))
+    return replace(first, findings=tuple(findings), doubts=tuple(doubts), tests=models)
 
 
 def _agreement(test: TTest, others: Sequence[TTest]) -> Array:
     """For each hit: 1 where the other set has it, −1 where it has it with the other sign, and else 0."""
     twins = [other for other in others if (other.name, other.kind) == (test.name, test.kind)]
-    if not twins or not test.leaks:
+    if not twins or not test.differs:
         return np.zeros(len(test.hits))
     signs = np.zeros(test.scores.shape, np.int8)
     signs[*twins[0].hits.T] = np.sign(twins[0].at(twins[0].hits))
@@ -60,9 +64,24 @@ def _agreement(test: TTest, others: Sequence[TTest]) -> Array:
 def _alike(one: Finding, other: Finding) -> bool:
     if one.order != other.order:
         return False
-    if not one.sample_ranges or not other.sample_ranges:
-        return one.variable == other.variable
     return all(
         any(first <= other_last and other_first <= last for other_first, other_last in other.sample_ranges)
         for first, last in one.sample_ranges
     )
+
+
+def require_independent(first: Capture, second: Capture) -> None:
+    for ours in first.sets:
+        for theirs in second.sets:
+            count = min(len(ours.data), len(theirs.data), 32)
+            starts = [np.asarray(part.data.traces[:count], np.float32) for part in (ours, theirs)]
+            same_start = np.array_equal(starts[0], starts[1])  # also after a change of type
+            if same_start or seen_before(theirs, ours.fingerprints).any():
+                raise InputError("the two sets share traces, so one cannot confirm the other; capture a second set")
+
+
+def framed_alike(second: Capture, first: Capture) -> Capture:
+    """Aligned on the first set's reference, so that a sample's number means the same in both."""
+    if first.framings[0].alignment is None:
+        return second
+    return replace(second, framings=first.framings, attack_framings=())

@@ -1,18 +1,20 @@
 """The pairs of groups that the `leakage` job compares."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
-from evelab.algorithms.targets import Hypotheses, Target
+from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, distinct_rows
-from evelab.core.errors import InputError
+from evelab.evidence.verdict import LEVEL
 from evelab.preparation.sets import known_text
 from evelab.traces.dataset import TraceSet
 
 FIXED_SHARE = 0.05
 """An input that makes up so much of a set is the fixed one of a fixed-against-random test."""
+
+STRETCHES = 8
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,11 @@ class Grouping:
     groups: Array
     hypotheses: Hypotheses | None = None
     """Of the intermediate value, if the groups are one of its bits."""
-    byte: int | None = None
+    bit: int = 0
+    is_found: bool = False
+    """Whether the search found that the byte of that bit leaks."""
+    apart: bool = False
+    """Whether the groups were measured apart, so that a change of the set-up would look like a leak."""
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -59,20 +65,12 @@ def _commonest(inputs: Array, noun: str) -> Grouping | None:
     return Grouping(f"fixed against random{noun}", (which != counts.argmax()).astype(np.uint8))
 
 
-def bit_groupings(data: TraceSet, target: Target, key_bytes: Sequence[int], bit: int | None) -> list[Grouping]:
-    if bit is not None and not 0 <= bit < 8:
-        raise InputError(f"bit must be from 0 to 7, not {bit}")
-    groupings = []
-    for byte in key_bytes:
-        hypotheses = data.hypotheses(target, byte)
-        secret = hypotheses.secret()
-        for place in range(8) if bit is None else [bit]:
-            if 2 <= np.count_nonzero(groups := secret >> place & 1) <= len(data) - 2:
-                groupings.append(Grouping(f"{target.name} byte {byte}, bit {place}", groups, hypotheses, byte))
-    return groupings
-
-
 def comes_in_blocks(groups: Array) -> bool:
-    """Whether the groups change far less often than they would if interleaved at random."""
+    """Whether the groups change far less often than if interleaved at random, or one is far commoner for a while."""
     share = groups.mean()
-    return bool(np.count_nonzero(np.diff(groups.astype(np.int8))) < 0.25 * 2 * share * (1 - share) * len(groups))
+    variance = share * (1 - share)
+    if np.count_nonzero(np.diff(groups.astype(np.int8))) < variance * len(groups) / 2:
+        return True
+    stretches = np.array_split(groups, min(STRETCHES, len(groups)))
+    scatter = sum(len(stretch) * (stretch.mean() - share) ** 2 for stretch in stretches) / variance
+    return bool(special.chdtrc(len(stretches) - 1, scatter) < LEVEL**2)

@@ -19,7 +19,7 @@ class TTest:
     threshold: float
     sizes: tuple[int, int]
     hits: IndexArray
-    """(hits, 1 or 2): where in `scores` a leak counts, the strongest first."""
+    """(hits, 1 or 2): where in `scores` the groups differ, the strongest first."""
     samples: int
     smallest_effect: float | None = None
     """What is found 9 times in 10 at a typical sample. By order, a difference of the means in standard deviations, a
@@ -35,8 +35,8 @@ class TTest:
     """Whether that is all the difference."""
     discounted: str | None = None
     """Why something past the threshold does not count."""
-    doubt: str | None = None
-    """Set where that leaves the question open."""
+    apart: bool = False
+    """Whether the groups were measured apart, and no second set has repeated the difference."""
 
     @property
     def of_pairs(self) -> bool:
@@ -52,8 +52,12 @@ class TTest:
         return "pairs of samples" if self.of_pairs else f"order {self.order}"
 
     @property
-    def leaks(self) -> bool:
+    def differs(self) -> bool:
         return bool(len(self.hits))
+
+    @property
+    def leaks(self) -> bool:
+        return self.differs and not self.apart
 
     @property
     def largest_t(self) -> float:
@@ -77,20 +81,20 @@ class TTest:
 
     @property
     def leaking_samples(self) -> IndexArray:
+        return self.differing_samples if self.leaks else np.empty(0, np.intp)
+
+    @property
+    def differing_samples(self) -> IndexArray:
         samples = (np.unique(self.hits)[:, None] * self.width + np.arange(self.width)).reshape(-1)
         return np.asarray(samples[samples < self.samples])
 
     def at(self, places: IndexArray) -> FloatArray:
         return np.asarray(self.scores[*places.T])
 
-    def without_hits(self, why: str, doubt: str | None = None) -> Self:
-        return replace(self, hits=self.hits[:0], discounted=why, doubt=doubt) if self.leaks else self
-
-    def keeping(self, kept: Array, why: str, doubt: str | None = None) -> Self:
-        """Only those of the hits. The doubt is set where none is left."""
-        if not kept.any():
-            return self.without_hits(why, doubt)
-        return self if kept.all() else replace(self, hits=self.hits[kept], discounted=why)
+    def keeping(self, kept: Array | bool, why: str) -> Self:
+        """Only those of the hits."""
+        hits = self.hits[np.broadcast_to(kept, len(self.hits))]
+        return self if len(hits) == len(self.hits) else replace(self, hits=hits, discounted=why)
 
 
 def past(scores: FloatArray, threshold: float) -> IndexArray:

@@ -33,7 +33,6 @@ class TTestOptions:
     """The chance of a false alarm in all the tests together."""
     threshold: float | None
     """Replaces the corrected one of single samples."""
-    seed: int
     runner: Runner
     progress: Progress
 
@@ -91,7 +90,7 @@ def _of_single_samples(traces: Rows, groupings: Sequence[Grouping], level: float
             test = _judged(grouping, order, both, t_between(*both), limit, samples)
             test = replace(test, growth_traces=np.array([rows.stop for rows in steps]), growth=grown)
             chance = None if options.threshold else level / samples
-            tests.append(rechecked(test, grouping, both, traces, chance, options.seed))
+            tests.append(rechecked(test, grouping, both, traces, chance))
     return tests
 
 
@@ -105,13 +104,15 @@ def _of_pairs(traces: Rows, grouping: Grouping, level: float, options: TTestOpti
     chance = level / (len(scores) * (len(scores) + 1) / 2)
     limit = max(corrected_threshold(grouping.sizes, 2, chance), options.threshold or 0)
     test = _judged(grouping, 2, both, scores, limit, traces.shape[1])
-    return rechecked(test, grouping, both, features, chance, options.seed)
+    return rechecked(test, grouping, both, features, chance)
 
 
 def _judged(
     grouping: Grouping, order: int, both: Sequence[Estimate], scores: FloatArray, limit: float, samples: int
 ) -> TTest:
-    test = TTest(grouping.name, order, scores, limit, grouping.sizes, past(scores, limit), samples)
+    test = TTest(
+        grouping.name, order, scores, limit, grouping.sizes, past(scores, limit), samples, apart=grouping.apart
+    )
     if order == 1:
         variances = np.average(
             [part.variance * size for part, size in zip(both, test.sizes, strict=True)], 0, test.sizes

@@ -1,6 +1,6 @@
-"""The attacks without a key that `cpa` tries, and that `evaluate` runs beside the search."""
+"""One CPA of one target, with the traces that it needs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,12 +12,8 @@ from evelab.attacks.cpa.by_products import correlations
 from evelab.attacks.cpa.peaks import Peaks, sweep
 from evelab.attacks.cpa.round_key import Cpa, at_order, attack
 from evelab.attacks.cpa.whole_key import with_key
-from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows, spans
+from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows
 from evelab.core.progress import Progress, silent
-from evelab.preparation.capture import Capture
-from evelab.search.features import read_features
-from evelab.search.higher_order import Resolutions
-from evelab.search.plan import MOST_VALUES
 from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 
@@ -27,9 +23,6 @@ MANY_GUESSES = 1024
 FINE_STEP = 1.25
 """The traces that an attack needs are found to within this factor."""
 CURVE_POINTS = 600
-FEWEST_PAIRED = 64
-PAIRED_WORK = 1e9
-"""The products that a second-order attack sums, unless all are asked for."""
 
 
 @dataclass(frozen=True)
@@ -132,40 +125,3 @@ class Attempt:
             index = min(first_settled(finer), len(steps) - 1)
             before, after = ends[index : index + 2]
         return int(after)
-
-
-def variants_of(capture: Capture, algorithm: Algorithm) -> list[Algorithm]:
-    """What the device may run. The stated key gives the length, unless the texts show that key to be wrong."""
-    found, keys = capture.identification, [part.data.key for part in capture.sets]
-    stated = any(key is not None and key.shape[1] == algorithm.key_length for key in keys)
-    return algorithm.variants(
-        length_known=stated and found.matching != 0,
-        direction_known=found.direction_known and found.matching is not None,
-    )
-
-
-def attempts_at(
-    order: int, targets: Sequence[Target], data: TraceSet, first_sample: int, effort: float | None = 1
-) -> Iterator[Attempt]:
-    """One for each target whose text the data has, on each view of the traces.
-
-    Args:
-        effort: at order 2, the part of the usual work to spend; None pairs all samples.
-    """
-    usable = [target for target in targets if target.field in data.fields and target.fits(data.public(target))]
-    views: Iterable[tuple[Rows, IndexArray]] = [(data.traces, first_sample + np.arange(data.samples))]
-    if order == 2 and effort is not None and usable:
-        views = _paired_views(data.traces, first_sample, effort * PAIRED_WORK)
-    return (Attempt(target, traces, samples, order) for traces, samples in views for target in usable)
-
-
-def _paired_views(traces: Rows, first_sample: int, work: float) -> Iterator[tuple[Rows, IndexArray]]:
-    """What is paired within `work` products: all samples, or else sums of them and those that vary most."""
-    most = int(np.clip((2 * work / (len(traces) + 2000)) ** 0.5, FEWEST_PAIRED, 1000))
-    if traces.shape[1] <= most:
-        yield traces, first_sample + np.arange(traces.shape[1])
-        return
-    width = -(-len(traces) * traces.shape[1] // MOST_VALUES)
-    levels = Resolutions(read_features(traces, list(spans(len(traces), 1024)), first_sample, width))
-    for view in (products.features for products in levels.products(2, most, every_resolution=False)):
-        yield view.values, (view.starts + view.stops - 1) // 2

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evelab.algorithms.aes_targets import ByteTarget
+from evelab.algorithms.aes.targets import ByteTarget
 from evelab.attacks.cpa.by_products import SMALLEST_REST, Correlations, inverse_root
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, spans
 from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES, XOR

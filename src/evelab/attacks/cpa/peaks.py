@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from evelab.algorithms.aes_targets import ByteTarget
+from evelab.algorithms.aes.targets import ByteTarget
 from evelab.algorithms.targets import Hypotheses, Target
 from evelab.attacks.cpa.by_classes import ByteModel, ClassLabels, sample_scale
 from evelab.attacks.cpa.by_products import (

@@ -15,8 +15,8 @@ from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, a
 from evelab.core.chances import SMALLEST_P
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.search.candidates import fisher
-from evelab.search.shape import MOST_RIVALS, SAME, fit_of, unit_rows
+from evelab.evidence.decoys import SAME, chance_among_many, fit_among_few, unit_rows
+from evelab.evidence.tails import fisher
 from evelab.statistics.products import CentredProducts
 from evelab.statistics.streaming import Runner, locally, stages
 
@@ -25,6 +25,7 @@ FOUND_LEVEL = 0.0001
 CLEAR_LEAD = np.log(1000)
 FITTING_CHANCE = 0.1
 """Where the parts together show the target's shape, each needs to fit only so well."""
+MOST_RIVALS = 256
 RIVAL_Z = 4
 LIKENESS_VALUES = 1 << 22
 
@@ -46,7 +47,7 @@ class ByteGuess:
     """(guesses,): for each, the first guess that no correlation can tell from it. They count as one."""
     noise_chance: float = 1.0
     """Of the best partial correlation, if the samples held only noise and the public bits; corrected likewise."""
-    shape_chance: float = 1.0
+    decoy_chance: float = 1.0
     """Of a public leak fitting a given guess as well as this one fits the best."""
 
     @property
@@ -144,10 +145,7 @@ def attack(
         raise InputError(f"CPA needs at least 3 traces, not {len(traces)}")
     peaks = sweep(traces, blocks, target, chosen, stages(len(traces), stage_count), curve_step, runner, progress)
     histories, samples = [list(history) for history in zip(*peaks, strict=True)], traces.shape[1]
-    if target.guesses_are_ample:
-        guesses = [_judged(byte, history, samples, target) for byte, history in zip(chosen, histories, strict=True)]
-    else:
-        guesses = _judged_by_shape(chosen, histories, samples, target, blocks)
+    guesses = _judged(chosen, histories, samples, target, blocks)
     return Cpa(target, guesses, samples)
 
 
@@ -169,73 +167,79 @@ def _corrected(chance: float, tests: int) -> float:
     return float(np.clip(chance * tests, SMALLEST_P, 1))
 
 
-def _by_plain_peak(byte: int, history: list[Peaks], p_value: float) -> ByteGuess:
-    peaks = history[-1]
-    best, scores = int(peaks.plain.argmax()), log_likelihood(peaks.plain, peaks.traces)
-    return ByteGuess(byte, best, False, p_value, int(peaks.samples[best]), scores, history)
-
-
-def _judged(byte: int, history: list[Peaks], samples: int, target: Target) -> ByteGuess:
-    """Found: significant with the public bits regressed out, apart from the other guesses, and ahead of them."""
-    peaks = history[-1]
-    best, scores, p_value = int(peaks.partial.argmax()), log_likelihood(peaks.partial, _freedom(peaks)), 1.0
-    fisher_z = np.arctanh(np.clip(peaks.at_best, -1 + 1e-7, 1 - 1e-7))
-    others = np.delete(fisher_z, best)
-    if _freedom(peaks) and others.std() > 0:
-        apart = 2 * special.stdtr(len(others) - 1, -abs(fisher_z[best] - others.mean()) / others.std(ddof=1))
-        p_value = _corrected(max(_noise_chance(peaks, samples), apart), target.guesses * target.parts)
-    if p_value <= FOUND_LEVEL and scores[best] - np.delete(scores, best).max() >= CLEAR_LEAD:
-        return ByteGuess(byte, best, True, p_value, peaks.best_sample, scores, history)
-    return _by_plain_peak(byte, history, p_value)
-
-
-def _judged_by_shape(
+def _judged(
     parts: Sequence[int], histories: Sequence[list[Peaks]], samples: int, target: Target, blocks: ByteArray
 ) -> list[ByteGuess]:
-    """Found: significant with the public bits regressed out, ahead of the other guesses, and of the target's shape.
+    """Found: significant with the public bits regressed out, ahead of the other guesses, and apart from them.
 
-    One part of few bits seldom proves that shape alone, so the parts may prove it together.
+    One part with few guesses seldom stands far enough apart alone, so such parts may do so together.
     """
     guesses = [
-        _fitted(part, history, samples, target.hypotheses(blocks, None, part), len(parts))
+        _best_guess(part, history, samples, target, blocks, len(parts))
         for part, history in zip(parts, histories, strict=True)
     ]
     signs = [np.sign(part.history[-1].at_best[part.best_guess]) for part in guesses if not part.ties]
     guesses = [_of_sign(part, 1 if sum(signs) >= 0 else -1) for part in guesses]
-    # A public leak that is alike in all parts favours the same guess in each, so each guess counts once.
-    by_guess: dict[int, list[float]] = {}
-    for part in (part for part in guesses if part.noise_chance <= FOUND_LEVEL):
-        by_guess.setdefault(part.best_guess, []).append(_corrected(part.shape_chance, target.guesses))
-    together = fisher([float(np.exp(np.log(chances).mean())) for chances in by_guess.values()]) if by_guess else 1.0
+    together = 1.0 if target.has_many_guesses else _decoy_chance_together(guesses, target)
     judged = []
     for part in guesses:
-        fits = part.shape_chance * target.guesses <= FITTING_CHANCE
-        shape = min(_corrected(part.shape_chance, target.guesses * len(parts)), together if fits else 1)
-        p_value = max(part.noise_chance, _corrected(shape, 2))
+        among_decoys = _corrected(part.decoy_chance, target.guesses * len(parts))
+        if not target.has_many_guesses:
+            fits = part.decoy_chance * target.guesses <= FITTING_CHANCE
+            among_decoys = _corrected(min(among_decoys, together if fits else 1), 2)
+        p_value = max(part.noise_chance, among_decoys)
         rivals = np.delete(part.scores, [part.best_guess, *part.ties])
         ahead = part.scores[part.best_guess] - rivals.max(initial=0) >= CLEAR_LEAD
         judged.append(replace(part, p_value=p_value, found=bool(p_value <= FOUND_LEVEL and ahead)))
     return judged
 
 
-def _fitted(part: int, history: list[Peaks], samples: int, hypotheses: Hypotheses, parts: int) -> ByteGuess:
+def _decoy_chance_together(parts: Sequence[ByteGuess], target: Target) -> float:
+    """A public leak that is alike in all parts favours the same guess in each, so each guess counts once."""
+    by_guess: dict[int, list[float]] = {}
+    for part in parts:
+        if part.noise_chance <= FOUND_LEVEL:
+            by_guess.setdefault(part.best_guess, []).append(_corrected(part.decoy_chance, target.guesses))
+    return fisher([float(np.exp(np.log(chances).mean())) for chances in by_guess.values()]) if by_guess else 1.0
+
+
+def _best_guess(
+    part: int, history: list[Peaks], samples: int, target: Target, blocks: ByteArray, parts: int
+) -> ByteGuess:
     peaks = history[-1]
-    examples = hypotheses.take(evenly_spaced(len(hypotheses), max(LIKENESS_VALUES // hypotheses.guesses, 512)))
-    plain, partial, _ = map(unit_rows, GuessModel(examples, len(examples)).on_rows(examples, slice(None)))
-    noise = _corrected(_noise_chance(peaks, samples), hypotheses.guesses * parts)
+    noise = _corrected(_noise_chance(peaks, samples), target.guesses * parts)
+    predictions = None if target.has_many_guesses else _predictions(target.hypotheses(blocks, None, part))
     # Short of that, the public bits that were regressed out hold much of what little there is to go by.
     if noise > FITTING_CHANCE:
-        return replace(_by_plain_peak(part, history, 1.0), classes=_classes(plain), noise_chance=noise)
+        best = int(peaks.plain.argmax())
+        scores = log_likelihood(peaks.plain, peaks.traces)
+        classes = None if predictions is None else _classes(predictions[0])
+        return ByteGuess(part, best, False, 1.0, int(peaks.samples[best]), scores, history, classes, noise)
     best = int(peaks.partial.argmax())
-    likeness, rivals = partial @ partial[best], evenly_spaced(len(partial), MOST_RIVALS + 1)
-    gram = partial[rivals] @ partial[rivals].T
-    shape = fit_of(peaks.at_best[best], peaks.at_best[rivals], likeness[rivals], gram).chance
+    scores = log_likelihood(peaks.partial, _freedom(peaks))
+    guess = ByteGuess(part, best, False, 1.0, peaks.best_sample, scores, history, None, noise)
+    if predictions is None:
+        z = np.arctanh(np.clip(peaks.at_best, -1 + 1e-7, 1 - 1e-7))
+        return replace(guess, decoy_chance=chance_among_many(z[best], np.delete(z, best), noise=0))
+    return replace(guess, classes=_classes(predictions[1]), decoy_chance=_among_few(peaks, predictions[1], samples))
+
+
+def _predictions(hypotheses: Hypotheses) -> list[FloatArray]:
+    """(guesses, some traces) of unit length: as they are, and without the public bits."""
+    examples = hypotheses.take(evenly_spaced(len(hypotheses), max(LIKENESS_VALUES // hypotheses.guesses, 512)))
+    return list(map(unit_rows, GuessModel(examples, len(examples)).on_rows(examples, slice(None))[:2]))
+
+
+def _among_few(peaks: Peaks, predictions: FloatArray, samples: int) -> float:
+    best = int(peaks.partial.argmax())
+    rivals = evenly_spaced(len(predictions), MOST_RIVALS)
+    decoys = predictions[rivals]
+    chance = fit_among_few(
+        peaks.at_best[best], peaks.at_best[rivals], decoys @ predictions[best], decoys @ decoys.T
+    ).chance
     # Where other guesses do about as well at other samples, the best fit was chosen among many leaks.
     elsewhere = (peaks.partial - np.abs(peaks.at_best)) * peaks.traces**0.5 > RIVAL_Z
-    if (elsewhere & (peaks.partial > 0.7 * peaks.partial[best])).any():
-        shape = _corrected(shape, samples)
-    scores = log_likelihood(peaks.partial, _freedom(peaks))
-    return ByteGuess(part, best, False, 1.0, peaks.best_sample, scores, history, _classes(partial), noise, shape)
+    return _corrected(chance, samples) if (elsewhere & (peaks.partial > 0.7 * peaks.partial[best])).any() else chance
 
 
 def _classes(predictions: FloatArray) -> IndexArray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
-from evelab.algorithms.targets import Target, TargetLike
+from evelab.algorithms.targets import TARGETS, Target, TargetLike
 from evelab.attacks.cpa.round_key import Cpa, at_order, attack
 from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced
 from evelab.traces.dataset import TraceSet
@@ -51,8 +51,8 @@ def cpa(
     ((16, 256), True)
     """
     data, named = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext), named_algorithm(algorithm)
-    if algorithm is None and isinstance(target, str) and target.endswith("-decrypt"):
-        named, target = named.reversed, target.removesuffix("-decrypt")
+    if algorithm is None and isinstance(target, str) and TARGETS.get(target) in named.reversed.named_targets.values():
+        named = named.reversed
     chosen, run = named.target(target), partial(attack, at_order(data.traces, order))
     result = run(data.public(chosen), chosen, curve_step=1 if curves else None)
     return with_key(result, data, named.variants(length_known=False, direction_known=False), run)
@@ -97,7 +97,7 @@ class _Chains:
         target = algorithm.target(self._first.target)  # of this variant's direction
         chain = [replace(self._first, target=target)]
         while len(chain) < min(length, len(algorithm.needed_parts(target))):
-            if not (any if self._patient or not target.guesses_are_ample else all)(chain[-1].found):
+            if not (any if self._patient or not target.has_many_guesses else all)(chain[-1].found):
                 break
             inner, blocks = algorithm.next_attack(target, self._data.public(target), _scores(chain))
             if (name := blocks[:FEW_KEYS].tobytes()) not in self._attacks:

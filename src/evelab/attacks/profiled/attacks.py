@@ -21,13 +21,14 @@ from evelab.core.progress import Progress, working_seconds
 from evelab.core.words import numbered
 from evelab.evidence.checks import FEWEST_VALUES
 from evelab.evidence.doubts import Cause
-from evelab.evidence.findings import Search
 from evelab.models.base import columns_read
 from evelab.models.learning import FEWEST_BLIND
-from evelab.models.templates.overview import held_rows, read_samples
+from evelab.models.templates.samples import held_rows, read_samples
 from evelab.preparation.capture import Capture
+from evelab.preparation.design import Design
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import Split
+from evelab.search.result import Search
 from evelab.traces.dataset import TraceSet
 
 PREDICTED_TRACES = 400_000
@@ -37,7 +38,7 @@ NOTICEABLE_BITS = 25
 """Over all attack traces, so much information passes the test 9 times in 10."""
 
 
-def background_of(value: Value, target: Target, profiling: TraceSet, found: Search) -> Background:
+def background_of(value: Value, target: Target, profiling: TraceSet, design: Design, found: Search) -> Background:
     known = profiling.key is not None and target.field in profiling.fields
     hypotheses = profiling.hypotheses(target, value.byte) if known else None
     return Background(
@@ -45,7 +46,7 @@ def background_of(value: Value, target: Target, profiling: TraceSet, found: Sear
         bool(value.findings),
         target.linear,
         (target.field, value.byte) in found.nonlinear_bytes,
-        hypotheses is not None and hypotheses.key_varies,
+        hypotheses is not None and design.varies(hypotheses.offset),
     )
 
 
@@ -80,11 +81,21 @@ class Attacks:
         return results
 
     @cached_property
+    def _design(self) -> Design:
+        return Design.of([self.parts.profiling.data])
+
+    @cached_property
     def _fitter(self) -> Fitter:
         data = self.parts.profiling.data
         varied = [value for value in self.values if np.ptp(data.hypotheses(value.targets[0], value.byte).secret())]
         return Fitter(
-            self.capture, self.parts.profiling, varied, self.options.seed, self.mapper, self.parts.attack.data
+            self.capture,
+            self.parts.profiling,
+            self._design,
+            varied,
+            self.options.seed,
+            self.mapper,
+            self.parts.attack.data,
         )
 
     @cached_property
@@ -158,8 +169,10 @@ class Attacks:
         sets = [self._held(framed_part(self.capture, framing, index, part), columns) for index, part in parts if part]
         self.attack_traces, self.profiling_traces = len(sets[0]), min(model.origin.traces or 0 for model in models)
         results: dict[Value, ModelResult] = {}
-        for batch in spans(len(fitted), PREDICTED_TRACES // sum(map(len, sets))):
-            results |= self._together(compared.name, dict(list(fitted.items())[batch]), sets, columns)
+        for kind in dict.fromkeys(map(type, models)):
+            alike = [(value, fit) for value, fit in fitted.items() if type(fit.model) is kind]
+            for batch in spans(len(alike), PREDICTED_TRACES // sum(map(len, sets))):
+                results |= self._together(compared.name, dict(alike[batch]), sets, columns)
         return results
 
     def _together(
@@ -189,7 +202,7 @@ class Attacks:
         if not (score.leaks or score.untestable):
             score = replace(score, untestable=_too_little_to_fit(profiling.hypotheses(target, result.byte)))
         # Under one key, a model of a value of few bits learns from any leak of the text.
-        learns_text = not (target.guesses_are_ample or profiling.fixed_key is None)
+        learns_text = not (target.has_many_guesses or self._design.keys_vary)
         learns_text |= (target.field, result.byte) in self.found.nonlinear_bytes
         if not learns_text and _lost_on_attack(model.validation_information, score):
             reason = (
@@ -203,6 +216,7 @@ class Attacks:
             masks_used=model.masks_used,
             aligned=fitted.framing.alignment is not None,
             parameters=model.parameters,
+            fitted_here=True,
             fit_seconds=fitted.seconds,
             public_hidden=fitted.public_hidden,
             shares=[share.moved(fitted.framing.columns.start) for share in model.shares],
@@ -222,7 +236,7 @@ class Attacks:
         Args:
             sets: the attack traces and, where their key is unknown, the traces that decide the verdict.
         """
-        background, scores = background_of(value, target, self.parts.profiling.data, self.found), []
+        background, scores = background_of(value, target, self.parts.profiling.data, self._design, self.found), []
         background = replace(background, found=True) if tells_key else background
         for log_proba, data in zip(predictions, sets, strict=True):
             require_rows(f"the prediction of {name}", log_proba, len(data))

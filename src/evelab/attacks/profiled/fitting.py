@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from evelab.algorithms.masked_values import forms_of
 from evelab.algorithms.targets import Target
 from evelab.attacks.profiled.values import Value
-from evelab.core.arrays import Array, ByteArray, IndexArray
+from evelab.core.arrays import ByteArray, IndexArray
 from evelab.core.parallel import Mapper
 from evelab.core.progress import Progress, working_seconds
 from evelab.models.base import Model
@@ -17,15 +16,25 @@ from evelab.models.graph.shuffling import PLACES
 from evelab.models.profiling import Profiling
 from evelab.models.share import ShareModel
 from evelab.models.shares import strongest_samples
+from evelab.models.wide import WideModel
 from evelab.preparation.capture import Capture
 from evelab.preparation.cleaning import Cleaned
+from evelab.preparation.design import Design
 from evelab.preparation.framing import Framing
-from evelab.preparation.sets import input_numbers, varies_in_several_bytes
 from evelab.traces.dataset import TraceSet
 
 ALIGNED_BONUS = 1.25
 """Validation cannot see that only the attack traces are misaligned, so the aligned view wins a near tie."""
 BURST_MARGIN = 3
+
+
+class View(NamedTuple):
+    """One way to pose a model's task."""
+
+    framing: Framing
+    target: Target
+    by_bytes: bool = False
+    """Whether a wide value is modelled byte by byte, and not by its weight."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Fitter:
 
     capture: Capture
     part: Cleaned
+    design: Design
+    """Of that part."""
     values: Sequence[Value]
     seed: int
     mapper: Mapper
@@ -69,107 +80,117 @@ class Fitter:
             return self._best(model, values, use_masks, progress)
         fitted: dict[Value, Fitted] = {}
         for value in values:
-            framing, target, chosen = self.capture.framings[0], value.targets[0], {}
-            if len(self.capture.framings) * len(value.targets) > 1 or model.takes_chosen_samples:
+            # A user's model is fitted in place, and so gets the weight of a wide value.
+            views = [view for view, _ in self._views([value]) if not (view.by_bytes and model.foreign)]
+            view = views[0]
+            chosen = {}
+            if len(views) > 1 or model.takes_chosen_samples:
                 if use_masks not in self._judged:
                     self._judged[use_masks] = self._best(ShareModel(seed=self.seed), self.values, use_masks, progress)
                 judge = self._judged[use_masks][value]
-                framing, target = judge.framing, judge.target
+                view = View(judge.framing, judge.target, isinstance(judge.model, WideModel) and not model.foreign)
                 samples = strongest_samples(judge.model.shares, len(self.part.data))
                 if not len(samples):
-                    samples = _samples_of(value.found_ranges(with_masks=use_masks), framing, 0)
+                    samples = _samples_of(value.found_ranges(with_masks=use_masks), view.framing, 0)
                 chosen = {value.byte: samples} if len(samples) and model.takes_chosen_samples else {}
-            fitted |= self._fit(model, framing, target, [value], use_masks, progress, chosen)
+            fitted |= self._fit(model, view, [value], use_masks, progress, chosen)
         return fitted
 
-    def _best(self, model: Model, values: Sequence[Value], use_masks: bool, progress: Progress) -> dict[Value, Fitted]:
-        by_target: dict[Target, list[Value]] = {}
+    def _views(self, values: Sequence[Value]) -> list[tuple[View, list[Value]]]:
+        """Each with the values that it is tried on."""
+        tasks: dict[tuple[Target, bool], list[Value]] = {}
         for value in values:
             for target in _without_covered(value.targets):
-                by_target.setdefault(target, []).append(value)
-        trials = [
-            self._fit(model, framing, target, own, use_masks, progress, {})
-            for framing in self.capture.framings
-            for target, own in by_target.items()
-        ]
+                tasks.setdefault((target, False), []).append(value)
+                if self.part.data.hypotheses(target, value.byte).value_bytes > 1:
+                    tasks.setdefault((target, True), []).append(value)
+        return [(View(framing, *task), some) for framing in self.capture.framings for task, some in tasks.items()]
+
+    def _best(self, model: Model, values: Sequence[Value], use_masks: bool, progress: Progress) -> dict[Value, Fitted]:
+        trials = [self._fit(model, view, some, use_masks, progress, {}) for view, some in self._views(values)]
         if self.one_view:
-            trials = [max(trials, key=lambda trial: sum(fit.merit for fit in trial.values()))]
+            whole = [trial for trial in trials if len(trial) == len(values)]
+            trials = [max(whole, key=lambda trial: sum(fit.merit for fit in trial.values()))]
         best = {}
         for value in values:
-            own = [trial[value] for trial in trials if value in trial]
-            best[value] = replace(max(own, key=lambda trial: trial.merit), seconds=sum(trial.seconds for trial in own))
+            fits = [trial[value] for trial in trials if value in trial]
+            best[value] = replace(max(fits, key=lambda fit: fit.merit), seconds=sum(fit.seconds for fit in fits))
         return best
 
     def _fit(
         self,
         model: Model,
-        framing: Framing,
-        target: Target,
+        view: View,
         values: Sequence[Value],
         use_masks: bool,
         progress: Progress,
         chosen: Mapping[int, IndexArray],
     ) -> dict[Value, Fitted]:
-        started, data = working_seconds(), framed_part(self.capture, framing, 0, self.part)
-        forms, wanted = forms_of(target), [value.byte for value in values]
-        places = range(data.byte_count(target)) if len(forms) > 1 else wanted
-        hypotheses = {byte: data.hypotheses(target, byte) for byte in places}
-        confirmed = {
-            (value.byte, form.name): _samples_of(ranges, framing, BURST_MARGIN)
-            for value in values
-            for form in forms
-            if (ranges := _ranges_of(value, form.name, use_masks))
-        }
-        profiling = Profiling(
-            data.traces,
-            {byte: own.secret() for byte, own in hypotheses.items()},
-            wanted,
-            data.masks if use_masks else None,
-            _order(data, target) if use_masks else None,
-            forms,
-            hypotheses,
-            {byte: self.attack.hypotheses(target, byte) for byte in wanted if self.attack},
-            self._inputs,
-            {
-                value.byte: _samples_of(value.found_ranges(with_masks=use_masks), framing, 0)
-                for value in values
-                if value.findings
-            },
-            confirmed,
-            chosen,
-            self.mapper,
-        )
-        models = model.fit_bytes(profiling, progress)
+        started = working_seconds()
+        profiling = self._profiling(view, values, use_masks, chosen)
+        if view.by_bytes:
+            width = max(hypotheses.value_bytes for hypotheses in profiling.hypotheses.values())
+            by_byte = [model.fit_bytes(profiling.of_byte(byte), progress) for byte in range(width)]
+            models: Mapping[int, Model] = {part: WideModel([fits[part] for fits in by_byte]) for part in by_byte[0]}
+        else:
+            models = model.fit_bytes(profiling, progress)
         seconds = (working_seconds() - started) / len(values)
         return {
-            value: Fitted(models[value.byte], framing, target, seconds, value.byte in profiling.hidden)
+            value: Fitted(models[value.byte], view.framing, view.target, seconds, value.byte in profiling.hidden)
             for value in values
         }
 
-    @cached_property
-    def _inputs(self) -> Array | None:
-        return input_numbers([self.part.data]) if varies_in_several_bytes(self.part.data) else None
+    def _profiling(
+        self, view: View, values: Sequence[Value], use_masks: bool, chosen: Mapping[int, IndexArray]
+    ) -> Profiling:
+        framing, target, _ = view
+        data = framed_part(self.capture, framing, 0, self.part)
+        wanted = [value.byte for value in values]
+        # A shuffled loop needs every byte's secret, whichever are wanted.
+        may_loop = target.is_text_byte and len(target.forms) > 1
+        hypotheses = {
+            byte: data.hypotheses(target, byte) for byte in (range(data.byte_count(target)) if may_loop else wanted)
+        }
+        found = {}
+        confirmed = {}
+        for value in values:
+            if value.findings:
+                found[value.byte] = _samples_of(value.found_ranges(with_masks=use_masks), framing, 0)
+            for form in target.forms:
+                if ranges := value.of_target(form.target).found_ranges(with_masks=use_masks):
+                    confirmed[value.byte, form] = _samples_of(ranges, framing, BURST_MARGIN)
+        return Profiling(
+            data.traces,
+            {byte: of_byte.secret() for byte, of_byte in hypotheses.items()},
+            wanted,
+            masks=data.masks if use_masks else None,
+            order=_order(data, target) if use_masks and may_loop else None,
+            forms=target.forms,
+            hypotheses=hypotheses,
+            attacked={byte: self.attack.hypotheses(target, byte) for byte in wanted if self.attack},
+            inputs=None if self.design.is_one_byte else self.design.input_numbers,
+            keys_vary=all(self.design.varies(hypotheses[byte].offset) for byte in wanted),
+            found=found,
+            confirmed=confirmed,
+            chosen=chosen,
+            mapper=self.mapper,
+        )
 
 
 def _without_covered(targets: Sequence[Target]) -> list[Target]:
     """The model of one side of an S-box holds the other side and the transition too."""
     kept: list[Target] = []
-    for target in sorted(targets, key=lambda target: -len(forms_of(target))):
-        if not any(target.variable == form.name for other in kept for form in forms_of(other)):
+    for target in sorted(targets, key=lambda target: -len(target.forms)):
+        if not any(form.target is target for other in kept for form in other.forms):
             kept.append(target)
     return kept
 
 
 def _order(data: TraceSet, target: Target) -> ByteArray | None:
     """A loop runs over the S-boxes, and in the last round their key bytes stand elsewhere."""
-    if data.permutation is None or len(forms_of(target)) == 1:
+    if data.permutation is None:
         return None
     return np.argsort([target.place_of(byte) for byte in range(PLACES)]).astype(np.uint8)[data.permutation]
-
-
-def _ranges_of(value: Value, variable: str, use_masks: bool) -> list[tuple[int, int]]:
-    findings = [finding for finding in value.findings if finding.target and finding.target.variable == variable]
-    return replace(value, findings=findings).found_ranges(with_masks=use_masks)
 
 
 def _samples_of(ranges: Sequence[tuple[int, int]], framing: Framing, margin: int) -> IndexArray:

@@ -13,13 +13,14 @@ from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, working_seconds
 from evelab.evidence.doubts import Cause, Doubt
-from evelab.evidence.findings import Search
-from evelab.evidence.verdict import LEVEL, MODELS_SHARE, SEARCH_SHARE
+from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.capture import Capture, framed
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import split
 from evelab.search.labels import NAME, follow_from_texts, label_finding
+from evelab.search.result import Search
+from evelab.search.stages import Stage
 from evelab.traces.dataset import Dataset, TraceSet
 
 
@@ -46,17 +47,19 @@ def evaluate_labels(
         raise InputError("the labels are the same for every profiling trace, so there is nothing to fit")
     prior = label_prior(np.concatenate([_labels(profiling.data), _labels(attack.data)]))
     results = [
-        _result(one, capture, profiling, attack, prior, len(models) / MODELS_SHARE, notes, progress) for one in models
+        _result(one, capture, profiling, attack, prior, len(models) / Stage.MODELS.share, notes, progress)
+        for one in models
     ]
 
     whole = capture.framed_sets(framing)[0]
-    finding = label_finding(whole, _labels(whole), framing.columns.start, 1 / SEARCH_SHARE)
-    findings = [*found.findings, *([finding] if finding and finding.p_value <= LEVEL else [])]
+    finding = label_finding(whole, _labels(whole), framing.columns.start, 1 / Stage.LABELS.share)
     reasons = dict.fromkeys(result.score.untestable for result in results if result.score.untestable)
-    doubts = [*(Doubt(Cause.UNTESTABLE_TARGET, reason) for reason in reasons), *found.doubts]
-    if not findings and any(result.leaks for result in results):
-        doubts.insert(0, _unproven(whole))
-        results = [replace(result, score=replace(result.score, p_value=1.0)) for result in results]
+    doubts = [Doubt(Cause.UNTESTABLE_TARGET, reason) for reason in reasons]
+    findings = (finding,) if finding and finding.p_value <= LEVEL else ()
+    if not (findings or found.findings) and any(result.leaks for result in results):
+        doubts.append(_unproven(whole))
+        results = [replace(result, score=replace(result.score, may_be_public=True)) for result in results]
+    evidence = Evidence(findings, tuple(doubts), tested=(Stage.LABELS.covers,))
     settings = {
         "algorithm": found.algorithm.name if found.findings else None,
         "profiling_traces": 0 if all(one.trained for one in models) else len(profiling.data),
@@ -67,14 +70,7 @@ def evaluate_labels(
         "target": NAME,
         "seed": seed,
     }
-    return Evaluation(
-        data.name,
-        results,
-        replace(found, findings=findings, doubts=[] if findings else doubts),
-        notes,
-        settings,
-        framing,
-    )
+    return Evaluation(data.name, results, found.adding(evidence), notes, settings, framing)
 
 
 def _labels(data: TraceSet) -> ByteArray:
@@ -126,6 +122,7 @@ def _result(
         masks_used=model.masks_used,
         aligned=framing.alignment is not None,
         parameters=model.parameters,
+        fitted_here=not compared.trained,
         fit_seconds=fit_seconds,
         predict_seconds=predict_seconds,
         shares=[share.moved(framing.columns.start) for share in model.shares],

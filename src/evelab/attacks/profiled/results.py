@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from evelab.attacks.scoring.score import Score
 from evelab.core.arrays import FloatArray, IndexArray
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Doubt
-from evelab.evidence.findings import Finding, Search
-from evelab.evidence.verdict import Verdict, decide
+from evelab.evidence.findings import Finding
+from evelab.evidence.verdict import Evidence, Verdict, decide
 from evelab.models.shares import Share
 from evelab.preparation.axis import Axis
 from evelab.preparation.framing import Framing
+from evelab.search.result import Search
+from evelab.search.stages import Stage
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class ModelResult:
     masks_used: bool = False
     aligned: bool = False
     parameters: int | None = None
+    fitted_here: bool = False
     fit_seconds: float = 0.0
     predict_seconds: float = 0.0
     shares: Sequence[Share] = field(default=(), repr=False)
@@ -85,6 +89,26 @@ class ModelResult:
         return self.score.curve.mean_rank.tolist() if self.score.curve else None
 
 
+def evidence_of(results: Sequence[ModelResult]) -> Evidence:
+    doubted: dict[Doubt, set[int]] = {}
+    untested: dict[str, set[int]] = {}
+    for result in results:
+        if result.score.doubt:
+            doubted.setdefault(result.score.doubt, set()).add(result.byte)
+        elif result.score.untestable:
+            untested.setdefault(result.score.untestable, set()).add(result.byte)
+    all_bytes = {result.byte for result in results}
+    return Evidence(
+        doubts=tuple(
+            doubt if affected == all_bytes else replace(doubt, reason=f"{doubt.reason} ({numbered('byte', affected)})")
+            for doubt, affected in doubted.items()
+        ),
+        tests=tuple(run for result in results for run in (result, *result.repeats)),
+        tested=(Stage.MODELS.covers,) if any(not result.score.untestable for result in results) else (),
+        not_tested=tuple(f"a model of {numbered('byte', parts)}, since {why}" for why, parts in untested.items()),
+    )
+
+
 @dataclass(frozen=True)
 class WholeKey:
     """One model on all bytes of a round key."""
@@ -121,35 +145,24 @@ class Evaluation:
         """The findings of the search and of CPA, with the fields of the JSON's `screen`."""
         return self.search.findings
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.search.evidence + evidence_of(self.results)
+
     @property
     def doubts(self) -> list[Doubt]:
         """Why finding no leak would not be a conclusion."""
-        doubts, all_bytes = list(self.search.doubts), {result.byte for result in self.results}
-        for doubt in dict.fromkeys(result.score.doubt for result in self.results if result.score.doubt):
-            affected = {result.byte for result in self.results if result.score.doubt == doubt}
-            doubts.append(
-                doubt
-                if affected == all_bytes
-                else replace(doubt, reason=f"{doubt.reason} ({numbered('byte', affected)})")
-            )
-        return list(dict.fromkeys(doubts))
+        return decide(self.evidence).doubts
 
     @property
     def not_tested(self) -> list[str]:
         """What a pass does not cover, in words."""
-        untested: dict[str, list[int]] = {}
-        for result in self.results:
-            if result.score.untestable and not result.score.doubt:
-                untested.setdefault(result.score.untestable, []).append(result.byte)
-        of_models = [f"a model of {numbered('byte', places)}, since {reason}" for reason, places in untested.items()]
-        return [*self.search.not_tested, *of_models]
+        return list(dict.fromkeys(self.evidence.not_tested))
 
     @property
     def verdict(self) -> Verdict:
         """`leaks`, `inconclusive` or `no-leak-found`."""
-        return decide(
-            [*self.screen, *(run for result in self.results for run in (result, *result.repeats))], self.doubts
-        )
+        return decide(self.evidence).verdict
 
     def whole_keys(self) -> dict[str, WholeKey]:
         """For each model that attacked all bytes of a round key and found a leak."""

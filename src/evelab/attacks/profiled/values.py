@@ -1,11 +1,15 @@
 """Which values of the outer rounds get a model: those asked for, and those that the search found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.targets import Target
-from evelab.evidence.findings import Finding, Search
+from evelab.algorithms.targets import TARGETS, Target, TargetLike
+from evelab.attacks.profiled.compared_models import ComparedModel
+from evelab.evidence.findings import Finding
+from evelab.preparation.capture import Capture
+from evelab.search.question import Bytes, chosen_bytes, default_target
+from evelab.search.result import Search
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +18,10 @@ class Value:
     targets: Sequence[Target]
     """Of one text. Validation chooses among them."""
     findings: Sequence[Finding] = ()
+
+    def of_target(self, target: Target | None) -> "Value":
+        """With only the findings of that target."""
+        return replace(self, findings=[finding for finding in self.findings if finding.target is target])
 
     def found_ranges(self, *, with_masks: bool) -> list[tuple[int, int]]:
         usable = [finding for finding in self.findings if with_masks or not finding.used_masks]
@@ -47,7 +55,7 @@ def _modelled(finding: Finding, algorithm: Algorithm) -> Target:
     return finding.target
 
 
-def values_to_model(
+def _with_what_was_found(
     found: Search, target: Target, key_bytes: Sequence[int], fields: Sequence[str], *, labelled: bool, asked: bool
 ) -> list[Value]:
     """
@@ -74,3 +82,26 @@ def values_to_model(
     exactly = asked and (target.is_custom or target not in found.algorithm.targets("first-round", "last-round"))
     order = sorted(wanted, key=lambda pair: (pair[0] != target.field, pair[1] not in key_bytes, pair[1]))
     return [value_of(byte, wanted[field, byte], found.algorithm, findings, exactly=exactly) for field, byte in order]
+
+
+def chosen_values(
+    capture: Capture, found: Search, models: Sequence[ComparedModel], byte: Bytes, target: TargetLike | None
+) -> list[Value]:
+    sets, origins = (
+        [part.data for part in capture.sets],
+        [compared.model.origin for compared in models if compared.trained],
+    )
+    named: TargetLike | None = target or next((TARGETS.get(origin.target or "") for origin in origins), None)
+    chosen = default_target(named, sets[0], found.algorithm)
+    available = min(part.byte_count(chosen) for part in sets)
+    fitted_on = sorted({place for compared in models for place in compared.model.by_byte()})
+    labelled = sets[0].labelled_byte(chosen) if byte is None and not fitted_on else None
+    key_bytes = chosen_bytes(fitted_on if byte is None and fitted_on else byte, available, labelled)
+    if origins:  # a fitted model knows one value only
+        return [value_of(place, chosen, found.algorithm, found.findings, exactly=True) for place in key_bytes]
+    fields = [name for name in sets[0].fields if all(name in part.fields for part in sets)]
+    values = _with_what_was_found(
+        found, chosen, key_bytes, fields, labelled=labelled is not None, asked=target is not None
+    )
+    asked = None if byte is None else set(key_bytes)
+    return [value for value in values if asked is None or value.byte in asked]

@@ -1,11 +1,44 @@
 """A model's 256 probabilities, as they bear on a secret that takes fewer values, or some more often than others."""
 
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
 import numpy as np
 
-from evelab.core.arrays import FloatArray, evenly_spaced
+from evelab.algorithms.domain import BYTE
+from evelab.algorithms.hypotheses import Hypotheses
+from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced
 from evelab.models.predictions import FLOOR, LOWEST_LOG
 
 BALANCING_ROWS, BALANCING_STEPS = 8192, 30
+
+
+class Prediction(NamedTuple):
+    """Of a secret: the target's value or, where that is wider, its weight or one of its bytes."""
+
+    log_likelihood: FloatArray
+    """(traces, 256)"""
+    hypotheses: Hypotheses
+
+
+def predictions_of(log_proba: FloatArray, hypotheses: Hypotheses) -> list[Prediction]:
+    """One for each block of 256 columns."""
+    blocks = np.split(log_proba, log_proba.shape[1] // BYTE.size, axis=1)
+    secrets = [hypotheses]
+    if len(blocks) > 1:
+        _ = hypotheses.examples  # so that the bytes share them
+        secrets = [hypotheses.of_byte(byte) for byte in range(len(blocks))]
+    return [
+        Prediction(likelihoods(block, secret.prior, is_lopsided=secret.is_lopsided), secret)
+        for block, secret in zip(blocks, secrets, strict=True)
+    ]
+
+
+def log_likelihood_of(predictions: Sequence[Prediction], rows: IndexArray | slice, values: Array) -> FloatArray:
+    """Of (rows or 1, any number) values of the target."""
+    terms = (np.take_along_axis(logs[rows], secret.secrets_of(values), axis=1) for logs, secret in predictions)
+    return np.asarray(reduce(np.add, terms))
 
 
 def _normalised(logs: FloatArray) -> FloatArray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evelab.algorithms.targets import Hypotheses
-from evelab.attacks.information import Estimate, perceived_information
+from evelab.attacks.information import Estimate, information_about
 from evelab.attacks.ranks import (
     MOST_RUNS,
     USUAL_LENGTH,
@@ -15,13 +15,15 @@ from evelab.attacks.ranks import (
     key_scores,
     rank_curve,
 )
-from evelab.attacks.scoring.prior import likelihoods, posteriors
-from evelab.attacks.scoring.significance import ENOUGH_TRACES, FOLLOWS_FROM_PUBLIC, ONE_CLASS, KeyTest, untestable
+from evelab.attacks.scoring.prior import Prediction, predictions_of
+from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC, KeyTest
 from evelab.core.arrays import FloatArray, IndexArray, require_rows
 from evelab.core.errors import InputError, require_at_least
+from evelab.evidence.checks import ENOUGH_TRACES, ONE_CLASS, untestable
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.verdict import LEVEL
 from evelab.models.predictions import FLOOR
+from evelab.preparation.design import Design
 
 CONFIDENTLY_WRONG = -0.5
 """Bits a trace."""
@@ -77,6 +79,8 @@ class Score:
     untestable: str | None = None
     """Why these predictions say nothing either way."""
     doubt: Doubt | None = None
+    may_be_public: bool = False
+    """Whether a model could have reached that p-value through a leak of the text alone."""
     truth: int | None = None
     information: Estimate | None = None
     curve: RankCurve | None = None
@@ -94,11 +98,11 @@ class Score:
 
     @property
     def leaks(self) -> bool:
-        return self.p_value <= LEVEL
+        return self.p_value <= LEVEL and not self.may_be_public
 
     def with_verdict_of(self, other: "Score") -> "Score":
         """This guess, with the test that was made on other traces, whose key is known."""
-        names = ("p_value", "tested_traces", "untestable", "doubt")
+        names = ("p_value", "may_be_public", "tested_traces", "untestable", "doubt")
         return replace(self, **{name: getattr(other, name) for name in names})
 
     def doubted(self, cause: Cause, reason: str) -> "Score":
@@ -110,24 +114,26 @@ def score_predictions(
 ) -> Score:
     """
     Args:
-        log_proba: (traces, 256), as `as_log_proba` returns it.
+        log_proba: (traces, 256), as `as_log_proba` returns it; or such a block for each byte of a wide value.
     """
     require_rows("the array of predictions", log_proba, len(hypotheses))
     if len(hypotheses) > (most := MOST_SCORES // hypotheses.guesses):
         log_proba, hypotheses = log_proba[:most], hypotheses.take(slice(most))
-    log_proba, classes = (
-        likelihoods(log_proba, hypotheses.prior, is_lopsided=hypotheses.is_lopsided),
-        hypotheses.classes,
-    )
-    result = _tested(log_proba, hypotheses, options.tests, background)
-    scores = key_scores(log_proba, hypotheses)
+    predictions = predictions_of(log_proba, hypotheses)
+    classes = hypotheses.classes
+    design = Design.of_rows(len(hypotheses), hypotheses.inputs, hypotheses.offset[:, None])
+    tested = [_tested(prediction, design, options.tests * len(predictions), background) for prediction in predictions]
+    result = min(tested, key=lambda score: (not score.leaks, score.p_value))
+    scores = key_scores(predictions)
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.
-    best = result.best_guess if result.stands_out else scores.sum(axis=0, dtype=float).argmax()
+    best = (
+        result.best_guess if result.stands_out and len(predictions) == 1 else scores.sum(axis=0, dtype=float).argmax()
+    )
     result = replace(result, best_guess=int(classes[best]))
     if hypotheses.truth is None:
         return result
     truth = hypotheses.class_of(hypotheses.truth)
-    information = perceived_information(posteriors(log_proba, hypotheses.prior), hypotheses.secret(), hypotheses.prior)
+    information = information_about(predictions)
     if information.value + 2 * information.error < CONFIDENTLY_WRONG and not background.public_is_nonlinear:
         reason = (
             "a model is confidently wrong, so it shows nothing; check its byte, its target and the scale of its input"
@@ -161,20 +167,21 @@ def score_predictions(
     )
 
 
-def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, background: Background) -> Score:
+def _tested(prediction: Prediction, design: Design, tests: float, background: Background) -> Score:
+    log_proba, hypotheses = prediction
     count, truth, profiling_guess = len(hypotheses), hypotheses.truth, background.profiling_guess
     truth, profiling_guess = (
         None if guess is None else hypotheses.class_of(guess) for guess in (truth, profiling_guess)
     )
-    if reason := untestable(hypotheses):
+    if reason := untestable(hypotheses, design):
         return Score(1.0, 0, 0.0, False, count, reason)
     if len(hypotheses.classes) == 1:
         return Score(1.0, 0, 0.0, False, count).doubted(Cause.UNTESTABLE_TARGET, ONE_CLASS)
     # A model of the key's own leak favours some wrong guesses steadily, so the right one leads without standing out.
-    own_leak = background.profiling_keys_vary and background.found and _best_class(log_proba, hypotheses) == truth
+    own_leak = background.profiling_keys_vary and background.found and _best_class(prediction) == truth
     keeps_public = own_leak or (background.found and background.linear)
     known_leak = keeps_public or (background.found and hypotheses.is_narrow)
-    test = KeyTest(log_proba, hypotheses, known_leak=known_leak, keeps_public=keeps_public)
+    test = KeyTest(log_proba, hypotheses, design.repeats, known_leak=known_leak, keeps_public=keeps_public)
     best = test.evidence(int(test.totals.argmax()))
     p_best = min(1.0, best.p_value * len(test.totals) * tests)
     # A model that has learned the public byte's leak names its profiling key on any device.
@@ -195,8 +202,8 @@ def _tested(log_proba: FloatArray, hypotheses: Hypotheses, tests: float, backgro
     return replace(score, untestable=test.obstacle(truth) or too_few)
 
 
-def _best_class(log_proba: FloatArray, hypotheses: Hypotheses) -> int:
-    return int(key_scores(log_proba, hypotheses).sum(axis=0, dtype=float).argmax())
+def _best_class(prediction: Prediction) -> int:
+    return int(key_scores([prediction]).sum(axis=0, dtype=float).argmax())
 
 
 def _under_the_profiling_key(score: Score, bitwise_lead: float, background: Background) -> Score:
@@ -204,7 +211,7 @@ def _under_the_profiling_key(score: Score, bitwise_lead: float, background: Back
     bitwise = bitwise_lead >= BITWISE_LEAD
     if bitwise and not background.public_is_nonlinear:
         return score
-    score = replace(score, p_value=1.0, stands_out=False)
+    score = replace(score, may_be_public=True, stands_out=False)
     if background.public_is_nonlinear and not bitwise:
         return replace(score, untestable="under one key, the model could learn the public byte's own leak")
     reason = "under one key, a model learns something that may or may not involve the key; profile with varying keys"

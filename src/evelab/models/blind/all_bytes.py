@@ -6,33 +6,35 @@ from functools import cache
 
 import numpy as np
 
-from evelab.algorithms.masked_values import Form
+from evelab.algorithms.target import Form
 from evelab.core.arrays import Array, IndexArray, evenly_spaced
 from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent
+from evelab.core.views import select_rows
 from evelab.models.blind.pair_scan import paired_samples
 from evelab.models.blind.pairs import learn_pairs
 from evelab.models.graph.assembling import Limits
 from evelab.models.graph.factors import Factor
 from evelab.models.graph.fitted import Draft, Fitted
 from evelab.models.profiling import Profiling
-from evelab.models.templates.overview import held_rows, read_overview, read_samples
+from evelab.models.screen import MOST_WHOLE, Screen
 from evelab.models.templates.profile import Profile
-from evelab.models.templates.scan import MOST_WHOLE, NEIGHBOURS, Scan
+from evelab.models.templates.samples import held_rows, read_samples
 from evelab.models.templates.validation import Evidence, Validation, validation_rows
-from evelab.search.features import with_level_apart
+from evelab.search.explain import NEAR
+from evelab.search.features import common_noise_apart, read_features
 
 PAIRED_VALUES = 250_000_000
 PAIRED_TRACES = 20_000
 
 
 def add_hidden_pairs(
-    profiling: Profiling, drafts: Mapping[int, Draft], scan: Scan, limits: Limits, seed: int, progress: Progress
+    profiling: Profiling, drafts: Mapping[int, Draft], screen: Screen, limits: Limits, seed: int, progress: Progress
 ) -> dict[int, Draft]:
     """The drafts with the pairs of shares that add to them."""
     traces = profiling.traces
     progress("Searching for shares", 0)
-    picks = _picks(profiling, list(drafts), scan)
+    picks = _picks(profiling, list(drafts), screen)
     if not picks:
         return {}
     every = np.unique(np.concatenate(list(picks.values())))
@@ -75,7 +77,7 @@ def add_hidden_pairs(
     return dict(zip(drafts, thread_map(extended, drafts), strict=True))
 
 
-def _picks(profiling: Profiling, places: list[int], scan: Scan) -> dict[tuple[int, Form], IndexArray]:
+def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tuple[int, Form], IndexArray]:
     """Of short traces, the secret's own form gets every sample. Else, products and the search choose."""
     traces, own = profiling.traces, profiling.forms[0]
     allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}
@@ -85,15 +87,15 @@ def _picks(profiling: Profiling, places: list[int], scan: Scan) -> dict[tuple[in
         picks |= {choice: np.arange(traces.shape[1]) for choice in free if choice[1] is own}
     if not (sought := [choice for choice in free if choice not in picks]):
         return picks
-    rows, features = scan.rows, scan.features
-    if scan.traces < min(len(traces), PAIRED_TRACES):  # products need more traces than single samples do
+    rows = screen.rows
+    features = screen.features
+    if screen.traces < min(len(traces), PAIRED_TRACES):  # products need more traces than single samples do
         rows = evenly_spaced(len(traces), PAIRED_TRACES)
         width = -(-len(rows) * traces.shape[1] // PAIRED_VALUES)
-        features = read_overview(traces, rows, width, rows[:0], profiling.mapper, apart_from_common=True)
-    once_over = slice(int(features.stops.argmax()) + 1)
-    features = features.take(once_over)
-    if scan.bank:
-        features = with_level_apart(features).take(once_over)
+        features = read_features(select_rows(traces, rows), width, mapper=profiling.mapper)
+    features = features.take(slice(int(features.stops.argmax()) + 1))  # each sample once
+    if apart := common_noise_apart(features):
+        features = apart[0]
     secrets = {(byte, form): form.table[profiling.secrets[byte][rows]] for byte, form in sought}
     picks |= paired_samples(features, secrets)
     for byte, found in profiling.found.items():
@@ -104,4 +106,4 @@ def _picks(profiling: Profiling, places: list[int], scan: Scan) -> dict[tuple[in
 
 
 def _with_neighbours(samples: Array, count: int) -> IndexArray:
-    return np.unique(np.clip(samples[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1), 0, count - 1))
+    return np.unique(np.clip(samples[:, None] + np.arange(-NEAR + 1), 0, count - 1))

@@ -1,6 +1,6 @@
 """Working out the order of a shuffled loop that was not recorded, from the values that its slots leak.
 
-While profiling, all sixteen candidates for a slot's value are known, so each leak of it points to its byte.
+While profiling, all sixteen candidates for a slot's value are labelled, so each leak of it points to its byte.
 """
 
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ import numpy as np
 from scipy import ndimage, special
 
 from evelab.core.arrays import Array, ByteArray, FloatArray
-from evelab.models.graph.labels import Known, Label, Mask, Place
+from evelab.models.graph.labels import Label, LabelledTraces, Mask, Place
 from evelab.models.graph.shuffling import PLACES, slot_posteriors
-from evelab.models.templates.scan import Scan
+from evelab.models.screen import Screen
 
 MOST_EVENTS = 256
 CLEAR_NATS = 12
@@ -27,7 +27,7 @@ class _Event:
     nats: float
 
 
-def hidden_order(scan: Scan, known: Known, masks: list[Mask], seed: int) -> ByteArray | None:
+def hidden_order(screen: Screen, labelled: LabelledTraces, masks: list[Mask], seed: int) -> ByteArray | None:
     """(the scan's traces, slots) bytes, drawn from their posterior; None if nothing looks shuffled.
 
     The likeliest bytes would fit the noise, and make templates overconfident.
@@ -36,7 +36,7 @@ def hidden_order(scan: Scan, known: Known, masks: list[Mask], seed: int) -> Byte
         masks: the recorded ones that leak.
     """
     slots: list[FloatArray] = []
-    for event in sorted(_events(scan, known, masks), key=lambda event: -event.nats):
+    for event in sorted(_events(screen, labelled, masks), key=lambda event: -event.nats):
         links = [_nats(special.log_softmax(slot, axis=1) + event.log_likelihood) for slot in slots]
         alone = _nats(event.log_likelihood - np.log(PLACES))
         if links and max(links) > alone:
@@ -45,8 +45,8 @@ def hidden_order(scan: Scan, known: Known, masks: list[Mask], seed: int) -> Byte
             slots.append(event.log_likelihood.copy())
     if not slots:
         return None
-    chances = slot_posteriors(slots, scan.traces).cumsum(axis=2)
-    draws = np.random.default_rng(seed).random((len(slots), scan.traces, 1))
+    chances = slot_posteriors(slots, screen.traces).cumsum(axis=2)
+    draws = np.random.default_rng(seed).random((len(slots), screen.traces, 1))
     return np.asarray(np.minimum((chances < draws).sum(axis=2), PLACES - 1).T, np.uint8)
 
 
@@ -55,27 +55,29 @@ def _nats(log_terms: FloatArray) -> float:
     return float((top + np.log(np.exp(log_terms - top[:, None]).sum(axis=1))).sum(dtype=float))
 
 
-def _candidates(known: Known, masks: list[Mask]) -> Iterator[list[Label]]:
+def _candidates(labelled: LabelledTraces, masks: list[Mask]) -> Iterator[list[Label]]:
     """For each kind of value, its label for each byte."""
     own: list[list[tuple[Mask, ...]]] = [
-        [(Mask(first + byte),) for byte in range(PLACES)] for first in known.first_columns
+        [(Mask(first + byte),) for byte in range(PLACES)] for first in labelled.first_columns
     ]
     yield from ([Label(masks=mask) for mask in by_byte] for by_byte in own)
-    multipliers = [mask for mask in masks if known.mask(mask).all()]
+    multipliers = [mask for mask in masks if labelled.mask(mask).all()]
     shared: list[tuple[Mask, ...]] = [(), *((mask,) for mask in masks)]
     for multiplier in (None, *multipliers):
         for by_byte in (*own, *([mask] * PLACES for mask in shared)):
-            for form in known.profiling.forms[:2]:
+            for form in labelled.profiling.forms[:2]:
                 yield [Label(Place(byte), form, mask, multiplier) for byte, mask in enumerate(by_byte)]
 
 
-def _events(scan: Scan, known: Known, masks: list[Mask]) -> Iterator[_Event]:
-    kinds = list(_candidates(known, masks))
+def _events(screen: Screen, labelled: LabelledTraces, masks: list[Mask]) -> Iterator[_Event]:
+    kinds = list(_candidates(labelled, masks))
 
     def weights(kind: int) -> Array:
-        return np.asarray(np.bitwise_count([known.values(label) for label in kinds[kind]]))
+        return np.asarray(np.bitwise_count([labelled.values(label) for label in kinds[kind]]))
 
-    scores = scan.linear_scores(np.array([weights(kind).sum(axis=0) for kind in range(len(kinds))]))[:, : scan.count]
+    scores = screen.linear_scores(np.array([weights(kind).sum(axis=0, dtype=np.uint8) for kind in range(len(kinds))]))[
+        :, : screen.count
+    ]
     peaks = (scores == ndimage.maximum_filter1d(scores, 5)) & (scores > np.log(scores.size * 1e3))
     # Of kinds that show in one sample, the weaker may be an echo.
     found = np.argwhere(peaks & (16 * scores > scores.max(axis=0)))
@@ -84,7 +86,7 @@ def _events(scan: Scan, known: Known, masks: list[Mask]) -> Iterator[_Event]:
         by_byte = weights(kind).T.astype(np.float32)
         by_byte -= by_byte.mean()
         for feature in found[found[:, 0] == kind, 1]:
-            if event := _event(scan.standardised(slice(None), slice(feature, feature + 1)), by_byte):
+            if event := _event(screen.scan.standardised(slice(None), slice(feature, feature + 1)), by_byte):
                 yield event
 
 

@@ -16,6 +16,7 @@ from evelab.models.networks.keras_files import is_keras_archive, read_keras
 from evelab.models.networks.network import Network
 from evelab.models.networks.schedule import Training, require_torch
 from evelab.models.share import ShareModel, TemplateModel
+from evelab.models.wide import WideModel
 from evelab.traces.catalogue import MODELS, fetched
 
 BLIND = "share-blind"
@@ -61,7 +62,12 @@ def is_saved_model(path: Path) -> bool:
 
 
 def _restored(stored: Stored) -> Model:
-    return _FAMILIES[stored.settings["family"]].from_stored(stored)
+    family = stored.settings["family"]
+    if family == KeyModel.family:
+        return KeyModel.of_stored(stored, _restored)
+    if family == WideModel.family:
+        return WideModel.of_stored(stored, _restored)
+    return _FAMILIES[family].from_stored(stored)
 
 
 def load_model(path: str | PathLike[str]) -> Model:
@@ -93,11 +99,6 @@ def load_model(path: str | PathLike[str]) -> Model:
         elif file.suffix.lower() == ".bin":
             model = ShareModel.from_component(published.read(file))
         else:
-            stored = read_stored(file, "model")
-            model = (
-                KeyModel.of_stored(stored, _restored)
-                if stored.settings["family"] == KeyModel.family
-                else _restored(stored)
-            )
+            model = _restored(read_stored(file, "model"))
         model.check()
     return model

@@ -44,7 +44,7 @@ class Assembler:
     """
 
     def __init__(self, discovery: Discovery, rows: IndexArray, limits: Limits, seed: int) -> None:
-        self._discovery, self._limits, self._profiling = discovery, limits, discovery.known.profiling
+        self._discovery, self._limits, self._profiling = discovery, limits, discovery.labelled.profiling
         self._groups = {place: discovery.groups(place) for place in discovery.places}
         labels = [label for groups in self._groups.values() for group in groups for label in group.labels]
         labels += [label for label in discovery.leaks if label.role != "share" and not limits.is_plain_pair]
@@ -58,7 +58,7 @@ class Assembler:
 
     def _no_evidence(self, place: Place) -> Evidence:
         fits = self._fits
-        return Evidence(fits.known.secret(place), fits.held_out, self._profiling.inputs_of(fits.rows))
+        return Evidence(fits.labelled.secret(place), fits.held_out, self._profiling.inputs_of(fits.rows))
 
     def _template(self, label: Label | None) -> Template | None:
         return self._fits.by_label[label].template if label in self._fits.by_label else None
@@ -108,7 +108,7 @@ class Assembler:
 
     def _weighed(self, factors: list[Factor], group: Group, evidence: Evidence) -> _Option:
         fits = self._fits
-        by = None if group.multiplier is None else fits.known.values(group.multiplier)[fits.held_out]
+        by = None if group.multiplier is None else fits.labelled.values(group.multiplier)[fits.held_out]
         total = np.sum([factor.log_likelihood(factor.likelihoods(fits.reading), by) for factor in factors], axis=0)
         weight, gain = evidence.weight(total)
         return _Option([replace(factor, weight=weight) for factor in factors], total * np.float32(weight), gain)

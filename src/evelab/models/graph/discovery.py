@@ -8,9 +8,9 @@ import numpy as np
 
 from evelab.core.arrays import IndexArray, spans
 from evelab.models.graph import candidates
-from evelab.models.graph.labels import Known, Label, Mask, Place
+from evelab.models.graph.labels import Label, LabelledTraces, Mask, Place
 from evelab.models.graph.shuffling import PLACES
-from evelab.models.templates.scan import Leak, Scan
+from evelab.models.screen import Leak, Screen
 
 EFFORT = 4
 """Where a byte has no factor yet, so many scans' worth of candidates are tried."""
@@ -47,8 +47,12 @@ class Discovery:
         pairs_only: seek no affine masking, and no more than two shares.
     """
 
-    def __init__(self, scan: Scan, known: Known, *, pairs_only: bool) -> None:
-        self.scan, self.known, self.places = scan, known, [*map(Place, known.profiling.wanted), *known.slots]
+    def __init__(self, screen: Screen, labelled: LabelledTraces, *, pairs_only: bool) -> None:
+        self.screen, self.labelled, self.places = (
+            screen,
+            labelled,
+            [*map(Place, labelled.profiling.wanted), *labelled.slots],
+        )
         self.leaks: dict[Label, Leak] = {}
         self._seen: dict[Label, Leak] = {}
         """With the echoes, and with what only explains others away."""
@@ -57,19 +61,21 @@ class Discovery:
         self._find_pairs()
         if not pairs_only:
             self._find_further_shares()
-        self._try_by_class([*self.leaks, *(Label(slot, role="index") for slot in known.slots)], 1)
-        if any(map(self.groups, known.slots)):
+        self._try_by_class([*self.leaks, *(Label(slot, role="index") for slot in labelled.slots)], 1)
+        if any(map(self.groups, labelled.slots)):
             self._drop_echoes_of_slots()
 
     def _find_pairs(self) -> None:
-        known, places = self.known, self.places
-        alone = [Label(masks=(mask,)) for place in places for mask in known.masks_for(place)]
-        alone += [label for place in places for label in candidates.beside(known, place)]
+        labelled, places = self.labelled, self.places
+        alone = [Label(masks=(mask,)) for place in places for mask in labelled.masks_for(place)]
+        alone += [label for place in places for label in candidates.beside(labelled, place)]
 
         def under(masks: dict[Place, list[Mask]]) -> list[Label]:
-            return [label for place, own in masks.items() for label in candidates.under_one_mask(known, place, own)]
+            return [label for place, own in masks.items() for label in candidates.under_one_mask(labelled, place, own)]
 
-        likely = {place: [*chain(*candidates.in_patterns(known, place, known.masks_for(place)))] for place in places}
+        likely = {
+            place: [*chain(*candidates.in_patterns(labelled, place, labelled.masks_for(place)))] for place in places
+        }
         self._try([*alone, *under(likely)])
         self._try(under({place: self._unclaimed(place) for place in places}))
         if not any(map(self._is_explained, places)):  # a leak may show in no value's weight
@@ -79,24 +85,24 @@ class Discovery:
     def _find_further_shares(self) -> None:
         for stage in (candidates.multiplied, candidates.split_further):
             # Where the loop is shuffled, the bytes have nothing more to show than their slots.
-            if not any(map(self._is_explained, self.known.slots)):
+            if not any(map(self._is_explained, self.labelled.slots)):
                 lacking = [place for place in self.places if not self._is_explained(place)]
-                self._try_within_effort([stage(self.known, place, self.leaking_masks(place)) for place in lacking])
+                self._try_within_effort([stage(self.labelled, place, self.leaking_masks(place)) for place in lacking])
         found = {place: [share for group in self.groups(place) for share in group.shares] for place in self.places}
         self._try(
             label
             for place, shares in found.items()
-            for label in candidates.related(self.known, place, shares, self.leaking_masks(place))
+            for label in candidates.related(self.labelled, place, shares, self.leaking_masks(place))
         )
 
     def _try_within_effort(self, by_place: Sequence[Iterator[Label]]) -> None:
-        most = EFFORT * self.scan.affordable
+        most = EFFORT * self.screen.affordable
         self._try(label for own in by_place for label in islice(own, most // len(by_place)))
-        if self.scan.traces > 2 * GLANCED_TRACES and not self.has_strong_share():
-            most = min(most * self.scan.traces // GLANCED_TRACES, MOST_GLANCED)
+        if self.screen.traces > 2 * GLANCED_TRACES and not self.has_strong_share():
+            most = min(most * self.screen.traces // GLANCED_TRACES, MOST_GLANCED)
             if rest := [label for own in by_place for label in islice(own, most // len(by_place))]:
-                few = Scan(self.scan.features.of_rows(slice(GLANCED_TRACES)), self.scan.rows[:GLANCED_TRACES])
-                self._try(_leaks(few, self.known.of_rows(few.rows), rest, by_class=False))
+                few = Screen(self.screen.features.of_rows(slice(GLANCED_TRACES)), self.screen.rows[:GLANCED_TRACES])
+                self._try(_leaks(few, self.labelled.of_rows(few.rows), rest, by_class=False))
 
     def _drop_echoes_of_slots(self) -> None:
         """Each slot holds a byte now and then, so together they leave a faint echo of its values and of its mask."""
@@ -112,14 +118,14 @@ class Discovery:
         for share in filter(self._is_strong, self.leaks) if self._is_explained(place) else ():
             for mask in share.masks if share.form else ():
                 users.setdefault(mask, set()).add(share.place)
-        return [mask for mask in self.known.masks_for(place) if len(users.get(mask, ())) != 1]
+        return [mask for mask in self.labelled.masks_for(place) if len(users.get(mask, ())) != 1]
 
     def _is_strong(self, label: Label) -> bool:
-        return bool(self.leaks[label].scores[: self.scan.count].max() > STRONG * self.scan.traces / 2)
+        return bool(self.leaks[label].scores[: self.screen.count].max() > STRONG * self.screen.traces / 2)
 
     def _is_telling(self, share: Label) -> bool:
         """Under one key, what looks like an unmasked value may be the text."""
-        return self._is_strong(share) and bool(share.masks or share.multiplier or self.known.profiling.keys_vary)
+        return self._is_strong(share) and bool(share.masks or share.multiplier or self.labelled.profiling.keys_vary)
 
     def _is_explained(self, place: Place) -> bool:
         return any(self._is_telling(group.shares[0]) for group in self.groups(place))
@@ -129,24 +135,26 @@ class Discovery:
 
     def leaking_masks(self, place: Place) -> list[Mask]:
         """In the order in which they leak most."""
-        leaks = {mask: leak for mask in self.known.masks_for(place) if (leak := self.leaks.get(Label(masks=(mask,))))}
-        return sorted(leaks, key=lambda mask: leaks[mask].scores[: self.scan.count].argmax())
+        leaks = {
+            mask: leak for mask in self.labelled.masks_for(place) if (leak := self.leaks.get(Label(masks=(mask,))))
+        }
+        return sorted(leaks, key=lambda mask: leaks[mask].scores[: self.screen.count].argmax())
 
     def _try(self, labels: Iterable[Label]) -> None:
         new = [label for label in dict.fromkeys(labels) if label not in self._tried]
         self._tried.update(new)
-        self._scan(new, by_class=3 * len(new) <= self.scan.affordable_by_class)
+        self._scan(new, by_class=3 * len(new) <= self.screen.affordable_by_class)
 
     def _try_by_class(self, labels: Iterable[Label], effort: int) -> None:
         new = [label for label in dict.fromkeys(labels) if label not in self._tried_by_class]
-        if len(new) <= effort * self.scan.affordable_by_class:
+        if len(new) <= effort * self.screen.affordable_by_class:
             self._scan(new, by_class=True)
 
     def _scan(self, labels: Sequence[Label], *, by_class: bool) -> None:
         self._tried_by_class.update(labels if by_class else ())
-        if found := _leaks(self.scan, self.known, labels, by_class=by_class):
+        if found := _leaks(self.screen, self.labelled, labels, by_class=by_class):
             self._seen |= found
-            clear = zip(self._seen, self.scan.without_echoes(list(self._seen.values())), strict=True)
+            clear = zip(self._seen, self.screen.without_echoes(list(self._seen.values())), strict=True)
             self.leaks = {label: leak for label, leak in clear if leak and self._counts(label)}
 
     def _counts(self, label: Label) -> bool:
@@ -156,7 +164,7 @@ class Discovery:
     def samples_allowed(self, label: Label) -> IndexArray | None:
         if label.place is None or label.form is None:
             return None
-        return self.known.profiling.samples_allowed(None if label.place.is_slot else label.place.number, label.form)
+        return self.labelled.profiling.samples_allowed(None if label.place.is_slot else label.place.number, label.form)
 
     def groups(self, place: Place) -> list[Group]:
         """Those that say something about the secret, the strongest share of each first. A device has one multiplier."""
@@ -176,9 +184,11 @@ class Discovery:
         return groups
 
 
-def _leaks(scan: Scan, known: Known, labels: Sequence[Label], *, by_class: bool) -> dict[Label, Leak]:
+def _leaks(screen: Screen, labelled: LabelledTraces, labels: Sequence[Label], *, by_class: bool) -> dict[Label, Leak]:
     found: dict[Label, Leak] = {}
-    for batch in spans(len(labels), max(BATCH_VALUES // max(scan.traces, 5 * scan.count), 256)):
-        leaks = scan.leaks(np.array([known.values(label) for label in labels[batch]]), len(labels), by_class=by_class)
+    for batch in spans(len(labels), max(BATCH_VALUES // max(screen.traces, 5 * screen.count), 256)):
+        leaks = screen.leaks(
+            np.array([labelled.values(label) for label in labels[batch]]), len(labels), by_class=by_class
+        )
         found |= {label: leak for label, leak in zip(labels[batch], leaks, strict=True) if leak}
     return found

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from evelab.algorithms.masked_values import PRODUCTS
+from evelab.algorithms.masking import PRODUCTS
 from evelab.core.arrays import ByteArray, FloatArray, IndexArray
 from evelab.core.bits import VALUES
 from evelab.models.graph.mask_kernel import mask_sums

@@ -14,7 +14,7 @@ MOST_HARM = 0.1
 
 
 def add_key_leak(draft: Draft, byte: int, key: Fitted, fits: LabelFits) -> None:
-    profiling, rest = fits.known.profiling, draft.evidence.information * np.log(2)
+    profiling, rest = fits.labelled.profiling, draft.evidence.information * np.log(2)
     weight = min(MOST_HARM * rest / (_squared_error(byte, key, fits) / 2), 1) if draft.gains and rest > 0 else 1
     form = next(form.table for form in profiling.forms if form.linear)
     factor = Factor((key.template,), (form,), keyed=True, weight=float(weight))
@@ -26,7 +26,7 @@ def add_key_leak(draft: Draft, byte: int, key: Fitted, fits: LabelFits) -> None:
 
 def _squared_error(byte: int, key: Fitted, fits: LabelFits) -> float:
     """In units of the noise: from the other key bytes' leaks, from the fit itself, and from a drift."""
-    rows, hypotheses = fits.rows[fits.held_out], fits.known.profiling.hypotheses
+    rows, hypotheses = fits.rows[fits.held_out], fits.labelled.profiling.hypotheses
     noise = key.held_out - key.trained.tables[0, hypotheses[byte].offset[rows]]
     others = [SIGNS[own.offset[rows]] for other, own in hypotheses.items() if other != byte]
     bits, dimensions = np.hstack([np.empty((len(rows), 0)), *others]), noise.shape[1]

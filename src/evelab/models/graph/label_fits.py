@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evelab.algorithms.masked_values import Form
+from evelab.algorithms.target import Form
 from evelab.core.arrays import Array, FloatArray, IndexArray
 from evelab.core.parallel import thread_map
 from evelab.core.whitening import orthonormal
@@ -13,10 +13,10 @@ from evelab.models.graph.factors import Reading
 from evelab.models.graph.fitted import Fitted
 from evelab.models.graph.labels import Label, Place
 from evelab.models.plaintext_leak import hide_public
+from evelab.models.screen import MOST_WHOLE, leaking_values
 from evelab.models.templates.labelled import fit_labelled, with_prior
-from evelab.models.templates.overview import held_rows, read_samples
 from evelab.models.templates.profile import Profile
-from evelab.models.templates.scan import MOST_WHOLE, leaking_values
+from evelab.models.templates.samples import held_rows, read_samples
 from evelab.models.templates.template import Template
 from evelab.models.templates.validation import best_of, validation_rows
 
@@ -36,11 +36,11 @@ class LabelFits:
         self, discovery: Discovery, labels: Sequence[Label], rows: IndexArray, dimensions: int, seed: int
     ) -> None:
         self._discovery, self._dimensions, self._seed = discovery, dimensions, seed
-        profiling = discovery.known.profiling
+        profiling = discovery.labelled.profiling
         choices = {label: self._choices_of_samples(label, len(rows)) for label in labels}
         every = np.unique(np.concatenate([rows[:0], *(own for some in choices.values() for own in some)]))
         self.rows = rows[held_rows(len(rows), len(every) * profiling.traces.dtype.itemsize)]
-        self.known = discovery.known.of_rows(self.rows)
+        self.labelled = discovery.labelled.of_rows(self.rows)
         self.held_out = validation_rows(len(self.rows), seed, inputs=profiling.inputs_of(self.rows))
         self.reading = Reading(len(self.held_out), self._on_held_out)
         """Of the held-out traces, by the fits that did not see them."""
@@ -53,7 +53,7 @@ class LabelFits:
     def coupled(self, pair: Sequence[Label]) -> Fitted | None:
         """One template of two values, if what either's own takes for noise is the other's signal or noise."""
         fits = [self.by_label[label] for label in pair]
-        values = [self.known.values(label)[self.held_out] for label in pair]
+        values = [self.labelled.values(label)[self.held_out] for label in pair]
         signals = [fit.trained.tables[0, own] for fit, own in zip(fits, values, strict=True)]
         noises = [fit.held_out - signal for fit, signal in zip(fits, signals, strict=True)]
         if _explained(*noises) + _explained(noises[0], signals[1]) + _explained(noises[1], signals[0]) <= CROSSTALK:
@@ -65,17 +65,17 @@ class LabelFits:
         return fit.trained.block_log_likelihood(fit.held_out)
 
     def _choices_of_samples(self, label: Label, traces: int) -> list[IndexArray]:
-        scan, leak = self._discovery.scan, self._discovery.leaks[label]
-        near = scan.samples_around(scan.bursts(leak), int(np.clip(traces // TRACES_A_SAMPLE, 25, MOST_WHOLE)))
+        screen, leak = self._discovery.screen, self._discovery.leaks[label]
+        near = screen.samples_around(screen.bursts(leak), int(np.clip(traces // TRACES_A_SAMPLE, 25, MOST_WHOLE)))
         if (allowed := self._discovery.samples_allowed(label)) is not None:
             choices = [np.intersect1d(near, allowed)]
         else:
-            choices = [near, *[np.arange(scan.count)] * scan.gains_from_all(leak, near)]
+            choices = [near, *[np.arange(screen.count)] * screen.gains_from_all(leak, near)]
         return [columns for columns in choices if len(columns)]
 
     def _fit(self, labels: Sequence[Label], choices: Sequence[IndexArray]) -> Fitted | None:
         """With the best of the choices of samples, unless that is clearly worse than knowing nothing."""
-        values = np.column_stack([self.known.values(label) for label in labels])
+        values = np.column_stack([self.labelled.values(label) for label in labels])
         is_one_of_two = len(labels) == 1 and bool(labels[0].masks)
         dimensions = max(self._dimensions // (1 + is_one_of_two), 1)
         fits = [
@@ -99,22 +99,22 @@ class LabelFits:
         plain = traces = self._samples.at(columns)
         if label.form and label.place and not label.masks:
             traces = self._without_text_leak(plain, label.place, label.form)
-        if traces is not plain and not leaking_values(traces, self.known.values(label)[None]):
+        if traces is not plain and not leaking_values(traces, self.labelled.values(label)[None]):
             return None
-        if traces is not plain or len(columns) < self.known.profiling.traces.shape[1]:
+        if traces is not plain or len(columns) < self.labelled.profiling.traces.shape[1]:
             return Profile(traces, self.held_out)
         self._whole = self._whole or Profile(traces, self.held_out)
         return self._whole
 
     def _without_text_leak(self, traces: Array, place: Place, form: Form) -> Array:
-        profiling = self.known.profiling
+        profiling = self.labelled.profiling
         if not place.is_slot:
             return profiling.without_text_leak(traces, self.rows, place.number, form, self._seed)
         if profiling.keys_vary:
             return traces
-        texts = self.known.with_secrets({byte: own.public for byte, own in profiling.hypotheses.items()})
+        texts = self.labelled.with_secrets({byte: own.public for byte, own in profiling.hypotheses.items()})
         inputs = profiling.inputs_of(self.rows)
-        return np.asarray(hide_public(traces, texts.secret(place), self.known.secret(place), self._seed, inputs))
+        return np.asarray(hide_public(traces, texts.secret(place), self.labelled.secret(place), self._seed, inputs))
 
 
 def _explained(first: FloatArray, second: FloatArray) -> float:

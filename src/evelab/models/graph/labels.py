@@ -1,19 +1,20 @@
-"""The values that a masked device may handle, as labels of the profiling traces."""
+"""The variables that a masked device may handle, as labels of the profiling traces."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from evelab.algorithms.masked_values import PRODUCTS, Form
-from evelab.core.arrays import ByteArray, IndexArray, evenly_spaced
+from evelab.algorithms.masking import distinct_masks, in_slot, masked
+from evelab.algorithms.target import Form
+from evelab.algorithms.values import Values
+from evelab.algorithms.variable import Variable, column, columns, kept, lookup, xor
+from evelab.core.arrays import ByteArray, IndexArray
 from evelab.models.graph.shuffling import PLACES
 from evelab.models.profiling import Profiling
-
-MOST_MASKS = 96
+from evelab.search.masks import MOST_MASKS
 
 
 class Place(NamedTuple):
@@ -32,7 +33,28 @@ class Mask(NamedTuple):
     def name(self) -> str:
         if self.slot is None:
             return f"mask {self.column}"
-        return f"mask of slot {self.slot}" + f" (from column {self.column})" * bool(self.column)
+        if self.column:
+            return f"mask of slot {self.slot} (from column {self.column})"
+        return f"mask of slot {self.slot}"
+
+
+@cache
+def _secret(place: Place) -> Variable:
+    if place.is_slot:
+        return in_slot(column("order", place.number), columns("secret", PLACES))
+    return column("secret", place.number)
+
+
+@cache
+def _form(place: Place, form: Form) -> Variable:
+    return kept([lookup(form.table, _secret(place))])[0]
+
+
+@cache
+def _mask(mask: Mask) -> Variable:
+    if mask.slot is None:
+        return column("masks", mask.column)
+    return in_slot(column("order", mask.slot), columns("masks", mask.column + PLACES)[mask.column :])
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,15 @@ class Label:
     role: Literal["share", "key", "index"] = "share"
 
     @property
+    def variable(self) -> Variable:
+        masks = list(map(_mask, self.masks))
+        if self.place is None:
+            return xor(*masks)
+        if self.form is None:
+            return column("subkey" if self.role == "key" else "order", self.place.number)
+        return masked(_form(self.place, self.form), masks, _mask(self.multiplier) if self.multiplier else None)
+
+    @property
     def name(self) -> str:
         where = f" in slot {self.place.number}" if self.place and self.place.is_slot else ""
         if self.role != "share":
@@ -55,81 +86,64 @@ class Label:
         return " ^ ".join([*value, *(mask.name for mask in self.masks)])
 
 
-class Known:
+class LabelledTraces:
     """The labels of some rows of the profiling traces.
 
     Args:
         order: (all traces, slots) the byte in each slot, recorded or worked out.
+        secrets: by byte, in place of the true ones.
     """
 
-    def __init__(self, profiling: Profiling, rows: IndexArray, order: ByteArray | None) -> None:
-        self.profiling, self._rows = profiling, rows
-        self._whole_order = order
-        self.order = None if order is None else order[rows]
-        masks = np.empty((len(rows), 0), np.uint8) if profiling.masks is None else profiling.masks[rows]
-        self._masks = np.ascontiguousarray(masks.T)
-        self._secrets = {byte: values[rows] for byte, values in profiling.secrets.items()}
-        self._of_slots: dict[tuple[int, int | None], ByteArray] = {}
+    def __init__(
+        self,
+        profiling: Profiling,
+        rows: IndexArray,
+        order: ByteArray | None,
+        secrets: Mapping[int, ByteArray] | None = None,
+    ) -> None:
+        self.profiling = profiling
+        self._rows = rows
+        self._order = order
+        nothing = np.empty((len(rows), 0), np.uint8)
+        self._masks = nothing if profiling.masks is None else profiling.masks[rows]
+        given = {column("secret", byte): values[rows] for byte, values in (secrets or profiling.secrets).items()}
+        for byte, hypotheses in profiling.hypotheses.items():
+            given[column("subkey", byte)] = hypotheses.offset[rows]
+        self._values = Values({"masks": self._masks, "order": nothing if order is None else order[rows]}, given=given)
 
-    def of_rows(self, rows: IndexArray) -> "Known":
-        return Known(self.profiling, rows, self._whole_order)
+    def of_rows(self, rows: IndexArray) -> "LabelledTraces":
+        return LabelledTraces(self.profiling, rows, self._order)
+
+    def with_secrets(self, secrets: Mapping[int, ByteArray]) -> "LabelledTraces":
+        return LabelledTraces(self.profiling, self._rows, self._order, secrets)
 
     @property
     def is_drawn(self) -> bool:
         """Whether the order was worked out, and not recorded."""
-        return self._whole_order is not self.profiling.order
-
-    def with_secrets(self, secrets: Mapping[int, ByteArray]) -> "Known":
-        other = copy(self)
-        other._secrets, other._of_slots = {byte: values[self._rows] for byte, values in secrets.items()}, {}
-        return other
+        return self._order is not self.profiling.order
 
     @property
     def slots(self) -> list[Place]:
-        return [Place(slot, is_slot=True) for slot in range(0 if self.order is None else self.order.shape[1])]
+        return [Place(slot, is_slot=True) for slot in range(0 if self._order is None else self._order.shape[1])]
 
     @cached_property
     def columns(self) -> list[Mask]:
-        """The recorded masks that vary, without copies."""
-        if not len(self._masks):
-            return []
-        examples = self._masks[:, evenly_spaced(len(self._rows), 256)]
-        distinct = np.sort(np.unique(examples, axis=0, return_index=True)[1]).tolist()
-        return [Mask(column) for column in distinct if np.ptp(self._masks[column])][:MOST_MASKS]
+        return [Mask(index) for index in distinct_masks(self._masks)[:MOST_MASKS]]
 
     @property
     def first_columns(self) -> Sequence[int]:
         """Where sixteen columns may begin that hold a mask for each byte."""
-        count = len(self._masks)
-        return sorted({*range(0, count - PLACES + 1, PLACES), *([count - PLACES] * (count >= PLACES))})
+        last = self._masks.shape[1] - PLACES
+        return sorted({*range(0, last, PLACES), last}) if last >= 0 else []
 
     def masks_for(self, place: Place) -> list[Mask]:
-        return [*(Mask(column, place.number) for column in self.first_columns if place.is_slot), *self.columns]
+        return [*(Mask(first, place.number) for first in self.first_columns if place.is_slot), *self.columns]
 
     def secret(self, place: Place) -> ByteArray:
-        return self._in_slot(place.number, None) if place.is_slot else self._secrets[place.number]
+        return self._values[_secret(place)]
 
     def mask(self, mask: Mask) -> ByteArray:
-        return self._masks[mask.column] if mask.slot is None else self._in_slot(mask.slot, mask.column)
-
-    def _in_slot(self, slot: int, first_column: int | None) -> ByteArray:
-        assert self.order is not None
-        if (slot, first_column) not in self._of_slots:
-            by_byte = [self._secrets[byte] for byte in range(PLACES)] if first_column is None else None
-            table = self._masks[first_column:] if by_byte is None else np.array(by_byte)
-            self._of_slots[slot, first_column] = table[self.order[:, slot], np.arange(len(self._rows))]
-        return self._of_slots[slot, first_column]
+        return self._values[_mask(mask)]
 
     def values(self, label: Label) -> ByteArray:
-        values = np.zeros(len(self._rows), np.uint8)
-        if label.place is not None and label.role == "key":
-            return np.asarray(self.profiling.hypotheses[label.place.number].offset[self._rows], np.uint8)
-        if label.place is not None and label.role == "index" and self.order is not None:
-            return self.order[:, label.place.number]
-        if label.place is not None and label.form is not None:
-            values = label.form.table.take(self.secret(label.place))
-        if label.multiplier is not None:
-            values = PRODUCTS[self.mask(label.multiplier), values]
-        for mask in label.masks:
-            values ^= self.mask(mask)
-        return values
+        return self._values[label.variable]

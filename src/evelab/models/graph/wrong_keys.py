@@ -2,29 +2,36 @@
 
 import numpy as np
 
+from evelab.evidence.decoys import DECOYS, are_many, chance_among_many, unit_rows
 from evelab.models.graph.discovery import Discovery
-from evelab.models.graph.labels import Known, Label
+from evelab.models.graph.labels import Label, LabelledTraces
+from evelab.search.hits import centred
 
-DECOYS, CLEAR_LEAD = 48, 7
+CERTAIN = 1e-10
+"""Small enough for all the labels and features that a screen tries."""
 
 
 def tells_key(discovery: Discovery, share: Label) -> bool:
-    """Whether a share's weight shows far more clearly than under wrong keys. An echo would show alike under all."""
-    scan, known, rng = discovery.scan, discovery.known, np.random.default_rng(0)
-    profiling, in_slot = known.profiling, share.place is not None and share.place.is_slot
-    bursts = scan.bursts(discovery.leaks[share])
+    """Whether a share's weight shows far more clearly than under decoy keys. An echo would show alike under all."""
+    screen = discovery.screen
+    labelled = discovery.labelled
+    hypotheses = labelled.profiling.hypotheses
+    bursts = screen.bursts(discovery.leaks[share])
+    assert share.place is not None
     # An order that was worked out with the right key would favour it.
-    if not bursts.size or len(profiling.forms) == 1 or (in_slot and known.is_drawn):
+    if not bursts.size or not hypotheses or (share.place.is_slot and labelled.is_drawn):
         return False
-    sample = scan.standardised(slice(None), bursts[:1])[:, 0]
+    parts = list(hypotheses) if share.place.is_slot else [share.place.number]
+    rng = np.random.default_rng(0)
 
-    def covariance(labels: Known) -> float:
-        return float(np.bitwise_count(labels.values(share)) @ sample)
+    def under_decoy_key() -> LabelledTraces:
+        guesses = rng.integers(hypotheses[parts[0]].guesses, size=len(parts)).tolist()
+        return labelled.with_secrets(
+            {part: hypotheses[part].secret(guess) for part, guess in zip(parts, guesses, strict=True)}
+        )
 
-    def under_wrong_key() -> Known:
-        places = profiling.hypotheses if in_slot else profiling.wanted
-        return known.with_secrets({byte: profiling.hypotheses[byte].secret(int(rng.integers(256))) for byte in places})
-
-    decoys = np.array([covariance(under_wrong_key()) for _ in range(DECOYS)])
-    # A key drawn at random may be the right one.
-    return bool(abs(covariance(known)) > CLEAR_LEAD * np.sqrt(np.sort(decoys**2)[:-2].mean()))
+    values = [labelled.values(share), *(under_decoy_key().values(share) for _ in range(DECOYS))]
+    predicted = unit_rows(centred(np.bitwise_count(values)))
+    scores = predicted @ screen.scan.standardised(slice(None), bursts[:1])[:, 0]
+    likeness = predicted[1:] @ predicted[0]
+    return are_many(likeness) and chance_among_many(float(scores[0]), scores[1:], likeness) <= CERTAIN

@@ -7,8 +7,8 @@ import numpy as np
 
 from evelab.core.arrays import FloatArray, IndexArray
 from evelab.models.templates.component import Component
-from evelab.models.templates.overview import Samples
 from evelab.models.templates.profile import Profile, centred
+from evelab.models.templates.samples import Samples
 
 
 @dataclass(frozen=True, eq=False)

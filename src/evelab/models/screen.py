@@ -1,28 +1,26 @@
 """Finding which of many labelled values leak, and in which samples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, evenly_spaced, spans
 from evelab.core.parallel import Mapper, thread_map
+from evelab.core.views import select_rows
 from evelab.models.templates.filters import FilterBank
-from evelab.models.templates.overview import read_overview
 from evelab.models.templates.regression import RUNGS, feature_whitener
-from evelab.search.features import Features
-from evelab.statistics.moments import ClassSums, PowerSums
+from evelab.search.explain import NEAR
+from evelab.search.features import Features, common_noise_apart, joined_features, read_features
+from evelab.search.scan import BATCH_VARIABLES, Scan, between_classes
+from evelab.search.stages import Stage
 
 OVERVIEW_VALUES = 64_000_000
 FEWEST_TRACES = 5000
 MOST_WHOLE = 1400
 """Up to so many features, their whole covariance is used."""
-MOST_WORK = 6e10
-"""Of one scan, in products of a label with a value."""
-NEIGHBOURS = 12
-"""On each side of a leak, these samples show its noise."""
 FAINTEST_PART = 0.005
 """Of a value's best score; features under that add too little to be worth fitting."""
 
@@ -30,7 +28,7 @@ FAINTEST_PART = 0.005
 @dataclass(frozen=True)
 class Leak:
     labels: ByteArray
-    """(traces,): the value in each of the scan's traces."""
+    """(traces,): the value in each of the screen's traces."""
     scores: FloatArray
     """About −log of the chance of so strong a dependence: for each feature, then for each filter of them."""
 
@@ -39,8 +37,9 @@ class Leak:
         return float(self.scores.max())
 
 
-class Scan:
-    """
+class Screen:
+    """The scan as a model needs it: with filters beside the features, and a threshold that misses little.
+
     Args:
         rows: those of the traces that the features are of.
     """
@@ -48,33 +47,36 @@ class Scan:
     def __init__(self, features: Features, rows: IndexArray) -> None:
         self.rows = rows
         self.features = features
+        self.scan = Scan(features)
         self.traces, self.count = features.values.shape
-        sums = PowerSums().update(features.values)
-        self._mean = sums.mean().astype(np.float32)
-        self._scale = (1 / np.sqrt(np.maximum(sums.central()[2], 1e-3))).astype(np.float32)
 
     @classmethod
     def of(cls, traces: Rows, singles: Iterable[IndexArray] = (), mapper: Mapper = thread_map) -> Self:
         """Of a large capture, evenly spaced traces and sums of neighbouring samples, with the `singles` apart."""
         rows = evenly_spaced(len(traces), max(OVERVIEW_VALUES // traces.shape[1], FEWEST_TRACES))
         width = -(-len(rows) * traces.shape[1] // OVERVIEW_VALUES)
-        apart, is_long = (
-            np.unique(np.concatenate([rows[:0], *singles])),
-            not _fits_covariance(len(rows), traces.shape[1]),
-        )
-        return cls(read_overview(traces, rows, width, apart, mapper, apart_from_common=is_long), rows)
+        apart = np.unique(np.concatenate([rows[:0], *singles]))
+        features = read_features(select_rows(traces, rows), width, singles=apart, mapper=mapper)
+        # Filters see through common noise. Without them, the features come first without it, and then as they are.
+        if not _fits_covariance(len(rows), traces.shape[1]) and (cleared := common_noise_apart(features)):
+            features = joined_features([cleared[0], features])
+        return cls(features, rows)
 
     @property
     def affordable(self) -> int:
         """How many values one scan may try."""
-        return int(MOST_WORK / (self.traces * (self.count + 200)))
+        return int(Stage.MODEL_SHARES.work / (self.traces * (self.count + 200)))
+
+    @property
+    def affordable_by_class(self) -> int:
+        return int(self.affordable / (10 + 60_000 / self.traces))
 
     @cached_property
     def bank(self) -> FilterBank | None:
         """Filters find leaks that hide in coloured noise, or that are spread over many samples."""
         if not _fits_covariance(self.traces, self.count):
             return None
-        blocks = (self.standardised(rows, slice(None)) for rows in spans(self.traces, 4096))
+        blocks = (self.scan.standardised(rows, slice(None)) for rows in spans(self.traces, 4096))
         return FilterBank(np.sum([block.T @ block for block in blocks], axis=0, dtype=float) / self.traces, self.traces)
 
     @cached_property
@@ -82,52 +84,42 @@ class Scan:
         assert self.bank is not None
         return self.bank.regularised_whitener().astype(np.float32)
 
-    def standardised(self, rows: slice, columns: slice | IndexArray) -> FloatArray:
-        block = np.subtract(self.features.values[rows, columns], self._mean[columns], dtype=np.float32)
-        block *= self._scale[columns]
-        return block
-
-    @property
-    def affordable_by_class(self) -> int:
-        return int(self.affordable / (10 + 60_000 / self.traces))
-
     def leaks(self, labels: ByteArray, tried: int, *, by_class: bool) -> list[Leak | None]:
         """Of (values, traces) labels among so many tried: by their weight, or by their bits and classes too."""
         scores = self._class_scores(labels) if by_class else self.linear_scores(np.bitwise_count(labels))
         threshold = np.log(scores.shape[1] * max(tried, 30))
         return [
-            Leak(values.copy(), own.copy()) if own.max() > threshold else None
-            for values, own in zip(labels, scores, strict=True)
+            Leak(values.copy(), of_value.copy()) if of_value.max() > threshold else None
+            for values, of_value in zip(labels, scores, strict=True)
         ]
 
-    def linear_scores(self, predictions: Array) -> FloatArray:
-        """(predictions, scores) from (predictions, traces)."""
-        unit = np.subtract(predictions, predictions.mean(axis=1, keepdims=True), dtype=np.float32)
-        unit /= np.sqrt(np.maximum(np.vecdot(unit, unit), 1e-9) * self.traces)[:, None]
-
-        def correlations(columns: slice) -> FloatArray:
-            return np.asarray(unit @ self.features.values[:, columns].astype(np.float32) * self._scale[columns])
-
-        cross = np.hstack(thread_map(correlations, spans(self.count, max(2_000_000 // self.traces, 64))))
-        return np.vstack(thread_map(lambda rows: self._scores(cross[rows, None]), spans(len(cross), 32)))
+    def linear_scores(self, weights: ByteArray) -> FloatArray:
+        """(values, scores) from (values, traces) small whole numbers."""
+        correlations = self.scan.by_weight(weights)[:, None] / np.float32(self.traces**0.5)
+        return self._in_threads(lambda rows: self._scores(correlations[rows]), len(weights))
 
     def _class_scores(self, labels: ByteArray) -> FloatArray:
-        _ = self.bank and self._whitener  # before threads could each compute it
-        batches = spans(len(labels), int(np.clip(40_000 // self.count, 1, min(32, -(-len(labels) // 2)))))
-        return np.vstack(thread_map(partial(self._batch_scores, labels), batches))
+        reduced = np.array(self.scan.by_class(labels, self._by_bits_and_classes))
 
-    def _batch_scores(self, labels: ByteArray, batch: slice) -> FloatArray:
-        classes = ClassSums().update(self.features.values, np.ascontiguousarray(labels[batch].T))
-        cross, by_class = np.zeros((len(classes.sums), RUNGS["bits"], self.count), np.float32), []
-        for own, sums, counts in zip(cross, classes.sums, classes.counts, strict=True):
-            deviations = np.subtract(sums, np.outer(counts.astype(np.float32), self._mean), dtype=np.float32)
-            white = feature_whitener(counts, RUNGS["bits"]).astype(np.float32)
-            own[: white.shape[1]] = white.T @ deviations * (self._scale / self.traces)
-            explained = (1 / np.maximum(counts, 1)).astype(np.float32) @ np.square(deviations, out=deviations)
-            by_class.append(self._score(explained * self._scale**2 / self.traces, int(np.count_nonzero(counts)) - 1))
-        scores = np.maximum(self._scores(cross[:, :1]), self._scores(cross))
-        scores[:, : self.count] = np.maximum(scores[:, : self.count], by_class)
-        return scores
+        def scores_of(rows: slice) -> FloatArray:
+            by_bits = reduced[rows, :-1]
+            scores = np.maximum(self._scores(by_bits[:, :1]), self._scores(by_bits))
+            scores[:, : self.count] = np.maximum(scores[:, : self.count], reduced[rows, -1])
+            return scores
+
+        return self._in_threads(scores_of, len(labels))
+
+    def _in_threads(self, scores_of: Callable[[slice], FloatArray], values: int) -> FloatArray:
+        _ = self.bank and (self._whitener, self.bank.single_filters)  # before threads could each compute them
+        return np.vstack(thread_map(scores_of, spans(values, BATCH_VARIABLES)))
+
+    def _by_bits_and_classes(self, _: int, counts: Array, sums: FloatArray) -> FloatArray:
+        """The correlations with eight orthonormal regressors, the weight first, and the score of the classes."""
+        reduced = np.zeros((RUNGS["bits"] + 1, sums.shape[1]), np.float32)
+        regressors = feature_whitener(counts.astype(float), RUNGS["bits"]).astype(np.float32)
+        reduced[: regressors.shape[1]] = regressors.T @ sums / self.traces
+        reduced[-1] = self._score(between_classes(counts, sums) / self.traces, int(np.count_nonzero(counts)) - 1)
+        return reduced
 
     def _scores(self, cross: FloatArray) -> FloatArray:
         """From (values, regressors, features) correlations with regressors that are orthonormal."""
@@ -172,7 +164,7 @@ class Scan:
         starts, stops, samples = self.features.starts, self.features.stops, int(self.features.stops.max())
         taken, count = np.zeros(samples, bool), 0
         for feature in features:
-            near = taken[max(starts[feature] - NEIGHBOURS, 0) : stops[feature] + NEIGHBOURS]
+            near = taken[max(starts[feature] - NEAR, 0) : stops[feature] + NEAR]
             if count and count + np.count_nonzero(~near) > most:
                 continue
             count += int(np.count_nonzero(~near))
@@ -185,9 +177,7 @@ class Scan:
             return False
         if not len(samples):
             return True
-        sums = ClassSums().update(self.features.values, leak.labels)
-        white = feature_whitener(sums.counts[0], RUNGS["bits"])
-        cross = (sums.sums[0] - np.outer(sums.counts[0], self._mean)).T @ white * self._scale[:, None] / self.traces
+        cross = self.scan.by_class(leak.labels[None], self._by_bits_and_classes)[0][:-1].T
         whole, near = np.square(self._whitener.T @ cross).sum(axis=0), cross[samples]
         noise = self.bank.covariance[np.ix_(samples, samples)] + np.eye(len(samples)) * 0.5 * self.count / self.traces
         local, others = (near * np.linalg.solve(noise, near)).sum(axis=0), self.count - len(samples)
@@ -202,8 +192,9 @@ class Scan:
 
 def leaking_values(traces: Rows, labels: ByteArray) -> list[int]:
     """Which of (values, traces) labels leak anywhere."""
-    scan = Scan.of(traces)
-    return [index for index, leak in enumerate(scan.leaks(labels[:, scan.rows], len(labels), by_class=True)) if leak]
+    screen = Screen.of(traces)
+    leaks = screen.leaks(labels[:, screen.rows], len(labels), by_class=True)
+    return [index for index, leak in enumerate(leaks) if leak]
 
 
 def _fits_covariance(traces: int, features: int) -> bool:

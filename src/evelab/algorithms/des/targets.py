@@ -4,27 +4,27 @@ Seen from the ciphertext, the last round is the first round of the opposite dire
 """
 
 from dataclasses import replace
-from enum import StrEnum
+from functools import cache
 
 import numpy as np
 
-from evelab.algorithms import des
+from evelab.algorithms.des import cipher
+from evelab.algorithms.des.states import Kind, by_box
 from evelab.algorithms.hypotheses import TableHypotheses
-from evelab.algorithms.target import Field, TableTarget, Target
+from evelab.algorithms.table_target import TableTarget, Tabulated
+from evelab.algorithms.target import Target
+from evelab.algorithms.values import computed
+from evelab.algorithms.variable import Field, bit_field, columns, subkey
 from evelab.core.arrays import ByteArray
-from evelab.core.bits import XOR
 from evelab.core.errors import InputError
 
-_KEYED = np.ascontiguousarray(XOR[:64, :64])
 
-
-class Kind(StrEnum):
-    INPUT = "S-box input"
-    OUTPUT = "S-box output"
-    HALF = "inner half"
-    """The four bits that the S-box changes, of the half that is in neither the nearer text's left nor its right."""
-    TRANSITION = "register transition"
-    """Between those bits and the ones that they replace in the register."""
+@cache
+def _first_round() -> dict[Kind, list[Tabulated]]:
+    """It serves every target, since each is the first round on some text."""
+    key = [subkey(bit_field(byte, 0, 6), 0, box) for box, byte in enumerate(columns("key", cipher.BOXES))]
+    round = next(cipher.rounds(columns("plaintext", cipher.BLOCK_BYTES), [key]))
+    return {kind: list(map(Tabulated, parts)) for kind, parts in by_box(round).items()}
 
 
 class DesTarget(TableTarget):
@@ -38,9 +38,13 @@ class DesTarget(TableTarget):
     def __init__(
         self, name: str, kind: Kind, field: Field, *, decrypts: bool, stage: int = 0, previous: ByteArray | None = None
     ) -> None:
-        tables = [_KEYED if kind is Kind.INPUT else box[_KEYED] for box in des.SBOXES]
-        super().__init__(name, tables, field, variable=kind.value, linear=kind is Kind.INPUT)
-        self.kind, self.decrypts, self.stage, self._previous = kind, decrypts, stage, previous
+        parts = _first_round()[kind]
+        super().__init__(name, [part.table for part in parts], field, kind.value, parts[0].variable)
+        self.is_transition = kind is Kind.TRANSITION
+        self.kind = kind
+        self.decrypts = decrypts
+        self.stage = stage
+        self._previous = previous
 
     @property
     def backwards(self) -> bool:
@@ -48,7 +52,7 @@ class DesTarget(TableTarget):
         return (self.field == "ciphertext") != self.decrypts
 
     def fits(self, blocks: ByteArray) -> bool:
-        return bool(blocks.shape[1] == des.BLOCK_BYTES)
+        return bool(blocks.shape[1] == cipher.BLOCK_BYTES)
 
     def part_count(self, blocks: ByteArray, key: ByteArray | None) -> int:
         if not self.fits(blocks):
@@ -58,7 +62,7 @@ class DesTarget(TableTarget):
         return self.parts
 
     def has_round_key(self, key: ByteArray) -> bool:
-        return key.shape[-1] in des.KEY_LENGTHS[bool(self.stage) :]
+        return key.shape[-1] in cipher.KEY_LENGTHS[bool(self.stage) :]
 
     def _require_round_key(self, key: ByteArray) -> None:
         if not self.has_round_key(key):
@@ -67,14 +71,17 @@ class DesTarget(TableTarget):
 
     def round_key(self, key: ByteArray) -> ByteArray:
         self._require_round_key(key)
-        stage_key, decrypts = des.stage_keys(key, decrypts=self.backwards)[self.stage]
-        return np.moveaxis(des.subkeys(stage_key, des.STAGE_ROUNDS if decrypts else 1), 0, -1)
+        return computed(self._schedule(key)[self.stage * cipher.STAGE_ROUNDS], key=key)
+
+    def _schedule(self, key: ByteArray) -> list[cipher.Parts]:
+        return cipher.key_schedule(key.shape[-1], decrypts=self.backwards)
 
     def index_and_overlay(self, blocks: ByteArray, part: int) -> tuple[ByteArray, ByteArray]:
-        left, right = des.halves(blocks.T)
-        if self.kind in (Kind.INPUT, Kind.OUTPUT):
-            return des.expanded(right, part), np.zeros(len(blocks), np.uint8)
-        return des.expanded(right, part), des.by_box(left if self.kind is Kind.HALF else left ^ right)[part]
+        tabulated = _first_round()[self.kind][part]
+        index = computed([tabulated.index], plaintext=blocks)[:, 0]
+        if tabulated.overlay is None:
+            return index, np.zeros_like(index)
+        return index, computed([tabulated.overlay], plaintext=blocks)[:, 0]
 
     def as_outer(self, blocks: ByteArray, key: ByteArray | None) -> tuple[Target, ByteArray]:
         if not self.stage:
@@ -82,8 +89,9 @@ class DesTarget(TableTarget):
         if key is None:
             raise InputError(f"{self.name} needs the key of the stages before it; give it with --key")
         self.part_count(blocks, key)
-        keys = des.round_keys(key, decrypts=self.backwards)[: self.stage * des.STAGE_ROUNDS]
-        return self.after_stage(keys[-1].reshape(des.BOXES, -1)[:, 0]), des.through_rounds(blocks, keys)
+        keys = self._schedule(key)[: self.stage * cipher.STAGE_ROUNDS]
+        texts = computed(cipher.text_after(keys), plaintext=blocks, key=key)
+        return self.after_stage(computed(keys[-1], key=key[0])), texts
 
     def after_stage(self, last_subkeys: ByteArray) -> "DesTarget":
         """On the texts that a known stage gives."""
@@ -102,11 +110,16 @@ _PLACES: list[tuple[str, dict[str, Kind], Field, int]] = [
     ("second-stage", _FIRST, "plaintext", 1),
     ("third-stage", _FIRST, "plaintext", 2),
 ]
-DES_TARGETS = {
-    (name := f"des-{place}{ending}{'-decrypt' * decrypts}"): DesTarget(
-        name, kind, field, decrypts=decrypts, stage=stage
-    )
-    for decrypts in (False, True)
-    for place, kinds, field, stage in _PLACES
-    for ending, kind in kinds.items()
-}
+
+
+def _targets(*, decrypts: bool) -> dict[str, DesTarget]:
+    suffix = "-decrypt" if decrypts else ""
+    return {
+        place + ending: DesTarget(f"des-{place}{ending}{suffix}", kind, field, decrypts=decrypts, stage=stage)
+        for place, kinds, field, stage in _PLACES
+        for ending, kind in kinds.items()
+    }
+
+
+TARGETS = {decrypts: _targets(decrypts=decrypts) for decrypts in (False, True)}
+"""By whether the device decrypts, and then by the name that a user gives."""

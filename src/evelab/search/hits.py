@@ -1,20 +1,22 @@
 """A hypothesis with the feature, or product of features, on which it did best."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from evelab.core.arrays import FloatArray
-from evelab.core.chances import SMALLEST_P
+from evelab.algorithms.candidates import Candidate
+from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced
+from evelab.evidence.tails import chi_square_as_z
+from evelab.preparation.design import Repeats
 from evelab.search.features import Features
 from evelab.search.hypotheses import Hypothesis
-from evelab.search.population import Repeats
+from evelab.search.scan import between_classes
+
+FEWEST_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Hit:
     hypothesis: Hypothesis
     features: Features
     columns: tuple[int, ...]
@@ -22,6 +24,10 @@ class Candidate:
     """The magnitude of the correlation, in standard errors."""
     repeats: Repeats | None = None
     """Where the features hold every trace: how to average them over each input."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.hypothesis.candidate
 
     @property
     def ranges(self) -> list[tuple[int, int]]:
@@ -48,21 +54,18 @@ def z_scores(predicted: FloatArray, observed: FloatArray) -> FloatArray:
     return np.asarray(np.vecdot(predicted, observed) / np.maximum(norms, 1e-30))
 
 
-def two_sided_chance(z: float) -> float:
-    return float(2 * special.ndtr(-abs(z)))
+def ample_rows(traces: int, z: float, ample_z: float) -> IndexArray:
+    """Evenly spaced rows, about as many as bring a z-score down to an ample one. Sizes are few, and so are shared."""
+    needed = traces * (ample_z / max(z, 1)) ** 2
+    size = FEWEST_ROWS
+    while size < needed:
+        size *= 2
+    return evenly_spaced(traces, size)
 
 
-def fisher(chances: Sequence[float]) -> float:
-    """The chance of independent p-values whose product is so small."""
-    return float(special.chdtrc(2 * len(chances), -2 * np.log(np.maximum(chances, SMALLEST_P)).sum()))
-
-
-def z_at(chance: float) -> float:
-    """The inverse of `two_sided_chance`."""
-    return float(-special.ndtri(chance / 2))
-
-
-def chi_square_as_z(statistic: FloatArray, freedom: float) -> FloatArray:
-    """The normal score with the same upper tail, after Wilson and Hilferty."""
-    spread = 2 / (9 * freedom)
-    return np.asarray((np.cbrt(statistic / freedom) - 1 + spread) / spread**0.5)
+def classes_z(labels: Array, observed: FloatArray) -> float:
+    """How clearly the class means of a standardised feature differ."""
+    counts = np.bincount(labels)
+    freedom = int(np.count_nonzero(counts)) - 1
+    energy = between_classes(counts, np.bincount(labels, observed))
+    return max(float(chi_square_as_z(energy, freedom)), 0) if freedom else 0.0

@@ -1,19 +1,20 @@
 """DES and triple DES as algorithms under evaluation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from evelab.algorithms import des
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.des_targets import DES_TARGETS, DesTarget
-from evelab.algorithms.des_variables import DesStates, des_variables
+from evelab.algorithms.candidates import Candidate
+from evelab.algorithms.des import cipher
+from evelab.algorithms.des.states import DesStates
+from evelab.algorithms.des.targets import TARGETS, DesTarget
 from evelab.algorithms.enumeration import best_keys
-from evelab.algorithms.states import States
 from evelab.algorithms.target import Target
-from evelab.algorithms.variables import Variable
+from evelab.algorithms.values import computed
+from evelab.algorithms.variable import columns
 from evelab.core.arrays import Array, ByteArray, FloatArray
 
 STAGE_ATTACKS = 2
@@ -29,8 +30,8 @@ class Des(Algorithm):
     stage: int = 0
     """From 0: the one whose first round is attacked from the input."""
 
-    block_bytes = des.BLOCK_BYTES
-    key_lengths = des.KEY_LENGTHS
+    block_bytes = cipher.BLOCK_BYTES
+    key_lengths = cipher.KEY_LENGTHS
     part_name = "S-box"
     usual_targets = ("first-round", "first-round-distance", "last-round", "last-round-value")
     other_targets = ("first-round-half", "last-round-half")
@@ -43,40 +44,29 @@ class Des(Algorithm):
 
     @property
     def rounds(self) -> int:
-        return des.STAGE_ROUNDS * (1 if self.key_length == des.BLOCK_BYTES else 3)
+        return cipher.STAGE_ROUNDS * (1 if self.key_length == cipher.BLOCK_BYTES else 3)
 
     @property
     def named_targets(self) -> Mapping[str, Target]:
-        own = (target for target in DES_TARGETS.values() if target.decrypts == self.decrypts)
-        return {target.name.removeprefix("des-").removesuffix("-decrypt"): target for target in own}
+        return TARGETS[self.decrypts]
 
     def round_of(self, target: Target) -> int | None:
         stage = target.stage if isinstance(target, DesTarget) else 0
-        return 1 + stage * des.STAGE_ROUNDS if target.field == "plaintext" else self.rounds
+        return 1 + stage * cipher.STAGE_ROUNDS if target.field == "plaintext" else self.rounds
 
     def aimed_at(self, target: Target) -> Algorithm:
-        return replace(self, stage=_own(target).stage)
+        return replace(self, stage=_des_target(target).stage)
 
     def run(self, inputs: ByteArray, key: ByteArray) -> ByteArray:
-        return des.through_rounds(inputs, self.round_keys(key))
+        return cipher.decrypt(inputs, key) if self.decrypts else cipher.encrypt(inputs, key)
 
-    def round_keys(self, key: ByteArray) -> ByteArray:
-        return des.round_keys(key, decrypts=self.decrypts)
-
-    def states(
-        self, inputs: ByteArray, outputs: ByteArray, round_key: Callable[[int], Array], masks: ByteArray
-    ) -> States:
-        return DesStates(self.rounds, inputs, outputs, round_key, masks)
-
-    def variables(self, states: States | None = None) -> list[Variable]:
+    def own_candidates(self) -> Iterable[Candidate]:
         attacked = {
-            (self.round_of(target) or 1, target.variable): target
-            for target in self.named_targets.values()
-            if target.field == "ciphertext" or _own(target).stage == self.stage
+            (self.round_of(target) or 1, target.kind): target
+            for target in TARGETS[self.decrypts].values()
+            if target.field == "ciphertext" or target.stage == self.stage
         }
-        variables = des_variables(self.rounds, attacked)
-        # Under decoy keys, a later stage's input changes too, so it has as many decoys as an inner round.
-        return [replace(variable, public_bits=None) for variable in variables] if self.stage else variables
+        return DesStates(self.key_length, decrypts=self.decrypts).candidates(attacked)
 
     def variants(self, *, length_known: bool, direction_known: bool) -> list[Self]:
         """An attack on an outer round is the same in both directions."""
@@ -86,52 +76,55 @@ class Des(Algorithm):
     def needed_parts(self, target: Target) -> list[Array]:
         if not isinstance(target, DesTarget) or target.stage:
             return []
-        return [np.ones(des.BOXES, bool)] * (STAGE_ATTACKS * self.key_length // des.BLOCK_BYTES)
+        return [np.ones(cipher.BOXES, bool)] * (STAGE_ATTACKS * self.key_length // cipher.BLOCK_BYTES)
 
     def next_attack(self, target: Target, blocks: ByteArray, scores: Sequence[FloatArray]) -> tuple[Target, ByteArray]:
         for stage, key in enumerate(self._settled_stages(target, scores)):
-            keys = des.round_keys(key, decrypts=_decrypts(target, stage))
-            blocks = des.through_rounds(blocks, keys)
+            keys = cipher.key_schedule(cipher.BLOCK_BYTES, decrypts=_decrypts(target, stage))
+            blocks = computed(cipher.text_after(keys), plaintext=blocks, key=key)
         if len(scores) % STAGE_ATTACKS:
-            return target, des.through_rounds(blocks, scores[-1].argmax(axis=1).astype(np.uint8)[None])
-        return _own(target).after_stage(keys[-1]), blocks
+            round_key = scores[-1].argmax(axis=1).astype(np.uint8)
+            return target, computed(cipher.text_after([columns("key", cipher.BOXES)]), plaintext=blocks, key=round_key)
+        return _des_target(target).after_stage(computed(keys[-1], key=key)), blocks
 
     def _settled_stages(self, target: Target, scores: Sequence[FloatArray]) -> list[ByteArray]:
         stages = range(len(scores) // STAGE_ATTACKS)
         return [_stage_keys(target, stage, scores[STAGE_ATTACKS * stage :], 1)[0] for stage in stages]
 
     def likely_keys(self, target: Target, scores: Sequence[FloatArray], count: int) -> ByteArray:
-        last = self.key_length // des.BLOCK_BYTES - 1
+        last = self.key_length // cipher.BLOCK_BYTES - 1
         earlier, own = scores[: STAGE_ATTACKS * last], scores[STAGE_ATTACKS * last :]
         if not own or (len(own) < STAGE_ATTACKS and count < 256):
             return self.no_keys()
         tried = _stage_keys(target, last, own, max(count // TRIES_A_ROUND_KEY, 1))
         keys = np.broadcast_arrays(*self._settled_stages(target, earlier), tried)
-        return np.hstack(keys[::-1] if _own(target).backwards and len(keys) == 3 else keys)
+        return np.hstack(keys[::-1] if _des_target(target).backwards and len(keys) == 3 else keys)
 
     def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:
-        keys = des.round_keys(key, decrypts=_own(target).backwards)
-        return [subkey for round, subkey in enumerate(keys) if round % des.STAGE_ROUNDS < STAGE_ATTACKS]
+        keys = cipher.key_schedule(key.shape[-1], decrypts=_des_target(target).backwards)
+        return [
+            computed(parts, key=key) for round, parts in enumerate(keys) if round % cipher.STAGE_ROUNDS < STAGE_ATTACKS
+        ]
 
     def same_key(self, first: ByteArray, second: ByteArray) -> bool:
         return np.array_equal(first | PARITY, second | PARITY)
 
 
-def _own(target: Target) -> DesTarget:
+def _des_target(target: Target) -> DesTarget:
     assert isinstance(target, DesTarget)
     return target
 
 
 def _decrypts(target: Target, stage: int) -> bool:
     """Whether a stage, counted and run inwards from the target's text, is a decryption."""
-    return _own(target).backwards != (stage == 1)
+    return _des_target(target).backwards != (stage == 1)
 
 
 def _stage_keys(target: Target, stage: int, scores: Sequence[FloatArray], round_keys: int) -> ByteArray:
     """(keys, 8) for so many of the likeliest first round keys; the second round's scores order those of the best."""
-    first, second = (des.STAGE_ROUNDS, des.STAGE_ROUNDS - 1) if _decrypts(target, stage) else (1, 2)
-    keys = des.keys_with(best_keys(scores[0], round_keys), first)
+    first, second = (cipher.STAGE_ROUNDS, cipher.STAGE_ROUNDS - 1) if _decrypts(target, stage) else (1, 2)
+    keys = cipher.keys_with(best_keys(scores[0], round_keys), first)
     if len(scores) > 1:
-        totals = np.take_along_axis(scores[1], des.subkeys(keys[0], second), axis=1).sum(axis=0)
+        totals = np.take_along_axis(scores[1], cipher.subkeys(keys[0], second).T, axis=1).sum(axis=0)
         keys[0] = keys[0, np.argsort(-totals, kind="stable")]
-    return keys.reshape(-1, des.BLOCK_BYTES)
+    return keys.reshape(-1, cipher.BLOCK_BYTES)

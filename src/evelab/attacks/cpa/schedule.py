@@ -1,0 +1,125 @@
+"""Which CPAs run, and in what order: for `cpa`, and beside the search."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.targets import Target
+from evelab.attacks.cpa.attempts import Attempt
+from evelab.attacks.cpa.round_key import Cpa
+from evelab.core.arrays import IndexArray, Rows, spans
+from evelab.core.progress import Progress
+from evelab.preparation.capture import Capture
+from evelab.search.features import read_features
+from evelab.search.products import OVERHEAD_TRACES, SHORT_TRACE, Resolutions
+from evelab.search.search import MOST_VALUES
+from evelab.statistics.streaming import Runner, locally
+from evelab.traces.dataset import TraceSet
+
+MOST_PAIRED = 1000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Targets that are tried at one order."""
+
+    algorithm: Algorithm
+    order: int
+    targets: Sequence[Target]
+
+
+@dataclass(frozen=True)
+class Trial:
+    algorithm: Algorithm
+    attempt: Attempt
+    result: Cpa
+    in_full: bool
+    """Whether it ran in stages, which tell how many traces it needs."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    capture: Capture
+    data: TraceSet
+    """Prepared traces under one key."""
+    key_bytes: Sequence[int] | None
+    paired_work: float | None
+    """The products that an attack of order 2 may sum; None pairs all samples."""
+    progress: Progress
+    runner: Runner = locally
+    curves: bool = False
+
+    def trials(self, batches: Sequence[Batch], *, first_in_full: bool) -> Iterator[Trial]:
+        """Until one gives the whole key, or to the end of the batch in which one finds any part.
+
+        Order 2 is too slow to repeat for a few more parts, so it ends at the first that finds any.
+        """
+        in_full = first_in_full
+        for batch in batches:
+            found = False
+            for attempt in self._attempts(batch):
+                trial = self._run(batch.algorithm, attempt, in_full=in_full)
+                yield trial
+                in_full = False
+                found = found or any(trial.result.found)
+                if _is_complete(trial.result) or (found and batch.order == 2):
+                    break
+            if found:
+                return
+
+    def in_full(self, trial: Trial) -> Trial:
+        return trial if trial.in_full else self._run(trial.algorithm, trial.attempt, in_full=True)
+
+    def _run(self, algorithm: Algorithm, attempt: Attempt, *, in_full: bool) -> Trial:
+        parts = range(self.data.byte_count(attempt.target))
+        result = attempt.run(
+            self.data,
+            [part for part in self.key_bytes or parts if part in parts],
+            variants_of(self.capture, algorithm),
+            staged=in_full,
+            curves=in_full and self.curves,
+            runner=self.runner,
+            progress=self.progress,
+        )
+        return Trial(algorithm, attempt, result, in_full)
+
+    def _attempts(self, batch: Batch) -> Iterator[Attempt]:
+        """One for each target whose text the data has, on each view of the traces."""
+        data = self.data
+        usable = [one for one in batch.targets if one.field in data.fields and one.fits(data.public(one))]
+        for traces, samples in self._views(batch.order) if usable else ():
+            yield from (Attempt(target, traces, samples, batch.order) for target in usable)
+
+    def _views(self, order: int) -> Iterator[tuple[Rows, IndexArray]]:
+        """All samples or, where their pairs are too many, sums of them and those that vary most."""
+        traces = self.data.traces
+        count, samples = traces.shape
+        first_sample = self.capture.framings[0].columns.start
+        most = samples
+        if order == 2 and self.paired_work is not None:
+            most = int(np.clip((2 * self.paired_work / (count + OVERHEAD_TRACES)) ** 0.5, SHORT_TRACE, MOST_PAIRED))
+        if samples <= most:
+            yield traces, first_sample + np.arange(samples)
+            return
+        width = -(-count * samples // MOST_VALUES)
+        features = read_features(traces, width, list(spans(count, 1024)), first_sample=first_sample)
+        for products in Resolutions(features).products(2, most, every_resolution=False):
+            view = products.features
+            yield view.values, (view.starts + view.stops - 1) // 2
+
+
+def _is_complete(result: Cpa) -> bool:
+    """Where targets resemble each other, the wrong one may find every part and still miss the key."""
+    return all(result.found) and (result.target.has_many_guesses or result.confirmed is not False)
+
+
+def variants_of(capture: Capture, algorithm: Algorithm) -> list[Algorithm]:
+    """What the device may run. The stated key gives the length, unless the texts show that key to be wrong."""
+    found, keys = capture.identification, [part.data.key for part in capture.sets]
+    stated = any(key is not None and key.shape[1] == algorithm.key_length for key in keys)
+    return algorithm.variants(
+        length_known=stated and found.matching != 0,
+        direction_known=found.direction_known and found.matching is not None,
+    )

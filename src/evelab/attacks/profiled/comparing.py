@@ -1,0 +1,82 @@
+"""Splitting a capture, and attacking the chosen values with each model."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from evelab.algorithms.targets import TargetLike
+from evelab.attacks.profiled.attacks import Attacks
+from evelab.attacks.profiled.compared_models import (
+    ComparedModel,
+    compared_models,
+)
+from evelab.attacks.profiled.labelled import evaluate_labels, has_only_labels
+from evelab.attacks.profiled.results import ModelResult, evidence_of
+from evelab.attacks.profiled.seeds import repeated
+from evelab.attacks.profiled.values import Value, chosen_values
+from evelab.attacks.scoring.score import ScoreOptions
+from evelab.core.errors import InputError
+from evelab.core.parallel import Mapper, one_blas_thread, thread_map
+from evelab.core.progress import Progress
+from evelab.evidence.verdict import Evidence
+from evelab.preparation.capture import Capture
+from evelab.preparation.sets import seen_before
+from evelab.preparation.splitting import split, without_glitches
+from evelab.search.question import Bytes
+from evelab.search.result import Search
+from evelab.search.stages import Stage
+
+THREADED_SAMPLES = 150
+"""On shorter traces, the share model's matrices are too small for several threads."""
+
+
+def attack_with(
+    capture: Capture,
+    found: Search,
+    models: Sequence[ComparedModel],
+    values: Sequence[Value],
+    options: ScoreOptions,
+    progress: Progress,
+    mapper: Mapper = thread_map,
+    seeds: int = 1,
+) -> tuple[list[ModelResult], list[str], dict[str, int]]:
+    """The results, notes on the split, and the sizes of its parts."""
+    fits = not all(compared.trained for compared in models)
+    seen = any(seen_before(capture.sets[0], compared.model.fingerprints).any() for compared in models)
+    parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)
+    if not any(finding.rare for finding in found.findings):
+        parts = without_glitches(parts, capture.framings[0].window)
+    options = replace(options, tests=options.tests * len(models) * len(values) * seeds / Stage.MODELS.share)
+    attacks = Attacks(capture, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
+    small = capture.framed_sets(capture.framings[0])[0].samples < THREADED_SAMPLES
+    by_model = []
+    for compared in models:
+        with one_blas_thread() if small and compared.model.picks_samples else nullcontext():
+            by_model.append(repeated(attacks, compared, seeds, progress))
+    notes = [*parts.notes, *dict.fromkeys(attacks.notes)]
+    if 0 < attacks.profiling_traces < len(parts.profiling.data) or attacks.attack_traces < len(parts.attack.data):
+        notes.append("The models used evenly spaced traces, as many as they hold in memory.")
+    counts = {"profiling_traces": attacks.profiling_traces, "attack_traces": attacks.attack_traces}
+    return [results[value] for value in values for results in by_model], notes, counts
+
+
+def with_share_model(
+    capture: Capture,
+    found: Search,
+    byte: Bytes,
+    target: TargetLike | None,
+    seed: int,
+    progress: Progress,
+    mapper: Mapper,
+) -> Search:
+    """With the evidence of the models that `evaluate` fits by default, for a command that shows none."""
+    models = compared_models(["share"], False, None, seed)
+    try:
+        if has_only_labels(capture.dataset):
+            evaluation = evaluate_labels(capture, found, models, seed, progress)
+            return replace(found, evidence=evaluation.evidence)
+        values = chosen_values(capture, found, models, byte, target)
+        results, _, _ = attack_with(capture, found, models, values, ScoreOptions(1, 1, seed), progress, mapper)
+    except InputError as refusal:  # `evaluate` would give no verdict
+        return found.adding(Evidence(not_tested=(f"a model, since {refusal}",)))
+    return found.adding(evidence_of(results))

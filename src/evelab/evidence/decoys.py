@@ -1,0 +1,141 @@
+"""The test of whether a leak is the key's or only the text's.
+
+Public data leaks too, and correlates with what a key predicts. But if only public data leaks, the true key is one
+more decoy, whatever the shape of that leak, the drift or the repeats. So its score is compared with the decoys'.
+
+| Regime | Function | Because |
+|---|---|---|
+| many unlike guesses | `chance_among_many` | the decoys' scores show how large chance is |
+| few or alike guesses | `fit_among_few` | a true leak lifts the decoys too, but leaves them nothing to explain |
+| linear in the text | `chance_of_ranks` | only the key's rank among all guesses is left, over several parts |
+
+Scores are standard normal where nothing leaks. A decoy's likeness is the correlation of its prediction with the key's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from evelab.core.arrays import Array, FloatArray
+from evelab.core.whitening import whitener
+from evelab.evidence.nuisances import span, without
+from evelab.evidence.tails import sum_tail, two_sided_chance
+
+DECOYS = 100
+SAME = 0.999
+"""Predictions that correlate so strongly, with either sign, cannot be told apart."""
+MANY = 40
+"""Decoys that span so many directions are many."""
+SMALLEST_SHAPE = 0.02
+"""Of one guess's variance; what all guesses together hold less of is left out."""
+
+
+def are_many(likeness: FloatArray) -> bool:
+    """Whether decoys of this likeness are unlike enough. A few may be the true key."""
+    unlike = likeness[np.abs(likeness) < SAME]
+    return 2 * len(unlike) > len(likeness) and _directions(unlike) >= MANY
+
+
+def chance_among_many(score: float, decoys: FloatArray, likeness: FloatArray | None = None, noise: float = 1) -> float:
+    """Student's t of the key's score over the decoys', from which their share of a true leak is taken first.
+
+    Args:
+        noise: the part of the decoys' variance that is known, so that only the rest is an estimate (Satterthwaite).
+            It is 0 for scores of unknown scale.
+    """
+    likeness = np.zeros(len(decoys)) if likeness is None else likeness
+    unlike = np.abs(likeness) < SAME
+    variance = float(np.mean(np.square(_left_to_decoys(score, decoys[unlike], likeness[unlike]))))
+    if variance <= noise:
+        return two_sided_chance(score / noise**0.5) if noise else 1.0
+    freedom = _directions(likeness[unlike]) * (variance / (variance - noise)) ** 2
+    return _student(score / variance**0.5, freedom)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The chances that a public leak of random shape fits one given guess so well."""
+
+    any_shape: float = 1.0
+    """If all shapes that the guesses span are equally likely."""
+    like_a_guess: float = 1.0
+    """If shapes are as likely as they are common among the guesses."""
+
+    @property
+    def chance(self) -> float:
+        """A simple leak, such as a product of two bits, is an unlikely shape and yet fits every guess alike.
+
+        The second chance catches that. It has about half the degrees of freedom, and so is squared.
+        """
+        return max(self.any_shape, self.like_a_guess**2)
+
+
+def fit_among_few(score: float, decoys: FloatArray, likeness: FloatArray, gram: FloatArray) -> Fit:
+    """Student's t of the key's score over what it leaves to the decoys.
+
+    Args:
+        gram: the correlations of the decoys' predictions with each other.
+    """
+    unlike = (np.abs(likeness) < SAME) & (np.diag(gram) > 0.5)
+    if not unlike.any() or np.abs(decoys[unlike]).max() >= abs(score):
+        return Fit()
+    likeness = likeness[unlike]
+    left = _left_to_decoys(score, decoys[unlike], likeness)
+    rest = np.sqrt(1 - np.square(likeness))
+    gram = (gram[np.ix_(unlike, unlike)] - np.outer(likeness, likeness)) / np.outer(rest, rest)
+    independent = whitener(gram.astype(float), SMALLEST_SHAPE).T @ left
+    return Fit(
+        _student(score / _root_mean_square(independent), len(independent)),
+        _student(score / _root_mean_square(left), len(left) ** 2 / np.square(gram).sum()),
+    )
+
+
+def chance_of_bits(true_bits: FloatArray, decoy_bits: FloatArray, observed: FloatArray) -> float:
+    """`Fit.any_shape` for bits with any weights: Fisher's F of the key's (bits, traces) against the decoys'."""
+    inside = span(true_bits)
+    outside = span(without(inside, decoy_bits))
+    if not len(inside) or not len(outside):
+        return 1.0
+    ratio = _root_mean_square(inside @ observed) / _root_mean_square(outside @ observed)
+    return float(special.fdtrc(len(inside), len(outside), ratio**2))
+
+
+def surprise_of_ranks(scores: FloatArray) -> FloatArray:
+    """(guesses,): −log of the share of the guesses that score about as high as each."""
+    as_good = len(scores) - np.searchsorted(np.sort(scores), scores * SAME)
+    return np.asarray(-np.log(as_good / len(scores)))
+
+
+def chance_of_ranks(surprise: FloatArray, truth: Array) -> float:
+    """Of a random key collecting as much of (parts, guesses) surprise as the (parts,) right guesses do.
+
+    Parts with equal subkeys would repeat the same luck under a leak that is alike in all, so they count as one.
+    """
+    subkeys, group = np.unique(truth, return_inverse=True)
+    grouped = np.array([surprise[group == index].sum(axis=0) for index in range(len(subkeys))])
+    uniform = np.full(surprise.shape[1], 1 / surprise.shape[1])
+    observed = float(surprise[np.arange(len(truth)), truth].sum()) - 1e-3
+    return max(sum_tail(terms.astype(np.float32), uniform, observed) for terms in (surprise, grouped))
+
+
+def unit_rows(rows: FloatArray) -> FloatArray:
+    norms = np.linalg.norm(rows, axis=-1, keepdims=True)
+    return np.asarray(np.divide(rows, norms, out=np.zeros_like(rows), where=norms > 1e-3))
+
+
+def _left_to_decoys(score: float, decoys: FloatArray, likeness: FloatArray) -> FloatArray:
+    return np.asarray((decoys - likeness * score) / np.sqrt(1 - np.square(likeness)))
+
+
+def _directions(likeness: FloatArray) -> float:
+    """How many independent decoys these are worth. They are as like each other as they are like the key."""
+    return float(1 / (1 / len(likeness) + np.mean(np.square(likeness))))
+
+
+def _root_mean_square(values: FloatArray) -> float:
+    return max(float(np.sqrt(np.mean(np.square(values)))), 1e-12)
+
+
+def _student(t: float, freedom: float) -> float:
+    return float(2 * special.stdtr(freedom, -abs(t)))

@@ -1,0 +1,159 @@
+"""How the inputs and the keys of a capture vary."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import scipy
+
+from evelab.core.arrays import Array, ByteArray, IndexArray, distinct_rows
+from evelab.traces.dataset import TraceSet
+
+FEWEST_KEYS = 16
+"""Under fewer, a leak of the key cannot be told from a difference between captures."""
+FEWEST_INPUTS = 500
+"""With fewer, even two shares without any noise would often be missed."""
+STEADY_INPUTS = 256
+"""Over so many inputs, the level of the traces is taken as steady."""
+
+
+class Repeats:
+    """The traces that share an input. They are one observation, since they share whatever else it leaks.
+
+    Args:
+        numbers: (traces,), equal for equal inputs.
+    """
+
+    def __init__(self, numbers: IndexArray) -> None:
+        _, self.firsts, self.numbers, self.counts = np.unique(numbers, True, True, True)
+        self.exist = len(self.counts) < len(self.numbers)
+
+    @cached_property
+    def _averaging(self) -> "scipy.sparse.csr_array":
+        weights = (1 / self.counts[self.numbers]).astype(np.float32)
+        return scipy.sparse.csr_array((weights, (self.numbers, np.arange(len(weights)))))
+
+    def averaged(self, values: Array) -> Array:
+        """(inputs, ...) from (traces, ...)"""
+        return np.asarray(self._averaging @ values) if self.exist else values
+
+    def spread(self, weights: Array) -> Array:
+        """(traces,) weights that average each input's traces, from (inputs,) weights."""
+        return np.asarray((weights / self.counts)[self.numbers], np.float32) if self.exist else weights
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An input is a text with its key. Numbers are equal for equal ones, and rise with their first appearance."""
+
+    key_numbers: IndexArray
+    input_numbers: IndexArray
+    has_rare_key: Array
+    """For each trace, whether its key is one of many."""
+    keys_vary: bool
+    """Whether so many traces have a rare key that a text XOR the key no longer looks like the text."""
+    varying_bytes: int
+    """How many bytes of the text do."""
+
+    @classmethod
+    def of(cls, sets: Sequence[TraceSet]) -> Self:
+        texts = _field(sets, "plaintext")
+        if texts is None:
+            texts = _field(sets, "ciphertext")
+        return cls.of_rows(sum(map(len, sets)), texts, _field(sets, "key"))
+
+    @classmethod
+    def of_rows(cls, traces: int, texts: ByteArray | None, keys: Array | None) -> Self:
+        key_numbers = np.zeros(traces, np.intp) if keys is None else _row_numbers(keys)
+        has_rare_key = np.bincount(key_numbers)[key_numbers] <= max(traces / FEWEST_KEYS, 1)
+        keys_vary = np.count_nonzero(has_rare_key) >= min(traces / 5, FEWEST_INPUTS)
+        if texts is None:
+            return cls(key_numbers, np.arange(traces), has_rare_key, bool(keys_vary), 0)
+        input_numbers = _row_numbers(np.hstack([texts, key_numbers.astype(np.uint32)[:, None].view(np.uint8)]))
+        varying_bytes = int(np.count_nonzero(np.ptp(texts, axis=0)))
+        return cls(key_numbers, input_numbers, has_rare_key, bool(keys_vary), varying_bytes)
+
+    def __len__(self) -> int:
+        return len(self.key_numbers)
+
+    def take(self, rows: IndexArray | slice) -> Self:
+        """Some of the traces. What is known of the whole capture stays."""
+        return replace(
+            self,
+            key_numbers=self.key_numbers[rows],
+            input_numbers=self.input_numbers[rows],
+            has_rare_key=self.has_rare_key[rows],
+        )
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(self.input_numbers)
+
+    @cached_property
+    def new_inputs(self) -> IndexArray:
+        """The traces whose input differs from the one before."""
+        return np.flatnonzero(np.diff(self.input_numbers, prepend=-1))
+
+    @property
+    def is_one_byte(self) -> bool:
+        """Whether one byte is the whole input. Its repeats are then the only measure of the noise."""
+        return self.varying_bytes <= 1
+
+    def varies(self, subkeys: Array) -> bool:
+        """Whether keys vary, and this part of them does too, from its (traces,) values."""
+        return self.keys_vary and len(subkeys) > 1 and len(np.unique(subkeys[self.has_rare_key])) > 1
+
+    @cached_property
+    def under_one_key(self) -> IndexArray:
+        """The most traces in which every part of the key that does not vary has one value."""
+        if self.keys_vary:
+            return np.flatnonzero(self.has_rare_key)
+        return np.flatnonzero(self.key_numbers == np.bincount(self.key_numbers).argmax())
+
+    def steady_stretches(self, set_sizes: Sequence[int]) -> list[slice]:
+        """Each holds many inputs, and many keys if those vary, so that its mean holds little of any leak."""
+        new_keys = np.flatnonzero(np.diff(self.key_numbers, prepend=-1))
+        stretches: list[slice] = []
+        for start, stop in pairwise([0, *np.cumsum(set_sizes).tolist()]):
+            changes = self.new_inputs[(start <= self.new_inputs) & (self.new_inputs < stop)]
+            key_changes = new_keys[(start <= new_keys) & (new_keys < stop)]
+            step = STEADY_INPUTS
+            if FEWEST_KEYS <= len(key_changes) < len(changes) * FEWEST_KEYS / STEADY_INPUTS:
+                changes = key_changes
+                step = FEWEST_KEYS
+            cuts = [start, *changes[step : 1 - step // 2 : step].tolist(), stop]
+            stretches += map(slice, cuts, cuts[1:])
+        return stretches
+
+
+def is_uniform(values: Array, count: int) -> bool:
+    """Whether numbers below a count look uniformly random, in their values and in each bit."""
+    counts = np.bincount(values, minlength=count)
+    deviations = counts - counts.mean()
+    bits = (count - 1).bit_length()
+    signs = 2.0 * (np.arange(count)[:, None] >> np.arange(bits) & 1) - 1
+    by_value = scipy.special.chdtrc(count - 1, np.square(deviations).sum() / counts.mean())
+    by_bit = scipy.special.chdtrc(bits, np.square(deviations @ signs).sum() / len(values))
+    return bool(min(by_value, by_bit) > 1e-4)
+
+
+def common_columns(tables: Sequence[ByteArray]) -> ByteArray:
+    """The rows of all the tables, as wide as the narrowest."""
+    width = min(table.shape[1] for table in tables)
+    return np.concatenate([table[:, :width] for table in tables])
+
+
+def _field(sets: Sequence[TraceSet], name: str) -> ByteArray | None:
+    if all(name in part.fields for part in sets):
+        return common_columns([part.fields[name] for part in sets])
+    return None
+
+
+def _row_numbers(table: Array) -> IndexArray:
+    if (table == table[0]).all():
+        return np.zeros(len(table), np.intp)
+    firsts, numbers, _ = distinct_rows(np.ascontiguousarray(table).view(np.uint8))
+    return np.asarray(np.argsort(np.argsort(firsts))[numbers])

@@ -1,0 +1,174 @@
+"""Putting the hits of a scan to the test against decoy keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evelab.algorithms.values import Values
+from evelab.core.arrays import Array, FloatArray, IndexArray, spans
+from evelab.core.bits import BITS
+from evelab.core.chances import SMALLEST_P
+from evelab.core.parallel import thread_map
+from evelab.evidence.decoys import (
+    DECOYS,
+    are_many,
+    chance_among_many,
+    chance_of_bits,
+    fit_among_few,
+    unit_rows,
+)
+from evelab.evidence.nuisances import Nuisances
+from evelab.evidence.tails import normal_scores, two_sided_chance
+from evelab.preparation.executions import Executions
+from evelab.search.hits import Hit, ample_rows, centred, classes_z
+from evelab.search.hypotheses import ANY_FUNCTION, ZERO
+
+AMPLE_Z = 20
+AMPLE_Z_AMONG_FEW = 100
+"""A hit is tested on no more traces than give it this z-score. Student's law with few decoys has long tails."""
+BATCH_VALUES = 1 << 18
+SUGGESTIVE_FIT = 2e-3
+"""Among few decoys, so good a fit of a clear leak is worth a doubt."""
+CLEAR_Z = 5.2
+BIT_DECOYS = 24
+
+
+@dataclass(frozen=True)
+class Tested:
+    hit: Hit
+    chance: float
+    """Of so high a score on this one feature, if only public data leaks."""
+    is_suggestive: bool = False
+    """Whether it has the shape of a leak of the key, though its decoys may be too few for a proof."""
+
+
+def against_decoys(hits: Sequence[Hit], executions: Executions, seed: int) -> list[Tested]:
+    """
+    Args:
+        executions: one for each row of the hits' observations.
+    """
+    # Hits that need equally many rows share their decoys' states.
+    groups: dict[tuple[int, bool], tuple[IndexArray, list[Hit]]] = {}
+    for hit in hits:
+        if not _has_few_guesses(hit, executions):
+            rows = _rows(hit, executions, AMPLE_Z)
+            groups.setdefault((len(rows), hit.hypothesis.resembles_text), (rows, []))[1].append(hit)
+    tested: dict[Hit, Tested] = {}
+    for rows, group in groups.values():
+        tested |= _among_many(group, executions, rows, seed)
+    others = [hit for hit in hits if hit not in tested]
+    tested |= zip(others, thread_map(lambda hit: _among_few(hit, executions, seed), others), strict=True)
+    return [tested[hit] for hit in hits]
+
+
+def _has_few_guesses(hit: Hit, executions: Executions) -> bool:
+    return hit.candidate.has_few_guesses and not executions.key_varies(hit.candidate.variable)
+
+
+def _rows(hit: Hit, executions: Executions, ample_z: float) -> IndexArray:
+    """A value that resembles a text differs from it only where the key is rare."""
+    design = executions.design
+    usable = np.flatnonzero(design.has_rare_key) if hit.hypothesis.resembles_text else np.arange(len(design))
+    if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):  # these rest on a 256th of the traces
+        ample_z *= 3
+    return np.asarray(usable[ample_rows(len(usable), hit.z, ample_z)])
+
+
+def _decoy_batches(executions: Executions, seed: int) -> list[tuple[int, np.random.Generator]]:
+    parts = spans(DECOYS, min(BATCH_VALUES // len(executions), DECOYS // 2))
+    return [(part.stop - part.start, np.random.default_rng([seed, part.start])) for part in parts]
+
+
+def _observed(hit: Hit, executions: Executions, rows: IndexArray) -> FloatArray:
+    """Sums over a rare event are normal only if the feature is; weighted by a Hamming weight, they always are."""
+    observed = hit.observed()[rows]
+    if hit.hypothesis.resembles_text and hit.candidate.text is not None:
+        # Under varying keys, no function of the text is one of the value.
+        text = executions.values[hit.candidate.text]
+        observed = observed - (np.bincount(text, observed) / np.maximum(np.bincount(text), 1))[text]
+    if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):
+        return normal_scores(observed)
+    return centred(observed)
+
+
+class _Comparison:
+    """Of one hit with predictions under any keys."""
+
+    def __init__(self, hit: Hit, executions: Executions, rows: IndexArray) -> None:
+        self._hypothesis = hit.hypothesis
+        observed = _observed(hit, executions, rows)
+        self._observed = observed / max(float(observed.std()), 1e-9)
+        self._true = unit_rows(centred(hit.hypothesis.predict(executions.values)))
+        self.score = float(self.under(executions.values)[0, 0])
+
+    def under(self, values: Values) -> FloatArray:
+        """(2, keys): the scores, and their likeness to the true key's."""
+        predicted = np.atleast_2d(self._hypothesis.predict(values))
+        if self._hypothesis.leakage is ANY_FUNCTION:
+            return np.array([[classes_z(labels, self._observed) for labels in predicted], np.zeros(len(predicted))])
+        unit = centred(predicted)
+        lengths = np.maximum(np.sqrt(np.vecdot(unit, unit)), 1e-3)
+        return np.asarray(np.array([unit @ self._observed, unit @ self._true]) / lengths)
+
+
+def _among_many(hits: Sequence[Hit], whole: Executions, rows: IndexArray, seed: int) -> dict[Hit, Tested]:
+    """Of those hits whose decoys turn out to be unlike enough."""
+    executions = whole.take(rows) if len(rows) < len(whole) else whole
+    comparisons = [_Comparison(hit, executions, rows) for hit in hits]
+
+    def under_decoys(batch: tuple[int, np.random.Generator]) -> list[FloatArray]:
+        values = executions.under_decoys(*batch)
+        return [comparison.under(values) for comparison in comparisons]
+
+    batches = thread_map(under_decoys, _decoy_batches(executions, seed))
+    tested = {}
+    for hit, comparison, *parts in zip(hits, comparisons, *batches, strict=True):
+        decoys, likeness = np.hstack(parts)
+        if are_many(likeness):
+            tested[hit] = Tested(hit, max(chance_among_many(comparison.score, decoys, likeness), SMALLEST_P))
+    return tested
+
+
+def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
+    """Few decoys repeat, and resemble the true key and the public bits."""
+    rows = _rows(hit, whole, AMPLE_Z_AMONG_FEW)
+    executions = whole.take(rows)
+    candidate = hit.candidate
+    nuisances = Nuisances(_public_bits(hit, executions))
+    predictions = []
+    decoy_values: list[Array] = []
+    for batch in _decoy_batches(executions, seed):
+        values = executions.under_decoys(*batch)
+        predictions += list(hit.hypothesis.predict(values))
+        if candidate.in_detail and len(decoy_values) < BIT_DECOYS:
+            decoy_values += list(values[candidate.variable])
+    decoys = unit_rows(nuisances.removed_from(_distinct(predictions)))
+    true = unit_rows(nuisances.removed_from(hit.hypothesis.predict(executions.values)))
+    observed = unit_rows(nuisances.removed_from(_observed(hit, executions, rows))) * len(rows) ** 0.5
+    score = float(true @ observed)
+    fit = fit_among_few(score, decoys @ observed, decoys @ true, decoys @ decoys.T)
+    if candidate.in_detail:
+
+        def bits_of(values: Array) -> FloatArray:
+            bits = BITS[values, : candidate.variable.domain.bits].transpose(0, 2, 1)
+            return nuisances.removed_from(bits.reshape(-1, len(rows)))
+
+        decoy_bits = bits_of(_distinct(decoy_values)[:BIT_DECOYS])
+        as_predicted = chance_of_bits(true[None] * len(rows) ** 0.5, decoy_bits, observed)
+        with_any_weights = chance_of_bits(bits_of(executions.values[candidate.variable][None]), decoy_bits, observed)
+        fit = replace(fit, any_shape=min(2 * as_predicted, 2 * with_any_weights, 1))
+    noise = two_sided_chance(score)
+    is_suggestive = abs(score) >= CLEAR_Z and fit.any_shape <= SUGGESTIVE_FIT and fit.like_a_guess < 0.5
+    return Tested(hit, max(noise, fit.chance, SMALLEST_P), is_suggestive)
+
+
+def _public_bits(hit: Hit, executions: Executions) -> Array:
+    """Of a value in an attacked round; any other hangs on too many to matter."""
+    if hit.candidate.key_parts and not hit.candidate.variable.is_key:
+        return hit.candidate.public_bits(executions.values)
+    return np.empty((0, len(executions)))
+
+
+def _distinct(rows: Sequence[Array]) -> Array:
+    return np.array(list({row.tobytes(): row for row in rows}.values()))

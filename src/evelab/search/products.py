@@ -1,0 +1,196 @@
+"""The one scan of products of two or three features, for the search and for the models."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.parallel import thread_map
+from evelab.evidence.tails import z_at
+from evelab.preparation.design import Repeats
+from evelab.preparation.executions import Executions
+from evelab.search.features import CACHED_VALUES, UNIT, Features
+from evelab.search.hits import Hit, centred, z_scores
+from evelab.search.hypotheses import ZERO, Hypothesis
+from evelab.search.stages import Size, Stage
+from evelab.statistics.product_sums import chosen_product_sums, product_sums
+
+POOLING = 3
+FEWEST_POOLED = 12
+LARGEST_FACTOR = 4 * UNIT
+LARGEST_ENERGY = 4 * UNIT**2
+"""The mean square above which a whole trace is a glitch, and is damped."""
+SCREENED_DEVIATIONS = 1.8
+"""Traces whose prediction lies further from the mean hold a third of the signal, for 7% of the work."""
+SHORTLIST, SHORTLIST_SHARES = 2000, (0.008, 0.15)
+"""About so many products, and between these shares of all, go on from those traces to all."""
+EXAMPLE_TRACES = 4096
+OVERHEAD_TRACES = 2000
+"""Scanning one hypothesis's products costs as much as summing so many traces."""
+MOST_FEATURES = 2048
+SHORT_TRACE = 64
+"""Up to this length, all pairs and triples of samples are tested whatever the work."""
+FOLLOWED_UP = 3
+PROMISING_Z = 4
+"""Besides the best product, those that score so high become hits too."""
+
+
+@dataclass(frozen=True)
+class Products:
+    """All products of `order` features."""
+
+    features: Features
+    order: int
+
+    @property
+    def count(self) -> int:
+        return math.comb(self.features.count + self.order - 1, self.order)
+
+    def strongest(self, weights: FloatArray, repeats: Repeats | None = None) -> tuple[IndexArray, FloatArray]:
+        """The (products, order) columns that follow centred weights best, and their z-scores, the highest first.
+
+        A part of the traces makes a shortlist, and all traces judge it.
+        """
+        weights = weights if repeats is None else repeats.spread(weights)
+        places = self._shortlist(weights)
+        choices = self._columns_at(places)
+        sums = chosen_product_sums(self.features.by_column, choices, weights)
+        z = np.abs(sums) * self._scale[places] / np.linalg.norm(weights)
+        order = np.argsort(-z)
+        return choices[order], z[order]
+
+    def _shortlist(self, weights: FloatArray) -> IndexArray:
+        rows = np.flatnonzero(np.abs(weights) >= SCREENED_DEVIATIONS * np.sqrt(weights @ weights / len(weights)))
+        if np.square(weights[rows]).sum() < weights @ weights / 4:  # a single bit has no outliers
+            rows = np.arange(0, len(weights), 3)
+        screened = weights[rows]
+        # Weights of both signs are centred, so that a product's own mean cancels. Those of a rare event cannot be.
+        is_rare_event = abs(screened.mean()) > screened.std()
+        if not is_rare_event:
+            screened = screened - screened.mean()
+        scores = product_sums(self.features.values, rows, screened, self.order).ravel()
+        if is_rare_event:
+            scores -= screened.sum() * self._example_means
+        scores *= self._scale
+        np.abs(scores, out=scores)
+        share = float(np.clip(SHORTLIST / self.count, *SHORTLIST_SHARES))
+        places = np.flatnonzero(scores >= min(z_at(share) * np.linalg.norm(screened), scores.max()))
+        return np.asarray(places[np.argsort(-scores[places])[: int(2 * share * self.count) + 1]])
+
+    def _mean_products(self, values: Array) -> FloatArray:
+        weights = np.full(len(values), 1 / len(values))
+        return product_sums(values, np.arange(len(values)), weights, self.order).ravel()
+
+    @cached_property
+    def _examples(self) -> Array:
+        traces = len(self.features.values)
+        return self.features.values[evenly_spaced(traces, max(EXAMPLE_TRACES, traces // 16))]
+
+    @cached_property
+    def _example_means(self) -> FloatArray:
+        return self._mean_products(self._examples)
+
+    @cached_property
+    def _scale(self) -> FloatArray:
+        """One over each product's deviation; 0 where a product stands again with its factors in another order."""
+        second = self._mean_products(np.square(self._examples, dtype=np.float32))
+        scale = 1 / np.sqrt(np.maximum(second - np.square(self._example_means), 0.05 * second + 1))
+        last_factor = np.arange(self.features.count) if self.order == 2 else self._pairs[1]
+        return np.asarray(scale * (np.arange(self.features.count) >= last_factor[:, None]).ravel())
+
+    def _columns_at(self, places: IndexArray) -> IndexArray:
+        """(places, order): the features behind places in the flattened sums."""
+        rows, columns = np.divmod(places, self.features.count)
+        factors = [rows] if self.order == 2 else [side[rows] for side in self._pairs]
+        return np.column_stack([*factors, columns])
+
+    @cached_property
+    def _pairs(self) -> tuple[FloatArray, ...]:
+        return np.triu_indices(self.features.count)
+
+    def prepare(self) -> None:
+        """Compute what all weights share, before threads could each do so."""
+        _ = self._scale, self.features.by_column
+
+
+class Resolutions:
+    """The features summed over 1, 3, 9 and more, each bounded so that their products have no wild values."""
+
+    def __init__(self, features: Features) -> None:
+        levels = [features]
+        while levels[-1].count >= POOLING * FEWEST_POOLED:
+            levels.append(levels[-1].pooled(POOLING))
+        self._levels, self._bounded = levels, dict[tuple[int, int, int], Products]()
+
+    def products(self, order: int, most: int, *, every_resolution: bool = True) -> list[Products]:
+        """Coarsest first. Of a resolution with more than `most` features, those that vary most are taken.
+
+        Args:
+            every_resolution: if not, only the finest, and the finest that is complete.
+        """
+        complete = next((index for index, level in enumerate(self._levels) if level.count <= most), 0)
+        chosen = range(len(self._levels)) if every_resolution else {0, complete}
+        return [self._at(index, order, most) for index in sorted(chosen, reverse=True)]
+
+    def complete_width(self, most: int) -> int | None:
+        """The fewest samples a feature at which all features are used."""
+        return next((int(level.stops[0] - level.starts[0]) for level in self._levels if level.count <= most), None)
+
+    def _at(self, index: int, order: int, most: int) -> Products:
+        level = self._levels[index]
+        count = level.count if level.count <= most else max(int(0.7 * most), 2)
+        if (index, order, count) not in self._bounded:
+            chosen = level if count == level.count else level.take(np.sort(np.argsort(-level.deviation)[:count]))
+            self._bounded[index, order, count] = Products(bounded(chosen), order)
+        return self._bounded[index, order, count]
+
+
+def bounded(features: Features) -> Features:
+    values = np.empty(features.values.shape, np.int8)
+
+    def fill(rows: slice) -> None:
+        block = np.clip(features.values[rows], -LARGEST_FACTOR, LARGEST_FACTOR).astype(np.float32)
+        energy = np.vecdot(block, block) / features.count
+        glitches = (energy > LARGEST_ENERGY) & (features.count >= FEWEST_POOLED)
+        block[glitches] *= (LARGEST_ENERGY / 4 / energy[glitches, None]) ** 0.5
+        values[rows] = block
+
+    thread_map(fill, spans(len(values), CACHED_VALUES // features.count))
+    return replace(features, values=values)
+
+
+def product_hits(
+    products: Products, executions: Executions, repeats: Repeats, hypotheses: Sequence[Hypothesis]
+) -> list[Hit]:
+    """Each hypothesis's best products.
+
+    Args:
+        executions: one for each distinct input.
+    """
+
+    def best_of(hypothesis: Hypothesis) -> Iterator[Hit]:
+        predicted = centred(hypothesis.predict(executions.values))
+        if not predicted.any():
+            return
+        choices, z = products.strongest(predicted, repeats)
+        followed = max(int(np.count_nonzero(z[:FOLLOWED_UP] > PROMISING_Z)), 1)
+        for columns in choices[:followed].tolist():
+            hit = Hit(hypothesis, products.features, tuple(columns), 0.0, repeats)
+            yield replace(hit, z=abs(float(z_scores(predicted, hit.observed()))))
+
+    products.prepare()
+    batches = [hypotheses[part] for part in spans(len(hypotheses), max(len(hypotheses) // 16, 1))]
+    found = thread_map(lambda batch: [hit for hypothesis in batch for hit in best_of(hypothesis)], batches)
+    return [hit for batch in found for hit in batch]
+
+
+def affordable_features(size: Size, stage: Stage, hypotheses: Sequence[Hypothesis], order: int) -> int:
+    """How many features at one resolution a stage may multiply."""
+    # A zero is rare, so its products are summed over few traces.
+    cost = sum(OVERHEAD_TRACES + (0 if hypothesis.leakage is ZERO else size.traces) for hypothesis in hypotheses)
+    affordable = min(int((size.work(stage) / max(cost, 1) / (order - 1)) ** (1 / order)), MOST_FEATURES)
+    # The common noise gives a few more features.
+    return max(affordable, size.samples + 4) if size.samples <= SHORT_TRACE else affordable
