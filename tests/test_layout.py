@@ -22,5 +22,8 @@ def test_every_public_name_loads():
 
 
 def test_the_command_line_starts_without_the_heavy_libraries():
-    code = "import sys, evelab.cli; print({'numpy', 'numba', 'torch', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    command = [sys.executable, "-X", "importtime", "-m", "evelab", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "evelab.cli" in imported
+    assert not imported & {"numpy", "numba", "torch", "matplotlib"}

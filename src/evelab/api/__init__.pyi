@@ -1,0 +1,15 @@
+# The public names. Type checkers read this file, and `__init__.py` imports each name from it on first use.
+
+from .cipher import CipherResult as CipherResult
+from .cipher import cipher_report as cipher_report
+from .cpa import CpaResult as CpaResult
+from .cpa import run_cpa as run_cpa
+from .evaluation import EvaluationResult as EvaluationResult
+from .evaluation import evaluate as evaluate
+from .evaluation import score as score
+from .hardening import HardeningResult as HardeningResult
+from .hardening import harden as harden
+from .leakage import LeakageResult as LeakageResult
+from .leakage import run_leakage as run_leakage
+from .overview import OverviewResult as OverviewResult
+from .overview import plot as plot
