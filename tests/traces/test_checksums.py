@@ -1,4 +1,5 @@
 import hashlib
+import os
 import threading
 import zipfile
 from dataclasses import replace
@@ -7,8 +8,6 @@ import numpy as np
 import pytest
 
 import evelab
-from evelab.core.arrays import LazyRows
-from evelab.preparation.cleaning import survey
 from evelab.traces import checksums
 from evelab.traces.checksums import hashing
 
@@ -18,14 +17,13 @@ def sha256(content):
 
 
 def digests(data):
-    with hashing([data]) as hashed:
-        survey(hashed.datasets[0].profiling.traces)
-    return [checksum.sha256 for checksum in hashed.checksums]
+    with hashing([data]) as found:
+        pass
+    return [checksum.sha256 for checksum in found]
 
 
 @pytest.fixture
-def file(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(checksums, "PIECE_BYTES", 1 << 16)
+def file(rng, tmp_path):
     np.save(tmp_path / "traces.npy", rng.normal(size=(300, 100)))
     return tmp_path / "traces.npy"
 
@@ -47,34 +45,32 @@ def test_arrays_and_a_small_part_of_a_large_file_are_hashed_as_read(file, monkey
     assert digests(part) == digests(replace(part, sources=())) == [sha256(np.load(file)[:20].tobytes())]
 
 
-def test_the_hash_does_not_run_ahead_of_the_pass_and_ends_with_a_failed_job(file, monkeypatch):
-    pieces, hashed, began = checksums._digest, [], threading.Event()
-    monkeypatch.setattr(
-        checksums, "_digest", lambda parts: pieces(began.set() or hashed.append(1) or part for part in parts)
-    )
-    with pytest.raises(KeyError), hashing([evelab.open_dataset(file)]):
+@pytest.mark.parametrize("failure", [KeyError, KeyboardInterrupt])
+def test_a_failed_job_does_not_wait_for_the_hash_of_a_large_file(file, monkeypatch, failure):
+    data = evelab.open_dataset(file)
+    os.truncate(file, 1 << 33)  # sparse
+    monkeypatch.setattr(checksums, "MOST_UNUSED_BYTES", 1 << 33)
+    file_digest = hashlib.file_digest
+    began = threading.Event()
+    finished = []
+
+    def watched(*arguments):
+        began.set()
+        finished.append(file_digest(*arguments))
+
+    monkeypatch.setattr(hashlib, "file_digest", watched)
+    threads = threading.active_count()
+    with pytest.raises(failure), hashing([data]):
         assert began.wait(30)
-        raise KeyError
-    assert len(hashed) == 1
+        raise failure
+    assert not finished
+    assert threading.active_count() <= threads
 
 
-class Counted(LazyRows):
-    def __init__(self, values):
-        super().__init__(values.shape, values.dtype)
-        self.values, self.rows_read = values, 0
-
-    def read(self, rows, columns):
-        self.rows_read += rows.stop - rows.start
-        return self.values[rows, columns].copy()
-
-
-def test_lazy_traces_are_hashed_from_the_blocks_that_the_job_reads_in_any_order(rng):
-    first, second, texts = rng.normal(size=(30, 4)), rng.normal(size=(20, 4)), rng.integers(0, 256, (30, 16), np.uint8)
-    data = evelab.Dataset(evelab.TraceSet(Counted(first), texts), evelab.TraceSet(Counted(second)))
-    with hashing([data]) as hashed:
-        (watched,) = hashed.datasets
-        for start in (10, 20, 0):
-            watched.profiling.traces[start : start + 10][:] = 0
-        watched.attack.traces[:5]
-    assert hashed.checksums[0].sha256 == sha256(first.tobytes() + texts.tobytes() + second.tobytes())
-    assert (data.profiling.traces.rows_read, data.attack.traces.rows_read) == (30, 20)
+def test_each_set_gives_its_samples_and_then_its_fields_row_by_row(rng):
+    first = rng.normal(size=(4, 30)).T
+    second = rng.normal(size=(20, 4))
+    texts = rng.integers(0, 256, (30, 16), np.uint8)
+    key = bytes(range(16))
+    data = evelab.Dataset(evelab.TraceSet(first, texts, key), evelab.TraceSet(second))
+    assert digests(data) == [sha256(first.tobytes() + key * 30 + texts.tobytes() + second.tobytes())]

@@ -78,15 +78,10 @@ def returning(kind: Callable[..., Result], job: Callable[Arguments, Any]) -> Cal
     @wraps(job)
     def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         datasets = [given for given in (*arguments, *options.values()) if isinstance(given, Dataset)]
-        with hashing(datasets, reads_here=not options.get("scheduler")) as hashed:
-            watched: dict[int, Any] = dict(zip(map(id, datasets), hashed.datasets, strict=True))
-            call: Callable[..., Any] = job
-            plain = call(
-                *(watched.get(id(given), given) for given in arguments),
-                **{name: watched.get(id(given), given) for name, given in options.items()},
-            )
+        with hashing(datasets) as checksums:
+            plain = job(*arguments, **options)
         result = kind(**{part.name: getattr(plain, part.name) for part in fields(plain)})
-        vars(result).update(checksums=hashed.checksums, date=date.today().isoformat())
+        vars(result).update(checksums=checksums, date=date.today().isoformat())
         return result
 
     return run

@@ -14,7 +14,6 @@ from evelab.core.views import select_columns
 from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import LARGEST_SAMPLE
 from evelab.preparation.framing import Framing, Window
-from evelab.traces.checksums import checksum_follower
 from evelab.traces.dataset import Dataset, TraceSet
 
 SINGLE, MOST_SINGLE = 3, 8
@@ -136,11 +135,8 @@ def _filled(values: FloatArray, spread: Spread) -> FloatArray:
 
 
 def _spread(traces: Rows, columns: slice, progress: Progress) -> Spread:
-    have_read = checksum_follower()
-
     def of_rows(rows: slice) -> tuple[Array, FloatArray, FloatArray, float, float]:
         block = np.array(traces[rows, columns], float)
-        have_read(len(block) * traces.shape[1])
         lowest, highest, counts = block.min(), block.max(), np.full(block.shape[1], len(block))
         if -LARGEST_SAMPLE < lowest <= highest < LARGEST_SAMPLE:
             block -= (mean := block.mean(axis=0))

@@ -1,6 +1,5 @@
 """One pass over a set that finds, and mends, blank rows, repeated rows and clipped samples."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,7 +9,6 @@ from evelab.core.arrays import CHUNK_VALUES, Array, IndexArray, LazyRows, Rows, 
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
 from evelab.core.simd import kernel
-from evelab.traces.checksums import checksum_follower
 from evelab.traces.dataset import TraceSet
 
 IDENTIFYING_SAMPLES = 16
@@ -79,20 +77,14 @@ def _plain_fingerprints(rows: Array, factors: Array) -> Array:
     return np.asarray(hashes + rows[:, whole:] @ factors[::-1][: rows.shape[1] - whole])
 
 
-def _inspect(
-    traces: Rows, columns: slice, followed: Callable[[int], None] | None, rows: slice
-) -> tuple[Array, float, float, int]:
+def _inspect(traces: Rows, columns: slice, rows: slice) -> tuple[Array, float, float, int]:
     block = np.asarray(traces[rows])
-    found = fingerprints_of(block), *_extremes(block, rows.start, columns)
-    if followed:
-        followed(block.size)
-    return found
+    return fingerprints_of(block), *_extremes(block, rows.start, columns)
 
 
 def survey(traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_map) -> Survey:
     """Only NaN within `columns` is an error."""
-    followed = checksum_follower() if mapper is thread_map else None
-    parts = mapper(partial(_inspect, traces, columns, followed), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
+    parts = mapper(partial(_inspect, traces, columns), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
     fingerprints = np.concatenate([part[0] for part in parts])
     varied = len(np.unique(fingerprints)) > 0.1 * int(np.count_nonzero(fingerprints))
     lowest, highest = min(part[1] for part in parts), max(part[2] for part in parts)
