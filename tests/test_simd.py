@@ -25,6 +25,66 @@ def test_closures_that_different_processes_cached_stay_apart(tmp_path):
     assert subprocess.check_output([*command, "2", "3"], text=True).split() == ["2.0", "3.0"]
 
 
+CALLEE = """
+import numpy as np
+from evelab.core.simd import kernel
+
+@kernel
+def filled():
+    return np.full(1, {constant})
+"""
+CALLERS = """
+import sys
+from callee import filled
+from evelab.core.simd import kernel
+
+@kernel
+def older():
+    return filled()
+
+@kernel
+def newer():
+    return filled()
+
+for name in sys.argv[1:]:
+    print(globals()[name]())
+"""
+
+
+def test_a_callee_that_is_compiled_anew_stays_apart_from_its_copy_in_a_cached_caller(tmp_path):
+    def run(*kernels):
+        return subprocess.check_output([sys.executable, tmp_path / "program.py", *kernels], text=True).split()
+
+    (tmp_path / "program.py").write_text(CALLERS)
+    (tmp_path / "callee.py").write_text(CALLEE.format(constant=1.5))
+    assert run("older") == ["[1.5]"]
+    (tmp_path / "callee.py").write_text(CALLEE.format(constant=2))
+    assert run("newer") == ["[2]"]
+    assert run("older", "filled", "newer") == ["[1.5]", "[2]", "[2]"]
+
+
+NEIGHBOUR = """
+import sys
+import numba
+from evelab.core import simd
+
+if sys.argv[1:]:
+    simd.aligned_zeros.py_func  # starts our side of numba
+
+@numba.njit
+def theirs(value):
+    return value + 1
+
+theirs(1)
+print(theirs.overloads[theirs.signatures[0]].fndesc.mangled_name)
+"""
+
+
+def test_other_users_of_numba_keep_their_symbols():
+    alone = subprocess.check_output([sys.executable, "-c", NEIGHBOUR])
+    assert subprocess.check_output([sys.executable, "-c", NEIGHBOUR, "beside evelab"]) == alone
+
+
 ACCOUNTED = """
 import sys, time
 import numpy as np

@@ -1,7 +1,5 @@
 """numba's side of the decorators in `simd.py`. It is imported when the first kernel is needed."""
 
-import itertools
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -9,17 +7,13 @@ from typing import Any
 
 import numba
 from numba.core import event
-from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import IndexDataCacheFile
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from evelab.core import vector_code
 from evelab.core.progress import COMPILER
-
-# A symbol holds this count, which numba starts at 1. A function that is compiled anew could then take the name, and
-# the constants, of its older copy inside a cached caller.
-FunctionIdentity._unique_ids = itertools.count(secrets.randbits(48))
+from evelab.core.symbols import with_unique_symbol
 
 
 class _NamedByContent(IndexDataCacheFile):  # type: ignore[misc]
@@ -33,22 +27,24 @@ class _NamedByContent(IndexDataCacheFile):  # type: ignore[misc]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    # Closures of one function, cached by different processes, could otherwise get the same symbol.
+    # Closures of one function would otherwise share one index in the cache.
     function.__qualname__ += "".join(f"_{cell.cell_contents}" for cell in function.__closure__ or ())
     try:
         compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
         compiled._cache._cache_file.__class__ = _NamedByContent
     except RuntimeError:  # numba found no folder that it may write to
         compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with_unique_symbol(function)  # only now, since the cache has taken the plain name for its files
     return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(with_unique_symbol(function))
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    return numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    decorator = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return decorator(with_unique_symbol(function))
 
 
 def spliced(function: Callable[..., Any]) -> Any:

@@ -10,6 +10,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 from evelab.core.simd import ROUNDER, Vector
+from evelab.core.symbols import with_unique_symbol
 
 
 def _primitive(definition: Callable[..., Any]) -> Callable[..., Vector]:
@@ -253,7 +254,7 @@ def _define_operator(name: str, *operators: Callable[..., Any]) -> None:
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
         if isinstance(left, _VectorType) or isinstance(right, _VectorType):
-            return lambda left, right: operation(left, right)
+            return with_unique_symbol(lambda left, right: operation(left, right))
         return None
 
     for symbol in operators:
