@@ -27,7 +27,7 @@ def demo(
 ) -> None:
     """Simulate a masked device, evaluate it, and write the report."""
     from evelab import api
-    from evelab.models.networks.schedule import has_torch
+    from evelab.core.extras import has_torch
     from evelab.traces.simulator import Device, simulate
 
     output.claim_folder(out, force=force)

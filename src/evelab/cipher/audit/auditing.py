@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
-from evelab.attacks.information import Estimate, perceived_information
 from evelab.cipher.audit import attacks
 from evelab.cipher.audit.attacks import MOST_SEARCHED_KEY_BITS, Reader
 from evelab.cipher.audit.chosen import Comparison, TwoMessages, compare_messages, sweep
@@ -16,10 +15,11 @@ from evelab.cipher.audit.parities import Parities, find_parities
 from evelab.cipher.audit.source import Examples, Source
 from evelab.cipher.game.ciphers import Cipher, as_signs
 from evelab.core.arrays import Array, FloatArray
+from evelab.core.chances import SMALLEST_P
 from evelab.core.errors import require_at_least
+from evelab.core.information import Estimate, perceived_information
 from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress, silent, working_seconds
-from evelab.evidence.tails import SMALLEST_P
 
 LEVEL = 1e-6
 """Examples are free, so a sound cipher is called broken far more rarely than a device is said to leak."""

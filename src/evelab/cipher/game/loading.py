@@ -13,8 +13,8 @@ from evelab.cipher.game.recipes import Recipe
 from evelab.cipher.kernel.wiring import Networks
 from evelab.core.arrays import FloatArray
 from evelab.core.errors import InputError, reading
+from evelab.core.extras import require_torch
 from evelab.core.store import read_stored
-from evelab.models.networks.schedule import require_torch
 
 
 def load(path: str | PathLike[str], *, alice: Any = None, bob: Any = None, eve: Any = None) -> Cipher:

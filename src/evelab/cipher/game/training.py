@@ -20,9 +20,9 @@ from evelab.cipher.game.run import Run
 from evelab.cipher.game.stalling import stalled
 from evelab.cipher.kernel.wiring import PLAYERS, Networks
 from evelab.core.errors import require_at_least
+from evelab.core.extras import require_torch
 from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent, working_seconds
-from evelab.models.networks.schedule import require_torch
 
 CHECKPOINT_SECONDS = 5
 CHECK_EXAMPLES = 4096
