@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import evelab
 
@@ -14,3 +16,11 @@ def test_the_command_line_starts_without_the_heavy_libraries():
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "evelab.cli" in imported
     assert not imported & {"numpy", "numba", "torch", "matplotlib"}
+
+
+def test_the_command_line_and_the_reports_name_the_changelogs_newest_version(cli):
+    changelog = (Path(__file__).parent.parent / "CHANGELOG.md").read_text()
+    newest = re.search(r"^## (\d\S+)", changelog, re.MULTILINE)[1]
+    assert evelab.__version__ == newest
+    assert cli.run("--version").stdout == f"evelab {newest}\n"
+    assert cli("fetch")["versions"]["evelab"] == newest

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from evelab import __version__
 from evelab.cli import analysis, cipher, data, hardening, plotting, profiling
 from evelab.cli.running import INTERRUPTED, DiscreetCommand, command
 from evelab.core.interrupts import interrupted, stop_raising, watch_signals
@@ -42,9 +43,7 @@ app.add_typer(cipher_app, name="cipher")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"evelab {version('evelab')}")
+        print(f"evelab {__version__}")
         raise typer.Exit
 
 

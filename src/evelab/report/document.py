@@ -8,6 +8,7 @@ from importlib.metadata import version
 from platform import python_version
 from typing import TYPE_CHECKING, Any
 
+from evelab import __version__
 from evelab.core.disclosure import encodable
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Document:
 @cache
 def versions() -> dict[str, str]:
     return {
-        "evelab": version("evelab"),
+        "evelab": __version__,
         "python": python_version(),
         **{name: version(name) for name in ("numpy", "scipy", "numba")},
     }
