@@ -156,6 +156,48 @@ def as_bytes(values: Any, name: str) -> ByteArray:
     return array.astype(np.uint8)
 
 
+def mask_width(values: Any, name: str) -> int:
+    """The bytes that the widest mask needs, a negative one as its two's complement."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf" or array.dtype.itemsize == 1 or not array.size:
+        return 1
+    if array.dtype.kind == "f":
+        # Past this, a float has lost the lowest bits of the mask.
+        exact = np.abs(array) <= 2.0 ** (np.finfo(array.dtype).nmant + 1)
+        wrong = ~(exact & (array == np.round(array)))
+        if wrong.any():
+            row = np.argwhere(np.atleast_1d(wrong))[0, 0]
+            raise InputError(
+                f"{name} must hold whole numbers, saved as integers if they are large, "
+                f"but row {row} holds {array[wrong][0]}"
+            )
+    bits = max(int(array.max()), 1).bit_length()
+    if (lowest := int(array.min())) < 0:
+        bits = max(bits, (~lowest).bit_length() + 1)
+    return -(-bits // 8)
+
+
+def as_mask_bytes(values: Any, name: str, least_width: int = 1) -> ByteArray:
+    """Masks as uint8. Where one needs more than a byte, each column becomes its bytes, lowest first.
+
+    Args:
+        values: (traces,) or (traces, columns) whole numbers. If all fit a byte, this is `as_bytes`.
+        least_width: the bytes a column that another set of the same device needs.
+
+    >>> as_mask_bytes([[0x0102, 3]], "masks").tolist()
+    [[2, 1, 3, 0]]
+    """
+    array = np.asarray(values)
+    width = max(mask_width(array, name), least_width)
+    if width == 1:
+        return as_bytes(array, name)
+    if array.ndim not in (1, 2):
+        raise InputError(f"{name} must hold one row a trace, not an array of shape {array.shape}")
+    words = array.astype("<u8" if array.dtype.kind == "u" else "<i8", order="C")
+    every_byte = words.view(np.uint8).reshape(len(array), -1, words.itemsize)
+    return every_byte[:, :, :width].reshape(len(array), -1)
+
+
 def require_rows(name: str, values: Rows, traces: int) -> None:
     if len(values) != traces:
         raise InputError(f"{name} has {len(values):,} rows, but there are {traces:,} traces")

@@ -17,7 +17,7 @@ from evelab.preparation.cleaning import survey
 from evelab.preparation.framing import Framing, Window, window_slice
 from evelab.preparation.sets import clean_sets, joined, notes_of
 from evelab.preparation.splitting import held_out_from
-from evelab.traces.dataset import Dataset
+from evelab.traces.dataset import NARROW_BYTES, Dataset
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing
 from evelab.traces.writing import is_written_by, write_ascad
@@ -89,8 +89,10 @@ def convert(
     )
     if parts[0].plaintext is None or parts[0].key is None:
         notes.append("Wrote no labels, which need the plaintexts and the key.")
-    if byte is None and (byte := data.profiling.labelled_byte()) is None:
-        byte = 2 if parts[0].plaintext is None or parts[0].plaintext.shape[1] > 2 else 0
+    elif byte is None and parts[0].key.shape[1] > NARROW_BYTES:
+        notes.append("Wrote no labels: they are AES's S-box outputs, and this key is far too long for AES.")
+    elif byte is None and (byte := data.profiling.labelled_byte()) is None:
+        byte = 2 if parts[0].plaintext.shape[1] > 2 else 0
     shifts_by_set = dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False))
     write_ascad(path, result, byte, shifts_by_set, progress, writer)
     return result, notes

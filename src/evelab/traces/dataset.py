@@ -1,6 +1,7 @@
 """Traces with what is known about each, and the sets that make up an evaluation."""
 
 import string
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.targets import FIRST_ROUND, Hypotheses, Target
-from evelab.core.arrays import Array, ByteArray, IndexArray, Rows, as_bytes, as_rows, require_rows
+from evelab.core.arrays import (
+    Array,
+    ByteArray,
+    IndexArray,
+    Rows,
+    as_bytes,
+    as_mask_bytes,
+    as_rows,
+    mask_width,
+    require_rows,
+)
 from evelab.core.errors import InputError
 from evelab.core.views import select_rows
 from evelab.traces.steps import Steps
@@ -17,7 +28,10 @@ from evelab.traces.timing import Timing
 FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels", "permutation")
 GUESSED_FIELDS = ("labels", "permutation")
 """Files use these names for other things too, so an array that does not fit is passed over."""
-MOST_FIELD_BYTES = 256
+MOST_FIELD_BYTES = 4096
+NARROW_BYTES = 256
+"""Where a shape can be read in two ways, rows of up to this width are the likelier."""
+FEWEST_KEY_BYTES = 8
 MOST_SLOTS = 16
 SIMULATED = "These traces are simulated."
 
@@ -27,8 +41,9 @@ class TraceSet:
 
     Args:
         traces: an array, or anything that can be sliced like one; it is not copied.
-        plaintext, ciphertext, masks: (traces, bytes), or (traces,) for a single byte.
+        plaintext, ciphertext: (traces, bytes) with up to 4,096 bytes, or (traces,) for a single byte.
         key: the same, or one key for all traces as bytes, hex text or a (bytes,) array.
+        masks: the same as the texts, or wider integers; each column of those becomes its bytes, lowest first.
         labels: (traces,) S-box outputs of one byte, as in ASCAD; they only say which byte is meant.
         permutation: (traces, slots) the order of a shuffled loop: column j holds the byte that was handled j-th.
 
@@ -51,7 +66,11 @@ class TraceSet:
         self.plaintext = self._field("plaintext", plaintext)
         self.ciphertext = self._field("ciphertext", ciphertext)
         self.key = self._field("key", None if key is None else self._for_each_trace(key))
-        self.masks = self._field("masks", masks)
+        self.masks = self._field("masks", None if masks is None else as_mask_bytes(masks, "masks"))
+        self.mask_width = 1 if masks is None else mask_width(masks, "masks")
+        """The bytes of `masks` that each given column became."""
+        # Kept since the other set of a dataset may need more bytes for each.
+        self._given_masks = None if masks is None else np.asarray(masks).reshape(len(self), -1)
         self.labels = self._field("labels", labels)
         self.permutation = self._field("permutation", permutation)
         if self.permutation is not None and not is_order(self.permutation):
@@ -107,12 +126,25 @@ class TraceSet:
                 return byte
         return None
 
+    def with_masks_as_wide_as(self, other: "TraceSet") -> "TraceSet":
+        """So that a column of `masks` means the same in both."""
+        if self._given_masks is None or other._given_masks is None or other.mask_width <= self.mask_width:
+            return self
+        if self._given_masks.shape[1] != other._given_masks.shape[1]:
+            return self
+        widened = copy(self)
+        widened.masks = self._field("masks", as_mask_bytes(self._given_masks, "masks", other.mask_width))
+        widened.mask_width = other.mask_width
+        return widened
+
     def _for_each_trace(self, key: Any) -> ByteArray:
         values = as_bytes(
             parse_key(key) if isinstance(key, str) else list(key) if isinstance(key, bytes) else key, "key"
         )
         single_bytes = self.plaintext is not None and self.plaintext.shape[1] == 1
-        if values.ndim == 1 and len(values) == len(self) and (single_bytes or len(values) not in (16, 24, 32)):
+        wide_texts = any(text.shape[1] > NARROW_BYTES for text in (self.plaintext, self.ciphertext) if text is not None)
+        like_one_key = isinstance(key, str | bytes) or wide_texts or values.shape in ((16,), (24,), (32,))
+        if values.shape == (len(self),) and (single_bytes or not like_one_key):
             return values
         values = np.atleast_2d(values)
         return np.broadcast_to(values, (len(self), *values.shape[1:])) if len(values) == 1 else values
@@ -126,7 +158,7 @@ class TraceSet:
             raise InputError(f"{name} must hold one row of bytes a trace, not an array of shape {values.shape}")
         require_rows(name, values, len(self))
         if not 1 <= values.shape[1] <= MOST_FIELD_BYTES:
-            raise InputError(f"{name} must have 1 to {MOST_FIELD_BYTES} bytes a trace, not {values.shape[1]:,}")
+            raise InputError(f"{name} must have 1 to {MOST_FIELD_BYTES:,} bytes a trace, not {values.shape[1]:,}")
         return values
 
 
@@ -138,10 +170,12 @@ def is_order(table: Array) -> bool:
 def parse_key(text: str) -> ByteArray:
     """A key from hex digits, with or without separators and 0x."""
     digits = text.lower().replace("0x", "").translate(dict.fromkeys(map(ord, " ,:-")))
-    if len(digits) not in range(16, 129, 2) or set(digits) - set(string.hexdigits):
-        flaw = "a character that is no hex digit" if set(digits) - set(string.hexdigits) else f"{len(digits)} digits"
+    is_hex = set(digits) <= set(string.hexdigits)
+    if not is_hex or len(digits) not in range(2 * FEWEST_KEY_BYTES, 2 * MOST_FIELD_BYTES + 1, 2):
+        flaw = f"{len(digits):,} digits" if is_hex else "a character that is no hex digit"
         raise InputError(
-            f"the key is neither a file nor 8 to 64 bytes in hex digits (AES has 32, 48 or 64 digits): it has {flaw}"
+            f"the key is neither a file nor {FEWEST_KEY_BYTES} to {MOST_FIELD_BYTES:,} bytes in hex digits "
+            f"(AES has 32, 48 or 64 digits): it has {flaw}"
         )
     return np.frombuffer(bytes.fromhex(digits), np.uint8)
 
@@ -175,6 +209,13 @@ class Dataset:
                 f"the attack traces have {self.attack.samples:,} samples, "
                 f"and the profiling traces have {self.profiling.samples:,}"
             )
+        if self.attack is not None:
+            object.__setattr__(self, "profiling", self.profiling.with_masks_as_wide_as(self.attack))
+            object.__setattr__(self, "attack", self.attack.with_masks_as_wide_as(self.profiling))
+        width = max(part.mask_width for part in self.sets.values())
+        note = f"The masks are wider than a byte, so each of their columns became {width} bytes, lowest first."
+        if width > 1 and note not in self.notes:
+            object.__setattr__(self, "notes", (*self.notes, note))
 
     @property
     def sets(self) -> dict[str, TraceSet]:

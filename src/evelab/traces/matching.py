@@ -5,16 +5,17 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.views import select_rows
-from evelab.traces.dataset import GUESSED_FIELDS, TraceSet, is_order
+from evelab.traces.dataset import GUESSED_FIELDS, MOST_FIELD_BYTES, TraceSet, is_order
 from evelab.traces.formats.contents import RawSet, ReadOptions
 from evelab.traces.formats.orientation import by_trace, one_trace_a_row
 from evelab.traces.formats.series import Number, Numbering
+from evelab.traces.formats.wide_fields import could_be_too_wide, wide_parts, with_wide_fields
 
 AES_KEY_BYTES = (16, 24, 32)
 
 
 def matched(stored: RawSet, options: ReadOptions, notes: list[str]) -> TraceSet:
-    raw = one_trace_a_row(stored, options, notes)
+    raw = with_wide_fields(one_trace_a_row(stored, options, notes), options, notes)
     fields, complete = {}, np.ones(len(raw.traces), bool)
     for role, field in raw.fields.items():
         try:
@@ -50,10 +51,10 @@ def _check_key(fields: dict[str, Array]) -> None:
         raise InputError(f"the key has {key.shape[1]} bytes, and one for blocks of 16 bytes must have 16, 24 or 32")
 
 
-def _rows_for(values: Array, role: str, raw: RawSet, options: ReadOptions, notes: list[str]) -> Array:
+def _rows_for(stored: Array, role: str, raw: RawSet, options: ReadOptions, notes: list[str]) -> Array:
     """One table's rows in the order of the traces. With --first, they may be more or fewer than those."""
     traces, numbering = len(raw.traces), raw.numbering
-    values = by_trace(values, role, traces)
+    values = stored.reshape(1, -1) if role == "key" and raw.one_key else by_trace(stored, role, traces)
     if _is_one_key(values, role):
         return values
     if numbering is not None and not numbering.ordered:
@@ -62,6 +63,8 @@ def _rows_for(values: Array, role: str, raw: RawSet, options: ReadOptions, notes
         mismatch = f"the {role} has {len(values):,} rows, but there are {traces:,} traces"
         if len(values) == traces:
             return values
+        if could_be_too_wide(stored, role, traces):
+            mismatch += f", and one {role} may have at most {MOST_FIELD_BYTES:,} bytes"
         if values.shape[1] == 1 and len(values) % 8 == 0 and len(values) > 4 * traces > 4 and options.first is None:
             raise InputError(f"{mismatch}; if these are the bytes of its blocks, save one block a row")
         if options.traces_in is None and options.first is None and _fits_the_columns(len(values), raw):
@@ -102,6 +105,9 @@ def _from_parts(tables: dict[Number, Array], role: str, raw: RawSet) -> tuple[Ar
     """A field from numbered parts, and which traces have it; None where the parts make one table of any length."""
     counts = raw.numbering.counts if raw.numbering else {}
     shaped = {number: by_trace(table, role, counts.get(number) or 1) for number, table in tables.items() if table.size}
+    fitting = [len(table) == counts.get(number, 1) or _is_one_key(table, role) for number, table in shaped.items()]
+    if not any(fitting) and sum(map(len, shaped.values())) != len(raw.traces):
+        shaped = wide_parts(tables, role, raw) or shaped
     if len(widths := {table.shape[1] for table in shaped.values()}) != 1:
         raise InputError(f"the parts of the {role} ({raw.origins[role]}) have {sorted(widths)} bytes a row")
     wrong = [

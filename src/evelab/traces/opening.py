@@ -1,7 +1,8 @@
 """`open_dataset`: from any supported file or folder, and fields given beside it, to a `Dataset`."""
 
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,17 @@ from evelab.traces.supplying import forget_blank_key, supply
 from evelab.traces.timing import Timing, require_one_rate
 
 MOST_LISTED = 40
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """One file or folder, with the fields that were given for it."""
+
+    name: str
+    sets: list[TraceSet]
+    notes: tuple[str, ...]
+    sources: tuple[Path, ...]
+    rates: dict[str, float]
 
 
 def open_dataset(
@@ -81,18 +93,19 @@ def open_dataset(
     options = replace(options, claimed=tuple(map(Location.parse, reserved)))
     given = _given(plaintext=plaintext, ciphertext=ciphertext, key=key, masks=masks, permutation=permutation)
     for_attack = _given(plaintext=attack_plaintext, ciphertext=attack_ciphertext, key=attack_key)
-    data, rates = _open(path, options, given, for_attack if attack is None else {})
+    opened = _open(path, options, given, for_attack if attack is None else {})
+    sets = opened.sets
+    notes = opened.notes
+    sources = opened.sources
     if attack is not None:
-        other, attack_rates = _open(attack, options, {}, for_attack, is_attack=True)
-        data = replace(
-            data,
-            attack=other.attack or other.profiling,
-            notes=tuple(dict.fromkeys(data.notes + other.notes)),
-            sources=data.sources + other.sources,
-        )
+        other = _open(attack, options, {}, for_attack, is_attack=True)
+        sets = [sets[0], other.sets[-1]]
+        notes = tuple(dict.fromkeys(notes + other.notes))
+        sources += other.sources
         if sampling_rate is None:
-            require_one_rate("the two sets", rates.get("sampling_rate"), attack_rates.get("sampling_rate"))
-    return replace(data, steps=steps or Steps(), timing=_timing(rates, sampling_rate, clock, samples_per_cycle))
+            require_one_rate("the two sets", opened.rates.get("sampling_rate"), other.rates.get("sampling_rate"))
+    timing = _timing(opened.rates, sampling_rate, clock, samples_per_cycle)
+    return Dataset(sets[0], sets[1] if len(sets) > 1 else None, opened.name, notes, sources, steps or Steps(), timing)
 
 
 def _timing(
@@ -116,20 +129,21 @@ def _open(
     for_attack: Mapping[str, Any],
     *,
     is_attack: bool = False,
-) -> tuple[Dataset, dict[str, float]]:
-    """The dataset, and the rates that its file states."""
+) -> _Opened:
     location = Location.parse(path)
     name = location.path.resolve().name
     if not location.path.exists() and str(path) in DATASETS:
         location = Location(fetched(str(path)))
     values = (*given.values(), *for_attack.values())
     places = [Location.parse(value) for value in values if isinstance(value, str | PathLike)]
+    # Path.exists fails on a long key in hex, which is too long for a file's name.
+    claimed = tuple(place for place in (*places, *options.claimed) if os.path.exists(place.path))  # noqa: PTH110
     options = replace(
         options,
         variable=location.array or options.variable,
         columns=location.columns,
         given=frozenset({*given, *for_attack}),
-        claimed=tuple(place for place in (*places, *options.claimed) if place.path.exists()),
+        claimed=claimed,
     )
     contents = _read(location.path, options)
     if for_attack and len(contents.sets) == 1 and not is_attack:
@@ -145,7 +159,7 @@ def _open(
     sets = [matched(raw, options, contents.notes) for raw in contents.sets]
     notes = _account(contents, sets, location.path.name, is_attack)
     sources = (location.path, *contents.sources)
-    return Dataset(sets[0], sets[1] if len(sets) > 1 else None, presentable(name), notes, sources), contents.rates
+    return _Opened(presentable(name), sets, notes, sources, contents.rates)
 
 
 def _read(path: Path, options: ReadOptions) -> Contents:

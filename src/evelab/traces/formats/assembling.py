@@ -138,4 +138,4 @@ def _table(field: Field) -> Array:
     """The field of one part, in the order in which that holds it."""
     if isinstance(field, dict):
         return np.vstack(list(field.values()))
-    return np.asarray(field)
+    return np.asanyarray(field)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
-from evelab.traces.formats.byte_text import parse_bytes, parse_cells
+from evelab.traces.formats.byte_text import parse_bytes
 from evelab.traces.formats.choosing import listed
 from evelab.traces.formats.contents import Field
 from evelab.traces.formats.lines import HEX_CELL, cells_of, has_content
@@ -19,11 +20,12 @@ MOST_TITLE_LINES = 50
 
 def bytes_in_text(lines: Sequence[str], location: Location, role: str, separator: str | None = None) -> Field:
     """The field that a location names, or that the header gives this role."""
+    parse = partial(parse_bytes, where=location.path, words=role == "masks")
     if location.array is None and location.columns is not None:
-        return parse_bytes(_placed(lines, separator, location.columns, location.path), location.path, numbered=False)
+        return parse(_placed(lines, separator, location.columns, location.path), numbered=False)
     columns = named_columns(lines, separator, location.array)
     if location.array is None and not columns:
-        return parse_bytes([line.replace(separator, " ") for line in lines] if separator else lines, location.path)
+        return parse([line.replace(separator, " ") for line in lines] if separator else lines)
     if location.array is None:
         names = [name for name in columns if role_of(name) == role]
     else:
@@ -31,7 +33,7 @@ def bytes_in_text(lines: Sequence[str], location: Location, role: str, separator
     if len(names) != 1:
         cure = f"name the {role} as {location.path.name}:NAME or by its place, as {location.path.name}[A:B]"
         raise InputError(f"{location.path} has the columns {listed(columns)}; {cure}")
-    table = parse_cells(_picked(lines, separator, *columns[names[0]]), location.path)
+    table = parse(_picked(lines, separator, *columns[names[0]]), titled=False, numbered=False)
     table = np.asarray(columns_within(table, location.columns, location))
     for name in filter(is_numbering, columns):
         if numbers := _irregular_numbers(_picked(lines, separator, *columns[name]), len(table)):

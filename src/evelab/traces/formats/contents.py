@@ -90,6 +90,10 @@ Field: TypeAlias = Array | dict[Number, Array]
 """One table, or one for each numbered part of the traces."""
 
 
+class BareBlocks(np.ndarray[tuple[int, ...], np.dtype[np.uint8]]):
+    """Bytes that are in rows of 16 only because their file states no width."""
+
+
 @dataclass
 class RawSet:
     """Traces and fields as they were stored, before their rows are matched up."""
@@ -102,6 +106,8 @@ class RawSet:
     """False where the format does not say whether a trace is a row or a column."""
     numbering: Numbering | None = None
     """Set where the traces were joined from numbered parts."""
+    one_key: bool = False
+    """Whether `key` is known to be a single key, even if its length would fit one for each trace."""
 
     def put(self, role: str, values: Field, origin: str) -> None:
         self.fields[role], self.origins[role] = values, origin

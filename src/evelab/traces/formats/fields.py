@@ -9,7 +9,7 @@ from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.traces.formats.byte_columns import bytes_in_text
 from evelab.traces.formats.choosing import listed, named_by
-from evelab.traces.formats.contents import Field
+from evelab.traces.formats.contents import BareBlocks, Field
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.listing import list_folder
 from evelab.traces.formats.locations import Location, columns_within
@@ -79,4 +79,4 @@ def _bare_bytes(path: Path, role: str) -> Array:
         raise InputError(f"{path} is too large for the {role}")
     values = np.fromfile(path, np.uint8)
     is_blocks = role in ("plaintext", "ciphertext") or (role == "key" and values.size > 32)
-    return values.reshape(-1, 16) if values.size % 16 == 0 and is_blocks else values
+    return values.reshape(-1, 16).view(BareBlocks) if values.size % 16 == 0 and is_blocks else values

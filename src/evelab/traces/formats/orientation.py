@@ -7,10 +7,11 @@ import numpy as np
 from evelab.core.arrays import Array, as_rows
 from evelab.core.errors import InputError
 from evelab.core.views import transposed
-from evelab.traces.dataset import MOST_FIELD_BYTES
+from evelab.traces.dataset import NARROW_BYTES
 from evelab.traces.formats.contents import RawSet, ReadOptions
 
-MOST_KEY_BYTES = 64
+SHORT_KEY_BYTES = 64
+"""So few bytes are one key, whatever else could be made of them."""
 
 
 def one_trace_a_row(raw: RawSet, options: ReadOptions, notes: list[str]) -> RawSet:
@@ -28,9 +29,12 @@ def _evident_orientation(raw: RawSet, notes: list[str]) -> str:
     rows, columns = raw.traces.shape
     if raw.oriented or rows == 1:
         return "rows"
-    tables = [values for values in raw.fields.values() if not isinstance(values, dict)]
+    fields = [values for role, values in raw.fields.items() if not (role == "key" and raw.one_key)]
+    tables = [values for values in fields if not isinstance(values, dict)]
     shapes = [values.shape for values in tables if values.size > 32 or columns == 1]
     counts = {size for shape in shapes for size in shape if size != 16 or set(shape) == {16}}
+    if rows > NARROW_BYTES and rows != columns and (columns, rows) in shapes:
+        counts.discard(rows)  # the texts happen to be as wide as a trace is long
     if rows == columns and rows in counts:
         raise InputError(
             f"the matrix is {rows:,} × {rows:,}, so a trace could be a row or a column; "
@@ -53,23 +57,19 @@ def by_trace(values: Array, role: str, traces: int) -> Array:
         return _from_vector(values, role, traces)
     if len(values) == traces + 1 and values.shape[1] > 2 and (values[0] == np.arange(values.shape[1])).all():
         return values[1:]  # a header of column numbers
-    if (
-        len(values) != traces
-        and len(values) <= 32
-        and (values.shape[1] == traces or values.shape[1] > MOST_FIELD_BYTES)
-    ):
+    if len(values) != traces and len(values) <= 32 and (values.shape[1] == traces or values.shape[1] > NARROW_BYTES):
         return values.T
     return values
 
 
 def _from_vector(values: Array, role: str, traces: int) -> Array:
-    if traces == 1 and values.size <= MOST_FIELD_BYTES and (values.shape[0] == 1 or values.size % 8 == 0):
+    if traces == 1 and values.size <= NARROW_BYTES and (values.shape[0] == 1 or values.size % 8 == 0):
         return values.reshape(1, -1)
     if role == "key" and values.size in (8, 16, 24, 32) and (values.size != traces or values.shape != (traces, 1)):
         return values.reshape(1, -1)
     if values.size == traces:
         return values.reshape(-1, 1)
-    if role == "key" and values.size <= MOST_KEY_BYTES:
+    if role == "key" and values.size <= SHORT_KEY_BYTES:
         return values.reshape(1, -1)
     if role != "labels" and values.size == 16 * traces:
         return values.reshape(traces, -1)
