@@ -177,7 +177,10 @@ def _compared(
     if align is not False and np.ptp(examples, axis=0).any():
         capture = prepare(replace(data, profiling=TraceSet(examples), attack=None, notes=()), align=True)
         framing = replace(framing, alignment=capture.framings[0].alignment)
-        notes = [note for note in capture.notes if "lign" in note and (align or framing.alignment)]
+        if framing.alignment is not None:
+            notes.append(f"Aligned the traces, with shifts of up to {framing.alignment.reach:,} samples.")
+        elif align:
+            notes.append("The traces are aligned already, or share no pattern to align on.")
     if framing.only_selects:
         return None, notes
     within = replace(framing, samples=examples.shape[1], window=None)

@@ -61,6 +61,7 @@ def _draw_t(run: LeakageRun, figure: "Figure") -> None:
     """A row for each kind of test, and a column for each set."""
     runs = run.each_set or [run]
     kinds = list(dict.fromkeys(test.kind for one in runs for test in one.tests))
+    kinds_of_pairs = {test.kind for one in runs for test in one.tests if test.of_pairs}
     figure.set_figheight(1.9 + 1.7 * len(kinds))
     grid = figure.subplots(len(kinds), len(runs), sharex="col", sharey="row", squeeze=False)
     for one, name, panels in zip(runs, set_names(run) or [""], grid.T, strict=True):
@@ -82,7 +83,7 @@ def _draw_t(run: LeakageRun, figure: "Figure") -> None:
             elif tests:
                 _thresholds(axes, tests[0].threshold, (1, -1))
             if one is runs[0]:
-                axes.set_ylabel(f"t, {kind}" if kind.startswith("order") else "|t|, pairs")
+                axes.set_ylabel("|t|, pairs" if kind in kinds_of_pairs else f"t, {kind}")
             legend(axes)
         panels[0].set_title(plain(name), fontsize="medium")
         sample_axis(list(panels), one.axis)
