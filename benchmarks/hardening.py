@@ -30,7 +30,7 @@ def under(data, deviations, rng):
 
 
 header("file", "seed", "traces", "checked factor", "factor again", "even noise, 3 × power", "power", "time ratio")
-for name in ["two-share.h5", *["firmware/boolean.h5"] * FULL]:
+for name in ["two-share.h5", "firmware/boolean.h5"] if FULL else ["two-share.h5"]:
     data = evelab.open_dataset(measured_data() / name)
     evelab.evaluate(data)
     for seed in range(3 if FULL else 1):

@@ -62,7 +62,8 @@ def reference() -> str:
 def _anchor(name: str, names: dict[str, Any]) -> str:
     """Headings that differ only in case get numbers."""
     place = [other for other in names if other.lower() == name.lower()].index(name)
-    return name.replace(".", "").lower() + f"-{place}" * bool(place)
+    anchor = name.replace(".", "").lower()
+    return f"{anchor}-{place}" if place else anchor
 
 
 def _members(module: Any) -> dict[str, Any]:
@@ -102,7 +103,10 @@ def _signature(name: str, function: Any) -> str:
         default = parameter.default
         shown = getattr(default, "__name__", None) or repr(default).replace("<factory>", "...")
         if parameter.name not in ("self", "cls") and not parameter.name.startswith("_"):
-            words.append(stars + parameter.name + f"={shown}".replace(" ", "\0") * (default is not parameter.empty))
+            word = stars + parameter.name
+            if default is not parameter.empty:
+                word += f"={shown}".replace(" ", "\0")
+            words.append(word)
     text = textwrap.fill(f"{name}({', '.join(words)})", WIDTH, subsequent_indent="    ", break_on_hyphens=False)
     return "```text\n" + text.replace("\0", " ") + "\n```"
 

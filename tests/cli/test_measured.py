@@ -30,7 +30,8 @@ def test_two_shares_other_bytes_show_nothing(cli, measured):
     ],
 )
 def test_the_search_names_the_leak(cli, measured, command, path, variable, round, samples):
-    result = cli(command, measured / path, *["--runs", 10] * (command == "evaluate"))
+    options = ["--runs", 10] if command == "evaluate" else []
+    result = cli(command, measured / path, *options)
     first = result["screen"][0]
     assert (result["verdict"], first["variable"], first["round"]) == ("leaks", variable, round)
     assert samples is None or first["samples"] == pytest.approx(samples, abs=2)

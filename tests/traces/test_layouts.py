@@ -606,7 +606,7 @@ def a_table_for_files_in_no_order():
 
 @refused("line 4 .* an empty cell")
 def a_hex_column_with_a_hole():
-    table(["plaintext"], lambda row: [spelled(PLAINTEXT[row]) * (row != 2)])
+    table(["plaintext"], lambda row: ["" if row == 2 else spelled(PLAINTEXT[row])])
     return {"path": "set.csv"}
 
 

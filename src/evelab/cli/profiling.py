@@ -33,7 +33,9 @@ def demo(
     output.claim_folder(out, force=force)
     output.progress("Simulating a masked device", 0)
     data = simulate(Device(profiling=40_000, attack=5000, samples=100, noise=0.2, keys="variable", seed=seed))
-    models = ["share", "share-blind", *["mlp-small"] * has_torch()]
+    models = ["share", "share-blind"]
+    if has_torch():
+        models.append("mlp-small")
     output.report(api.evaluate(data, models=models, seed=seed, progress=output.progress).document())
 
 

@@ -16,7 +16,9 @@ def ranges(numbers: Iterable[int], most: int = 4) -> str:
         else:
             runs.append([number, number])
     words = [str(first) if first == last else f"{first}–{last}" for first, last in runs[:most]]
-    return ", ".join(words + ["…"] * (len(runs) > most)) or "none"
+    if len(runs) > most:
+        words.append("…")
+    return ", ".join(words) or "none"
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:

@@ -55,8 +55,9 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
         "Eve",
         "Eve, rounded",
         "retrained Eve",
-        *["audit"] * bool(audits),
     ]
+    if audits:
+        header.append("audit")
     rows = [
         [*_game_row(played), *([verdict] if verdict else [])] for played, verdict in zip(games, verdicts, strict=True)
     ]
@@ -84,7 +85,8 @@ def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Docume
         "and Bob, and Eve's steps in answer. The retrained Eve is the best of those that started afresh at the end."
     )
     table = Table("Bits wrong in the game", header, rows, caption=caption)
-    sentences, own = [headline], ", with your networks or loss" * ("modules" in game.cipher.settings())
+    sentences = [headline]
+    own = ", with your networks or loss" if "modules" in game.cipher.settings() else ""
     if audited:
         fails = game.eve.hard > FAILING_EVE * recipe.bits and audited.verdict == "broken"
         sentences += [audited.headline, *([why_eve_fails(audits[chosen])] if fails else [])]

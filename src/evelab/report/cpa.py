@@ -118,7 +118,11 @@ def _headline(run: CpaRun) -> str:
     enough = f"In the stored order, {run.traces_needed:,} of the {traces} are enough." if run.traces_needed else ""
     if result.key is not None:
         later = len(result.later_rounds)
-        rounds = ", and on the next round" if later == 1 else f", and on {later} later rounds" * bool(later)
+        rounds = ""
+        if later == 1:
+            rounds = ", and on the next round"
+        elif later:
+            rounds = f", and on {later} later rounds"
         how = f"{_hex(result.key)}, by {run.attempt.name}{rounds}."
         if result.confirmed:
             words = [
@@ -194,7 +198,8 @@ def _against_time(run: CpaRun, byte: ByteGuess) -> list[Curve]:
     peaks = byte.history[-1]
     assert peaks.curves is not None
     curves = np.abs(peaks.curves)
-    time = np.arange(curves.shape[1]) * peaks.step + run.settings["window"][0] * (run.settings["order"] == 1)
+    first = run.settings["window"][0] if run.settings["order"] == 1 else 0
+    time = first + np.arange(curves.shape[1]) * peaks.step
     others = np.delete(curves, [byte.best_guess, *byte.ties], axis=0).max(axis=0, initial=0)
     band = Curve("other guesses", time, others, GREY, np.zeros(len(time)), opacity=0.6, width=0)
     if run.best_curves is None:

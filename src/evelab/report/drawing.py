@@ -27,7 +27,9 @@ def colour(index: int) -> str:
 
 def plain(label: str) -> str:
     """A user's text, safe from matplotlib's mathematics and from its rule that hides labels starting with _."""
-    return "\u200b" * label.startswith("_") + encodable(label).replace("$", r"\$")
+    if label.startswith("_"):
+        label = "\u200b" + label
+    return encodable(label).replace("$", r"\$")
 
 
 def legend(axes: "Axes") -> None:

@@ -59,7 +59,8 @@ def draw_grid(
         for curve in (curve.thinned(MOST_POINTS) for curve in some):
             lefts, bottoms = left + wide * _along(x, curve.x), bottom + tall * _along(y, curve.y)
             if curve.low is None:
-                line(lefts, bottoms, color=curve.colour, linewidth=curve.width, marker="." * (len(lefts) == 1))
+                marker = "." if len(lefts) == 1 else ""
+                line(lefts, bottoms, color=curve.colour, linewidth=curve.width, marker=marker)
             else:
                 outline = np.r_[lefts, lefts[::-1]], np.r_[bottoms, bottom + tall * _along(y, curve.low)[::-1]]
                 corners = np.column_stack(outline) / (width, height)

@@ -36,6 +36,7 @@ def hardening_document(result: Hardening) -> Document:
         sentences = [_plan_sentence(result, plan), _check_sentence(result, plan), _unprotected_sentence(result), CAVEAT]
         tables, plots = [*_range_tables(result, plan), _attempts_table(result, plan)], _plots(result, plan)
     headline = " ".join(filter(None, sentences))
+    limits = LIMITS if plan else ()
     return Document(
         f"Hardening of {result.dataset}",
         result.verdict,
@@ -44,7 +45,7 @@ def hardening_document(result: Hardening) -> Document:
         tables,
         plots,
         lists={
-            "Limits": [*LIMITS * bool(plan), not_tested_sentence(before.not_tested)],
+            "Limits": [*limits, not_tested_sentence(before.not_tested)],
             "Leaks that the plan does not cover": list(result.unprotected) if plan else [],
         },
         notes=result.notes,
@@ -92,7 +93,8 @@ def _check_sentence(result: Hardening, plan: Plan) -> str:
         outcome = f"goes from {before:,} traces to no disclosure in {check.attack_traces:,}"
     else:
         outcome = f"goes from {before:,} to {check.traces:,} traces: {check.traces / before:.1f} times as many"
-    outcome += ", which falls short" * (result.verdict == "falls-short")
+    if result.verdict == "falls-short":
+        outcome += ", which falls short"
     if check.factor != result.factor:
         return f"{too_small} Under a plan for a factor of {check.factor:.1f}, the attack {outcome}."
     sentence = f"Fitted afresh and run on held-out traces, the attack on the weakest byte {outcome}."
@@ -107,7 +109,7 @@ def _check_sentence(result: Hardening, plan: Plan) -> str:
 def _unprotected_sentence(result: Hardening) -> str:
     if not result.unprotected:
         return ""
-    more = f", and {len(result.unprotected) - 1} more" * (len(result.unprotected) > 1)
+    more = f", and {len(result.unprotected) - 1} more" if len(result.unprotected) > 1 else ""
     return f"The plan does not cover leaks that have no model: {result.unprotected[0]}{more}."
 
 
@@ -125,8 +127,10 @@ def _shares_in_words(part: ProtectedRange) -> str:
     for byte, name in part.shares:
         bytes_of.setdefault(name, []).append(byte)
     named = [f"{name} ({numbered('byte', places)})" for name, places in bytes_of.items()]
-    more = [f"and {len(named) - SHOWN_SHARES} more"] * (len(named) > SHOWN_SHARES)
-    return "; ".join([*named[:SHOWN_SHARES], *more]) or "none strong; Eve's fallback"
+    shown = named[:SHOWN_SHARES]
+    if len(named) > SHOWN_SHARES:
+        shown.append(f"and {len(named) - SHOWN_SHARES} more")
+    return "; ".join(shown) or "none strong; Eve's fallback"
 
 
 def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
@@ -134,7 +138,6 @@ def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
     header = [
         "rank",
         "samples",
-        *["cycles"] * timed,
         "shares",
         "part of the noise",
         "largest deviation",
@@ -143,8 +146,7 @@ def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
     rows = [
         [
             str(order),
-            str(part.first) + f" to {part.last}" * (part.last > part.first),
-            *[" to ".join(dict.fromkeys(f"{end:.1f}" for end in _cycles(part, result.axis) or ()))] * timed,
+            f"{part.first} to {part.last}" if part.last > part.first else str(part.first),
             _shares_in_words(part),
             _percent(part.power / plan.power),
             f"{part.largest_deviation:,.0f}" if part.largest_deviation >= 100 else f"{part.largest_deviation:.3g}",
@@ -152,12 +154,19 @@ def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
         ]
         for order, part in enumerate(plan.ranges, 1)
     ]
+    if timed:
+        header.insert(2, "cycles")
+        for row, part in zip(rows, plan.ranges, strict=True):
+            ends = dict.fromkeys(f"{end:.1f}" for end in _cycles(part, result.axis) or ())
+            row.insert(2, " to ".join(ends))
     caption = (
         "A share is a value that Eve's model reads: the secret, a mask, or a masked value (^ is XOR). The "
         "deviation is the noise's standard deviation, in the traces' units. Traces then is the forecast of the traces "
         "to disclosure for the weakest byte, with this range and those above it protected."
     )
-    more = [["", f"and {len(rows) - SHOWN_RANGES:,} more", *[""] * (len(header) - 2)]] * (len(rows) > SHOWN_RANGES)
+    more = []
+    if len(rows) > SHOWN_RANGES:
+        more.append(["", f"and {len(rows) - SHOWN_RANGES:,} more", *[""] * (len(header) - 2)])
     return [
         Table(
             "Where to add noise, in the order in which it pays", header, [*rows[:SHOWN_RANGES], *more], caption=caption

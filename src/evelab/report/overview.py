@@ -27,7 +27,8 @@ def overview_document(run: Overview) -> Document:
         where = with_prefix(strongest * rate, "Hz") if rate else f"{strongest:.4g} of the sampling rate"
         headline += f" The strongest frequency is {where}, a period of {1 / strongest:,.1f} samples."
     aligned = run.comparison is not None and run.comparison.framing.alignment is not None
-    headline += " They look misaligned." * aligned
+    if aligned:
+        headline += " They look misaligned."
     data = {
         "summary": headline,
         "dataset": run.dataset,
@@ -67,7 +68,11 @@ def overview_document(run: Overview) -> Document:
         plots.append(Plot("spectrum", "Spectrum", caption, partial(_draw_spectrum, run)))
     if run.comparison:
         framing = run.comparison.framing
-        steps = [framing.steps.in_words(framing.timing)] * framing.steps.changes_samples + ["alignment"] * aligned
+        steps = []
+        if framing.steps.changes_samples:
+            steps.append(framing.steps.in_words(framing.timing))
+        if aligned:
+            steps.append("alignment")
         caption = f"The steps: {', '.join(steps)}. The deviations are over {examples}."
         plots.append(Plot("before-after", "Before and after preparing", caption, partial(_draw_comparison, run)))
     return Document(

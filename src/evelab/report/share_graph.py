@@ -33,7 +33,7 @@ def graph_plots(results: Sequence[ModelResult], columns: Sequence[int], axis: Ax
     tones = dict(zip(map(id, located), share_colours(located), strict=True))
     return [
         Plot(
-            "graph" + f"-{number}" * (number > 1),
+            f"graph-{number}" if number > 1 else "graph",
             f"The graph of shares that “{result.model}” found for byte {result.byte}",
             CAPTION,
             partial(_draw, result, tones[id(result)], columns, axis),

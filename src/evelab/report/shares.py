@@ -39,7 +39,7 @@ def _distinct(results: Sequence[ModelResult]) -> list[tuple[ModelResult, Share, 
 def shares_table(results: Sequence[ModelResult], axis: Axis, noun: str) -> Table:
     def spans(share: Share) -> str:
         words = [str(first) if first == last else f"{first} to {last}" for first, last in share.ranges]
-        more = f" and {len(words) - MOST_BURSTS_SHOWN} more" * (len(words) > MOST_BURSTS_SHOWN)
+        more = f" and {len(words) - MOST_BURSTS_SHOWN} more" if len(words) > MOST_BURSTS_SHOWN else ""
         return ", ".join(words[:MOST_BURSTS_SHOWN]) + more
 
     rows = [
@@ -125,9 +125,10 @@ def _draw(results: Sequence[ModelResult], columns: Sequence[int], axis: Axis, fi
             axes.annotate(str(byte), (peak, top), ha="center", va="bottom", fontsize="x-small")
         for kind in [kind for owner, kind in tones if owner == model][:MOST_LEGEND_ROWS]:
             axes.plot([], [], color=tones[model, kind], label=plain(kind))
-        axes.set_title(
-            plain(model) + ", with each part of the key at its peak" * bool(tops), loc="left", fontsize="medium"
-        )
+        title = plain(model)
+        if tops:
+            title += ", with each part of the key at its peak"
+        axes.set_title(title, loc="left", fontsize="medium")
         axes.set(ylabel="variance explained", xlim=columns, ylim=(0, 1.1 * axes.get_ylim()[1]))
         legend(axes)
     sample_axis(panels, axis)

@@ -28,10 +28,9 @@ def ranked(tests: Sequence[TTest]) -> list[TTest]:
 def t_plots(run: LeakageRun) -> list[Plot]:
     if not run.tests:
         return []
-    caption = (
-        "Dots mark leaking samples. The solid line is the threshold, and the dashed one the customary 4.5."
-        + " Of pairs, each sample's strongest is shown." * run.settings["pairs"]
-    )
+    caption = "Dots mark leaking samples. The solid line is the threshold, and the dashed one the customary 4.5."
+    if run.settings["pairs"]:
+        caption += " Of pairs, each sample's strongest is shown."
     plots = [Plot("t-test", "Welch's t at each sample", caption, partial(_draw_t, run))]
     if pairs := next((test for test in run.tests if test.of_pairs), None):
         caption = "Each cell shows the strongest of its pairs. A ring marks the strongest leak."

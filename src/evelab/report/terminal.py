@@ -24,10 +24,8 @@ def printable(text: str) -> Text:
 
 
 def show(document: Document, console: Console) -> None:
-    label = Text(
-        document.verdict.replace("-", " ").upper() + "  " * bool(document.verdict),
-        f"bold {_STYLES.get(document.verdict, 'cyan')}",
-    )
+    verdict = document.verdict.replace("-", " ").upper()
+    label = Text(f"{verdict}  " if verdict else "", f"bold {_STYLES.get(document.verdict, 'cyan')}")
     console.print(Text.assemble(label, printable(document.headline)))
     for table in document.tables:
         if table.in_terminal and table.rows:

@@ -25,10 +25,9 @@ def findings_plots(found: Search, columns: Sequence[int], axis: Axis) -> list[Pl
         return []
     names = list(dict.fromkeys(map(_name, placed)))
     shown = [finding for finding in placed if _name(finding) in names[:MOST_ROWS]]
-    caption = (
-        "A bar spans each burst, and a dot marks its peak. A dotted line joins bursts that leak only together."
-        + f" These are the first {MOST_ROWS} of {len(names):,} values." * (len(names) > MOST_ROWS)
-    )
+    caption = "A bar spans each burst, and a dot marks its peak. A dotted line joins bursts that leak only together."
+    if len(names) > MOST_ROWS:
+        caption += f" These are the first {MOST_ROWS} of {len(names):,} values."
     return [Plot("findings", "What leaks, and when", caption, partial(_draw, shown, columns, axis))]
 
 

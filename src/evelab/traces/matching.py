@@ -124,11 +124,11 @@ def _from_parts(tables: dict[Number, Array], role: str, raw: RawSet) -> tuple[Ar
                 )
         return np.concatenate(list(shaped.values())), None
     if wrong:
-        turned = len(shaped[wrong[0]]) == raw.traces.shape[1]
-        raise InputError(
-            f"part {_spelled(wrong[0])} has {counts[wrong[0]]:,} traces, but its {role} {len(shaped[wrong[0]]):,} rows"
-            + "; if each column is a trace, say --traces-in columns" * turned
-        )
+        rows = len(shaped[wrong[0]])
+        message = f"part {_spelled(wrong[0])} has {counts[wrong[0]]:,} traces, but its {role} {rows:,} rows"
+        if rows == raw.traces.shape[1]:
+            message += "; if each column is a trace, say --traces-in columns"
+        raise InputError(message)
     _require_same_numbers(list(counts), list(shaped), role)
     (width,) = widths
     values = np.concatenate(

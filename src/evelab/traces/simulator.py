@@ -147,10 +147,18 @@ def _turn(
     parts = [masks[rows, byte], r_out, r_in][: device.shares - 1]
     mask, has_second_pair = reduce(np.bitwise_xor, parts, np.zeros_like(far)), device.shares == device.pairs == 2
     yield from (*parts, far ^ mask)
-    yield from [r_out, far ^ r_out] * has_second_pair
-    yield from [near ^ mask, *[r_in, near ^ r_in] * has_second_pair] * device.inputs
-    yield from [near ^ far ^ (r_in ^ r_out if has_second_pair else 0)] * device.transitions
-    yield from [subkey] * device.key_leak + [byte] * 2 * device.shuffle
+    if has_second_pair:
+        yield from (r_out, far ^ r_out)
+    if device.inputs:
+        yield near ^ mask
+        if has_second_pair:
+            yield from (r_in, near ^ r_in)
+    if device.transitions:
+        yield near ^ far ^ (r_in ^ r_out if has_second_pair else 0)
+    if device.key_leak:
+        yield subkey
+    if device.shuffle:
+        yield from (byte, byte)
     if device.affine:  # a table of its multiples is made first
         yield from (PRODUCTS[masks[:, MULTIPLIER], 1 << power] for power in range(MULTIPLIER_LEAKS))
 

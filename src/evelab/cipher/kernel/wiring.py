@@ -153,7 +153,9 @@ class Networks:
             cipher_tiles = 0 if player == ALICE else tile_count(self.cipher_width)
             biases, blocks, transposed = self._dense(player, cipher_tiles)
             raw = np.hstack([indices.reshape(2, indices[0].size) for indices in (biases, blocks, transposed)])
-            matrices = [np.empty((0, 0), np.intp)] * is_paper + self._convolutions(player)
+            matrices = self._convolutions(player)
+            if is_paper:
+                matrices = [np.empty((0, 0), np.intp), *matrices]
             mixing = np.full((5, MIXING), self.size)
             for room, matrix in zip(mixing, matrices, strict=False):
                 room[: matrix.size] = matrix.ravel()

@@ -117,11 +117,11 @@ def _joined(parts: Parts, series: Series, sets: dict[Number, RawSet]) -> RawSet:
     if len(lengths) > 1:
         (length, member), (other_length, other), *_ = lengths.items()
         turned = len({len(raw.traces) for raw in sets.values()}) == 1 and len(next(iter(sets.values())).traces) > 1
-        raise InputError(
-            f"in {parts.path}, {member} has {length:,} samples a trace, and {other} has {other_length:,}; "
-            + "if each column is a trace, say --traces-in columns; " * turned
-            + "if they do not belong together, name one with --variable"
-        )
+        clauses = [f"in {parts.path}, {member} has {length:,} samples a trace, and {other} has {other_length:,}"]
+        if turned:
+            clauses.append("if each column is a trace, say --traces-in columns")
+        clauses.append("if they do not belong together, name one with --variable")
+        raise InputError("; ".join(clauses))
     counts = {number: len(sets[number].traces) if number in sets else 0 for number in series.members}
     whole = RawSet(stack_rows([raw.traces for raw in sets.values()]), numbering=Numbering(counts, series.whole))
     for number, raw in sets.items():

@@ -102,7 +102,13 @@ def _placed(lines: Sequence[str], separator: str | None, columns: slice, where: 
         last = next(row for row in reversed(rows) if row)
     require_columns(columns, len(last), where)
     first = next(index for index, row in enumerate(rows) if len(row) == len(last))
-    return [""] * first + [" ".join(cell or "?" for cell in row[columns]) or "?" * bool(row) for row in rows[first:]]
+    placed = [""] * first
+    for row in rows[first:]:
+        cells = [cell or "?" for cell in row[columns]]
+        if row and not cells:
+            cells = ["?"]
+        placed.append(" ".join(cells))
+    return placed
 
 
 def _bytes_of(words: list[str]) -> list[str]:
