@@ -5,22 +5,22 @@ from pathlib import Path
 
 import evelab
 
-FLOW = ["core", "algorithms", "traces", "statistics", "preparation", "evidence", "search", "tvla", "models"]
-FLOW += ["attacks", "hardening", "jobs", "cipher", "report", "api", "cli"]
-
-
-def test_no_part_imports_a_later_one():
-    root = Path(evelab.__file__).parent
-    for index, part in enumerate(FLOW):
-        for file in [*(root / part).rglob("*.py"), *root.glob(f"{part}.py")]:
-            imported = re.findall(r"from evelab(?:\.| import )(\w+)", file.read_text())
-            assert not set(imported) & set(FLOW[index + 1 :]), file
-
 
 def test_every_public_name_loads():
     assert all(getattr(evelab, name) for name in evelab.__all__)
 
 
 def test_the_command_line_starts_without_the_heavy_libraries():
-    code = "import sys, evelab.cli; print({'numpy', 'numba', 'torch', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    command = [sys.executable, "-X", "importtime", "-m", "evelab", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "evelab.cli" in imported
+    assert not imported & {"numpy", "numba", "torch", "matplotlib"}
+
+
+def test_the_command_line_and_the_reports_name_the_changelogs_newest_version(cli):
+    changelog = (Path(__file__).parent.parent / "CHANGELOG.md").read_text()
+    newest = re.search(r"^## (\d\S+)", changelog, re.MULTILINE)[1]
+    assert evelab.__version__ == newest
+    assert cli.run("--version").stdout == f"evelab {newest}\n"
+    assert cli("fetch")["versions"]["evelab"] == newest

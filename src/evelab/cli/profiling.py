@@ -27,13 +27,15 @@ def demo(
 ) -> None:
     """Simulate a masked device, evaluate it, and write the report."""
     from evelab import api
-    from evelab.models.networks.schedule import has_torch
+    from evelab.core.extras import has_torch
     from evelab.traces.simulator import Device, simulate
 
     output.claim_folder(out, force=force)
     output.progress("Simulating a masked device", 0)
     data = simulate(Device(profiling=40_000, attack=5000, samples=100, noise=0.2, keys="variable", seed=seed))
-    models = ["share", "share-blind", *["mlp-small"] * has_torch()]
+    models = ["share", "share-blind"]
+    if has_torch():
+        models.append("mlp-small")
     output.report(api.evaluate(data, models=models, seed=seed, progress=output.progress).document())
 
 
