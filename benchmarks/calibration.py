@@ -6,18 +6,20 @@ from common import header, row
 import evelab
 from evelab.algorithms.aes import SBOX
 from evelab.algorithms.targets import FIRST_ROUND
-from evelab.attacks.information import perceived_information
 from evelab.attacks.scoring.significance import KeyTest
 from evelab.core.bits import HAMMING_WEIGHT
+from evelab.core.information import perceived_information
 from evelab.core.parallel import thread_map
-from evelab.evidence.verdict import MODELS_SHARE
 from evelab.models.templates.component import normalised
+from evelab.preparation.design import Design
+from evelab.search.stages import Stage
 
 RUNS = 1000
 
 
 def tested(log_proba, hypotheses):
-    return KeyTest(log_proba, hypotheses).evidence(hypotheses.truth).p_value
+    repeats = Design.of_rows(len(hypotheses), hypotheses.inputs, hypotheses.offset[:, None]).repeats
+    return KeyTest(log_proba, hypotheses, repeats).evidence(hypotheses.truth).p_value
 
 
 def without_a_leak(leak, seed):
@@ -48,5 +50,5 @@ chances, bits = np.array(thread_map(faint_leak, range(200))).T
 row(
     f"leaks {bits.mean():.4f} bits a trace",
     200,
-    *(f"{np.mean(chances / MODELS_SHARE <= level):.1%}" for level in (0.05, 0.01, 0.001)),
+    *(f"{np.mean(chances / Stage.MODELS.share <= level):.1%}" for level in (0.05, 0.01, 0.001)),
 )

@@ -5,6 +5,8 @@ import numpy as np
 import evelab
 from evelab.algorithms.aes import SBOX
 from evelab.core.bits import HAMMING_WEIGHT
+from evelab.preparation.design import Design
+from evelab.preparation.executions import Executions
 
 KEY = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
 
@@ -51,3 +53,19 @@ def without(data, *names):
 
 def small_device(**options):
     return evelab.simulate(evelab.Device(**{"profiling": 6000, "attack": 2000, "samples": 100, "noise": 0.5} | options))
+
+
+def executions_of(algorithm, inputs, key):
+    data = evelab.TraceSet(np.zeros((len(inputs), 1)), inputs, key)
+    return Executions.of([data], algorithm, Design.of([data]))
+
+
+def values_by_name(algorithm, inputs, key):
+    """A function that gives the (traces, parts) of a state, from its kind and round."""
+    executions = executions_of(algorithm, inputs, key)
+
+    def state(kind, round):
+        parts = [one for one in executions.candidates() if (one.kind, one.round) == (kind, round) and not one.is_word]
+        return np.column_stack([executions.values[part.variable] for part in parts])
+
+    return state

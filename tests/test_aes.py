@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from devices import Rig, mixed
-from evelab.search.population import Population
-from support import KEY, random_bytes
+from support import KEY, random_bytes, values_by_name
 
-from evelab import InputError, TraceSet
+from evelab import InputError
 from evelab.algorithms import aes
 from evelab.algorithms.aes.algorithm import Aes
-from evelab.algorithms.targets import FIRST_ROUND, LAST_ROUND, as_target
+from evelab.algorithms.aes.cipher import key_from_schedule_end
+from evelab.algorithms.targets import FIRST_ROUND, TARGETS, as_target
 
 
 def block(text):
@@ -37,27 +37,28 @@ def test_each_key_length_matches_fips_197_in_both_directions(length, ciphertext)
 @pytest.mark.parametrize("length", [16, 24, 32])
 def test_the_key_schedule_inverts(rng, length):
     keys = random_bytes(rng, 50, length)
-    assert (aes.key_from_schedule_end(aes.round_keys(keys).reshape(-1, 50)[-length:].T) == keys).all()
+    assert (key_from_schedule_end(aes.round_keys(keys).reshape(-1, 50)[-length:].T) == keys).all()
 
 
 @pytest.mark.parametrize("length", [16, 24, 32])
 def test_the_states_from_both_ends_equal_a_plain_aes_in_both_directions(length):
     rig, rounds = Rig(0, traces=20, key_length=length), length // 4 + 6
     rig.key = rig.bytes(length)
-    forwards = Population.of([TraceSet(rig.traces, rig.plaintext, rig.key)], Aes(length)).states
-    backwards = Population.of([TraceSet(rig.traces, rig.ciphertext, rig.key)], Aes(length, decrypts=True)).states
+    forwards = values_by_name(Aes(length), rig.plaintext, rig.key)
+    backwards = values_by_name(Aes(length, decrypts=True), rig.ciphertext, rig.key)
     for round in range(1, rounds + 1):
-        assert (rig.before(round) == forwards.sbox_input(round)[:, 0].T).all()
-        assert (rig.before(round)[:, aes.SHIFT_ROWS] == backwards.sbox_output(rounds + 1 - round)[:, 0].T).all()
+        assert (rig.before(round) == forwards("S-box input", round)).all()
+        assert (rig.round_keys[round] == forwards("round key byte", round)).all()
+        assert (rig.before(round)[:, aes.SHIFT_ROWS] == backwards("inverse S-box output", rounds + 1 - round)).all()
     for round in range(1, rounds):
         expected = mixed(rig.after(round)[:, aes.SHIFT_ROWS])
-        assert (expected == forwards.between_mixing_and_key(round)[:, 0].T).all()
-        assert (expected == backwards.between_mixing_and_key(rounds - round)[:, 0].T).all()
+        assert (expected == forwards("MixColumns output", round)).all()
+        assert (expected == backwards("inverse MixColumns input", rounds - round)).all()
 
 
 def test_the_last_round_target_is_the_change_of_the_state_register():
     before, ciphertext = block("eb40f21e592e38848ba113e71bc342d2"), block("3925841d02dc09fbdc118597196a0b32")
-    secrets = [LAST_ROUND.hypotheses(ciphertext[None], KEY[None], byte).secret()[0] for byte in range(16)]
+    secrets = [TARGETS["last-round"].hypotheses(ciphertext[None], KEY[None], byte).secret()[0] for byte in range(16)]
     assert secrets == list((before ^ ciphertext)[aes.SHIFT_ROWS])
 
 

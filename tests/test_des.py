@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from evelab.search.population import Population
 from small_ciphers import DesRig, numbers
+from support import executions_of, values_by_name
 
 from evelab import TraceSet
 from evelab.algorithms import des
 from evelab.algorithms.des.algorithm import Des
+from evelab.algorithms.des.cipher import keys_with, subkeys
 
 
 def block(text):
@@ -41,16 +42,19 @@ def test_the_states_and_targets_equal_a_des_on_bits(length, decrypts):
     rig.key = rig.bytes(length)
     rounds, output = rig.run()
     data = TraceSet(rig.traces, rig.plaintext, rig.key, output)
-    states = Population.of([data], algorithm).states
-    assert (output == states.outputs[:, 0].T).all()
+    assert (output == algorithm.run(rig.plaintext, rig.key)).all()
+    states = values_by_name(algorithm, rig.plaintext, rig.key)
     for number, state in enumerate(rounds, 1):
-        assert (state["before"] == states.sbox_input(number)[:, 0].T).all()
-        assert (numbers(state["new"], 8) == des.pieces(states.new_half(number), 4, 8)[:, 0].T).all()
+        assert (state["before"] == states("S-box input", number)).all()
+        if number < len(rounds) - 1:
+            assert (numbers(state["new"], 8) == states("inner half, byte", number)).all()
     for target in algorithm.named_targets.values():
         if (round := algorithm.round_of(target)) < len(rounds) + 1 and target.has_round_key(rig.key):
-            variables = algorithm.aimed_at(target).variables()
-            (variable,) = (one for one in variables if one.target is target and one.part == "5" and one.round == round)
-            assert (variable.value(states)[0, 0] == data.hypotheses(target, 5).secret()).all()
+            executions = executions_of(algorithm.aimed_at(target), rig.plaintext, rig.key)
+            (part,) = (
+                one for one in executions.candidates() if (one.target, one.place, one.round) == (target, 5, round)
+            )
+            assert (executions.values[part.variable] == data.hypotheses(target, 5).secret()).all()
     distance = sum(data.hypotheses(algorithm.target("last-round"), box).weight(0) for box in range(8))
     assert (distance == (rounds[-1]["left"] ^ rounds[-1]["right"]).sum(axis=1)).all()
 
@@ -58,7 +62,7 @@ def test_the_states_and_targets_equal_a_des_on_bits(length, decrypts):
 @pytest.mark.parametrize("round", [1, 16])
 def test_a_round_key_leaves_256_keys(rng, round):
     key = rng.integers(0, 256, 8, np.uint8)
-    keys = des.keys_with(des.subkeys(key, round), round)
+    keys = keys_with(subkeys(key, round), round)
     assert len(np.unique(keys, axis=0)) == 256
     assert (np.bitwise_count(keys) % 2).all()
     assert sum(Des().same_key(key, one) for one in keys) == 1

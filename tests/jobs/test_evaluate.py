@@ -16,7 +16,7 @@ from support import (
 
 import evelab
 from evelab.algorithms import aes
-from evelab.algorithms.targets import LAST_ROUND, LAST_ROUND_VALUE
+from evelab.algorithms.targets import TARGETS
 from evelab.core.bits import HAMMING_WEIGHT, SIGNS
 
 
@@ -176,7 +176,7 @@ def test_a_users_model_and_target_are_scored_like_ours(rng):
     )
 
 
-@pytest.mark.parametrize("target", [LAST_ROUND, LAST_ROUND_VALUE])
+@pytest.mark.parametrize("target", [TARGETS["last-round"], TARGETS["last-round-value"]])
 def test_the_last_round_is_profiled_as_a_transition_or_as_a_value(rng, target):
     ciphertext = random_bytes(rng, 3000, 16)
     data = evelab.TraceSet(

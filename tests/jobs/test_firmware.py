@@ -10,9 +10,10 @@ import evelab
 from evelab.algorithms import aes
 from evelab.algorithms.masking import PRODUCTS
 from evelab.algorithms.targets import FIRST_ROUND
-from evelab.attacks.information import perceived_information
 from evelab.core.bits import HAMMING_WEIGHT, XOR
+from evelab.core.information import perceived_information
 from evelab.jobs.train import train
+from evelab.search.stages import Stage
 
 
 class Firmware:
@@ -90,7 +91,7 @@ def test_three_and_four_shares_come_close_to_the_true_model(columns):
 
 
 def test_four_shares_are_found_among_many_masks_that_leak(monkeypatch):
-    monkeypatch.setattr("evelab.models.screen.MOST_WORK", 3e8)
+    monkeypatch.setattr(Stage.MODEL_SHARES, "work", 3e8)
     device = Firmware(5000, 10, masks=20)
     share = device.y[:, 0] ^ device.masks[:, 5] ^ device.masks[:, 11] ^ device.masks[:, 14]
     data = device.dataset(device.masks, share, noise=0.2).profiling
@@ -201,3 +202,18 @@ def test_a_repeated_input_is_no_prior_that_a_model_could_seem_to_beat():
     description, _, data = clean_device(10_166)
     assert "fixed and random" in description
     assert evelab.evaluate(data, runs=1).verdict == "no-leak-found"
+
+
+@pytest.mark.parametrize("masking", ["affine", "four shares"])
+def test_leakage_convicts_what_only_a_model_can(masking):
+    device = Firmware()
+    masks = device.masks[:, :3]
+    if masking == "affine":
+        masks[:, 1] = np.maximum(masks[:, 1], 1)
+        table = PRODUCTS[masks[:, 1:2], [1, 2, 4, 8, 16, 32, 64, 128]]
+        data = device.dataset(table, masks[:, 0], PRODUCTS[masks[:, 1], device.y[:, 0]] ^ masks[:, 0], noise=0.3)
+    else:
+        data = device.dataset(masks, device.y[:, 0] ^ np.bitwise_xor.reduce(masks, axis=1), noise=0.1)
+    result = evelab.run_leakage(data, byte=0)
+    assert (result.verdict, result.search.findings) == ("leaks", [])
+    assert "model" in result.to_dict()["summary"]

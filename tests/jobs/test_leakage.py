@@ -96,7 +96,7 @@ def test_aligning_hides_no_leak_in_the_timing(rng):
         return rng.normal(0, 9, 140)[3 * groups[:, None] + np.arange(120)] + rng.normal(size=(2000, 120))
 
     assert run(shifted(GROUPS), GROUPS).verdict == "leaks"
-    assert "timing" in run(shifted(BLOCKS), BLOCKS).doubts[0].reason
+    assert "measured apart" in run(shifted(BLOCKS), BLOCKS).doubts[0].reason
 
 
 def test_a_pass_states_its_groups_and_an_effect_that_is_then_found(rng):
@@ -115,58 +115,55 @@ def test_one_offset_is_named(rng):
     assert run(leaking_at(rng, 7), GROUPS).tests[0].offset is None
 
 
-@pytest.mark.parametrize(
-    ("change", "leak", "verdict"),
-    [
-        ("none", 0, "no-leak-found"),
-        ("none", 0.6, "leaks"),
-        ("offset", 0, "inconclusive"),
-        ("offset", 1, "leaks"),
-        ("gain", 0, "inconclusive"),
-        ("drift", 0, "inconclusive"),
-        ("drift", 12, "leaks"),
-    ],
-)
-def test_two_files_count_only_what_the_set_up_cannot_explain(rng, change, leak, verdict):
-    traces = leaking_at(rng, 7, leak, BLOCKS) + 9 * np.sin(np.arange(40))
-    traces *= 1 + 0.3 * (change == "gain") * BLOCKS[:, None]
-    traces += (change == "offset") * BLOCKS[:, None]
-    traces += (change == "drift") * np.outer(np.linspace(0, 2, 2000), rng.normal(size=40))
-    result = run(traces[:1000], against=bare(traces[1000:]))
-    assert (result.verdict, result.tests[0].leaking_samples.tolist()) == (verdict, [7] if leak else [])
+def clocked(rng, *, rate=1.0, late=0.0, gain=1.0, offset=0.0, leak=0.0):
+    traces = 9 * np.sin((np.arange(400) * rate - late) * 0.9) + rng.normal(size=(1000, 400))
+    traces[:, 7] += leak
+    return gain * traces + offset
+
+
+@pytest.mark.parametrize("change", [{"rate": 1.001}, {"late": 0.3}, {"gain": 1.3}, {"offset": 1.0}, {"leak": 0.6}])
+def test_a_difference_between_two_files_proves_nothing(rng, change):
+    result = run(clocked(rng), against=bare(clocked(rng, **change)))
+    assert result.tests[0].largest_t > 2 * result.threshold
+    assert (result.verdict, [doubt.cause for doubt in result.doubts]) == ("inconclusive", ["drift"])
+    assert not any(test["leaks"] or test["leaking_samples"] for test in result.to_dict()["tests"])
+
+
+def test_two_files_that_do_not_differ_pass(rng):
+    assert run(clocked(rng), against=bare(clocked(rng))).verdict == "no-leak-found"
+
+
+def test_two_files_count_if_they_are_one_capture(cli, rng):
+    np.save("fixed.npy", clocked(rng, leak=0.6))
+    np.save("random.npy", clocked(rng))
+    result = cli("leakage", "fixed.npy", "--against", "random.npy", "--interleaved")
+    assert (result["verdict"], result["tests"][0]["leaking_samples"]) == ("leaks", [7])
+
+
+@pytest.mark.parametrize(("again", "verdict"), [(0.6, "leaks"), (0, "inconclusive"), (-0.6, "inconclusive")])
+def test_two_files_count_if_two_more_repeat_the_difference(rng, again, verdict):
+    second = {"confirm": bare(clocked(rng, leak=again)), "second_against": bare(clocked(rng))}
+    assert run(clocked(rng, leak=0.6), against=bare(clocked(rng)), **second).verdict == verdict
+
+
+def test_two_files_leak_if_the_search_ties_them_to_the_key(rng):
+    fixed = capture(rng, 1000, unmasked, plaintext=np.tile(KEY ^ 0x7D, (1000, 1)))
+    result = run(fixed, against=bare(capture(rng, 1000, unmasked)))
+    assert (result.verdict, result.tests[0].leaks, result.search.findings[0].samples) == ("leaks", False, (6,))
 
 
 @pytest.mark.parametrize(
-    ("pulse", "delay", "leak"),
+    ("groups", "verdict"),
     [
-        ("round", 2.4, 0),
-        ("round", 2.4, 3),
-        ("round", -5.5, 0),
-        ("sharp", 2.4, 0),
-        ("sharp", 0.3, 0),
-        ("sharp", 2.4, 60),
+        (BLOCKS, "inconclusive"),
+        (np.arange(2000) // 25 % 2, "inconclusive"),
+        (np.where(np.arange(2000) < 1200, GROUPS, 1), "inconclusive"),
+        (np.arange(2000) % 2, "leaks"),
+        (GROUPS, "leaks"),
     ],
 )
-def test_another_gain_and_trigger_in_the_second_file_are_no_leak(rng, pulse, delay, leak):
-    heights = rng.uniform(7, 13, 16)
-
-    def clocked(late):
-        since = np.arange(80) - late - 7.3 * np.arange(-2, 14)[:, None]
-        shapes = np.exp(-((since / 2) ** 2)) if pulse == "round" else (since > 0) * np.exp(-np.abs(since) / 2)
-        return rng.normal(heights, 1, (1000, 16)) @ shapes + rng.normal(size=(1000, 80))
-
-    fixed = clocked(0)
-    fixed[:, 40] += leak
-    result = run(fixed, against=bare(1.15 * clocked(delay) + 7))
-    expected = ("leaks", [40]) if leak else ("inconclusive", [])
-    assert (result.verdict, result.tests[0].leaking_samples.tolist()) == expected
-
-
-@pytest.mark.parametrize(("window", "spectrum"), [((30, 36), False), (None, True)])
-def test_a_later_trigger_is_no_leak_in_a_short_window_or_a_spectrum(rng, window, spectrum):
-    first, second = (9 * np.sin((np.arange(80) - late) ** 2 / 150) + rng.normal(size=(500, 80)) for late in (0, 2.4))
-    data = evelab.Dataset(evelab.TraceSet(first), steps=evelab.Steps(spectrum=spectrum))
-    assert evelab.run_leakage(data, against=bare(second), window=window).verdict == "inconclusive"
+def test_groups_of_one_file_were_measured_apart_if_they_come_in_blocks(rng, groups, verdict):
+    assert run(leaking_at(rng, 7, groups=groups), groups).verdict == verdict
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from support import KEY, capture, dataset, random_bytes, unmasked
 
 import evelab
 from evelab.algorithms.aes import SBOX
-from evelab.attacks.information import perceived_information
 from evelab.core.bits import HAMMING_WEIGHT
+from evelab.core.information import perceived_information
 from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
 
 OTHER_KEY = KEY ^ 0x5C

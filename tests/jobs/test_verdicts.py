@@ -11,7 +11,7 @@ from evelab.core.arrays import LazyRows
 from evelab.jobs.train import train
 from evelab.preparation import capture
 from evelab.report.terminal import show
-from evelab.search import plan
+from evelab.search import search
 
 
 def evaluate(rig, *arguments, **options):
@@ -185,8 +185,8 @@ def test_the_snr_table_holds_only_peaks_above_chance():
 def test_a_limit_that_cuts_the_search_is_named_and_no_weakest_leak_is_claimed(monkeypatch):
     whole = evelab.run_leakage(Rig(0).dataset()).to_dict()
     assert whole["weakest_correlation"].keys() == {"1", "2"}
-    monkeypatch.setattr(plan, "MOST_VALUES", 40_000)
-    monkeypatch.setattr(plan, "MOST_TRACES", 3000)
+    monkeypatch.setattr(search, "MOST_VALUES", 40_000)
+    monkeypatch.setattr(search, "MOST_TRACES", 3000)
     cut = evelab.run_leakage(Rig(0).dataset()).to_dict()
     assert cut["weakest_correlation"] == {}
     assert "past the first 3,000" in cut["not_tested"][0]
@@ -216,4 +216,4 @@ def test_sixteen_bytes_read_the_traces_no_more_often_than_one(monkeypatch, held,
         assert all(row.masks_used for row in evelab.evaluate(data, byte, runs=10).results)
         reads.append(traces.reads.max())
     assert reads[1] <= reads[0]
-    assert reads[0] == 1 or not held
+    assert reads[0] == 2 or not held  # once for the job, and once for the checksum

@@ -4,8 +4,8 @@ import torch
 from support import leaking, random_bytes
 
 import evelab
-from evelab.attacks.information import perceived_information
-from evelab.models.networks import schedule
+from evelab.core import extras
+from evelab.core.information import perceived_information
 from evelab.models.networks.architectures import ARCHITECTURES, Builder
 from evelab.models.networks.layers import forward
 from evelab.models.networks.torch_layers import TorchNetwork
@@ -81,7 +81,7 @@ def test_failures_name_their_cure(examples, monkeypatch):
         evelab.Network("mlp-small", evelab.Training(device="abacus")).fit(*examples)
     with pytest.raises(evelab.InputError, match="diverged"):
         evelab.Network("mlp-small", evelab.Training(1, learning_rate=1e20)).fit(*examples)
-    monkeypatch.setattr(schedule, "find_spec", lambda name: None)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
     with pytest.raises(evelab.InputError, match=r"pip install .*\[torch\]"):
         evelab.Network("mlp-small").fit(*examples)
 

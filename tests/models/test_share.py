@@ -4,8 +4,8 @@ from scipy import special
 from support import leaking, random_bytes, small_device
 
 import evelab
-from evelab.attacks.information import perceived_information
 from evelab.core.bits import HAMMING_WEIGHT, SIGNS, XOR
+from evelab.core.information import perceived_information
 
 
 def information(model, data):

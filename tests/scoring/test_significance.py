@@ -9,10 +9,12 @@ from evelab.attacks.scoring.significance import KeyTest
 from evelab.core.bits import HAMMING_WEIGHT
 from evelab.evidence.checks import untestable
 from evelab.evidence.tails import sum_tail
+from evelab.preparation.design import Design
 
 
 def p_value(log_proba, plaintext):
-    return KeyTest(log_proba, FIRST_ROUND.hypotheses(plaintext, KEY[None], 0)).evidence(KEY[0]).p_value
+    repeats = Design.of_rows(len(plaintext), plaintext, None).repeats
+    return KeyTest(log_proba, FIRST_ROUND.hypotheses(plaintext, KEY[None], 0), repeats).evidence(KEY[0]).p_value
 
 
 @pytest.mark.parametrize(("trials", "chance", "observed"), [(20, 1 / 256, 3), (30, 0.5, 30), (4000, 0.3, 1330)])
@@ -62,4 +64,5 @@ def test_repeated_measurements_of_one_input_count_once(rng):
     ],
 )
 def test_untestable_inputs_are_named(column, reason):
-    assert reason in untestable(FIRST_ROUND.hypotheses(column.astype(np.uint8)[:, None], KEY[None], 0))
+    texts = column.astype(np.uint8)[:, None]
+    assert reason in untestable(FIRST_ROUND.hypotheses(texts, KEY[None], 0), Design.of_rows(len(texts), texts, None))

@@ -5,27 +5,27 @@ import itertools
 import numpy as np
 import pytest
 from devices import Rig, weight
-from evelab.search.candidates import Candidate
-from evelab.search.decoys import confirm
-from evelab.search.higher_order import Resolutions, sweep_products
-from evelab.search.population import Population, Repeats
 from hypothesis import given
 from hypothesis import strategies as st
+from support import executions_of
 
 from evelab.algorithms.aes.algorithm import Aes
-from evelab.search import first_order
+from evelab.search import scan
+from evelab.search.confirming import against_decoys
 from evelab.search.features import UNIT, read_features
+from evelab.search.first_order import first_order_hits
+from evelab.search.hits import Hit
 from evelab.search.hypotheses import ANY_FUNCTION, Hypothesis
+from evelab.search.products import Resolutions, product_hits
 from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
 
 def prepared(rig):
-    data = rig.dataset().profiling
-    return read_features(data.traces, [slice(0, len(data))], 0, 1), Population.of([data], Aes())
+    return read_features(rig.traces, 1, [slice(0, rig.count)]), executions_of(Aes(), rig.plaintext, rig.key)
 
 
 def variable(name, round):
-    return next(found for found in Aes().variables() if (found.name, found.round) == (name, round))
+    return next(found for found in Aes().own_candidates() if (found.name, found.round) == (name, round))
 
 
 @given(st.integers(1, 3000), st.integers(1, 9), st.sampled_from([2, 3]))
@@ -53,7 +53,7 @@ def test_chosen_product_sums_equal_numpy(count, order):
 def test_features_are_the_standardised_traces_without_their_drift(rng):
     traces = rng.normal(size=(2000, 7)) * np.arange(1, 8)
     drifting = traces + np.repeat([1e5, 1e5 + 9], 1000)[:, None]
-    features = read_features(drifting, [slice(0, 1000), slice(1000, 2000)], 30, 1)
+    features = read_features(drifting, 1, [slice(0, 1000), slice(1000, 2000)], first_sample=30)
     np.testing.assert_allclose(features.values / UNIT * features.deviation, traces, atol=0.7)
     pooled = features.pooled(3)
     assert (pooled.starts.tolist(), pooled.stops.tolist()) == ([30, 33, 36], [33, 36, 37])
@@ -61,16 +61,16 @@ def test_features_are_the_standardised_traces_without_their_drift(rng):
 
 
 def test_the_first_order_sweep_equals_plain_correlations(monkeypatch):
-    monkeypatch.setattr(first_order, "TILE_SUMS", 256 * 16)
+    monkeypatch.setattr(scan, "TILE_SUMS", 256 * 16)
     rig = Rig(0, 1500)
     rig.add(33, 0.2 * weight(rig.after(7)[:, 3]))
-    features, population = prepared(rig)
+    features, executions = prepared(rig)
     variables = [variable("S-box output 3", 7), variable("register transition 4 to 7", 2)]
-    for candidate in first_order.sweep(first_order.ClassSummer(features), population, variables, np.inf):
-        if candidate.hypothesis.leakage is not ANY_FUNCTION:
-            predicted = candidate.hypothesis.predict(population.states)[0]
+    for hit in first_order_hits(scan.Scan(features), executions, variables, np.inf):
+        if hit.hypothesis.leakage is not ANY_FUNCTION:
+            predicted = hit.hypothesis.predict(executions.values)
             z = np.abs(np.corrcoef(predicted, features.values.T)[0, 1:]) * 1500**0.5
-            assert (candidate.columns, candidate.z) == ((z.argmax(),), pytest.approx(z.max(), rel=1e-3))
+            assert (hit.columns, hit.z) == ((z.argmax(),), pytest.approx(z.max(), rel=1e-3))
 
 
 @pytest.mark.parametrize("order", [2, 3])
@@ -78,25 +78,25 @@ def test_the_sweep_of_products_finds_the_best_of_all(order):
     rig = Rig(0, 8000, samples=8, noise=0.3)
     masks = rig.bytes(order - 1)
     rig.leak(2, np.column_stack([masks, np.bitwise_xor.reduce(masks, axis=1) ^ rig.after(1)[:, 0]]))
-    features, population = prepared(rig)
+    features, executions = prepared(rig)
     (products,) = Resolutions(features).products(order, 64)
-    candidates = sweep_products(products, population, Repeats(population), [Hypothesis(variable("S-box output 0", 1))])
+    hits = product_hits(products, executions, executions.design.repeats, [Hypothesis(variable("S-box output 0", 1))])
     traces = rig.traces - rig.traces.mean(axis=0)
     z = {
         columns: abs(np.corrcoef(traces[:, columns].prod(axis=1), weight(rig.after(1)[:, 0]))[0, 1]) * 8000**0.5
         for columns in itertools.combinations_with_replacement(range(8), order)
     }
-    assert (candidates[0].columns, candidates[0].z) == (max(z, key=z.get), pytest.approx(max(z.values()), rel=0.02))
+    assert (hits[0].columns, hits[0].z) == (max(z, key=z.get), pytest.approx(max(z.values()), rel=0.02))
 
 
 def test_decoys_give_a_table_of_the_plaintext_honest_chances_where_plain_z_scores_do_not():
     rig = Rig(0, 20_000, samples=200, noise=0.1)
     rig.add(0, rig.rng.normal(size=(256, 200))[rig.plaintext[:, 0]])
-    features, population = prepared(rig)
+    features, executions = prepared(rig)
     z = np.abs(np.corrcoef(weight(rig.after(1)[:, 0]), rig.traces.T)[0, 1:]) * 20_000**0.5
     hypothesis = Hypothesis(variable("S-box output 0", 1))
-    candidates = [Candidate(hypothesis, features, (column,), z[column]) for column in range(200)]
-    chances = np.array([entry.chance for entry in confirm(candidates, population, 0)])
+    hits = [Hit(hypothesis, features, (column,), z[column]) for column in range(200)]
+    chances = np.array([entry.chance for entry in against_decoys(hits, executions, 0)])
     assert np.mean(z > 6) > 0.3
     assert 0.01 < np.mean(chances < 0.1) < 0.17
     assert chances.min() > 1e-4

@@ -1,45 +1,18 @@
-"""Perceived information."""
+"""The perceived information about a target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from evelab.attacks.scoring.prior import Prediction, log_likelihood_of, posteriors
-from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.information import FLOOR, Estimate, perceived_information
 from evelab.core.parallel import thread_map
-from evelab.models.predictions import FLOOR
 
 MOST_VALUES = 1 << 16
 MOST_TERMS = 1 << 26
 """Traces × values; of more traces, evenly spaced ones are used."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    error: float
-    """One standard error."""
-
-    @classmethod
-    def of_mean(cls, values: Array) -> "Estimate":
-        spread = values.std(ddof=1, dtype=float) if len(values) > 1 else 0.0
-        return cls(float(values.mean(dtype=float)), float(spread / np.sqrt(len(values))))
-
-
-def perceived_information(log_proba: FloatArray, secret: Array, prior: FloatArray | None = None) -> Estimate:
-    """Bits that a model learns about a secret from one trace; negative if it misleads.
-
-    Args:
-        log_proba: (traces, classes) natural-log probabilities for traces the model was not fitted on.
-        secret: (traces,) true classes.
-        prior: (classes,) the secret's distribution, by default uniform. The probabilities must allow for it.
-    """
-    traces, classes = log_proba.shape
-    true = np.maximum(log_proba[np.arange(traces), secret].astype(float), FLOOR)
-    before = 1 / classes if prior is None else np.maximum(prior[secret], np.exp(FLOOR))
-    return Estimate.of_mean(true / np.log(2) - np.log2(before))
 
 
 def information_about(predictions: Sequence[Prediction]) -> Estimate:

@@ -9,9 +9,9 @@ from scipy import special
 
 from evelab.attacks.scoring.prior import Prediction, log_likelihood_of
 from evelab.core.arrays import Array, FloatArray, IndexArray
+from evelab.core.information import FLOOR
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.simd import kernel, random_word
-from evelab.models.predictions import FLOOR
 
 USUAL_LENGTH = 1000
 MOST_RUNS = 100_000

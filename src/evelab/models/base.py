@@ -17,6 +17,7 @@ from evelab.core.arrays import (
     IndexArray,
     Rows,
     as_bytes,
+    as_mask_bytes,
     as_rows,
     evenly_spaced,
     require_finite,
@@ -125,7 +126,7 @@ class Model(ABC):
             raise InputError(f"secret must hold one byte a trace, not an array of shape {values.shape}")
         require_rows("secret", values, len(matrix))
         if masks is not None:
-            masks = np.atleast_1d(as_bytes(masks, "masks"))
+            masks = np.atleast_1d(as_mask_bytes(masks, "masks"))
             require_rows("masks", masks, len(matrix))
             masks = masks.reshape(len(matrix), -1)
         self._fit_all({0: self}, Profiling(matrix, {0: values.reshape(-1)}, [0], masks, inputs=inputs), progress)

@@ -11,8 +11,6 @@ from evelab.core.errors import InputError
 WEIGHT_PRIOR = np.bincount(HAMMING_WEIGHT) / 256
 LOWEST_LOG = -1e4
 """Stands for a probability of zero."""
-FLOOR = -40 * np.log(2)
-"""Ranks and information count a smaller probability as 2^-40, so one wrong row costs a bounded amount."""
 
 
 def as_log_proba(predictions: Any) -> FloatArray:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from evelab.attacks.information import Estimate
 from evelab.attacks.profiled.results import Evaluation
+from evelab.core.information import Estimate
 from evelab.report import findings
 from evelab.report.document import Document, Table, counted
 from evelab.search.labels import NAME

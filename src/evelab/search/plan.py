@@ -129,7 +129,7 @@ class SearchPlan:
         doubts = list(self._odd_texts())
         for candidate, sample in list(odd.items())[:1]:
             doubts.insert(0, _public_or_key(candidate.full_name, sample))
-        return evidence + Evidence(doubts=tuple(doubts))
+        return evidence + Evidence(doubts=tuple(doubts)) + _covered(Stage.TEXT_LIKE)
 
     def _odd_texts(self) -> Iterator[Doubt]:
         """Under one key, a text's byte that leaks in no ordinary shape may do so through the key."""

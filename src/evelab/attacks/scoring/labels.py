@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from evelab.attacks.information import perceived_information
 from evelab.attacks.scoring.prior import likelihoods, posteriors
 from evelab.attacks.scoring.score import Score
 from evelab.attacks.scoring.significance import bounded
 from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.bits import VALUES
+from evelab.core.information import perceived_information
 from evelab.evidence.checks import ENOUGH_TRACES
 from evelab.evidence.tails import sum_tail
 from evelab.preparation.design import is_uniform

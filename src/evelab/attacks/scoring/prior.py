@@ -9,7 +9,8 @@ import numpy as np
 from evelab.algorithms.domain import BYTE
 from evelab.algorithms.hypotheses import Hypotheses
 from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced
-from evelab.models.predictions import FLOOR, LOWEST_LOG
+from evelab.core.information import FLOOR
+from evelab.models.predictions import LOWEST_LOG
 
 BALANCING_ROWS, BALANCING_STEPS = 8192, 30
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evelab.algorithms.targets import Hypotheses
-from evelab.attacks.information import Estimate, information_about
+from evelab.attacks.information import information_about
 from evelab.attacks.ranks import (
     MOST_RUNS,
     USUAL_LENGTH,
@@ -19,10 +19,10 @@ from evelab.attacks.scoring.prior import Prediction, predictions_of
 from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC, KeyTest
 from evelab.core.arrays import FloatArray, IndexArray, require_rows
 from evelab.core.errors import InputError, require_at_least
+from evelab.core.information import FLOOR, Estimate
 from evelab.evidence.checks import ENOUGH_TRACES, ONE_CLASS, untestable
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.verdict import LEVEL
-from evelab.models.predictions import FLOOR
 from evelab.preparation.design import Design
 
 CONFIDENTLY_WRONG = -0.5

@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 
 from evelab.core.errors import InputError, reading, require_at_least
+from evelab.core.extras import require_torch
 from evelab.core.store import Stored, holds, read_stored
 from evelab.models.base import Model
 from evelab.models.files import published
@@ -14,7 +15,7 @@ from evelab.models.key_model import KeyModel
 from evelab.models.networks.architectures import ARCHITECTURES
 from evelab.models.networks.keras_files import is_keras_archive, read_keras
 from evelab.models.networks.network import Network
-from evelab.models.networks.schedule import Training, require_torch
+from evelab.models.networks.schedule import Training
 from evelab.models.share import ShareModel, TemplateModel
 from evelab.models.wide import WideModel
 from evelab.traces.catalogue import MODELS, fetched

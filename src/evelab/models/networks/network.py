@@ -8,12 +8,13 @@ import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, as_rows, chunks, require_finite
 from evelab.core.errors import InputError
+from evelab.core.extras import require_torch
 from evelab.core.progress import Progress
 from evelab.core.store import Stored
 from evelab.models.base import Model
 from evelab.models.networks.architectures import ARCHITECTURES, Builder
 from evelab.models.networks.layers import Layer, forward
-from evelab.models.networks.schedule import Training, require_torch
+from evelab.models.networks.schedule import Training
 from evelab.statistics.moments import PowerSums
 
 SCALINGS = ("none", "standard", "min-max")

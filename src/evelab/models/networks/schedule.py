@@ -1,10 +1,9 @@
 """How a network is trained."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
-from evelab.core.errors import InputError, require_at_least
+from evelab.core.errors import require_at_least
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,3 @@ class Training:
         for name, lowest in (("epochs", 1), ("batch_size", 2), ("learning_rate", 1e-12)):
             if getattr(self, name) is not None:
                 require_at_least(name, getattr(self, name), lowest)
-
-
-def has_torch() -> bool:
-    return find_spec("torch") is not None
-
-
-def require_torch(name: str) -> None:
-    if not has_torch():
-        raise InputError(f"training {name} needs PyTorch; install it with: pip install 'evelab[torch]'")

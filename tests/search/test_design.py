@@ -1,0 +1,62 @@
+"""One answer to whether keys vary, and what follows from it."""
+
+import numpy as np
+import pytest
+from devices import Rig, weight
+
+import evelab
+from evelab.preparation.design import Design
+
+KEY_SCHEDULE = "leaks of the key schedule, which need keys that vary"
+
+
+def with_keys(count, seed=0, **options):
+    rig = Rig(seed, **{"traces": 3000, "samples": 12} | options)
+    rig.key = rig.bytes()[rig.rng.integers(0, count, rig.count)]
+    return rig
+
+
+@pytest.mark.parametrize(
+    ("numbers", "vary"),
+    [
+        (np.zeros(4000), False),
+        (np.arange(4000) % 2, False),
+        (np.arange(4000) % 15, False),
+        (np.arange(4000) % 16, True),
+        (np.maximum(np.arange(4000), 3980), False),
+        (np.maximum(np.arange(4000), 3400), True),
+        (np.maximum(np.arange(400), 300), True),
+    ],
+)
+def test_keys_vary_where_enough_traces_have_one_of_many(numbers, vary):
+    assert Design.of_rows(len(numbers), None, numbers.astype(np.uint16)[:, None]).keys_vary == vary
+
+
+@pytest.mark.parametrize(("keys", "tested"), [(4, False), (50, True)])
+def test_a_pass_says_truly_whether_it_tested_the_key_schedule(keys, tested):
+    result = evelab.run_leakage(with_keys(keys).dataset())
+    assert (result.verdict, KEY_SCHEDULE not in result.not_tested) == ("no-leak-found", tested)
+    rig = with_keys(keys)
+    rig.leak(5, rig.round_keys[3][:, 7])
+    found = evelab.run_leakage(rig.dataset()).search.findings
+    assert [(finding.variable, finding.round) for finding in found[:1]] == [("round key byte 7", 3)][:tested]
+
+
+@pytest.mark.parametrize("keys", [20, 50])
+def test_keys_that_were_each_captured_at_another_level_convict_no_device(keys):
+    rig = Rig(1, 3000, 12)
+    which = np.arange(3000) * keys // 3000
+    rig.key = rig.bytes()[which]
+    rig.add(0, rig.rng.normal(0, 2, (keys, 12))[which] + weight(rig.plaintext[:, :12]))
+    assert evelab.run_leakage(rig.dataset()).verdict != "leaks"
+
+
+@pytest.mark.parametrize(("leak", "verdict"), [("text", "no-leak-found"), ("input", "leaks"), ("output", "leaks")])
+def test_key_bytes_that_stay_while_others_vary_are_under_one_key(leak, verdict):
+    rig = Rig(0, 3000, 32)
+    rig.key = np.where(np.arange(16) < 8, rig.key, rig.bytes())
+    if leak == "text":
+        rig.leak_shares(rig.plaintext[:, :8], 0, 16)
+    else:
+        rig.leak(0, (rig.before(1) if leak == "input" else rig.after(1))[:, :8])
+    assert evelab.run_leakage(rig.dataset()).verdict == verdict
