@@ -1,3 +1,4 @@
+import ast
 import re
 import subprocess
 import sys
@@ -24,3 +25,22 @@ def test_the_command_line_and_the_reports_name_the_changelogs_newest_version(cli
     assert evelab.__version__ == newest
     assert cli.run("--version").stdout == f"evelab {newest}\n"
     assert cli("fetch")["versions"]["evelab"] == newest
+
+
+def nodes_of_the_source(kind):
+    for file in Path(evelab.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, kind):
+                yield f"{file.name}:{node.lineno}", node
+
+
+def test_no_text_or_list_is_multiplied_by_a_condition():
+    def is_text_or_list(node):
+        return isinstance(node, ast.JoinedStr | ast.List | ast.Tuple) or isinstance(getattr(node, "value", None), str)
+
+    def is_condition(node):
+        is_bool = isinstance(node, ast.Call) and ast.unparse(node.func) in ("bool", "any", "all", "isinstance")
+        return is_bool or isinstance(node, ast.Compare | ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not)
+
+    products = [(place, node) for place, node in nodes_of_the_source(ast.BinOp) if isinstance(node.op, ast.Mult)]
+    assert [place for place, node in products if is_text_or_list(node.left) and is_condition(node.right)] == []

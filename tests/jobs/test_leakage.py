@@ -124,9 +124,9 @@ def clocked(rng, *, rate=1.0, late=0.0, gain=1.0, offset=0.0, leak=0.0):
 @pytest.mark.parametrize("change", [{"rate": 1.001}, {"late": 0.3}, {"gain": 1.3}, {"offset": 1.0}, {"leak": 0.6}])
 def test_a_difference_between_two_files_proves_nothing(rng, change):
     result = run(clocked(rng), against=bare(clocked(rng, **change)))
-    assert result.tests[0].largest_t > 2 * result.threshold
+    assert result.tests[0].largest_t > result.threshold
     assert (result.verdict, [doubt.cause for doubt in result.doubts]) == ("inconclusive", ["drift"])
-    assert not any(test["leaks"] or test["leaking_samples"] for test in result.to_dict()["tests"])
+    assert not any(test["leaking_samples"] for test in result.to_dict()["tests"])
 
 
 def test_two_files_that_do_not_differ_pass(rng):

@@ -28,7 +28,12 @@ class Values:
         self._kept = dict(given or {})
 
     def __getitem__(self, variable: Variable) -> Array:
-        return self.of([variable])[0]
+        if variable in self._kept:
+            return self._kept[variable]
+        operands = self._operands(variable)
+        if variable.is_kept or not all(operand in self._kept for operand in operands):
+            return self.of([variable])[0]
+        return self._computed(variable, [self._kept[operand] for operand in operands])
 
     def of(self, variables: Sequence[Variable], *, keep: bool = True) -> list[Array]:
         """
@@ -56,7 +61,7 @@ class Values:
         """The Hamming weight, as uint8."""
         if variable.operation is not side_by_side:
             return np.asarray(np.bitwise_count(self[variable]))
-        first, *others = map(np.bitwise_count, self.of(variable.operands))
+        first, *others = (np.bitwise_count(self[part]) for part in variable.operands)
         return np.asarray(sum(others, first))
 
     def knows(self, variable: Variable) -> bool:

@@ -31,7 +31,7 @@ def capture_doubts(capture: Capture) -> list[Doubt]:
     """Those that hold for any test."""
     window = capture.framings[0].captured
     windowed = (select_columns(part.data.traces, window) for part in capture.sets)
-    noun = "sample" if capture.axis.label == "sample" else "captured sample"
+    noun = "sample" if capture.axis.counts_captured_samples else "captured sample"
     doubts = [doubt for traces in windowed for doubt in sample_doubts(traces, window.start, noun)]
     return list({doubt.cause: doubt for doubt in doubts}.values())
 

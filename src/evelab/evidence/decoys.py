@@ -31,10 +31,10 @@ SMALLEST_SHAPE = 0.02
 """Of one guess's variance; what all guesses together hold less of is left out."""
 
 
-def are_many(likeness: FloatArray) -> bool:
-    """Whether decoys of this likeness are unlike enough. A few may be the true key."""
+def are_many(likeness: FloatArray, traces: int) -> bool:
+    """Whether decoys are unlike enough, beyond the likeness that so few traces give any two. Some may be the key."""
     unlike = likeness[np.abs(likeness) < SAME]
-    return 2 * len(unlike) > len(likeness) and _directions(unlike) >= MANY
+    return 2 * len(unlike) > len(likeness) and 1 / _directions(unlike) - 1 / traces <= 1 / MANY
 
 
 def chance_among_many(score: float, decoys: FloatArray, likeness: FloatArray | None = None, noise: float = 1) -> float:

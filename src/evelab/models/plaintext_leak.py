@@ -12,6 +12,7 @@ from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, Rows
 from evelab.core.bits import BYTE_BITS, SIGNS
 from evelab.core.views import select_rows
+from evelab.core.whitening import orthonormal
 from evelab.evidence.nuisances import TEXT_SHAPES
 from evelab.preparation.design import is_uniform
 from evelab.search.explain import NEAR
@@ -175,7 +176,7 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
     groups = [joint @ SIGNS / root, *(shapes * root * present for shapes in TEXT_SHAPES)]
 
     def unexplained(chosen: list[FloatArray]) -> FloatArray:
-        basis = scipy.linalg.orth(np.hstack([root * present, *chosen]))
+        basis = orthonormal(np.hstack([root * present, *chosen]) / root.max())
         return np.asarray(whole - np.square(basis.T @ means).sum(axis=0))
 
     regressors = 1 + sum(group.shape[1] for group in groups)

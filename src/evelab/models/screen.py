@@ -13,7 +13,7 @@ from evelab.core.views import select_rows
 from evelab.models.templates.filters import FilterBank
 from evelab.models.templates.regression import RUNGS, feature_whitener
 from evelab.search.explain import NEAR
-from evelab.search.features import Features, common_noise_apart, joined_features, read_features
+from evelab.search.features import Features, joined_features, read_features, without_common_noise
 from evelab.search.scan import BATCH_VARIABLES, Scan, between_classes
 from evelab.search.stages import Stage
 
@@ -58,8 +58,8 @@ class Screen:
         apart = np.unique(np.concatenate([rows[:0], *singles]))
         features = read_features(select_rows(traces, rows), width, singles=apart, mapper=mapper)
         # Filters see through common noise. Without them, the features come first without it, and then as they are.
-        if not _fits_covariance(len(rows), traces.shape[1]) and (cleared := common_noise_apart(features)):
-            features = joined_features([cleared[0], features])
+        if not _fits_covariance(len(rows), traces.shape[1]) and (cleared := without_common_noise(features)):
+            features = joined_features([cleared, features])
         return cls(features, rows)
 
     @property

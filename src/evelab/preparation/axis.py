@@ -29,6 +29,10 @@ class Axis:
         """For the horizontal axis of a figure."""
         return "frequency bin" if self.is_spectrum else "sample" if self.step == 1 else "sample, after resampling"
 
+    @property
+    def counts_captured_samples(self) -> bool:
+        return self.step == 1 and not self.is_spectrum
+
     def scales(self, position: Positions) -> dict[str, Positions]:
         """The position in each further unit that is known. All are linear in it.
 

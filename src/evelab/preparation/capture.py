@@ -123,7 +123,8 @@ def _step_notes(framing: Framing) -> list[str]:
     if axis.is_spectrum:
         notes.append(f"Sample numbers are frequency bins, {axis.place(1)} apart, from 0.")
     elif axis.step != 1:
-        origin = f" {'+-'[axis.origin < 0]} {abs(axis.origin):.4g}" * bool(axis.origin)
+        sign = "-" if axis.origin < 0 else "+"
+        origin = f" {sign} {abs(axis.origin):.4g}" if axis.origin else ""
         notes.append(f"Sample numbers count resampled ones: sample n is the captured sample {axis.step:.6g} n{origin}.")
     return notes
 
@@ -132,7 +133,7 @@ def _alignment_note(framing: Framing) -> str:
     if (alignment := framing.alignment) is None:
         return "The traces are aligned already, or share no pattern to align on, so they were left as they are."
     how = "as a whole" if alignment.pieces == 1 else f"in {alignment.pieces} pieces"
-    fine = ", and removed what the jitter within a sample adds" * (alignment.fine is not None)
+    fine = "" if alignment.fine is None else ", and removed what the jitter within a sample adds"
     return f"Aligned the traces {how}, with shifts of up to {alignment.reach:,} samples{fine}."
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.cipher.audit.auditing import CHOSEN_MESSAGES, KEY_SEARCH, KNOWN_PLAINTEXT, Attack, Audit
+from evelab.cipher.audit.auditing import CHOSEN_MESSAGES, KEY_SEARCH, KNOWN_PLAINTEXT, RESET_EVE, Attack, Audit
 from evelab.cipher.audit.chosen import TwoMessages
 from evelab.core.arrays import ByteArray
 from evelab.report.document import Document, Plot, Table, counted
@@ -18,7 +18,7 @@ METHODS = {
     "key-first linear": "first reads the key from the ciphertext, and with it the faint trace of the message",
     "parities": "finds XORs of ciphertext bits that equal XORs of message bits",
     "lookup": "reads each message bit from a table over one ciphertext value",
-    "reset Eve": "is the game's Eve, trained further or afresh against the finished cipher",
+    RESET_EVE: "is the game's Eve, trained further or afresh against the finished cipher",
     "wide network": "is a larger network, which sees the ciphertext with its faint directions amplified",
     CHOSEN_MESSAGES: "knows that one of two messages was sent, and says which",
     KEY_SEARCH: "tries every key, and keeps the one under which the message encrypts to the same ciphertext",
@@ -64,7 +64,7 @@ def audit_document(audit: Audit, name: str = "a cipher") -> Document:
 
 def why_eve_fails(audit: Audit) -> str:
     """For a broken cipher whose own Eve does little better than a guess."""
-    readers = [attack for attack in audit.ranked() if attack.works and attack.name != "reset Eve"]
+    readers = [attack for attack in audit.ranked() if attack.works and attack.name != RESET_EVE]
     # The key search is the least telling, since it says nothing of how the cipher works.
     telling = [attack for attack in readers if attack.name != KEY_SEARCH and _reads_most(audit, attack)]
     name = next(iter([*telling, *readers]), audit.cheapest or audit.attacks[0]).name

@@ -186,9 +186,7 @@ def _details_table(evaluation: Evaluation) -> Table:
             f"0x{result.best_guess:02x} by {result.score.margin:.1f} σ"
             if result.leaks and not result.key_varies
             else "–",
-            ", ".join(
-                [result.target, "masks used" if result.masks_used else "no masks", *["aligned"] * result.aligned]
-            ),
+            _view_in_words(result),
             f"{result.predict_seconds:.2f}" if result.predict_seconds else "–",
         ]
 
@@ -206,12 +204,19 @@ def _details_table(evaluation: Evaluation) -> Table:
     )
 
 
+def _view_in_words(result: ModelResult) -> str:
+    words = [result.target, "masks used" if result.masks_used else "no masks"]
+    if result.aligned:
+        words.append("aligned")
+    return ", ".join(words)
+
+
 def _assumptions(evaluation: Evaluation) -> list[str]:
     settings, found = evaluation.settings, evaluation.search
     texts = " and ".join(dict.fromkeys(found.algorithm.text_name(result.text) for result in evaluation.results))
-    lines = [f"The search is the evaluator's: it uses the keys of all {counted(found.traces, 'trace')}."] * bool(
-        found.traces
-    )
+    lines = []
+    if found.traces:
+        lines.append(f"The search is the evaluator's: it uses the keys of all {counted(found.traces, 'trace')}.")
     for attack in (finding for finding in found.findings if finding.is_attack and finding.target):
         text = found.algorithm.text_name(attack.target.field if attack.target else "")
         lines.append(

@@ -88,11 +88,13 @@ def evidence_tables(found: Search, doubts: Sequence[Doubt], *, leaks: bool, axis
             (axis or Axis()).beside(" × ".join(map(str, finding.samples)), *finding.samples) or "–",
             f"{finding.z:.1f}",
             chance(finding.p_value),
-            finding.method + ", aligned" * finding.aligned,
+            f"{finding.method}, aligned" if finding.aligned else finding.method,
         ]
         for finding in found.findings
     ]
-    more = [["", f"and {len(rows) - SHOWN:,} more", *[""] * (len(header) - 2)]] * (len(rows) > SHOWN)
+    more = []
+    if len(rows) > SHOWN:
+        more.append(["", f"and {len(rows) - SHOWN:,} more", *[""] * (len(header) - 2)])
     return [
         Table("What leaks", header, [*rows[:SHOWN], *more]),
         Table("Doubts", ["doubt"], [[sentence(doubt.reason)] for doubt in doubts[0 if leaks else IN_HEADLINE :]]),

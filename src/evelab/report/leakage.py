@@ -170,12 +170,14 @@ def _headline(run: LeakageRun) -> Iterator[str]:
         elif not found.findings:
             yield f"{found.algorithm.name} leaks: a model of its shares tells the key. evelab evaluate says how soon."
         yield from (_offset_sentence(test) for test in tests if test.offset is not None)
-        yield "An independent set confirms it." * run.confirming
+        if run.confirming:
+            yield "An independent set confirms it."
     else:
         yield findings.pass_sentence(found) if found.traces else ""
         if tests:
             yield from _pass_sentences(run)
-        yield "An independent set shows no leak either." * run.confirming
+        if run.confirming:
+            yield "An independent set shows no leak either."
         yield findings.not_tested_sentence(run.not_tested)
     if run.each_set and not run.confirming:
         yield f"In comparison, {set_names(run)[1]} {_outcome(run.each_set[1])}."
@@ -193,10 +195,11 @@ def _threshold_name(run: LeakageRun, test: TTest) -> str:
 
 
 def _leak_sentence(run: LeakageRun, test: TTest) -> str:
+    noun = "samples" if test.of_pairs else "sample"
     where = _place(run, (test.hits[0] * test.width).tolist())
     return (
         f"The {counted(sum(test.sizes), 'trace')} depend on the data being handled: |t| reaches "
-        f"{abs(test.at(test.hits[:1])[0]):.1f} at sample{'s' * test.of_pairs} {where} for {test.name}, {test.kind}, "
+        f"{abs(test.at(test.hits[:1])[0]):.1f} at {noun} {where} for {test.name}, {test.kind}, "
         f"past the {_threshold_name(run, test)} of {test.threshold:.1f}."
     )
 
@@ -213,18 +216,18 @@ def _pass_sentences(run: LeakageRun) -> Iterator[str]:
     by_kind = {test.kind: test for test in sorted(run.tests, key=lambda test: test.smallest_effect or np.inf)}
     tests = sorted(by_kind.values(), key=lambda test: test.kind)
     *lower, highest = map(str, run.settings["orders"])
-    orders = (
-        " and ".join(filter(None, [", ".join(lower), highest])) + ", and of pairs of samples," * run.settings["pairs"]
-    )
+    orders = " and ".join(filter(None, [", ".join(lower), highest]))
+    if run.settings["pairs"]:
+        orders += ", and of pairs of samples,"
     yield (
         f"Between groups of {tests[0].sizes[0]:,} and {tests[0].sizes[1]:,} traces, "
         f"{counted(len(run.tests), 't-test')} of order {orders} found no leak at the "
         f"{_threshold_name(run, tests[0])} of {tests[0].threshold:.1f}."
     )
-    effects = ", or ".join(_effect(test, test.smallest_effect) for test in tests if test.smallest_effect)
-    yield f"The smallest effect that they would have seen 9 times in 10 is {effects}." * bool(effects)
-    blind = " or ".join(test.kind for test in tests if test.smallest_effect is None)
-    yield f"The groups are too small for {blind}." * bool(blind)
+    if effects := ", or ".join(_effect(test, test.smallest_effect) for test in tests if test.smallest_effect):
+        yield f"The smallest effect that they would have seen 9 times in 10 is {effects}."
+    if blind := " or ".join(test.kind for test in tests if test.smallest_effect is None):
+        yield f"The groups are too small for {blind}."
 
 
 def _effect(test: TTest, size: float) -> str:
@@ -242,9 +245,9 @@ def _threshold_notes(run: LeakageRun) -> Iterator[str]:
     if (given := run.settings["threshold"]) is not None and run.tests:
         count = sum(test.samples for test in run.tests if not test.of_pairs)
         chance = -np.expm1(count * np.log1p(-2 * scipy.special.ndtr(-given)))
-        yield (
-            f"In {counted(count, 'test')} of independent samples, noise alone passes {given:g} in "
-            f"{chance:.2%} of sets."
-            + " Pairs are so many that they keep their corrected threshold."
-            * run.settings["pairs"]
+        note = (
+            f"In {counted(count, 'test')} of independent samples, noise alone passes {given:g} in {chance:.2%} of sets."
         )
+        if run.settings["pairs"]:
+            note += " Pairs are so many that they keep their corrected threshold."
+        yield note

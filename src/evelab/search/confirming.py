@@ -125,7 +125,7 @@ def _among_many(hits: Sequence[Hit], whole: Executions, rows: IndexArray, seed: 
     tested = {}
     for hit, comparison, *parts in zip(hits, comparisons, *batches, strict=True):
         decoys, likeness = np.hstack(parts)
-        if are_many(likeness):
+        if are_many(likeness, len(rows)):
             tested[hit] = Tested(hit, max(chance_among_many(comparison.score, decoys, likeness), SMALLEST_P))
     return tested
 

@@ -26,7 +26,7 @@ from evelab.preparation.glitches import usual_range
 UNIT = 16
 """One standard deviation. Values end at 8 of them, so a glitch still shows but swamps nothing."""
 COMMON_SHARE = 0.3
-"""Where a few directions hold so much of the samples' variance, they become features of their own."""
+"""Noise that all samples share is taken out where it holds so much of their variance."""
 FEWEST_FOR_COMMON = 16
 HELD_TASKS = 64
 CACHED_VALUES = 1 << 18
@@ -219,28 +219,41 @@ def _partners(rows: IndexArray, stretches: Sequence[slice]) -> IndexArray:
     return np.asarray(starts[within] + (rows - starts[within] + lengths // 2) % lengths)
 
 
-def common_noise_apart(features: Features) -> tuple[Features, Features] | None:
-    """Where noise such as mains hum moves whole traces: the features without it, and that noise as features.
+def level_apart(features: Features) -> tuple[Features, Features] | None:
+    """Where noise such as mains hum moves whole traces: the features without each trace's level, and that level.
 
     It could be a leak, so it is not dropped.
     """
-    examples = features.values[evenly_spaced(len(features.values), 256)].astype(np.float32)
-    strengths, mixes = np.linalg.eigh(examples @ examples.T)
-    strengths = strengths[-features.count :]
-    dominant = strengths > max(10 * np.median(strengths), 0.03 * strengths.sum())
-    if features.count < FEWEST_FOR_COMMON or strengths[dominant].sum() <= COMMON_SHARE * strengths.sum():
+    if features.count < FEWEST_FOR_COMMON:
         return None
-    more = features.values[evenly_spaced(len(features.values), _example_count(features.count))].astype(np.float32)
-    rough = examples.T @ mixes[:, -np.count_nonzero(dominant) :]
-    directions = np.linalg.qr(more.T @ (more @ rough[:, ::-1]))[0]
-    common = np.concatenate([block.astype(np.float32) @ directions for _, block in chunks(features.values)])
+    apart = _common_apart(features, np.full((features.count, 1), 1 / features.count, np.float32))
+    if apart is None:
+        return None
+    cleared, common = apart
+    return cleared, replace(features.over_whole_trace(common), deviation=cleared.deviation.max(keepdims=True))
+
+
+def without_common_noise(features: Features) -> Features | None:
+    """The same for long traces, along which such noise has its own course: their dominant directions are removed."""
+    few = features.values[evenly_spaced(len(features.values), 256)].astype(np.float32)
+    strengths, mixes = np.linalg.eigh(few @ few.T)
+    dominant = strengths > max(10 * np.median(strengths), 0.03 * strengths.sum())
+    apart = _common_apart(features, few.T @ mixes[:, dominant] / strengths[dominant] ** 0.5) if dominant.any() else None
+    return apart and apart[0]
+
+
+def _common_apart(features: Features, filters: FloatArray) -> tuple[Features, FloatArray] | None:
+    """The features less their regression on the outputs of (features, filters), and those; if they explain much."""
+    examples = features.values[evenly_spaced(len(features.values), _example_count(features.count))].astype(np.float32)
+    outputs = examples @ filters
+    slopes = np.linalg.pinv(outputs) @ examples
+    if np.square(outputs @ slopes).sum() <= COMMON_SHARE * np.square(examples).sum():
+        return None
+    common = np.concatenate([block.astype(np.float32) @ filters for _, block in chunks(features.values)])
     values, deviation = requantised(
-        len(common), features.count, lambda rows: features.values[rows] - common[rows] @ directions.T
+        len(common), features.count, lambda rows: features.values[rows] - common[rows] @ slopes
     )
-    cleared = replace(features, values=values, deviation=features.deviation * deviation / UNIT)
-    return cleared, replace(
-        features.over_whole_trace(common), deviation=np.full(common.shape[1], cleared.deviation.max())
-    )
+    return replace(features, values=values, deviation=features.deviation * deviation / UNIT), common
 
 
 def at_all_widths(features: Features) -> Features:

@@ -192,5 +192,5 @@ def affordable_features(size: Size, stage: Stage, hypotheses: Sequence[Hypothesi
     # A zero is rare, so its products are summed over few traces.
     cost = sum(OVERHEAD_TRACES + (0 if hypothesis.leakage is ZERO else size.traces) for hypothesis in hypotheses)
     affordable = min(int((size.work(stage) / max(cost, 1) / (order - 1)) ** (1 / order)), MOST_FEATURES)
-    # The common noise gives a few more features.
-    return max(affordable, size.samples + 4) if size.samples <= SHORT_TRACE else affordable
+    # The traces' level may be one more feature.
+    return max(affordable, size.samples + 1) if size.samples <= SHORT_TRACE else affordable

@@ -9,7 +9,7 @@ from evelab.core.arrays import ByteArray
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.executions import Executions
 from evelab.search.explain import Explanation
-from evelab.search.features import Features, at_all_widths, common_noise_apart, joined_features
+from evelab.search.features import Features, at_all_widths, joined_features, level_apart
 from evelab.search.first_order import first_order_hits
 from evelab.search.hits import Hit
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, leakages_of
@@ -30,7 +30,7 @@ class Sweeps:
 
     def __init__(self, samples: Features, traces: Executions, seed: int) -> None:
         self._with_common_noise = None
-        if apart := common_noise_apart(samples):
+        if apart := level_apart(samples):
             self._with_common_noise = samples
             samples = joined_features(apart)
         self.traces = traces

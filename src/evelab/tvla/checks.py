@@ -75,7 +75,7 @@ def _among_decoys(test: TTest, grouping: Grouping, features: Rows) -> float:
     observed = _tested_values(test, test.hits[:1], grouping.groups, features)[0]
     scores = predicted @ centred(observed / observed.std())
     likeness = predicted[1:] @ predicted[0]
-    return chance_among_many(float(scores[0]), scores[1:], likeness) if are_many(likeness) else 1.0
+    return chance_among_many(float(scores[0]), scores[1:], likeness) if are_many(likeness, len(observed)) else 1.0
 
 
 def _tested_values(test: TTest, places: IndexArray, groups: Array, features: Rows) -> FloatArray:

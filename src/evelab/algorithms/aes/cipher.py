@@ -122,7 +122,7 @@ def forwards(plaintext: Bytes, keys: Sequence[Bytes]) -> Iterator[Round]:
     for previous_key, key in pairwise(keys):
         sbox_input = kept(added(state, previous_key))
         sbox_output = kept(substituted(sbox_input))
-        state = shifted(sbox_output) if key is keys[-1] else mixed(shifted(sbox_output))
+        state = shifted(sbox_output) if key is keys[-1] else kept(mixed(shifted(sbox_output)))
         yield Round(sbox_input, sbox_output, state)
 
 

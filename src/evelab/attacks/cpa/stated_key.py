@@ -84,11 +84,12 @@ def _worth_trying(found: Search, question: Question, *, aligned: bool, key_confi
         for order, targets in by_order.items():
             by_order[order] = [one for one in targets if algorithm.round_of(one) == round] or [question.target]
     if found.findings:
-        # Only what leaks is attacked; at order 2, only where a wrongly stated key could have passed for the right one.
+        # Only an S-box that leaks is attacked; at order 2, only where a wrong key could have passed for the right one.
         findings = [finding for finding in found.findings if finding.aligned == aligned]
         findings = [one for one in findings if one.order == 1 or (one.may_match_by_chance and not key_confirmed)]
         for order, targets in by_order.items():
-            leaking = dict.fromkeys(finding.target for finding in findings if finding.order == order)
+            found_targets = [one.target for one in findings if one.target and one.order == order]
+            leaking = dict.fromkeys(form.target for target in found_targets for form in target.forms)
             by_order[order] = [target for target in leaking if target in targets]
     elif key_confirmed and has_many_guesses:
         # The search has then tested all that CPA could find, but for captures that are too small or too large for it.
@@ -151,7 +152,7 @@ def _unproven(result: Cpa, hits: Sequence[ByteGuess], data: TraceSet, noun: str)
 
 def _is_chance(right: int, found: int, target: Target) -> bool:
     """Whether the stated key shares no more parts with the one that was found than any key would."""
-    return 2 * right < found and special.bdtrc(right - 1, found, 1 / target.guesses) > LEVEL
+    return 0 < 2 * right < found and special.bdtrc(right - 1, found, 1 / target.guesses) > LEVEL
 
 
 def _for_stated_key(part: ByteGuess, target: Target) -> float:

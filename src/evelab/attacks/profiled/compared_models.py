@@ -108,8 +108,6 @@ def with_scalings(
             )
             unused.discard(key)
     if unused:
-        raise InputError(
-            f"--scaling applies to Keras files, and {min(unused) or 'none'} is "
-            f"{'not ' * bool(min(unused))}among the models"
-        )
+        missing = f"{min(unused)} is not" if min(unused) else "none is"
+        raise InputError(f"--scaling applies to Keras files, and {missing} among the models")
     return models

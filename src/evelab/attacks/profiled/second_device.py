@@ -17,8 +17,10 @@ def matched_model(model: Model, attack: TraceSet, data: Dataset) -> tuple[Model,
     assert framing is not None
     notes = []
     if framing.steps.changes_samples and not data.steps.changes_samples:
-        numbers = ", and its sample numbers count the prepared ones" * (framing.axis.label != "sample")
-        notes.append(f"{model.name} prepares its traces by {framing.steps.in_words(framing.timing)}{numbers}.")
+        note = f"{model.name} prepares its traces by {framing.steps.in_words(framing.timing)}"
+        if not framing.axis.counts_captured_samples:
+            note += ", and its sample numbers count the prepared ones"
+        notes.append(f"{note}.")
     if not (data.steps.match_devices and framing.steps.match_devices):
         return model, notes
     if framing.signature is None and data.attack is not None and not data.steps.changes_samples:

@@ -24,9 +24,10 @@ from evelab.core.progress import Progress, silent, working_seconds
 LEVEL = 1e-6
 """Examples are free, so a sound cipher is called broken far more rarely than a device is said to leak."""
 TRAINING_EXAMPLES, FRESH_EXAMPLES = 50_000, 20_000
+RESET_EVE = "reset Eve"
 CHOSEN_MESSAGES = "chosen messages"
 KEY_SEARCH, KNOWN_PLAINTEXT = "exhaustive key search", "known plaintext, reused key"
-LADDER = ("linear", "key-first linear", "parities", "lookup", "reset Eve", "wide network", CHOSEN_MESSAGES, KEY_SEARCH)
+LADDER = ("linear", "key-first linear", "parities", "lookup", RESET_EVE, "wide network", CHOSEN_MESSAGES, KEY_SEARCH)
 """Cheapest first."""
 Verdict = Literal["broken", "undecryptable", "decrypt-fails", "not-broken", "proven"]
 

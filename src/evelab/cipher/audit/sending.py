@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.cipher.audit.auditing import KEY_SEARCH, audit
+from evelab.cipher.audit.auditing import KEY_SEARCH, RESET_EVE, audit
 from evelab.cipher.game.ciphers import Cipher, random_bits
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
@@ -52,7 +52,7 @@ def send(cipher: Cipher, text: str, *, seed: int = 0, progress: Progress = silen
 
     affordable = len(message) << cipher.key_bits <= MOST_SEARCHED_KEYS
     best = next(attack for attack in result.ranked() if affordable or attack.name != KEY_SEARCH)
-    eve = next(attack for attack in result.attacks if attack.name == "reset Eve")
+    eve = next(attack for attack in result.attacks if attack.name == RESET_EVE)
     readings = [reading("Bob", cipher.decrypt(ciphertext, key))]
     for reader, attack in (("Eve", eve), (f"Best attacker ({best.name})", best)):
         assert attack.read is not None

@@ -22,7 +22,7 @@ from evelab.models.templates.profile import Profile
 from evelab.models.templates.samples import held_rows, read_samples
 from evelab.models.templates.validation import Evidence, Validation, validation_rows
 from evelab.search.explain import NEAR
-from evelab.search.features import common_noise_apart, read_features
+from evelab.search.features import level_apart, read_features, without_common_noise
 
 PAIRED_VALUES = 250_000_000
 PAIRED_TRACES = 20_000
@@ -94,7 +94,9 @@ def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tupl
         width = -(-len(rows) * traces.shape[1] // PAIRED_VALUES)
         features = read_features(select_rows(traces, rows), width, mapper=profiling.mapper)
     features = features.take(slice(int(features.stops.argmax()) + 1))  # each sample once
-    if apart := common_noise_apart(features):
+    if screen.bank is None:
+        features = without_common_noise(features) or features
+    elif apart := level_apart(features):
         features = apart[0]
     secrets = {(byte, form): form.table[profiling.secrets[byte][rows]] for byte, form in sought}
     picks |= paired_samples(features, secrets)

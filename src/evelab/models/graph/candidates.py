@@ -21,7 +21,7 @@ def beside(labelled: LabelledTraces, place: Place) -> list[Label]:
         return []
     # Keys that change seldom cannot be told from a drift.
     changes = np.count_nonzero(np.diff(profiling.hypotheses[place.number].offset))
-    return [Label(place, role="key")] * bool(2 * changes > len(profiling.traces))
+    return [Label(place, role="key")] if 2 * changes > len(profiling.traces) else []
 
 
 def under_one_mask(labelled: LabelledTraces, place: Place, masks: Sequence[Mask]) -> list[Label]:

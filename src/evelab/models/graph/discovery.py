@@ -176,11 +176,15 @@ class Discovery:
                 by_mask.setdefault((label.masks, label.multiplier), []).append(label)
         groups = []
         for (masks, by), shares in by_mask.items():
+            if by is not None and Label(masks=(by,)) not in self.leaks:
+                continue
             parts = tuple(Label(masks=(mask,)) for mask in masks)
-            seen, joined = all(part in self.leaks for part in parts), 2 if masks and len(shares) > 1 else 0
-            if by is None or Label(masks=(by,)) in self.leaks:
-                groups += [Group(tuple(shares[:joined]), parts if seen else ())] * bool(joined)
-                groups += [Group((share,), parts) for share in shares[joined:] if seen]
+            masks_leak = all(part in self.leaks for part in parts)
+            if masks and len(shares) > 1:  # two values under one mask need no leak of that mask
+                groups.append(Group(tuple(shares[:2]), parts if masks_leak else ()))
+                shares = shares[2:]
+            if masks_leak:
+                groups += [Group((share,), parts) for share in shares]
         return groups
 
 

@@ -69,8 +69,10 @@ class LabelFits:
         near = screen.samples_around(screen.bursts(leak), int(np.clip(traces // TRACES_A_SAMPLE, 25, MOST_WHOLE)))
         if (allowed := self._discovery.samples_allowed(label)) is not None:
             choices = [np.intersect1d(near, allowed)]
+        elif screen.gains_from_all(leak, near):
+            choices = [near, np.arange(screen.count)]
         else:
-            choices = [near, *[np.arange(screen.count)] * screen.gains_from_all(leak, near)]
+            choices = [near]
         return [columns for columns in choices if len(columns)]
 
     def _fit(self, labels: Sequence[Label], choices: Sequence[IndexArray]) -> Fitted | None:

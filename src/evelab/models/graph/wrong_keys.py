@@ -34,4 +34,4 @@ def tells_key(discovery: Discovery, share: Label) -> bool:
     predicted = unit_rows(centred(np.bitwise_count(values)))
     scores = predicted @ screen.scan.standardised(slice(None), bursts[:1])[:, 0]
     likeness = predicted[1:] @ predicted[0]
-    return are_many(likeness) and chance_among_many(float(scores[0]), scores[1:], likeness) <= CERTAIN
+    return are_many(likeness, screen.traces) and chance_among_many(float(scores[0]), scores[1:], likeness) <= CERTAIN
