@@ -282,7 +282,7 @@ def shuffled(rig):
     rig.leak(0, rig.rng.permuted(rig.after(1), axis=1))
 
 
-@leaking("S-box outputs", 1, 1, noise=24)
+@leaking("S-box outputs", 1, 1, noise=27)
 def faint_in_every_byte(rig):
     rig.leak(0, rig.after(1))
 

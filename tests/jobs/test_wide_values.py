@@ -41,7 +41,7 @@ def device(rng, value, leak=bits, *, traces=3000, keys=1, widths=(4, 4), noise=0
 def test_twelve_bits_that_leak_give_over_ten(rng, value, keys):
     result = evelab.evaluate(device(rng, value, keys=keys), target=value, runs=20)
     (row,) = result.results
-    assert (result.verdict, row.leaks, row.traces_to_disclosure) == ("leaks", True, 1)
+    assert (result.verdict, result.doubts, row.traces_to_disclosure) == ("leaks", [], 1)
     assert 11 < row.perceived_information < np.log2(Q) + 0.01
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.algorithms.candidates import Candidate
+from evelab.algorithms.domain import BYTE
 from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, spans
 from evelab.core.bits import SIGNS
 from evelab.core.words import numbered
@@ -106,7 +107,7 @@ class Explanation:
             tuple(sorted(candidate.key_parts)),
             candidate.target,
             rare=hit.hypothesis.leakage is ZERO,
-            may_match_by_chance=candidate.target is not None and not candidate.target.has_many_guesses,
+            may_match_by_chance=candidate.target is not None and candidate.target.guesses < BYTE.size,
             candidate=candidate,
         )
 

@@ -113,7 +113,8 @@ def _judged(trial: Trial, data: TraceSet, found: Search, tests: float, *, key_co
     if data.fixed_key is not None and target.has_round_key(data.fixed_key):
         truth = target.round_key(data.fixed_key)
         right = [part for part in hits if truth[part.byte] in (part.best_guess, *part.ties)]
-        if wrong := {part.byte for part in hits} - {part.byte for part in right}:
+        others = [part for part in hits if not _is_outdone(part, target, found)]
+        if wrong := {part.byte for part in others} - {part.byte for part in right}:
             reason = f"CPA finds another key than the stated one in {numbered(noun, wrong)}; check the key"
             doubts.append(Doubt(Cause.WRONG_KEY, reason))
             if not (key_confirmed or result.confirmed) and _is_chance(len(right), len(hits), target):
@@ -148,6 +149,13 @@ def _unproven(result: Cpa, hits: Sequence[ByteGuess], data: TraceSet, noun: str)
     linear = [part.byte for part in result.bytes if not part.history[-1].partial.any()]
     if linear and result.target.is_custom and np.ptp(data.traces[:100]):
         yield Doubt(Cause.UNTESTABLE_TARGET, f"{FOLLOWS_FROM_PUBLIC} ({numbered('part', linear)})")
+
+
+def _is_outdone(part: ByteGuess, target: Target, found: Search) -> bool:
+    """CPA knows only the weight. Where single bits leak, the stated key may explain more than its best guess does."""
+    peaks = part.history[-1]
+    of_part = [one.z for one in found.findings if one.target is target and one.leaking_bytes == (part.byte,)]
+    return bool(max(of_part, default=0) > peaks.plain.max() * peaks.traces**0.5)
 
 
 def _is_chance(right: int, found: int, target: Target) -> bool:

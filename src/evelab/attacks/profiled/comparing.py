@@ -46,7 +46,9 @@ def attack_with(
     parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)
     if not any(finding.rare for finding in found.findings):
         parts = without_glitches(parts, capture.framings[0].window)
-    options = replace(options, tests=options.tests * len(models) * len(values) * seeds / Stage.MODELS.share)
+    # Beside a finding the models decide no verdict, and so share the level with no other stage.
+    share = 1 if found.findings else Stage.MODELS.share
+    options = replace(options, tests=options.tests * len(models) * len(values) * seeds / share)
     attacks = Attacks(capture, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
     small = capture.framed_sets(capture.framings[0])[0].samples < THREADED_SAMPLES
     by_model = []
