@@ -86,3 +86,99 @@ def test_groups_that_are_the_two_sets_are_not_matched_away(rng):
     sets = device(rng, 500, KEY), device(rng, 500, KEY, offset=1)
     data = evelab.Dataset(*(evelab.TraceSet(part.traces) for part in sets))
     assert evelab.run_leakage(data, np.repeat([0, 1], 500)).tests[0].only_offset
+
+
+def with_texts(rng, traces):
+    return evelab.TraceSet(traces, random_bytes(rng, len(traces), 16))
+
+
+def match_of(rng, first, second):
+    return Framing(first.shape[1]).signed(with_texts(rng, first)).matched(with_texts(rng, second)).match
+
+
+def flat(rng, traces=2000, samples=160):
+    """Only the spread shows the timing."""
+    noise = rng.normal(size=(traces, samples))
+    noise[:, 60:63] += rng.normal(0, 2, (traces, 1))
+    return noise
+
+
+@pytest.mark.parametrize("samples", [10, 16, 24, 40])
+@pytest.mark.parametrize(("degrees_of_freedom", "count"), [(100, 40), (3, 500), (3, 2000)])
+def test_chance_gives_no_delay_on_short_traces_or_under_heavy_tails(rng, samples, degrees_of_freedom, count):
+    for _ in range(10):
+        first, second = rng.standard_t(degrees_of_freedom, (2, 2000, samples))
+        first[:, 3] += rng.normal(0, 2, 2000)
+        second[:, 3] += 6
+        assert match_of(rng, first, second[:count]) is None
+
+
+def test_a_leak_is_not_moved_to_where_the_profiling_keys_varied(rng):
+    first = flat(rng)
+    first[:, 40:43] += rng.normal(0, 3, (2000, 1))
+    assert match_of(rng, first, flat(rng)) is None
+    assert match_of(rng, first, np.roll(flat(rng), 4, axis=1)).delay == pytest.approx(4, abs=0.3)
+
+
+@pytest.mark.parametrize("delay", [1.3, 3.4, -2.6, -3.7])
+def test_a_clock_is_moved_by_less_than_a_cycle_and_is_not_inverted(rng, delay):
+    first, second = (10 * np.sin((TIMES - late) * np.pi / 4) + rng.normal(size=(500, 120)) for late in (0, delay))
+    found = match_of(rng, first, second)
+    assert (found.gain, found.delay) == pytest.approx((1, delay), abs=0.03)
+
+
+def test_a_pattern_at_half_the_sampling_rate_does_not_spoil_the_delay(rng):
+    first = PATTERN[:120] + 15 * (-1) ** TIMES + rng.normal(size=(500, 120))
+    found = match_of(rng, first, ndimage.shift(first, (0, 2.4), mode="nearest"))
+    assert (found.gain, found.delay) == pytest.approx((1, 2.4), abs=0.05)
+
+
+def test_the_means_of_two_keys_give_no_gain(rng):
+    for signs in ([1, -1, 1, -1], [-1, -1, -1, 1]):
+        first, second = flat(rng), flat(rng) + 5
+        first[:, [10, 20, 30, 40]] += 4
+        second[:, [10, 20, 30, 40]] += 4 * np.array(signs)
+        assert match_of(rng, first, second).gain == pytest.approx(1, abs=0.03)
+
+
+def test_a_fixed_texts_faint_mean_gives_no_gain(rng):
+    first, second = flat(rng), flat(rng) + 5
+    first[:, 10:20] += 3
+    second[:, 10:20] += 1.5
+    attack = evelab.TraceSet(second, np.tile(KEY, (2000, 1)))
+    assert Framing(160).signed(with_texts(rng, first)).matched(attack).match.gain == 1
+
+
+def test_an_inverted_probe_shows_in_a_single_pulse(rng):
+    pulse = 20 * np.exp(-(((TIMES - 50) / 3) ** 2))
+    first, second = pulse + rng.normal(size=(2, 500, 120))
+    assert match_of(rng, first, -second).gain == pytest.approx(-1, abs=0.03)
+
+
+def test_only_an_uneven_gain_is_undone_sample_by_sample(rng):
+    first, second = PATTERN[:160] + flat(rng), flat(rng)
+    assert np.ptp(match_of(rng, first, 1.3 * (PATTERN[:160] + second)).scale) == 0
+    second *= np.linspace(0.6, 1.5, 160)
+    second[:, 100] = 0
+    found = match_of(rng, first, PATTERN[:160] + second)
+    assert found.delay == 0
+    assert found.scale.max() < 11
+    np.testing.assert_allclose(np.std(found.apply(second), axis=0)[:100], first.std(axis=0)[:100], rtol=0.1)
+
+
+def test_a_long_traces_delay_is_sought_where_it_shows(rng):
+    first, second = rng.normal(size=(2, 100, 20_000))
+    first[:, 17_000:17_200] += PATTERN
+    second[:, 17_003:17_203] += PATTERN
+    assert match_of(rng, first, second).delay == pytest.approx(3, abs=0.05)
+
+
+def test_a_leak_in_most_of_a_few_samples_is_no_second_device(rng):
+    assert match_of(rng, rng.normal(size=(500, 4)), rng.normal(2, 1, (500, 4))) is None
+
+
+@pytest.mark.parametrize(("traces", "texts"), [(10, 10), (1000, 4)])
+def test_the_mean_of_a_few_traces_or_texts_is_kept(rng, traces, texts):
+    attack = device(rng, traces, KEY, offset=7)
+    attack = evelab.TraceSet(attack.traces, attack.plaintext[np.arange(traces) % texts])
+    assert not matched(device(rng, 2000), attack).match.by_sample

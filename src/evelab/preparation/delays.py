@@ -1,29 +1,75 @@
-"""How much later one device's traces come than another's, to a fraction of a sample."""
+"""How far apart two captures are: one fit of a gain, an offset and a delay, to a fraction of a sample."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
-from evelab.core.arrays import FloatArray
+from evelab.core.arrays import Array, FloatArray
 
 PHASES = 8
-INVERSION_COST = 2.0
-"""An inverted probe must fit so much better than half a clock cycle's delay."""
-CANDIDATES = 16
-AS_GOOD = 0.25
-"""In the logarithm of the misfits' product."""
+"""The delay is first sought in steps of one sample over this."""
+SIGNIFICANT = 4
+"""Standard errors."""
+ALIKE = 0.9
+"""The correlation from which two mean traces show the same pattern."""
 EDGE = 2
 """Samples at each end where interpolation is poor."""
+INVERSION_COST = 3.0
+"""An inverted probe must fit so many times better than half a clock cycle's delay."""
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What a delay moves."""
+    """Of each sample of a capture."""
 
     mean: FloatArray
     deviation: FloatArray
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The second capture gives `gain` times the first one's trace plus `offset`, `delay` samples later."""
+
+    gain: float
+    offset: float
+    delay: float
+
+
+def fit_mismatch(first: Outline, second: FloatArray, reach: int, chance: float, *, inputs_vary: bool) -> Mismatch:
+    """The delay is 0 unless another, of at most `reach`, is clearly better.
+
+    Args:
+        second: traces of the second capture.
+        chance: by how many standard deviations the means may differ without any difference of the devices.
+        inputs_vary: whether they do in both captures. If not, the spreads cannot be compared.
+    """
+    mean = second.mean(axis=0, dtype=float)
+    centred = (second - mean).astype(np.float32)
+    delay = _coarse_delay(first, mean, centred if inputs_vary else None, reach, chance) if reach else 0.0
+    shared = shared_samples(first, delay)
+    pattern = _smoothed(first.mean)[shared]
+    second_mean = _smoothed(mean)
+    second_pattern = advanced_mean(second_mean, delay)[shared]
+    deviation = first.deviation[shared]
+    if not _same_pattern(pattern, second_pattern, SIGNIFICANT * chance * np.median(deviation)):
+        # Only a last resort, since added noise widens the spread too.
+        gain = np.median(advanced(centred, delay).std(axis=0)[shared] / deviation) if inputs_vary else 1
+        return Mismatch(float(gain), float(np.median(second_pattern - gain * pattern)), delay)
+
+    def errors(changes: FloatArray) -> FloatArray:
+        gain, level, later = changes
+        moved = advanced_mean(second_mean, delay + later)[shared] if delay else second_pattern
+        expected = second_pattern.mean() + gain * (pattern - pattern.mean()) + level * deviation.mean()
+        return np.asarray((moved - expected) / deviation)
+
+    # A robust loss ignores the few samples at which a fixed key or text moves the mean.
+    limits = np.array([np.inf, np.inf, 0.5])
+    fitted = scipy.optimize.least_squares(errors, [1, 0, 0], bounds=(-limits, limits), loss="soft_l1", f_scale=chance)
+    gain = float(fitted.x[0])
+    if delay:
+        delay = round(delay + float(fitted.x[2]), 2)
+    return Mismatch(gain, float(np.median(advanced_mean(second_mean, delay)[shared] - gain * pattern)), delay)
 
 
 def advanced(block: FloatArray, delay: float) -> FloatArray:
@@ -41,110 +87,93 @@ def advanced_mean(mean: FloatArray, delay: float) -> FloatArray:
     return advanced(np.concatenate([mean, mean[::-1]]), delay)[: len(mean)]
 
 
-def overlap(samples: int, delay: float, margin: int = 0) -> slice:
-    """The samples that both devices recorded."""
-    margin = min(margin, samples // 16)
-    return slice(max(int(np.ceil(-delay)), 0) + margin, samples - max(int(np.ceil(delay)), 0) - margin)
+def shared_samples(first: Outline, delay: float) -> Array:
+    """Whether each sample varies in the first capture, and was recorded in the second too."""
+    later = np.arange(len(first.mean)) + delay
+    return np.asarray((later >= 0) & (later <= len(later) - 1) & (first.deviation > 0))
 
 
-def smoothed(mean: FloatArray) -> FloatArray:
+def _smoothed(mean: FloatArray) -> FloatArray:
     """Without the highest frequency, which no interpolation can move."""
     return np.asarray(scipy.ndimage.convolve1d(mean, [0.25, 0.5, 0.25], mode="nearest"))
 
 
-def find_delay(first: Outline, mean: FloatArray, centred: FloatArray | None, reach: int, chance: float) -> float:
-    """The delay at which the second device's outline fits the first's, or 0 unless that is clearly better.
+def _same_pattern(first: FloatArray, second: FloatArray, least_swing: float) -> bool:
+    return bool(first.std() > least_swing and np.ptp(second) and abs(np.corrcoef(first, second)[0, 1]) >= ALIKE)
 
-    Args:
-        mean, centred: the second device's mean trace, and its traces less that. None where their spread says nothing.
-        chance: by how many standard deviations the means may differ without any difference of the devices.
+
+def _coarse_delay(first: Outline, mean: FloatArray, centred: FloatArray | None, reach: int, chance: float) -> float:
+    """Minimises the product of two misfits, that of the mean traces and that of the logarithms of the deviations.
+
+    So each counts against its own size, as in a likelihood with an unknown variance.
     """
-    phases, floor = np.arange(PHASES) / PHASES, 0.1 * float(np.median(first.deviation)) + 1e-30
-    means = _Curves(
-        smoothed(first.mean),
-        [advanced_mean(smoothed(mean), phase) for phase in phases],
-        chance**2 * float(np.mean(first.deviation**2)),
-        any_gain=True,
-    )
-    curves = [means]
+    phases = np.arange(PHASES) / PHASES
+    delays = np.arange(-reach * PHASES, (reach + 1) * PHASES) / PHASES
+    inner = slice(EDGE, -EDGE) if len(mean) > 16 * EDGE else slice(None)
+    means = [advanced_mean(_smoothed(mean), phase)[inner] for phase in phases]
+    noise = chance**2 * np.mean(first.deviation**2)
+    cost = _misfits(_smoothed(first.mean)[inner], means, reach, noise)
+    tried = _dips(cost) | (delays == 0)
+    spread_cost = np.zeros(len(delays))
     if centred is not None:
+        # Under heavy tails, single traces would lift the deviations of some samples.
+        centred = np.clip(centred, *np.quantile(centred, [0.03, 0.97], axis=0, method="nearest"))
+        floor = 0.1 * np.mean(first.deviation)  # for dead samples
+        spread = np.log(first.deviation + floor)
         spreads = [np.log(advanced(centred, phase).std(axis=0, dtype=float) + floor) for phase in phases]
-        curves.append(_Curves(np.log(first.deviation + floor), spreads, chance**2 / 4, any_gain=False))
-    # Each misfit counts against its own size, as in a likelihood with an unknown variance.
-    rough = np.sum([np.log(curve.rough_misfits(reach) + curve.noise) for curve in curves], axis=0)
-    padded = np.pad(rough, 1, constant_values=np.inf)
-    dips = np.flatnonzero((rough <= padded[:-2]) & (rough <= padded[2:]))
-    delays = dips / PHASES - reach
-    best, nearest = delays[np.argsort(rough[dips])[:CANDIDATES]], delays[np.argsort(np.abs(delays))[:CANDIDATES]]
-    candidates = np.array(sorted({0.0, *best, *nearest}, key=abs))
-    misfits = np.array([[curve.misfit(delay) for delay in candidates] for curve in curves])
-    noise = np.array([curve.noise for curve in curves])
-    cost = np.log(misfits + noise[:, None]).sum(axis=0)
-    # A periodic trace fits about as well a whole cycle later, so the nearest of the good delays is taken.
-    chosen = np.flatnonzero(cost <= cost.min() + AS_GOOD)[0]
-    delay, before, after = float(candidates[chosen]), misfits[:, 0], misfits[:, chosen]
-    helped = before - after > noise * (1 if centred is None else 0.5 + 60 / len(mean))
-    if not helped.any():
+        noise = chance**2 / 2
+        spread_cost = _misfits(spread, spreads, reach, noise)
+        tried |= _dips(spread_cost)
+        cost[tried] += np.log1p(_excess(spread, spreads, delays[tried]) / noise)
+    cost[~tried] = np.inf
+    # Some delay fits better by chance, the more so on few samples, and a periodic trace fits a whole cycle later too.
+    as_good = cost <= cost.min() + np.log(1.3 + 40 / len(mean))
+    nearest = min(delays[as_good], key=abs)
+    if not nearest:
         return 0.0
-    if not helped[0] or after[0] > before[0] / 4:
-        return delay
-    shared = overlap(len(mean), delay, EDGE)
-    closest = scipy.optimize.minimize_scalar(
-        lambda tried: -abs(np.corrcoef(means.first[shared], advanced_mean(means.second[0], tried)[shared])[0, 1]),
-        bounds=(delay - 1 / PHASES, delay + 1 / PHASES),
-    )
-    return round(float(closest.x), 3)
+    around = np.abs(delays - nearest) <= 1
+    return float(delays[around][np.argmin((cost + spread_cost)[around])])
 
 
-@dataclass(frozen=True)
-class _Curves:
-    """The mean traces of both devices, or the logarithms of their deviations."""
-
-    first: FloatArray
-    second: Sequence[FloatArray]
-    """Advanced by each phase."""
-    noise: float
-    """The misfit that chance alone gives."""
-    any_gain: bool
-
-    def rough_misfits(self, reach: int) -> FloatArray:
-        """At every phase of every whole delay from −reach on."""
-        by_phase = [_misfits(self.first, second, reach, self.any_gain) for second in self.second]
-        return np.column_stack(by_phase).reshape(-1)
-
-    def misfit(self, delay: float) -> float:
-        whole, phase = divmod(round(delay * PHASES), PHASES)
-        shared = overlap(len(self.first), delay, EDGE)
-        first, second = self.first[shared], np.roll(self.second[phase], -whole)[shared]
-        if self.any_gain:
-            (variance, covariance), (_, other_variance) = np.cov(first, second)
-            return float(_unexplained(self.first.var(), variance, other_variance, covariance))
-        # An attack set may vary less for a real reason, such as its fixed key, but it has no reason to vary more.
-        expected = np.full(len(self.first), np.median(first))
-        recorded = overlap(len(expected), delay)
-        expected[recorded] = self.first[recorded]
-        excess = np.roll(self.second[phase], -whole) - expected - np.median(second - first)
-        return float(np.mean(np.maximum(excess, 0) ** 2))
+def _dips(misfits: FloatArray) -> Array:
+    return np.asarray(misfits == scipy.ndimage.minimum_filter1d(misfits, 3))
 
 
-def _unexplained(whole: float, variance: FloatArray, other_variance: FloatArray, covariance: FloatArray) -> FloatArray:
-    """As a share of the whole trace's variance, so that a delay gains nothing by moving the pattern out of sight."""
-    share = np.clip(1 - covariance**2 / np.maximum(variance * other_variance, 1e-300), 0, 1)
-    return np.asarray(whole * np.where(covariance < 0, np.minimum(INVERSION_COST * share, 1), share))
+def _misfits(first: FloatArray, by_phase: list[FloatArray], reach: int, noise: float) -> FloatArray:
+    """At each phase of each whole delay from −reach on: log(1 + what the second curve leaves of `first` / noise).
 
-
-def _misfits(first: FloatArray, second: FloatArray, reach: int, any_gain: bool) -> FloatArray:
-    """For each whole delay: the variance of `first` that `second` leaves unexplained, where they overlap."""
-    samples, ones = len(first), np.ones(len(first))
-    first, second = first - first.mean(dtype=float), second - second.mean(dtype=float)
+    That variance is scaled to the whole curve, so that a delay gains nothing by moving the pattern out of sight.
+    """
+    samples = len(first)
+    first = first[None] - first.mean()
+    second = np.array(by_phase) - np.mean(by_phase)
+    ones = np.ones_like(first)
 
     def average(of_first: FloatArray, of_second: FloatArray) -> FloatArray:
-        sums = scipy.signal.correlate(of_second, of_first)[samples - 1 - reach : samples + reach]
+        sums = scipy.signal.fftconvolve(of_second, of_first[:, ::-1], axes=1)[:, samples - 1 - reach : samples + reach]
         return np.asarray(sums / (samples - np.abs(np.arange(-reach, reach + 1))))
 
-    level, other_level = average(first, ones), average(ones, second)
-    variance, other_variance = average(first**2, ones) - level**2, average(ones, second**2) - other_level**2
-    covariance = average(first, second) - level * other_level
-    if not any_gain:
-        return np.asarray(np.maximum(variance + other_variance - 2 * covariance, 0))
-    return _unexplained(first.var(), variance, other_variance, covariance)
+    first_level = average(first, ones)
+    second_level = average(ones, second)
+    variances = (average(first**2, ones) - first_level**2) * (average(ones, second**2) - second_level**2)
+    covariance = average(first, second) - first_level * second_level
+    share = np.clip(1 - covariance**2 / np.maximum(variances, 1e-300), 0, 1)
+    misfit = first.var() * share + noise
+    misfit = np.where(covariance < 0, np.minimum(INVERSION_COST * misfit, first.var() + noise), misfit)
+    return np.asarray(np.log(misfit / noise).T.reshape(-1))
+
+
+def _excess(first: FloatArray, by_phase: list[FloatArray], delays: FloatArray) -> FloatArray:
+    """At each delay, the mean square by which the second spread exceeds the first.
+
+    An attack set may vary less for a real reason, such as its fixed key, but it has no reason to vary more.
+    """
+    usual = np.median(first)
+    gains = [np.median(second) - usual for second in by_phase]
+    padded = np.pad(first, len(first), constant_values=usual)
+    squares = []
+    for delay in delays:
+        whole, phase = divmod(round(delay * PHASES), PHASES)
+        excess = by_phase[phase] - gains[phase] - padded[len(first) - whole :][: len(first)]
+        squares.append(np.mean(np.maximum(excess, 0) ** 2))
+    return np.array(squares)

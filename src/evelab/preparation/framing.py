@@ -19,7 +19,7 @@ from evelab.preparation.devices import (
     example_count,
     find_match,
     inputs_vary,
-    rough_match,
+    match_before_alignment,
     signature_of,
 )
 from evelab.preparation.filters import BandPassed, Normalised, Rectified, Resampled, Spectrum, resampled_length
@@ -61,9 +61,8 @@ class Framing:
         """What was asked for, before anything is learned from the traces."""
         framing = cls(data.profiling.samples, window, None, data.steps.relative(data.timing), data.timing)
         length = framing.captured.stop - framing.captured.start
-        if framing.steps.shaping not in (Steps(), Steps(absolute=True)) and (
-            (shortest := min(length, framing._length)) < FEWEST_SAMPLES
-        ):
+        shortest = min(length, framing._length)
+        if shortest < FEWEST_SAMPLES and framing.steps.shaping not in (Steps(), Steps(absolute=True)):
             raise InputError(f"preparing needs traces of {FEWEST_SAMPLES} samples, and these would have {shortest}")
         return framing
 
@@ -149,9 +148,9 @@ class Framing:
         examples, signature, varied = self._examples(attack), self.signature, inputs_vary(attack)
         match = find_match(signature, np.asarray(self._aligned(examples)), varied, self.most_shift)
         if match is not None and self.alignment is not None:
-            rough = rough_match(self.alignment.reaching(examples, self.most_shift), examples)
-            aligned = np.asarray(self._aligned(rough.apply(examples)))
-            match = chained(rough, find_match(signature, aligned, varied, self.most_shift))
+            before = match_before_alignment(signature, self.alignment.reaching(examples, self.most_shift), examples)
+            aligned = np.asarray(self._aligned(before.apply(examples)))
+            match = chained(before, find_match(signature, aligned, varied, self.most_shift))
         return replace(self, match=match)
 
     def _examples(self, data: TraceSet) -> Array:
