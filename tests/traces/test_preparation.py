@@ -6,6 +6,7 @@ from support import small_device
 import evelab
 from evelab.algorithms import aes
 from evelab.preparation.cleaning import clean, fingerprints_of
+from evelab.preparation.glitches import glitched
 from evelab.preparation.misalignment import find_alignment
 
 
@@ -127,3 +128,19 @@ def test_the_simulator_leaks_what_it_is_told_to(leak, expected):
     secret, mask = data.labels[:, 0], data.masks[:, 2]
     ratios = evelab.snr(data.traces, np.column_stack([data.plaintext[:, 2], secret, mask, secret ^ mask]))
     assert (ratios.max(axis=1) > 0.1).tolist() == expected
+
+
+def test_noiseless_traces_of_a_few_levels_or_inputs_are_no_copies(rng):
+    plaintext = rng.integers(0, 256, (500, 16), np.uint8)
+    few_inputs = plaintext[rng.integers(0, 8, 500)]
+    for traces, texts in ((np.bitwise_count(plaintext[:, [0] * 20]) + 1, plaintext), (few_inputs, few_inputs)):
+        assert len(clean(evelab.TraceSet(traces, texts)).data) == 500
+
+
+@pytest.mark.parametrize(
+    ("traces", "thrown", "by", "glitches"), [(900, 9, 20, 9), (900, 9, 7, 0), (900, 90, 20, 0), (60, 1, 20, 0)]
+)
+def test_glitches_are_rare_and_far_off_among_many_traces(rng, traces, thrown, by, glitches):
+    values = rng.normal(size=(traces, 100))
+    values[np.arange(thrown), np.arange(thrown)] += by
+    assert glitched(values).sum() == glitches

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from evelab.core.arrays import Array, FloatArray, LazyRows, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
+from evelab.preparation.filters import BLOCK_VALUES
 from evelab.preparation.fine_timing import FineTiming
 
 MOST_SHIFT = 5000
@@ -71,7 +72,7 @@ class Alignment:
         """The same on samples that had no part in choosing the shifts, so that matching noise gains nothing."""
         samples, gains = examples.shape[1], []
         for stretches in (4, 16):
-            length = max(samples // self.pieces // stretches, 6)
+            length = max(samples // self.pieces // stretches, 6)  # neighbouring samples share their noise
             odd = np.arange(samples) // length % 2 == 1
             for held in (odd, ~odd):
                 shown = np.where(held, examples[:, ~held].mean(axis=1, keepdims=True), examples)
@@ -88,7 +89,7 @@ class Alignment:
     def shifts(self, traces: Rows) -> Array:
         """(traces, pieces): how much later than the reference each piece comes."""
         work = self.pieces * 2 * self.reach + traces.shape[1]
-        blocks = spans(len(traces), (1 << 19) // work)
+        blocks = spans(len(traces), BLOCK_VALUES // work)
         return np.concatenate(thread_map(lambda rows: self._best_path(np.asarray(traces[rows])), blocks))
 
     def _best_path(self, block: Array) -> Array:
@@ -98,6 +99,7 @@ class Alignment:
         for earlier, later in pairwise(totals):
             upwards = np.maximum.accumulate(earlier + slip, axis=1) - slip
             later += np.maximum.accumulate((upwards - slip)[:, ::-1], axis=1)[:, ::-1] + slip
+        # Among equals, as for a flat trace, the shortest shift is taken.
         path = [np.argmax(totals[-1] - 1e-4 * np.abs(slip - slip[self.reach]), axis=1)]
         for total in totals[-2::-1]:
             path.append(np.argmax(total - np.abs(slip - slip[path[-1], None]), axis=1))
@@ -125,7 +127,7 @@ class Alignment:
             # A piece that has left the trace says nothing, and follows its neighbours.
             gone = end - first < len(piece) / 2
             if gone.any():
-                scores[:, gone] = scores[:, ~gone].max(axis=1, keepdims=True) - 0.02
+                scores[:, gone] = scores[:, ~gone].max(axis=1, keepdims=True)
         return result
 
 
@@ -137,6 +139,7 @@ def _scatter(rows: FloatArray) -> float:
 
 
 def _correlate(signal: FloatArray, pattern: FloatArray, lags: int) -> FloatArray:
+    """As SciPy's `correlate` in its valid mode, whose transforms are longer by the whole pattern."""
     fft = scipy.fft
     size = fft.next_fast_len(signal.shape[-1], real=True)
     return np.asarray(fft.irfft(fft.rfft(signal, size) * fft.rfft(pattern, size).conj(), size)[..., :lags])

@@ -27,7 +27,9 @@ class Axis:
     @property
     def label(self) -> str:
         """For the horizontal axis of a figure."""
-        return "frequency bin" if self.is_spectrum else "sample" if self.step == 1 else "sample, after resampling"
+        if self.is_spectrum:
+            return "frequency bin"
+        return "sample" if self.step == 1 else "sample, after resampling"
 
     def scales(self, position: Positions) -> dict[str, Positions]:
         """The position in each further unit that is known. All are linear in it.

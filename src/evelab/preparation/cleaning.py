@@ -15,6 +15,8 @@ from evelab.traces.dataset import TraceSet
 
 IDENTIFYING_SAMPLES = 16
 """Shorter traces can be equal by chance."""
+FEWEST_DISTINCT = 16
+"""Fewer distinct traces may be those of a few inputs, without noise."""
 LARGEST_SAMPLE = 1e30
 PLAIN_BYTES = 3 << 20
 
@@ -110,7 +112,8 @@ def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None), ma
     if not found.identifies and data.samples >= IDENTIFYING_SAMPLES and data.plaintext is not None:
         # Traces that repeat only together with their plaintexts are copies, however many there are.
         pairs = np.column_stack([found.fingerprints, fingerprints_of(data.plaintext)])
-        found = replace(found, identifies=16 <= len(np.unique(found.fingerprints)) == len(np.unique(pairs, axis=0)))
+        distinct = len(np.unique(found.fingerprints))
+        found = replace(found, identifies=FEWEST_DISTINCT <= distinct == len(np.unique(pairs, axis=0)))
     notes = [
         f"Left out {count:,} of the {name}: {reason}."
         for reason, count in (("all zeros", found.blank.sum()), ("copies of earlier ones", found.duplicate.sum()))

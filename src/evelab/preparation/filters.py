@@ -10,6 +10,7 @@ from evelab.core.arrays import Array, FloatArray, LazyRows, Rows, spans
 from evelab.core.parallel import thread_map
 
 BLOCK_VALUES = 1 << 19
+"""What one thread transforms at a time."""
 FILTER_ORDER = 4
 FORGOTTEN = 1e-9
 """What is left of a filter's response where the samples further away are no longer read."""
@@ -53,7 +54,10 @@ class BandPassed(Transformed):
 
     def __init__(self, source: Rows, low: float | None, high: float | None) -> None:
         super().__init__(source)
-        kind, edges = ("bandpass", [low, high]) if low and high else ("highpass", low) if low else ("lowpass", high)
+        edges = np.squeeze([edge for edge in (low, high) if edge])
+        kind = "highpass" if low else "lowpass"
+        if low and high:
+            kind = "bandpass"
         zeros, poles, gain = scipy.signal.butter(FILTER_ORDER, edges, kind, fs=1, output="zpk")
         self._sections = scipy.signal.zpk2sos(zeros, poles, gain)
         self._margin = int(np.log(FORGOTTEN) / np.log(np.abs(poles).max())) + 2 * FILTER_ORDER

@@ -15,8 +15,10 @@ from evelab.preparation.filters import Transformed
 DEGREE = 3
 DELAYS = np.linspace(-1.5, 1.5, 193)
 POWERS = DELAYS[:, None] ** np.arange(DEGREE + 1)
+RIDGE = np.diag([0] + [1e-3] * DEGREE)
 STRETCHES = (400, 100, 25, 12)
 FEWEST_EXAMPLES = 24
+"""Fewer would lend their own noise and leak to the shapes."""
 SLOPE_SHARE = 0.25
 """Of the variance between traces. Where the pattern's slope explains less, this could only cost some of the leak."""
 
@@ -26,7 +28,7 @@ class FineTiming:
     shapes: FloatArray
     """(DEGREE + 1, samples): the pattern is the sum of these times the powers of the delay."""
     stretches: int
-    """Each has a delay of its own."""
+    """Each has its delay."""
 
     @property
     def edges(self) -> list[int]:
@@ -51,15 +53,15 @@ def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:
     if best is None:
         return None
     for start, stop in pairwise(best.edges):
-        block, own = aligned[:, start:stop], shapes[:, start:stop]
+        block = aligned[:, start:stop]
+        part = shapes[:, start:stop]
+        # Where the pattern is flat, the fit would take the leak for it.
         if _slope_share(aligned, shapes, (start, stop)) < SLOPE_SHARE / 2:
-            own[1:] = 0
+            part[1:] = 0
             continue
-        own[1] *= 2  # a difference over two samples understates a sharp slope
         for _ in range(2):
-            powers = _powers_of_delay(block, own)
-            ridge = np.diag([0, *[1e-3] * DEGREE])
-            own[:] = np.linalg.solve(powers.T @ powers + ridge, powers.T @ block)
+            powers = _powers_of_delay(block, part)
+            part[:] = np.linalg.solve(powers.T @ powers + RIDGE, powers.T @ block)
     return best
 
 

@@ -27,7 +27,7 @@ def usual_range(examples: Array) -> tuple[FloatArray, FloatArray]:
 def glitched(traces: Rows, mapper: Mapper = thread_map) -> Array:
     if len(traces) < FEWEST_TRACES:
         return np.zeros(len(traces), bool)
-    examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 100, 1000))))
+    examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(CHUNK_VALUES // traces.shape[1], 100, 1000))))
     lowest, highest = usual_range(examples)
     blocks = spans(len(traces), CHUNK_VALUES // traces.shape[1])
     found = np.concatenate(mapper(partial(_beyond, traces, lowest, highest), blocks))

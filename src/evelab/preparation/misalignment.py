@@ -5,20 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.core.arrays import FloatArray, Rows, evenly_spaced, take_rows
-from evelab.preparation.alignment import SMALLEST_GAIN, Alignment, longest_reach
+from evelab.preparation.alignment import CLEARLY_WORSE, SMALLEST_GAIN, Alignment, longest_reach
 from evelab.preparation.fine_timing import find_fine_timing
+from evelab.preparation.glitches import MOST_SHARE
 
 SHORTEST_TRACE = 16
 PIECE_LENGTHS = (1600, 400, 100, 40)
 MOST_PIECES = 256
 NOTICED_SAMPLES = 8192
-"""Of far longer traces, so many show whether the rest is worth a look."""
+"""Of far longer traces, so many show whether the rest is worth trying."""
 OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
 FEW_EXAMPLES, FEW_VALUES = 48, 500_000
 MOST_AT_REACH = 0.15
-AS_GOOD, AS_GOOD_AS_ROAMING = 1.08, 2.0
-"""A shorter reach may leave so many times the variance."""
+AS_GOOD_AS_ROAMING = 2.0
+"""In a loop, a shorter reach may leave so many times the variance."""
 LOOP_LIKENESS = 0.85
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
@@ -38,22 +39,24 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
     if (longer := _far_reaching(examples, most)) is None:
         return None
     alignment = _shortest(longer, examples, _few(examples))
-    if alignment is not longer and not _helps(alignment, examples):
-        return None
     return replace(alignment, fine=find_fine_timing(np.asarray(alignment.apply(examples)), alignment.pieces))
 
 
 def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:
+    """The best alignment under the longest reach, if it helps."""
     few, longest = _few(examples), longest_reach(examples.shape[1], most)
     whole = _refined(_best_start(examples, few, longest), examples)
     whole = replace(whole, reach=whole.needed_reach(examples, 0.99))
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - whole.gain(examples))
     if whole.reference.var() <= _by_chance(examples) * scatter:
         return None
-    if not (helps := _helps(whole, examples)):  # its reach is noise, and would make every piece dear
+    helps = _helps(whole, examples)
+    if not helps:  # its reach is noise, and would make every piece dear
         whole = Alignment(examples.mean(axis=0), 1)
     alignment = _in_pieces(whole, examples, few, longest)
-    return alignment if (helps if alignment is whole else _helps(alignment, examples)) else None
+    if alignment is not whole:
+        helps = _helps(alignment, examples)
+    return alignment if helps else None
 
 
 def _few(examples: FloatArray) -> FloatArray:
@@ -67,7 +70,7 @@ def _by_chance(examples: FloatArray) -> float:
 
 
 def _helps(alignment: Alignment, examples: FloatArray) -> bool:
-    if np.mean(alignment.shifts(examples) != 0) <= 0.05:
+    if np.mean(alignment.shifts(examples) != 0) <= MOST_SHARE:  # so few strays are not worth a second analysis
         return False
     obvious = alignment.gain(examples) > OBVIOUS_GAIN + _by_chance(examples) / 2
     return obvious or alignment.held_out_gain(examples) > SMALLEST_GAIN
@@ -91,11 +94,12 @@ def _best_start(examples: FloatArray, few: FloatArray, reach: int) -> Alignment:
 
 def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Alignment:
     """The shortest reach that does as well, so that no trace of a loop jumps by a whole iteration."""
-    held_out, scatter = alignment.held_out_gain(few), 1 - alignment.gain(few)
-    # Among a loop's iterations, one always suits a trace's fraction of a sample best. That is no reason to jump.
-    steadied, is_fine = _steadied_scatter(alignment, few)
+    held_out = alignment.held_out_gain(few)
+    scatter = 1 - alignment.gain(few)
+    steadied, has_fine_timing = _steadied_scatter(alignment, few)
     # Jitter has its bounds, but the traces of a loop roam over any reach, and gain a little by what they push out.
     roams = alignment.reach >= longest_reach(few.shape[1]) and _repeats(alignment)
+    allowed = AS_GOOD_AS_ROAMING if roams else CLEARLY_WORSE
     for reach in (reach for reach in SHORT_REACHES if 1.5 * reach <= alignment.reach):
         # Over so many samples, the shifts are sure. If the traces were a loop, a short reach would fit them too.
         if few.shape[1] > NOTICED_SAMPLES and 1 - replace(alignment, reach=reach).gain(few[:8]) > 3 * scatter:
@@ -104,11 +108,13 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
         # Smooth noise drives shifts to the end of any reach.
         if np.mean(np.abs(shorter.shifts(few)) == reach) > MOST_AT_REACH:
             continue
-        gain = shorter.held_out_gain(few)
-        if gain >= held_out - SMALLEST_GAIN / 4 and 1 - shorter.gain(few) <= 1.5 * scatter:
+        if (
+            1 - shorter.gain(few) <= CLEARLY_WORSE * scatter
+            and shorter.held_out_gain(few) >= held_out - SMALLEST_GAIN / 4
+        ):
             return shorter
-        allowed = AS_GOOD_AS_ROAMING if roams else AS_GOOD
-        if (roams or is_fine) and gain > held_out / 2 and _steadied_scatter(shorter, few)[0] <= allowed * steadied:
+        # Among a loop's iterations, one always suits a trace's fraction of a sample best. That is no reason to jump.
+        if (roams or has_fine_timing) and _steadied_scatter(shorter, few)[0] <= allowed * steadied:
             return shorter
     return alignment
 
