@@ -105,15 +105,11 @@ class HiddenPair:
 
 def _shrunk(patterns: FloatArray, prior: Prior, traces: int) -> FloatArray:
     """The most probable (8, dimensions) patterns of one share, given estimates in units of the noise."""
-    left, strengths, right = np.linalg.svd(patterns, full_matrices=False)
+    _, strengths, right = np.linalg.svd(patterns, full_matrices=False)
     direction = right[:1]
     along = patterns @ direction.T
     # Flipping a bit of the mask flips that bit's sign in both shares, so the mean bit has a sign for each.
-    typical = (
-        np.where(left[:, :1] * (left[:, :1].T @ along) < 0, -1, 1) * np.abs(along).mean()
-        if prior.weights
-        else along.mean()
-    )
+    typical = np.where(along < 0, -1, 1) * np.abs(along).mean()
 
     def kept(deviation: float) -> float:
         precision = traces * (deviation * strengths[0]) ** 2 / 8

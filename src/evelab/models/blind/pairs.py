@@ -9,7 +9,7 @@ from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced, spans
 from evelab.core.progress import Progress
 from evelab.core.whitening import whitener
 from evelab.models.blind.hidden_pair import HiddenPair, Prior
-from evelab.models.blind.spectral import Spectrum
+from evelab.models.blind.spectral import BitCovariances
 from evelab.models.templates.component import Component
 from evelab.models.templates.filters import FilterBank
 from evelab.models.templates.profile import Profile
@@ -49,11 +49,11 @@ def learn_pairs(
     if len(rows) < bank.traces:
         bank = FilterBank((standardised.T @ standardised).astype(float) / len(rows), len(rows))
     learner = _Learner(standardised, secret[rows], bank, validation, most_dimensions)
-    spectrum, known = Spectrum(standardised, secret[rows], bank), np.zeros((traces.shape[1], 0))
+    covariances, known = BitCovariances(standardised, secret[rows], bank), np.zeros((traces.shape[1], 0))
     for found in range(most_pairs):
         progress("Searching for shares", 1 - 0.5**found)
-        fits = (learner.fit(start) for start in spectrum.starts(known, validation))
-        fit = next((fit for fit in fits if fit.gain.beats(errors=1 if found else 0)), None)
+        fits = (learner.fit(start) for start in covariances.starts(known, validation))
+        fit = next((fit for fit in fits if fit.gain.beats(errors=1)), None)
         if fit is None:
             return
         component = learner.component(fit.pair)
@@ -123,20 +123,21 @@ class _Learner:
         cross = (bits.T @ self._traces).T.astype(float) / len(bits)
         covariance = (bits.T @ bits).astype(float) / len(bits)
         shares = (slice(0, 8), slice(8, 16))
-        signals = [np.linalg.svd(pair.patterns[share])[0][:, :1] for share in shares]
-        crosses = []
-        for share, weights in [*zip(shares, signals, strict=True), *((share, np.eye(8)) for share in shares)]:
-            crosses.append(cross[:, share] @ weights @ whitener(weights.T @ covariance[share, share] @ weights, 1e-7))
+
+        def whitened(share: slice, weights: FloatArray) -> FloatArray:
+            white = whitener(weights.T @ covariance[share, share] @ weights, 1e-7)
+            return np.asarray(cross[:, share] @ weights @ white)
+
+        by_signal = [whitened(share, np.linalg.svd(pair.patterns[share])[0][:, :1]) for share in shares]
+        by_bit = [whitened(share, np.eye(8)) for share in shares]
         basis = pair.basis
         nearby = [bank.near(basis @ pair.patterns[share].T) for share in shares]
-        for share_cross, near in zip(crosses, nearby * 2, strict=True):
+        for share_cross, near in [*zip(by_signal, nearby, strict=True), *zip(by_bit, nearby, strict=True)]:
             if share_cross.size:
                 level = np.where(near, NEAR_LEVEL, FAR_LEVEL / len(near))
-                basis = bank.pursue(basis, share_cross, level, min(16, MOST_FILTERS - basis.shape[1]))
+                basis = bank.pursue(basis, share_cross, level, MOST_FILTERS - basis.shape[1])
         sparse = self._moved(fit, basis)
-        if bank.traces < 8 * len(basis):
-            return sparse
-        dense = self._moved(fit, bank.orthonormal(np.hstack([basis, bank.matched(np.hstack(crosses[:2]))])))
+        dense = self._moved(fit, bank.orthonormal(np.hstack([basis, bank.matched(np.hstack(by_signal))])))
         return dense if dense.gain.beats(sparse.gain, 1.5) else sparse
 
     def _moved(self, fit: _Fit, basis: FloatArray) -> _Fit:

@@ -5,6 +5,7 @@ If bit b of the two shares leaks along a_b and b_b, then E[σ_b(s) z zᵀ] = −
 
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from evelab.models.templates.validation import Validation
 FALSE_START = 1e-4
 
 
-class Lead(NamedTuple):
+class FilterPair(NamedTuple):
     filters: FloatArray
     """(samples, 2), whose outputs' product may depend on the secret."""
     tried: float
@@ -28,7 +29,7 @@ class Lead(NamedTuple):
     by_bit: bool
 
 
-class Spectrum:
+class BitCovariances:
     def __init__(self, traces: FloatArray, secret: ByteArray, bank: FilterBank) -> None:
         self._traces, self._secret, self._bank = traces, secret, bank
         signs = (SIGNS - SIGNS[secret].mean(axis=0)).astype(np.float32) / len(traces)
@@ -48,7 +49,8 @@ class Spectrum:
         covariance = self._bank.covariance
         filters = self._bank.filters - known @ (known.T @ covariance @ self._bank.filters)
         variances = np.einsum("ij,ij->j", filters, covariance @ filters)
-        filters = (filters[:, variances > 0.05] / np.sqrt(variances[variances > 0.05])).astype(np.float32)
+        new = variances > 1e-3  # the rest is rounding
+        filters = (filters[:, new] / np.sqrt(variances[new])).astype(np.float32)
         if not filters.size:
             return
         weight = self._matrices.sum(axis=0, keepdims=True)
@@ -58,11 +60,11 @@ class Spectrum:
             partial(self._scan, filters, self._matrices),
         )
         for search in searches:
-            chance, lead = min(((self._chance(lead, validation), lead) for lead in search()), key=lambda pair: pair[0])
+            chance, pair = min(((self._chance(pair, validation), pair) for pair in search()), key=itemgetter(0))
             if chance < FALSE_START:
-                yield self._start(lead)
+                yield self._start(pair)
 
-    def _scan(self, filters: FloatArray, matrices: FloatArray) -> list[Lead]:
+    def _scan(self, filters: FloatArray, matrices: FloatArray) -> list[FilterPair]:
         """The best pair of filters in each block of rows."""
         through = np.concatenate([self._bank.covariance[None].astype(np.float32), matrices]) @ filters
 
@@ -73,35 +75,38 @@ class Spectrum:
             return float(scores[row, column]), rows.start + int(row), rows.start + int(column)
 
         best = sorted(thread_map(best_pair, spans(filters.shape[1], 128)), reverse=True)[:6]
-        return [Lead(filters[:, pair].astype(float), filters.shape[1] ** 2 / 2, len(matrices) > 1) for _, *pair in best]
+        return [
+            FilterPair(filters[:, pair].astype(float), filters.shape[1] ** 2 / 2, len(matrices) > 1)
+            for _, *pair in best
+        ]
 
-    def _dense(self, known: FloatArray, weight: FloatArray) -> list[Lead]:
+    def _dense(self, known: FloatArray, weight: FloatArray) -> list[FilterPair]:
         """For leakage that is spread out: the extreme eigenvectors are a + b and a − b."""
         whitener = self._bank.regularised_whitener()
         whitener = whitener - known @ (known.T @ self._bank.covariance @ whitener)
-        leads = []
+        pairs = []
         for count in {min(count, whitener.shape[1]) for count in (32, 128, whitener.shape[1])}:
             axes = (
                 whitener[:, -count:]
                 @ np.linalg.eigh(whitener[:, -count:].T @ weight @ whitener[:, -count:])[1][:, [0, -1]]
             )
-            leads.append(Lead(axes @ np.array([[1, 1], [1, -1]]), np.inf, False))
-        return leads
+            pairs.append(FilterPair(axes @ np.array([[1, 1], [1, -1]]), np.inf, False))
+        return pairs
 
-    def _chance(self, lead: Lead, validation: Validation) -> float:
+    def _chance(self, pair: FilterPair, validation: Validation) -> float:
         """The product of the corrected p-value on the training traces and the p-value on validation."""
-        training = _bit_scores(self._traces, self._secret, lead.filters)
-        direction = training if lead.by_bit else np.full(8, np.sign(training.sum()) or 1)
+        training = _bit_scores(self._traces, self._secret, pair.filters)
+        direction = training if pair.by_bit else np.full(8, np.sign(training.sum()) or 1)
         direction = direction / (np.linalg.norm(direction) or 1)
-        on_training = special.chdtrc(8 if lead.by_bit else 1, (training @ direction) ** 2)
-        held_out = special.ndtr(-_bit_scores(validation.traces, validation.secret, lead.filters) @ direction)
-        return float((1 if np.isinf(lead.tried) else min(on_training * lead.tried, 1)) * held_out)
+        on_training = special.chdtrc(8 if pair.by_bit else 1, (training @ direction) ** 2)
+        held_out = special.ndtr(-_bit_scores(validation.traces, validation.secret, pair.filters) @ direction)
+        return float((1 if np.isinf(pair.tried) else min(on_training * pair.tried, 1)) * held_out)
 
-    def _start(self, lead: Lead) -> HiddenPair:
-        basis = self._bank.orthonormal(lead.filters)
+    def _start(self, pair: FilterPair) -> HiddenPair:
+        basis = self._bank.orthonormal(pair.filters)
         matrices = basis.T @ self._matrices @ basis
         weights = np.ones(8)
-        if lead.by_bit:
+        if pair.by_bit:
             weights = np.linalg.svd(matrices.reshape(8, -1), full_matrices=False)[0][:, 0] * 8**0.5
         combined = np.tensordot(weights, matrices, 1) / 8
         values, axes = np.linalg.eigh(combined)

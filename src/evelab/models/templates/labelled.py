@@ -15,16 +15,18 @@ from evelab.models.templates.regression import (
     FEATURES,
     RUNGS,
     ShareMoments,
+    feature_whitener,
     is_uniform,
     regress,
     strongest_dimensions,
-    supported_sizes,
-    whitened_cross,
 )
-from evelab.models.templates.validation import Gain, best_of, tempered
+from evelab.models.templates.validation import Gain, best_of
 
 AMPLE_EVIDENCE = 15
 """Traces × explained variance, for each sample that is fitted. With so much, sparse filters gain nothing."""
+FALSE_FILTER = 0.1
+"""The chance that some filter which predicts nothing is taken."""
+MOST_FILTERS = 40
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class LabelledFit:
 
 
 def fit_labelled(profile: Profile, labels: ByteArray, most_dimensions: int) -> LabelledFit:
-    """Choose the filters, the rung and the sharpness on validation traces, and then refit on all.
+    """Choose the filters and the rung on validation traces, and then refit on all.
 
     Args:
         labels: (traces, 1), or (traces, 2) for values that leak at the same time.
@@ -57,16 +59,13 @@ def fit_labelled(profile: Profile, labels: ByteArray, most_dimensions: int) -> L
         return fitted(within(basis), basis, size)
 
     @cache
-    def gain(basis: int, size: int, sharpness: float = 1) -> Gain:
-        return _gain(trained(basis, size).sharpened(sharpness), profile.validation, held, training.margins())
+    def gain(basis: int, size: int) -> Gain:
+        return _gain(trained(basis, size), profile.validation, held, training.margins())
 
-    sizes = [size for size in RUNGS.values() if size == 1 or training.traces >= 4 * size * labels.shape[1]]
-    usual = sizes[min(1, len(sizes) - 1)]
-    basis = best_of(range(len(bases)), lambda option: gain(option, usual), errors=0.5)
-    size = best_of([usual, *_worth_trying(within(basis), sizes)], lambda option: gain(basis, option), errors=0.5)
-    sharpness, best = tempered(lambda factor: gain(basis, size, factor), gain(basis, size))
-    final = fitted(whole.within(bases[basis]), basis, size)
-    return LabelledFit(trained(basis, size).sharpened(sharpness), final.sharpened(sharpness), best)
+    basis = best_of(range(len(bases)), lambda option: gain(option, RUNGS["bits"]), errors=0.5)
+    sizes = [RUNGS["bits"], RUNGS["weight"], *_higher_rungs(within(basis))]
+    size = best_of(sizes, lambda option: gain(basis, option), errors=0.5)
+    return LabelledFit(trained(basis, size), fitted(whole.within(bases[basis]), basis, size), gain(basis, size))
 
 
 def _gain(component: Component, traces: FloatArray, labels: ByteArray, counts: FloatArray) -> Gain:
@@ -80,47 +79,39 @@ def _gain(component: Component, traces: FloatArray, labels: ByteArray, counts: F
     )
     noise = points - sum(table[values] for table, values in zip(component.tables, labels.T, strict=True))
     nats = np.vecdot(points @ np.linalg.inv(spread), points) - np.vecdot(noise, noise) + np.linalg.slogdet(spread)[1]
-    return Gain(np.clip(nats / (2 * np.log(2)), -40, None))
+    return Gain(nats / (2 * np.log(2)))
 
 
-def _worth_trying(moments: ShareMoments, sizes: list[int]) -> Iterator[int]:
-    """The weight, and the rungs past the bits whose further features explain more of some filter than chance."""
-    yield sizes[0]
+def _higher_rungs(moments: ShareMoments) -> Iterator[int]:
+    """Those past the bits whose further features explain more of some filter than chance. Their fit is dear."""
+    bits = RUNGS["bits"]
     energy = np.square(FEATURES.T @ moments.sums) / moments.traces
-    uneven = not all(map(is_uniform, moments.margins()))
-    unexplained = np.maximum(1 - energy[:, : RUNGS["bits"]].sum(axis=(0, 1)) / moments.traces, 1e-3)
-    for size in sizes[2:]:
-        further, freedom = energy[:, RUNGS["bits"] : size].sum(axis=1), size - RUNGS["bits"]
-        chances = special.chdtrc(freedom, further / unexplained).min() * further.size
-        together = special.chdtrc(freedom * further.shape[1], further.sum(axis=1).max())
-        if uneven or min(chances, together) < 1e-3:
+    unexplained = np.maximum(1 - energy[:, :bits].sum(axis=(0, 1)) / moments.traces, 1e-3)
+    for size in (RUNGS["pairs"], RUNGS["values"]):
+        further = energy[:, bits:size].sum(axis=1) / unexplained
+        if special.chdtrc(size - bits, further.max()) * further.size < 1e-3:
             yield size
 
 
-def _bases(bank: FilterBank, moments: ShareMoments) -> Iterator[FloatArray]:
-    """Orthonormal filters: a few, some more, all of them, and those matched to the weight."""
-    samples, weight = len(bank.covariance), np.concatenate(FEATURES[:, :1].T @ moments.sums).T
-    if np.square(weight).max(axis=0).min() / moments.traces < AMPLE_EVIDENCE * samples or moments.traces < 20 * samples:
-        yield from _sparse_bases(bank, moments)
-        yield bank.orthonormal(bank.matched(weight) + 1e-9)
-    if moments.traces > 2 * samples:
-        yield bank.principal_axes()
+def _bases(bank: FilterBank, moments: ShareMoments) -> list[FloatArray]:
+    """Orthonormal filters: those that show the values, and all of them."""
+    bases = [bank.principal_axes()]
+    weight = np.concatenate(FEATURES[:, :1].T @ moments.sums)
+    if np.square(weight).max(axis=1).min() / moments.traces < AMPLE_EVIDENCE * len(bank.covariance):
+        sparse = _sparse_basis(bank, moments)
+        if sparse.size:
+            bases.insert(0, sparse)
+    return bases
 
 
-def _sparse_bases(bank: FilterBank, moments: ShareMoments) -> Iterator[FloatArray]:
-    crosses = [
-        cross
-        for size in supported_sizes(moments.traces)
-        for sums, counts in zip(moments.sums, moments.margins(), strict=True)
-        if (cross := whitened_cross(sums, counts, size)).size
-    ]
-    basis, most = np.zeros((len(bank.covariance), 0)), int(np.clip(moments.traces // 20, 1, 40))
-    for level in (0.1 / bank.filters.shape[1], 3e-3):
-        size = basis.shape[1]
-        for cross in crosses:
-            basis = bank.pursue(basis, cross, level if cross.shape[1] <= 8 else level**2, most)
-        if basis.shape[1] > size:
-            yield basis
+def _sparse_basis(bank: FilterBank, moments: ShareMoments) -> FloatArray:
+    basis = np.zeros((len(bank.covariance), 0))
+    for size in (RUNGS["weight"], RUNGS["bits"], RUNGS["values"]):
+        for sums, counts in zip(moments.sums, moments.margins(), strict=True):
+            cross = sums.T @ feature_whitener(counts, size) / moments.traces
+            if cross.size and size < moments.traces:
+                basis = bank.pursue(basis, cross, FALSE_FILTER / bank.filters.shape[1], MOST_FILTERS)
+    return basis
 
 
 def with_prior(component: Component, counts: FloatArray) -> Component:

@@ -84,16 +84,6 @@ def feature_whitener(counts: FloatArray, size: int) -> FloatArray:
     return np.hstack([FEATURES[:, :1] / covariance[0, 0] ** 0.5, others])
 
 
-def whitened_cross(sums: FloatArray, counts: FloatArray, size: int) -> FloatArray:
-    """(samples, at most `size`): the covariance with one share's features, made uncorrelated and of unit variance."""
-    return np.asarray(sums.T @ feature_whitener(counts, size) / counts.sum())
-
-
-def supported_sizes(traces: float) -> list[int]:
-    """The rungs that so many traces can support."""
-    return [size for size in (RUNGS["weight"], RUNGS["bits"], RUNGS["values"]) if traces >= 4 * size]
-
-
 def noise_whitener(noise: FloatArray) -> FloatArray:
     try:
         lower = np.linalg.cholesky(noise + 1e-5 * np.eye(len(noise)))
