@@ -8,9 +8,9 @@ import evelab
 from evelab.algorithms.aes import SBOX
 from evelab.api.hardening import harden
 from evelab.core.bits import HAMMING_WEIGHT
-from evelab.hardening.forecast import Forecast, Leakage, fewest_traces
+from evelab.hardening.forecast import Forecast, ShareInformation, fewest_traces
 from evelab.hardening.noisy import Noisy
-from evelab.hardening.plan import least_noise
+from evelab.hardening.plan import least_noise, scaled_to
 from evelab.models.shares import Share
 from evelab.traces.timing import Timing
 
@@ -26,7 +26,7 @@ def forecast(rng, factors, traces, masks=0):
         Share("share", np.arange(12), np.ones(12), own, factor, role="mask" * (index < masks))
         for index, (own, factor) in enumerate(zip(patterns, factors, strict=True))
     ]
-    leakage = Leakage(shares, np.linalg.inv(covariance), np.zeros(12))
+    leakage = ShareInformation(shares, np.linalg.inv(covariance), np.zeros(12))
     return Forecast(0, "plaintext", leakage, traces, leakage.information(np.zeros(12))[0]), patterns, covariance
 
 
@@ -56,6 +56,15 @@ def test_a_general_optimiser_finds_no_cheaper_plan(rng, goal):
     )
     assert best.success
     assert plan.sum() < 1.03 * np.exp(best.fun)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plan_for_millions_of_traces_beats_even_noise(seed):
+    rng = np.random.default_rng(seed)
+    eves = [forecast(rng, factors, traces)[0] for factors, traces in (([(0,), (0,)], 20), ([(0,)], 15), ([(0,)], 2000))]
+    plan = least_noise(eves, 1e7, np.ones(12))
+    assert fewest_traces(eves, plan) == pytest.approx(1e7, rel=0.01)
+    assert plan.sum() < scaled_to(eves, 1e7, np.ones(12)).sum()
 
 
 def test_all_slices_of_noisy_traces_agree(rng):

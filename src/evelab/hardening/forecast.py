@@ -50,7 +50,7 @@ def columns_of(shares: Sequence[Share]) -> IndexArray:
     return np.unique(np.concatenate([share.samples for share in shares]))
 
 
-class Leakage:
+class ShareInformation:
     """The shares of one fitted model, on the samples that it reads."""
 
     def __init__(self, shares: Sequence[Share], precision: FloatArray, variances: FloatArray) -> None:
@@ -76,7 +76,8 @@ class Leakage:
         self._factors = [_products(shares, number) for number in numbers]
         formula = np.maximum(self._by_factor(variances)[0], 1e-300)
         measured = [
-            sum((own.part or 0) / len(own.factor) for own in shares if number in own.factor) for number in numbers
+            sum((share.part or 0) / len(share.factor) for share in shares if number in share.factor)
+            for number in numbers
         ]
         self._weights = 1 - MEASURED_WEIGHT + MEASURED_WEIGHT * np.array(measured) * formula.sum() / formula
 
@@ -95,22 +96,23 @@ class Leakage:
         filters = deviations * self._filters[noisy]
         solved = linalg.cho_solve(linalg.cho_factor(system), filters) if len(noisy) else filters
         explained, losses = [], []
-        for own, part in zip(self._explained, self._parts, strict=True):
-            parts, directions = np.linalg.eigh(own - filters[:, part].T @ solved[:, part])
+        for without_noise, part in zip(self._explained, self._parts, strict=True):
+            parts, directions = np.linalg.eigh(without_noise - filters[:, part].T @ solved[:, part])
             explained.append(parts.clip(1e-30, 1))
             losses.append(np.square(solved[:, part] @ directions))
-        known = np.array([(own + own**6).sum() for own in explained])
-        known += [UNKNOWN_INDEX * (share.role == "index") for share in self.shares]
-        lost = np.array([loss @ (1 + 6 * own**5) for loss, own in zip(losses, explained, strict=True)]) / known[:, None]
+        known = np.array([(r + r**6).sum() for r in explained])
+        known[[share.role == "index" for share in self.shares]] += UNKNOWN_INDEX
+        lost = np.array([loss @ (1 + 6 * r**5) for loss, r in zip(losses, explained, strict=True)]) / known[:, None]
         informations, falls = np.zeros(len(self._factors)), np.zeros((len(self._factors), len(noisy)))
         for number, products in enumerate(self._factors):
             for members in products:
                 if len(members) == 1:
-                    own = MOST_EXPLAINED * explained[members[0]]
-                    informations[number] -= np.log1p(-own).sum()
-                    falls[number] += losses[members[0]] @ (MOST_EXPLAINED / (1 - own))
+                    r = MOST_EXPLAINED * explained[members[0]]
+                    informations[number] -= np.log1p(-r).sum()
+                    falls[number] += losses[members[0]] @ (MOST_EXPLAINED / (1 - r))
                 else:
-                    informations[number] += (product := BYTE_BITS * (known[members] / BYTE_BITS).prod())
+                    product = BYTE_BITS * (known[members] / BYTE_BITS).prod()
+                    informations[number] += product
                     falls[number] += product * lost[members].sum(axis=0)
         return informations, falls
 
@@ -133,7 +135,7 @@ class Forecast:
 
     byte: int
     text: str
-    leakage: Leakage
+    leakage: ShareInformation
     traces: float
     information: float
     """With which she needed those traces."""

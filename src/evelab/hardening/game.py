@@ -10,12 +10,13 @@ from evelab.core.arrays import FloatArray, Rows, chunks, evenly_spaced
 from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress
 from evelab.core.views import select_rows
-from evelab.hardening.forecast import Forecast, Leakage, columns_of, fewest_traces, precision_of
+from evelab.hardening.forecast import Forecast, ShareInformation, columns_of, fewest_traces, precision_of
 from evelab.hardening.noisy import with_noise
 from evelab.hardening.plan import least_noise, scaled_to
 from evelab.hardening.ranges import ranked_ranges
-from evelab.hardening.results import Attempt, Plan
+from evelab.hardening.results import NoisePlan, NoisyAttack
 from evelab.preparation.framing import Framing
+from evelab.statistics.moments import PowerSums
 from evelab.traces.dataset import Dataset, TraceSet
 
 EVALUATIONS = 3
@@ -48,12 +49,12 @@ class NoiseGame:
         """
         self.data, self.profiling, self.framing = data, profiling, framing
         self.attack, self.seed, self.progress = attack, seed, progress
-        self.own_variances = _variances(profiling.traces)
+        self.trace_variances = _variances(profiling.traces)
         self.forecasts: list[Forecast] = []
-        self.attempts: list[Attempt] = []
+        self.attempts: list[NoisyAttack] = []
         self._precisions: dict[bytes, FloatArray] = {}
 
-    def played(self, leaking: Sequence[ModelResult], factor: float, attack_traces: int) -> Plan:
+    def played(self, leaking: Sequence[ModelResult], factor: float, attack_traces: int) -> NoisePlan:
         """
         Args:
             leaking: the attacks on the traces as they are. One without a disclosure may be just short of it.
@@ -84,9 +85,9 @@ class NoiseGame:
 
     def _planned(self, traces: float) -> FloatArray:
         self.progress("Placing the noise", 0)
-        start = np.zeros(len(self.own_variances))
+        start = np.zeros(len(self.trace_variances))
         for forecast in self.forecasts:
-            start[forecast.leakage.columns] = self.own_variances[forecast.leakage.columns]
+            start[forecast.leakage.columns] = self.trace_variances[forecast.leakage.columns]
         with one_blas_thread():
             return least_noise(self.forecasts, traces, start)
 
@@ -98,9 +99,10 @@ class NoiseGame:
             with_noise(data, np.sqrt(variances), (self.seed, len(self.attempts))),
             progress=lambda task, fraction: self.progress(f"{label}. {task}", fraction),
         )
-        attempt = Attempt(factor, float(variances.sum()), held_out, evaluation.settings["attack_traces"])
+        attempt = NoisyAttack(factor, float(variances.sum()), held_out, evaluation.settings["attack_traces"])
         results = sorted((result for result in evaluation.results if result.traces_to_disclosure), key=weakest_first)
-        for weakest in results[:1]:
+        if results:
+            weakest = results[0]
             traces, likely = weakest.traces_to_disclosure, weakest.traces_to_disclosure_range
             attempt = replace(attempt, byte=weakest.byte, traces=traces, traces_range=likely)
         self.attempts.append(attempt)
@@ -112,23 +114,27 @@ class NoiseGame:
         if not (traces and likely and result.shares):
             return
         error = float(np.log((traces + 0.5) / likely[0]) / 1.645)
-        own = [forecast for forecast in self.forecasts if (forecast.text, forecast.byte) == (result.text, result.byte)]
-        moved = not any(np.isin(columns_of(result.shares), forecast.leakage.columns).all() for forecast in own)
-        if not own or (moved and np.log(fewest_traces(own, variances) / traces) > error):
+        of_byte = [
+            forecast for forecast in self.forecasts if (forecast.text, forecast.byte) == (result.text, result.byte)
+        ]
+        moved = not any(np.isin(columns_of(result.shares), forecast.leakage.columns).all() for forecast in of_byte)
+        if not of_byte or (moved and np.log(fewest_traces(of_byte, variances) / traces) > error):
             self.forecasts.append(self._forecast(result, traces, variances, 0))
             return
-        best = min(own, key=lambda forecast: forecast.log_traces(variances)[0])
+        best = min(of_byte, key=lambda forecast: forecast.log_traces(variances)[0])
         self.forecasts[self.forecasts.index(best)] = best.corrected(variances, traces, error)
 
     def _forecast(self, result: ModelResult, traces: float, variances: FloatArray, offset: int) -> Forecast:
         shares = [replace(share, samples=share.samples - offset) for share in result.shares]
-        if (name := (columns := columns_of(shares)).tobytes()) not in self._precisions:
+        columns = columns_of(shares)
+        name = columns.tobytes()
+        if name not in self._precisions:
             self._precisions[name] = precision_of(self.profiling.traces, columns)
-        leakage = Leakage(shares, self._precisions[name], variances)
+        leakage = ShareInformation(shares, self._precisions[name], variances)
         return Forecast(result.byte, result.text, leakage, traces, leakage.information(variances)[0])
 
     @one_blas_thread()
-    def _described(self, variances: FloatArray, base: int) -> Plan:
+    def _described(self, variances: FloatArray, base: int) -> NoisePlan:
         columns, planned = self.framing.columns, fewest_traces(self.forecasts, variances)
         even = scaled_to(self.forecasts, planned, np.full(len(variances), variances.mean()))
         powers = np.geomspace(variances.sum() / 100, 3 * even.sum(), CURVE_POINTS)
@@ -137,12 +143,12 @@ class NoiseGame:
             return np.maximum([fewest_traces(self.forecasts, shape * power / shape.sum()) for power in powers], base)
 
         after = 0 if self.framing.steps.changes_samples else self.framing.samples - columns.stop
-        return Plan(
+        return NoisePlan(
             noise=np.pad(np.sqrt(variances), (columns.start, after)),
             samples=len(variances),
             traces=planned,
             ranges=ranked_ranges(self.forecasts, variances, columns.start),
-            trace_power=float(self.own_variances.sum()),
+            trace_power=float(self.trace_variances.sum()),
             even_power=float(even.sum()),
             powers=powers,
             traces_with_plan=curve(variances),
@@ -153,8 +159,7 @@ class NoiseGame:
 
 def _variances(traces: Rows) -> FloatArray:
     """Of each sample, on a few thousand traces."""
-    chosen = select_rows(traces, evenly_spaced(len(traces), 2000))
-    centre, sums = np.asarray(chosen[:16]).mean(axis=0, dtype=float), np.zeros((2, traces.shape[1]))
-    for _, block in chunks(chosen):
-        sums += [(centred := block - centre).sum(axis=0), np.square(centred).sum(axis=0)]
-    return np.asarray(np.maximum(sums[1] / len(chosen) - np.square(sums[0] / len(chosen)), 0))
+    sums = PowerSums()
+    for _, block in chunks(select_rows(traces, evenly_spaced(len(traces), 2000))):
+        sums.update(block)
+    return np.asarray(np.maximum(sums.central()[2], 0))

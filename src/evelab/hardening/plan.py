@@ -9,7 +9,9 @@ from evelab.core.arrays import FloatArray
 from evelab.hardening.forecast import Forecast, fewest_traces
 
 STEPS, PRICE_STEPS = 60, 20
-STEP_SIZE, LARGEST_STEP = 0.7, np.log(4)
+STEP_SIZE = 0.7
+LARGEST_STEP = 1
+"""In the logarithm of a variance or of a price."""
 VANISHED = 1e-5
 """Of the largest variance that the same Eve meets."""
 NEGLIGIBLE_POWER = 0.01
@@ -41,11 +43,11 @@ def _step(
     gaps: FloatArray, slopes: FloatArray, variances: FloatArray, prices: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Changes to the log variances, and the prices at which they close each Eve's gap in log traces."""
-    leverage = STEP_SIZE * np.maximum(slopes.sum(axis=1), 0.05)
+    leverage = STEP_SIZE * np.maximum(slopes.sum(axis=1), 1e-300)
     for _ in range(PRICE_STEPS):
         bought = np.maximum(prices @ slopes / variances, 1e-300)
         steps = np.clip(STEP_SIZE * np.log(bought), -LARGEST_STEP, LARGEST_STEP)
-        prices = prices * np.exp(np.clip((gaps - slopes @ steps) / leverage, -1, 1))
+        prices = prices * np.exp(np.clip((gaps - slopes @ steps) / leverage, -LARGEST_STEP, LARGEST_STEP))
         prices = np.clip(prices, 1e-9 * variances.sum(), 1e3 * variances.sum())
     return steps, prices
 

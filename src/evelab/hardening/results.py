@@ -14,7 +14,7 @@ SHORTFALL = 0.65
 
 
 @dataclass(frozen=True)
-class Attempt:
+class NoisyAttack:
     """One evaluation under noise, by its weakest byte."""
 
     factor: float
@@ -30,7 +30,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Plan:
+class NoisePlan:
     noise: FloatArray
     """The standard deviation to add to each sample, in the traces' units."""
     samples: int
@@ -46,7 +46,7 @@ class Plan:
     traces_with_plan: FloatArray
     traces_with_even_noise: FloatArray
     """Forecasts at each of `powers`."""
-    attempts: Sequence[Attempt]
+    attempts: Sequence[NoisyAttack]
 
     @property
     def power(self) -> float:
@@ -63,7 +63,7 @@ class Hardening:
     """The weakest."""
     traces_before: int | None
     """To its disclosure; None where the attack traces are too few for that."""
-    plan: Plan | None
+    plan: NoisePlan | None
     """None where no model learns about the key."""
     unprotected: Sequence[str]
     """Leaks that the search found and no model covers."""
@@ -76,7 +76,7 @@ class Hardening:
         return self.plan.noise if self.plan else None
 
     @property
-    def check(self) -> Attempt | None:
+    def check(self) -> NoisyAttack | None:
         """The last, which is for a smaller factor where the file is too small."""
         attempts = self.plan.attempts if self.plan else ()
         return next((attempt for attempt in reversed(attempts) if attempt.held_out), None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from evelab.core.words import numbered
 from evelab.hardening.ranges import ProtectedRange
-from evelab.hardening.results import Attempt, Hardening, Plan
+from evelab.hardening.results import Hardening, NoisePlan, NoisyAttack
 from evelab.preparation.axis import Axis
 from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend, sample_axis
@@ -65,7 +65,7 @@ def _without_a_plan(result: Hardening) -> list[str]:
     return [pass_sentence(before.search), "So there is no plan. This is no proof that the device is secure."]
 
 
-def _plan_sentence(result: Hardening, plan: Plan) -> str:
+def _plan_sentence(result: Hardening, plan: NoisePlan) -> str:
     ratio = float(f"{plan.even_power / plan.power:.2g}")
     places = counted(int(np.count_nonzero(plan.noise)), "sample")
     return (
@@ -75,7 +75,7 @@ def _plan_sentence(result: Hardening, plan: Plan) -> str:
     )
 
 
-def _check_sentence(result: Hardening, plan: Plan) -> str:
+def _check_sentence(result: Hardening, plan: NoisePlan) -> str:
     check, before, traces = result.check, result.traces_before, result.before.settings["attack_traces"]
     if before is None:
         return (
@@ -129,7 +129,7 @@ def _shares_in_words(part: ProtectedRange) -> str:
     return "; ".join([*named[:SHOWN_SHARES], *more]) or "none strong; Eve's fallback"
 
 
-def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
+def _range_tables(result: Hardening, plan: NoisePlan) -> list[Table]:
     timed = _cycles(plan.ranges[0], result.axis) is not None
     header = [
         "rank",
@@ -166,11 +166,11 @@ def _range_tables(result: Hardening, plan: Plan) -> list[Table]:
     ]
 
 
-def _attempts_table(result: Hardening, plan: Plan) -> Table:
+def _attempts_table(result: Hardening, plan: NoisePlan) -> Table:
     def traces(count: int | None, available: int) -> str:
         return f"more than {available:,}" if count is None else f"{count:,}"
 
-    def row(attempt: Attempt) -> list[str]:
+    def row(attempt: NoisyAttack) -> list[str]:
         low, high = attempt.traces_range or (None, None)
         return [
             "check on held-out traces" if attempt.held_out else "Eve's answer on the profiling traces",
@@ -195,7 +195,7 @@ def _attempts_table(result: Hardening, plan: Plan) -> Table:
     return Table("The attacks", header, [first, *map(row, plan.attempts)], caption=caption)
 
 
-def _plots(result: Hardening, plan: Plan) -> list[Plot]:
+def _plots(result: Hardening, plan: NoisePlan) -> list[Plot]:
     return [
         Plot(
             "noise",
@@ -213,7 +213,7 @@ def _plots(result: Hardening, plan: Plan) -> list[Plot]:
     ]
 
 
-def _draw_noise(result: Hardening, plan: Plan, figure: "Figure") -> None:
+def _draw_noise(result: Hardening, plan: NoisePlan, figure: "Figure") -> None:
     axes = figure.subplots()
     axes.plot(plan.noise, color=colour(0), drawstyle="steps-mid", label="this plan")
     axes.axhline((plan.power / plan.samples) ** 0.5, color=colour(1), linestyle="--", linewidth=1, label="even noise")
@@ -222,7 +222,7 @@ def _draw_noise(result: Hardening, plan: Plan, figure: "Figure") -> None:
     legend(axes)
 
 
-def _draw_protection(result: Hardening, plan: Plan, figure: "Figure") -> None:
+def _draw_protection(result: Hardening, plan: NoisePlan, figure: "Figure") -> None:
     axes, scale = figure.subplots(), 100 / plan.trace_power
     goal = result.factor * (result.traces_before or result.before.settings["attack_traces"])
     axes.plot(scale * plan.powers, plan.traces_with_plan, color=colour(0), label="this plan")
