@@ -59,6 +59,7 @@ def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:
         if _slope_share(aligned, shapes, (start, stop)) < SLOPE_SHARE / 2:
             part[1:] = 0
             continue
+        part[1] *= 2  # a difference over two samples understates a sharp slope
         for _ in range(2):
             powers = _powers_of_delay(block, part)
             part[:] = np.linalg.solve(powers.T @ powers + RIDGE, powers.T @ block)
