@@ -12,7 +12,7 @@ from evelab.models.blind.pairs import learn_pairs
 from evelab.models.templates import labelled
 from evelab.models.templates.filters import FilterBank
 from evelab.models.templates.profile import Profile
-from evelab.models.templates.validation import Evidence, Validation, validation_rows
+from evelab.models.templates.validation import HeldOutBeliefs, Validation, validation_rows
 
 FRESH = 3000
 """The last so many traces only score a fit."""
@@ -36,7 +36,7 @@ def with_labels(traces, values):
 
 def without_masks(traces, secret):
     profile = profile_of(traces)
-    validation = Validation(profile.validation, VALUES, Evidence(secret[:-FRESH], profile.held_out, None))
+    validation = Validation(profile.validation, VALUES, HeldOutBeliefs(secret[:-FRESH], profile.held_out, None))
     pairs = learn_pairs(profile, secret[:-FRESH], validation, 8, 16, silent)
     return information([final for _, final, _ in pairs], profile, traces, secret)
 

@@ -10,7 +10,7 @@ from evelab.algorithms.catalogue import BUILT_IN, for_target
 from evelab.algorithms.targets import TargetLike
 from evelab.attacks.cpa.attempts import Attempt
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa, log_likelihood
-from evelab.attacks.cpa.schedule import Batch, Schedule, variants_of
+from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, variants_of
 from evelab.attacks.key_rank import KeyRank, key_rank
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError
@@ -91,7 +91,7 @@ def run_cpa(
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
         # Where the order is asked for, all samples are paired.
         paired_work = None if order else 3 * Stage.CPA.work
-        schedule = Schedule(capture, whole, key_bytes, paired_work, progress, runner, curves=True)
+        schedule = CpaSchedule(capture, whole, key_bytes, paired_work, progress, runner, curves=True)
         trials = list(schedule.trials(list(_batches(capture, target, order)), first_in_full=True))
         if not trials:
             chosen.hypotheses(whole.public(chosen), None, key_bytes[0])  # raises, and says what is missing
@@ -117,7 +117,7 @@ def run_cpa(
     return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, capture.axis, curves)
 
 
-def _batches(capture: Capture, target: TargetLike | None, order: int | None) -> Iterator[Batch]:
+def _batches(capture: Capture, target: TargetLike | None, order: int | None) -> Iterator[TargetGroup]:
     algorithm = capture.algorithm
     given = None if target is None else algorithm.target(target)
     if given is not None and given.is_custom and not algorithm.needed_parts(given):
@@ -131,7 +131,7 @@ def _batches(capture: Capture, target: TargetLike | None, order: int | None) -> 
             names = direction.usual_targets if each_order == 1 else direction.masked_targets
             if each_order == 1 and direction is algorithm:
                 names += direction.other_targets
-            yield Batch(direction, each_order, [direction.target(given)] if given else direction.targets(*names))
+            yield TargetGroup(direction, each_order, [direction.target(given)] if given else direction.targets(*names))
 
 
 def _merit(result: Cpa) -> tuple[bool, int, float]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from evelab.algorithms.targets import TargetLike
-from evelab.attacks.profiled.fitting import Fitted, Fitter
+from evelab.attacks.profiled.fitting import FittedModel, Fitter
 from evelab.attacks.profiled.values import value_of
 from evelab.core.arrays import evenly_spaced
 from evelab.core.progress import Progress, silent
@@ -61,7 +61,7 @@ def train(
     return KeyModel(models, count) if len(models) > 1 else models[key_bytes[0]], [*capture.notes, *parts.notes]
 
 
-def _with_origin(fitted: Fitted, byte: int, data: Dataset, profiling: Cleaned) -> Model:
+def _with_origin(fitted: FittedModel, byte: int, data: Dataset, profiling: Cleaned) -> Model:
     model = fitted.model
     model.framing, model.shares = fitted.framing, [share.moved(fitted.framing.columns.start) for share in model.shares]
     model.origin = replace(model.origin, dataset=data.name, byte=byte, target=fitted.target.name)

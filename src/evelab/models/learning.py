@@ -9,7 +9,7 @@ from evelab.models.blind.all_bytes import add_hidden_pairs
 from evelab.models.blind.hidden_order import hidden_order
 from evelab.models.graph.assembling import Assembler, Limits
 from evelab.models.graph.discovery import Discovery
-from evelab.models.graph.fitted import Draft
+from evelab.models.graph.fitted import GraphFit
 from evelab.models.graph.labels import LabelledTraces, Place
 from evelab.models.graph.shuffling import PLACES
 from evelab.models.profiling import Profiling
@@ -22,7 +22,7 @@ ENOUGH_BITS = 0.5
 
 def learn_graphs(
     profiling: Profiling, limits: Limits, seed: int, progress: Progress, *, blind: bool
-) -> dict[int, Draft]:
+) -> dict[int, GraphFit]:
     """
     Args:
         blind: whether to seek shares without masks, where those explain nothing.
@@ -37,28 +37,30 @@ def learn_graphs(
         screen, LabelledTraces(profiling, screen.rows, order if is_shuffled else None), pairs_only=limits.is_plain_pair
     )
     progress("Fitting the shares", 0)
-    drafts = Assembler(discovery, np.arange(len(traces)), limits, seed).drafts()
+    graph_fits = Assembler(discovery, np.arange(len(traces)), limits, seed).graph_fits()
     if may_shuffle and not discovery.has_strong_share():  # also where the recorded order explains nothing
-        for byte, draft in _with_hidden_order(discovery, limits, seed).items():
-            if draft.graph.slots and draft.information > drafts[byte].information:
-                drafts[byte] = draft
-    if blind and len(traces) >= FEWEST_BLIND and (lacking := _lacking(drafts)):
-        drafts |= add_hidden_pairs(profiling, {byte: drafts[byte] for byte in lacking}, screen, limits, seed, progress)
-    return drafts
+        for byte, graph_fit in _with_hidden_order(discovery, limits, seed).items():
+            if graph_fit.graph.slots and graph_fit.information > graph_fits[byte].information:
+                graph_fits[byte] = graph_fit
+    if blind and len(traces) >= FEWEST_BLIND and (lacking := _lacking(graph_fits)):
+        graph_fits |= add_hidden_pairs(
+            profiling, {byte: graph_fits[byte] for byte in lacking}, screen, limits, seed, progress
+        )
+    return graph_fits
 
 
-def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, Draft]:
+def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, GraphFit]:
     screen, profiling = plain.screen, plain.labelled.profiling
     if (drawn := hidden_order(screen, plain.labelled, plain.leaking_masks(Place(0)), seed)) is None:
         return {}
     order = np.zeros((len(profiling.traces), drawn.shape[1]), np.uint8)
     order[screen.rows] = drawn
     discovery = Discovery(screen, LabelledTraces(profiling, screen.rows, order), pairs_only=False)
-    return Assembler(discovery, screen.rows, limits, seed).drafts()
+    return Assembler(discovery, screen.rows, limits, seed).graph_fits()
 
 
-def _lacking(drafts: dict[int, Draft]) -> Sequence[int]:
+def _lacking(graph_fits: dict[int, GraphFit]) -> Sequence[int]:
     """Where masks explain some bytes, the others lie outside the traces or are not masked."""
-    if any(draft.masks_used or draft.graph.slots for draft in drafts.values()):
+    if any(graph_fit.masks_used or graph_fit.graph.slots for graph_fit in graph_fits.values()):
         return []
-    return [byte for byte, draft in drafts.items() if draft.evidence.information < ENOUGH_BITS]
+    return [byte for byte, graph_fit in graph_fits.items() if graph_fit.evidence.information < ENOUGH_BITS]

@@ -17,7 +17,7 @@ from evelab.models.base import Model
 from evelab.models.files import published
 from evelab.models.files.graphs import restored_graph, stored_graph
 from evelab.models.graph.assembling import Limits
-from evelab.models.graph.factors import Factor, Reading, ShareGraph
+from evelab.models.graph.factors import Factor, Likelihoods, ShareGraph
 from evelab.models.learning import learn_graphs
 from evelab.models.profiling import Profiling
 from evelab.models.templates.component import Component
@@ -76,21 +76,21 @@ class ShareModel(Model):
             profiling = replace(profiling, masks=None)
         if self._limits.is_plain_pair:
             profiling = replace(profiling, forms=profiling.forms[:1])
-        drafts = {}
+        graph_fits = {}
         if len(profiling.traces) >= FEWEST_TRACES:
-            drafts = learn_graphs(profiling, self._limits, self.seed, progress, blind=self._seeks_shares)
+            graph_fits = learn_graphs(profiling, self._limits, self.seed, progress, blind=self._seeks_shares)
         for byte, model in models.items():
-            draft = drafts.get(byte)
-            model._take(draft.graph if draft else ShareGraph())
-            model.shares, model.masks_used = (draft.shares(), draft.masks_used) if draft else ([], False)
-            model.tells_key = bool(draft and draft.tells_key)
-            model.validation_information = draft.information if draft else 0.0
-        return min((draft.traces for draft in drafts.values()), default=len(profiling.traces))
+            graph_fit = graph_fits.get(byte)
+            model._take(graph_fit.graph if graph_fit else ShareGraph())
+            model.shares, model.masks_used = (graph_fit.shares(), graph_fit.masks_used) if graph_fit else ([], False)
+            model.tells_key = bool(graph_fit and graph_fit.tells_key)
+            model.validation_information = graph_fit.information if graph_fit else 0.0
+        return min((graph_fit.traces for graph_fit in graph_fits.values()), default=len(profiling.traces))
 
     def _log_likelihoods(
         self, models: Sequence[Self], samples: Samples, publics: Sequence[ByteArray | None]
     ) -> list[FloatArray]:
-        reading = Reading(len(samples), lambda template: template.log_likelihood(samples))
+        reading = Likelihoods(len(samples), lambda template: template.log_likelihood(samples))
         return [model.graph.log_likelihood(reading, public) for model, public in zip(models, publics, strict=True)]
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -31,8 +31,6 @@ FEWEST_TRACES = 30
 MOST_COLLISIONS = 0.04
 """The chance that two traces share the value of a byte that varies."""
 FITTED_SAMPLES = 8192
-SMALLEST_GAIN = 0.03
-"""Only for `tvla/set_up.py`."""
 
 
 @dataclass(frozen=True)

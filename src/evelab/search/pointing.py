@@ -26,7 +26,7 @@ _LINEAR = np.column_stack([SIGNS, np.ones(len(VALUES))]).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class Pointer:
+class KeyHint:
     """What one byte's features say of its key byte."""
 
     hit: Hit
@@ -40,7 +40,7 @@ class Pointer:
     """Whether it points clearly, and at the right guess above all."""
 
 
-def pointers_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence[Hypothesis]) -> list[Pointer]:
+def hints_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence[Hypothesis]) -> list[KeyHint]:
     """The right guess is ranked among all guesses over all features, which is exact for a public leak of any shape."""
     rows = executions.design.under_one_key
     features = scan.features
@@ -51,7 +51,7 @@ def pointers_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence
     threshold = z_at(LEVEL / (len(VALUES) * scan.count * max(len(known), 1)))
     texts = np.array([_text(hypothesis, executions) for hypothesis in known])
     results = scan.by_class(texts, lambda index, counts, sums: _pointed(known[index], counts, sums))
-    pointers = []
+    hints = []
     for hypothesis, (guesses, z, explains) in zip(known, results, strict=True):
         truth = truths[hypothesis]
         z = np.where((guesses == 0) | (guesses == ALL_ONES), 0, z)
@@ -61,27 +61,27 @@ def pointers_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence
         best = int(np.argmax(z * (guesses == truth)))
         hit = Hit(hypothesis, features, (best,), float(peaks[truth]))
         is_right = peaks.argmax() == truth and is_clear[best] and _z_if_right(hit, executions, truth) > CLEAR_Z
-        pointers.append(Pointer(hit, truth, surprise_of_ranks(peaks), bool(is_clear.any()), bool(is_right)))
-    return pointers
+        hints.append(KeyHint(hit, truth, surprise_of_ranks(peaks), bool(is_clear.any()), bool(is_right)))
+    return hints
 
 
-def pointers_of_products(hits: Sequence[Hit], executions: Executions, budget: Budget) -> list[Pointer]:
+def hints_of_products(hits: Sequence[Hit], executions: Executions, budget: Budget) -> list[KeyHint]:
     """Only the true key's best product is known, so each byte counts as a trial, and none is ranked."""
-    pointers = []
+    hints = []
     threshold = z_at(LEVEL / budget.features)
     for hit in (member for family in best_by_family(hits) for member in family):
         if (truth := _right_guess(hit.hypothesis, executions)) is not None:
             z = _z_if_right(hit, executions, truth) if hit.z > threshold else 0.0
             unranked = np.zeros(_guess_count(hit.hypothesis))
-            pointers.append(Pointer(replace(hit, z=z), truth, unranked, True, z > threshold))
-    return pointers
+            hints.append(KeyHint(replace(hit, z=z), truth, unranked, True, z > threshold))
+    return hints
 
 
-def judge_pointers(pointers: Sequence[Pointer], budget: Budget, explanation: Explanation) -> Evidence:
+def judge_hints(hints: Sequence[KeyHint], budget: Budget, explanation: Explanation) -> Evidence:
     """Each family has two tests: of the ranks in all its bytes, and of the bytes that point clearly."""
-    families: dict[object, list[Pointer]] = {}
-    for pointer in pointers:
-        families.setdefault(pointer.hit.hypothesis.family, []).append(pointer)
+    families: dict[object, list[KeyHint]] = {}
+    for hint in hints:
+        families.setdefault(hint.hit.hypothesis.family, []).append(hint)
     level = budget.pool_level(len(families))
     evidence = Evidence()
     for family in families.values():
@@ -96,14 +96,14 @@ def judge_pointers(pointers: Sequence[Pointer], budget: Budget, explanation: Exp
     return evidence
 
 
-def _chance_of_pointing_right(family: Sequence[Pointer]) -> float:
-    trials = [pointer for pointer in family if pointer.is_trial]
-    if not any(pointer.is_right for pointer in trials):
+def _chance_of_pointing_right(family: Sequence[KeyHint]) -> float:
+    trials = [hint for hint in family if hint.is_trial]
+    if not any(hint.is_right for hint in trials):
         return 1.0
     pointed = np.zeros((len(trials), len(trials[0].surprise)))
-    for row, pointer in zip(pointed, trials, strict=True):
-        row[pointer.truth if pointer.is_right else 0] = 1  # 0 is never a right guess
-    return chance_of_ranks(pointed, np.array([pointer.truth for pointer in trials]))
+    for row, hint in zip(pointed, trials, strict=True):
+        row[hint.truth if hint.is_right else 0] = 1  # 0 is never a right guess
+    return chance_of_ranks(pointed, np.array([hint.truth for hint in trials]))
 
 
 def _guess_count(hypothesis: Hypothesis) -> int:

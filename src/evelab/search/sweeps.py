@@ -16,7 +16,7 @@ from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, le
 from evelab.search.judging import Budget, Judge
 from evelab.search.masks import RecordedShares
 from evelab.search.odd_shapes import odd_leaks
-from evelab.search.pointing import judge_pointers, pointers_of_products, pointers_of_samples
+from evelab.search.pointing import hints_of_products, hints_of_samples, judge_hints
 from evelab.search.products import Products, Resolutions, product_hits
 from evelab.search.public_leaks import PublicLeak, public_leaks, without_linear_part
 from evelab.search.scan import Scan
@@ -63,9 +63,9 @@ class Sweeps:
         """At order 1. It must come before the texts' leaks are taken out."""
         hypotheses = hypotheses_of(candidates, self.inputs, WEIGHT, ZERO)
         hypotheses = [hypothesis for hypothesis in hypotheses if not hypothesis.has_decoys(self.inputs)]
-        pointers = pointers_of_samples(self._scan, self.inputs, hypotheses) if hypotheses else []
+        hints = hints_of_samples(self._scan, self.inputs, hypotheses) if hypotheses else []
         budget = Budget(level, len(hypotheses), self.features.count)
-        return judge_pointers(pointers, budget, self._judge(self.inputs).explanation)
+        return judge_hints(hints, budget, self._judge(self.inputs).explanation)
 
     def odd_leaks(self, candidates: Sequence[Candidate]) -> dict[Candidate, int]:
         """This too must come before the texts' leaks are taken out."""
@@ -131,5 +131,5 @@ class Sweeps:
                 evidence = judge(with_decoys, budget, pool=products is views[-1])
             if evidence.findings:
                 break
-        pointers = pointers_of_products([hit for hit in hits if not hit.hypothesis.has_decoys(inputs)], inputs, budget)
-        return evidence + judge_pointers(pointers, budget, judge.explanation), budget
+        hints = hints_of_products([hit for hit in hits if not hit.hypothesis.has_decoys(inputs)], inputs, budget)
+        return evidence + judge_hints(hints, budget, judge.explanation), budget

@@ -13,7 +13,7 @@ from evelab.core.simd import kernel
 from evelab.statistics.kernels.flat import KERNEL_TYPES
 from evelab.statistics.moments import GroupMoments, PowerSums, checked_labels
 from evelab.statistics.streaming import Pass, Runner, locally
-from evelab.statistics.ttest import Estimate, checked_groups, t_between
+from evelab.statistics.ttest import MeanAndVariance, checked_groups, t_between
 
 MOST_SAMPLES = 5000
 BLOCK_TRACES = 2048
@@ -48,7 +48,7 @@ def require_pairable(samples: int) -> None:
         raise InputError(f"at most {MOST_SAMPLES:,} samples can be paired, and these traces have {samples:,}")
 
 
-def pair_estimates(traces: Rows, labels: Array, runner: Runner = locally) -> list[Estimate]:
+def pair_estimates(traces: Rows, labels: Array, runner: Runner = locally) -> list[MeanAndVariance]:
     """For each group. One pass finds the means, and another sums the products."""
     require_pairable(traces.shape[1])
     whole = (traces, slice(0, len(traces)), slice(0, traces.shape[1]), labels)
@@ -60,11 +60,11 @@ def pair_estimates(traces: Rows, labels: Array, runner: Runner = locally) -> lis
     ]
 
 
-def product_estimate(squares: FloatArray, fourths: FloatArray, count: int, unit: FloatArray) -> Estimate:
+def product_estimate(squares: FloatArray, fourths: FloatArray, count: int, unit: FloatArray) -> MeanAndVariance:
     """From ZᵀZ and (Z²)ᵀZ², with Z in multiples of `unit`."""
     scale, mean, mean_square = np.outer(unit, unit), squares / count, fourths / count
     variance = np.maximum(mean_square - mean * mean, ROUNDING * mean_square)
-    return Estimate(mean * scale, variance * scale * scale / count)
+    return MeanAndVariance(mean * scale, variance * scale * scale / count)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ LARGEST_T = 1e9
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MeanAndVariance:
     """What a t-test compares, in one group."""
 
     mean: FloatArray
@@ -70,13 +70,13 @@ def welch(moments: GroupMoments, order: int) -> FloatArray:
     return t_between(*(estimate(group, order) for group in moments.groups))
 
 
-def t_between(first: Estimate, second: Estimate) -> FloatArray:
+def t_between(first: MeanAndVariance, second: MeanAndVariance) -> FloatArray:
     difference, spread = first.mean - second.mean, first.variance + second.variance
     t = np.divide(difference, np.sqrt(spread), out=np.sign(difference) * LARGEST_T, where=spread > 0)
     return np.asarray(np.clip(t, -LARGEST_T, LARGEST_T, out=t))
 
 
-def estimate(group: PowerSums, order: int) -> Estimate:
+def estimate(group: PowerSums, order: int) -> MeanAndVariance:
     central = group.central()
     if order == 1:
         mean, variance = group.mean(), central[2]
@@ -85,7 +85,7 @@ def estimate(group: PowerSums, order: int) -> Estimate:
     if order == 3:
         scale = np.where(central[2] > 0, central[2], 1) ** 1.5
         mean, variance = mean / scale, variance / scale**2
-    return Estimate(mean, np.maximum(variance, 0) / group.count)
+    return MeanAndVariance(mean, np.maximum(variance, 0) / group.count)
 
 
 def corrected_threshold(sizes: Sequence[int], order: int, chance: float) -> float:

@@ -12,7 +12,7 @@ from evelab.evidence.decoys import DECOYS, are_many, chance_among_many, unit_row
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import sum_tail
 from evelab.search.hits import centred
-from evelab.statistics.ttest import Estimate, ttest
+from evelab.statistics.ttest import MeanAndVariance, ttest
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest, past
 
@@ -23,7 +23,9 @@ FEWEST_SAMPLES = 8
 """In fewer, what they all share cannot be told from a leak."""
 
 
-def rechecked(test: TTest, grouping: Grouping, both: Sequence[Estimate], features: Rows, chance: float | None) -> TTest:
+def rechecked(
+    test: TTest, grouping: Grouping, both: Sequence[MeanAndVariance], features: Rows, chance: float | None
+) -> TTest:
     """
     Args:
         features: what `test.hits` are columns of.
@@ -43,7 +45,7 @@ def rechecked(test: TTest, grouping: Grouping, both: Sequence[Estimate], feature
     return test.keeping(is_of_key, "the text's own leak could explain it")
 
 
-def _with_offset(test: TTest, both: Sequence[Estimate]) -> TTest:
+def _with_offset(test: TTest, both: Sequence[MeanAndVariance]) -> TTest:
     """Names an offset that most samples show, and that leaves them only noise."""
     difference = both[0].mean - both[1].mean
     error = np.sqrt(both[0].variance + both[1].variance) + 1e-6 * np.abs(difference).max()
@@ -89,7 +91,9 @@ def _tested_values(test: TTest, places: IndexArray, groups: Array, features: Row
     return np.asarray(factors.prod(axis=1) if test.of_pairs else factors[:, 0] ** test.order)
 
 
-def _with_true_tails(test: TTest, groups: Array, both: Sequence[Estimate], features: Rows, chance: float) -> TTest:
+def _with_true_tails(
+    test: TTest, groups: Array, both: Sequence[MeanAndVariance], features: Rows, chance: float
+) -> TTest:
     """Student's tail holds for normal noise. With spikes or few levels, a group that happens to lack the rare values
     has a tiny variance and a huge t. So some hit must also be rare among random divisions of the same values."""
     sizes, places = np.array(test.sizes), tuple(test.hits.T)

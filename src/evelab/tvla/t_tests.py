@@ -13,7 +13,7 @@ from evelab.preparation.filters import Summed
 from evelab.statistics.moments import GroupMoments
 from evelab.statistics.pairs import pair_estimates
 from evelab.statistics.streaming import Pass, Runner, column_blocks, stages
-from evelab.statistics.ttest import Estimate, corrected_threshold, estimate, t_between, welch
+from evelab.statistics.ttest import MeanAndVariance, corrected_threshold, estimate, t_between, welch
 from evelab.tvla.checks import rechecked
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest, past
@@ -85,7 +85,7 @@ def _of_single_samples(traces: Rows, groupings: Sequence[Grouping], level: float
     tests = []
     for grouping, by_order, growths in zip(groupings, estimates, growth, strict=True):
         for order, by_group, grown in zip(orders, by_order, growths, strict=True):
-            both = [Estimate(*parts) for parts in by_group]
+            both = [MeanAndVariance(*parts) for parts in by_group]
             limit = options.threshold or corrected_threshold(grouping.sizes, order, level / samples)
             test = _judged(grouping, order, both, t_between(*both), limit, samples)
             test = replace(test, growth_traces=np.array([rows.stop for rows in steps]), growth=grown)
@@ -108,7 +108,7 @@ def _of_pairs(traces: Rows, grouping: Grouping, level: float, options: TTestOpti
 
 
 def _judged(
-    grouping: Grouping, order: int, both: Sequence[Estimate], scores: FloatArray, limit: float, samples: int
+    grouping: Grouping, order: int, both: Sequence[MeanAndVariance], scores: FloatArray, limit: float, samples: int
 ) -> TTest:
     test = TTest(
         grouping.name, order, scores, limit, grouping.sizes, past(scores, limit), samples, apart=grouping.apart
@@ -121,7 +121,7 @@ def _judged(
     return replace(test, smallest_effect=_smallest_effect(test, both))
 
 
-def _smallest_effect(test: TTest, both: Sequence[Estimate]) -> float | None:
+def _smallest_effect(test: TTest, both: Sequence[MeanAndVariance]) -> float | None:
     """None where the smaller group is too small to show any."""
     needed, (first, second) = test.threshold + NINE_IN_TEN, test.sizes
     if test.order == 1:

@@ -22,7 +22,7 @@ MOST_PAIRED = 1000
 
 
 @dataclass(frozen=True)
-class Batch:
+class TargetGroup:
     """Targets that are tried at one order."""
 
     algorithm: Algorithm
@@ -40,7 +40,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class CpaSchedule:
     capture: Capture
     data: TraceSet
     """Prepared traces under one key."""
@@ -51,7 +51,7 @@ class Schedule:
     runner: Runner = locally
     curves: bool = False
 
-    def trials(self, batches: Sequence[Batch], *, first_in_full: bool) -> Iterator[Trial]:
+    def trials(self, batches: Sequence[TargetGroup], *, first_in_full: bool) -> Iterator[Trial]:
         """Until one gives the whole key, or to the end of the batch in which one finds any part.
 
         Order 2 is too slow to repeat for a few more parts, so it ends at the first that finds any.
@@ -85,7 +85,7 @@ class Schedule:
         )
         return Trial(algorithm, attempt, result, in_full)
 
-    def _attempts(self, batch: Batch) -> Iterator[Attempt]:
+    def _attempts(self, batch: TargetGroup) -> Iterator[Attempt]:
         """One for each target whose text the data has, on each view of the traces."""
         data = self.data
         usable = [one for one in batch.targets if one.field in data.fields and one.fits(data.public(one))]

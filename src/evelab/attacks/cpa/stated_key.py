@@ -9,7 +9,7 @@ from scipy import special
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Target
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa
-from evelab.attacks.cpa.schedule import Batch, Schedule, Trial
+from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, Trial
 from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.progress import Progress
@@ -38,7 +38,7 @@ def with_cpa(found: Search, capture: Capture, question: Question, progress: Prog
         aligned = framing.alignment is not None
         key_confirmed = data.key is not None and capture.identification.key_confirmed
         batches = _worth_trying(found, question, aligned=aligned, key_confirmed=key_confirmed)
-        schedule = Schedule(capture, data, question.key_bytes, Stage.CPA.work, progress)
+        schedule = CpaSchedule(capture, data, question.key_bytes, Stage.CPA.work, progress)
         tests = len(capture.framings) * _attempts(found.algorithm) / Stage.CPA.share
         any_found = False
         for trial in schedule.trials(batches, first_in_full=bool(found.findings)):
@@ -75,7 +75,7 @@ def _attempts(algorithm: Algorithm) -> int:
     return attempts if targets[0].has_many_guesses else 2 * attempts
 
 
-def _worth_trying(found: Search, question: Question, *, aligned: bool, key_confirmed: bool) -> list[Batch]:
+def _worth_trying(found: Search, question: Question, *, aligned: bool, key_confirmed: bool) -> list[TargetGroup]:
     algorithm = found.algorithm
     by_order = {1: _first_order_targets(algorithm), 2: algorithm.targets(*algorithm.masked_targets)}
     has_many_guesses = by_order[1][0].has_many_guesses
@@ -96,7 +96,7 @@ def _worth_trying(found: Search, question: Question, *, aligned: bool, key_confi
         by_order[2] = []
         if 1 in found.weakest_leak:
             by_order[1] = []
-    return [Batch(algorithm, order, targets) for order, targets in by_order.items()]
+    return [TargetGroup(algorithm, order, targets) for order, targets in by_order.items()]
 
 
 def _judged(trial: Trial, data: TraceSet, found: Search, tests: float, *, key_confirmed: bool) -> Evidence:

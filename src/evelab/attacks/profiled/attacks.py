@@ -8,10 +8,10 @@ import numpy as np
 
 from evelab.algorithms.targets import TARGETS, Hypotheses, Target
 from evelab.attacks.profiled.compared_models import ComparedModel, input_framing
-from evelab.attacks.profiled.fitting import Fitted, Fitter, framed_part
+from evelab.attacks.profiled.fitting import FittedModel, Fitter, framed_part
 from evelab.attacks.profiled.results import ModelResult
 from evelab.attacks.profiled.second_device import matched_model
-from evelab.attacks.profiled.values import Value
+from evelab.attacks.profiled.values import ModelledPart
 from evelab.attacks.scoring.score import Background, Score, ScoreOptions, score_predictions
 from evelab.core.arrays import FloatArray, IndexArray, require_rows, spans
 from evelab.core.bits import VALUES
@@ -38,7 +38,9 @@ NOTICEABLE_BITS = 25
 """Over all attack traces, so much information passes the test 9 times in 10."""
 
 
-def background_of(value: Value, target: Target, profiling: TraceSet, design: Design, found: Search) -> Background:
+def background_of(
+    value: ModelledPart, target: Target, profiling: TraceSet, design: Design, found: Search
+) -> Background:
     known = profiling.key is not None and target.field in profiling.fields
     hypotheses = profiling.hypotheses(target, value.byte) if known else None
     return Background(
@@ -57,14 +59,14 @@ class Attacks:
     capture: Capture
     parts: Split
     found: Search
-    values: Sequence[Value]
+    values: Sequence[ModelledPart]
     options: ScoreOptions
     mapper: Mapper
     notes: list[str] = field(default_factory=list)
     profiling_traces: int = 0
     attack_traces: int = 0
 
-    def run(self, compared: ComparedModel, progress: Progress) -> dict[Value, ModelResult]:
+    def run(self, compared: ComparedModel, progress: Progress) -> dict[ModelledPart, ModelResult]:
         if compared.trained:
             return {value: self._with_trained(compared, value, progress) for value in self.values}
         results = {value: self._unfitted(compared, value) for value in self.values if value not in self._fitter.values}
@@ -111,7 +113,7 @@ class Attacks:
         rows = held_rows(len(data), len(columns) * data.traces.dtype.itemsize)
         return data.take(rows).with_traces(read_samples(data.traces, rows, columns, self.mapper).values)
 
-    def _with_trained(self, compared: ComparedModel, value: Value, progress: Progress) -> ModelResult:
+    def _with_trained(self, compared: ComparedModel, value: ModelledPart, progress: Progress) -> ModelResult:
         by_byte, likelier = compared.model.by_byte(), self.capture.framings[0]
         model = by_byte.get(value.byte, next(iter(by_byte.values()), compared.model))
         if seen_before(self.parts.tested or self.parts.attack, model.fingerprints).any():
@@ -153,13 +155,15 @@ class Attacks:
             shares=[share.moved(framing.columns.start) for share in model.shares],
         )
 
-    def _unfitted(self, compared: ComparedModel, value: Value) -> ModelResult:
+    def _unfitted(self, compared: ComparedModel, value: ModelledPart) -> ModelResult:
         sets = [part.data for part in (self.parts.attack, self.parts.tested) if part]
         result = self._scored(compared.name, list(map(_knowing_nothing, sets)), sets, value, value.targets[0])
         untestable = result.score.untestable or "the secret is the same in every profiling trace"
         return replace(result, score=replace(result.score, untestable=untestable), parameters=0)
 
-    def _with_fitted(self, compared: ComparedModel, fitted: Mapping[Value, Fitted]) -> dict[Value, ModelResult]:
+    def _with_fitted(
+        self, compared: ComparedModel, fitted: Mapping[ModelledPart, FittedModel]
+    ) -> dict[ModelledPart, ModelResult]:
         """Models of one framing, for which the attack traces are read once."""
         if not fitted:
             return {}
@@ -168,7 +172,7 @@ class Attacks:
         parts = [(-1, self.parts.attack), (0, self.parts.tested)]
         sets = [self._held(framed_part(self.capture, framing, index, part), columns) for index, part in parts if part]
         self.attack_traces, self.profiling_traces = len(sets[0]), min(model.origin.traces or 0 for model in models)
-        results: dict[Value, ModelResult] = {}
+        results: dict[ModelledPart, ModelResult] = {}
         for kind in dict.fromkeys(map(type, models)):
             alike = [(value, fit) for value, fit in fitted.items() if type(fit.model) is kind]
             for batch in spans(len(alike), PREDICTED_TRACES // sum(map(len, sets))):
@@ -176,8 +180,8 @@ class Attacks:
         return results
 
     def _together(
-        self, name: str, fitted: Mapping[Value, Fitted], sets: Sequence[TraceSet], columns: IndexArray
-    ) -> dict[Value, ModelResult]:
+        self, name: str, fitted: Mapping[ModelledPart, FittedModel], sets: Sequence[TraceSet], columns: IndexArray
+    ) -> dict[ModelledPart, ModelResult]:
         models, started = [fit.model for fit in fitted.values()], working_seconds()
         predictions = []
         for data in sets:
@@ -189,7 +193,7 @@ class Attacks:
             predictions.append(models[0].predict_together(models, data.traces, columns, publics))
         seconds = (working_seconds() - started) / len(models)
 
-        def attack(numbered_value: tuple[int, Value]) -> ModelResult:
+        def attack(numbered_value: tuple[int, ModelledPart]) -> ModelResult:
             index, value = numbered_value
             own, fit = [of_set[index] for of_set in predictions], fitted[value]
             result = self._scored(name, own, sets, value, fit.target, tells_key=fit.model.tells_key)
@@ -197,7 +201,7 @@ class Attacks:
 
         return dict(zip(fitted, thread_map(attack, enumerate(fitted)), strict=True))
 
-    def _judged(self, result: ModelResult, fitted: Fitted) -> ModelResult:
+    def _judged(self, result: ModelResult, fitted: FittedModel) -> ModelResult:
         model, target, score, profiling = fitted.model, fitted.target, result.score, self.parts.profiling.data
         if not (score.leaks or score.untestable):
             score = replace(score, untestable=_too_little_to_fit(profiling.hypotheses(target, result.byte)))
@@ -227,7 +231,7 @@ class Attacks:
         name: str,
         predictions: Sequence[FloatArray],
         sets: Sequence[TraceSet],
-        value: Value,
+        value: ModelledPart,
         target: Target,
         *,
         tells_key: bool = False,

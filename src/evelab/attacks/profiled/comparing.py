@@ -13,7 +13,7 @@ from evelab.attacks.profiled.compared_models import (
 from evelab.attacks.profiled.labelled import evaluate_labels, has_only_labels
 from evelab.attacks.profiled.results import ModelResult, evidence_of
 from evelab.attacks.profiled.seeds import repeated
-from evelab.attacks.profiled.values import Value, chosen_values
+from evelab.attacks.profiled.values import ModelledPart, chosen_values
 from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, one_blas_thread, thread_map
@@ -34,7 +34,7 @@ def attack_with(
     capture: Capture,
     found: Search,
     models: Sequence[ComparedModel],
-    values: Sequence[Value],
+    values: Sequence[ModelledPart],
     options: ScoreOptions,
     progress: Progress,
     mapper: Mapper = thread_map,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evelab.algorithms.targets import Target
-from evelab.attacks.profiled.values import Value
+from evelab.attacks.profiled.values import ModelledPart
 from evelab.core.arrays import ByteArray, IndexArray
 from evelab.core.parallel import Mapper
 from evelab.core.progress import Progress, working_seconds
@@ -38,7 +38,7 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     model: Model
     """Applies to traces in that framing."""
     framing: Framing
@@ -66,19 +66,21 @@ class Fitter:
     part: Cleaned
     design: Design
     """Of that part."""
-    values: Sequence[Value]
+    values: Sequence[ModelledPart]
     seed: int
     mapper: Mapper
     attack: TraceSet | None = None
     one_view: bool = False
     """Whether all values must have the same framing and target, as those in one file do."""
-    _judged: dict[bool, dict[Value, Fitted]] = field(default_factory=dict)
+    _judged: dict[bool, dict[ModelledPart, FittedModel]] = field(default_factory=dict)
 
-    def fit(self, model: Model, values: Sequence[Value], use_masks: bool, progress: Progress) -> dict[Value, Fitted]:
+    def fit(
+        self, model: Model, values: Sequence[ModelledPart], use_masks: bool, progress: Progress
+    ) -> dict[ModelledPart, FittedModel]:
         """A model that validates judges the views itself; for any other, a share model judges first."""
         if model.validates:
             return self._best(model, values, use_masks, progress)
-        fitted: dict[Value, Fitted] = {}
+        fitted: dict[ModelledPart, FittedModel] = {}
         for value in values:
             # A user's model is fitted in place, and so gets the weight of a wide value.
             views = [view for view, _ in self._views([value]) if not (view.by_bytes and model.foreign)]
@@ -96,9 +98,9 @@ class Fitter:
             fitted |= self._fit(model, view, [value], use_masks, progress, chosen)
         return fitted
 
-    def _views(self, values: Sequence[Value]) -> list[tuple[View, list[Value]]]:
+    def _views(self, values: Sequence[ModelledPart]) -> list[tuple[View, list[ModelledPart]]]:
         """Each with the values that it is tried on."""
-        tasks: dict[tuple[Target, bool], list[Value]] = {}
+        tasks: dict[tuple[Target, bool], list[ModelledPart]] = {}
         for value in values:
             for target in _without_covered(value.targets):
                 tasks.setdefault((target, False), []).append(value)
@@ -106,7 +108,9 @@ class Fitter:
                     tasks.setdefault((target, True), []).append(value)
         return [(View(framing, *task), some) for framing in self.capture.framings for task, some in tasks.items()]
 
-    def _best(self, model: Model, values: Sequence[Value], use_masks: bool, progress: Progress) -> dict[Value, Fitted]:
+    def _best(
+        self, model: Model, values: Sequence[ModelledPart], use_masks: bool, progress: Progress
+    ) -> dict[ModelledPart, FittedModel]:
         trials = [self._fit(model, view, some, use_masks, progress, {}) for view, some in self._views(values)]
         if self.one_view:
             whole = [trial for trial in trials if len(trial) == len(values)]
@@ -121,11 +125,11 @@ class Fitter:
         self,
         model: Model,
         view: View,
-        values: Sequence[Value],
+        values: Sequence[ModelledPart],
         use_masks: bool,
         progress: Progress,
         chosen: Mapping[int, IndexArray],
-    ) -> dict[Value, Fitted]:
+    ) -> dict[ModelledPart, FittedModel]:
         started = working_seconds()
         profiling = self._profiling(view, values, use_masks, chosen)
         if view.by_bytes:
@@ -136,12 +140,12 @@ class Fitter:
             models = model.fit_bytes(profiling, progress)
         seconds = (working_seconds() - started) / len(values)
         return {
-            value: Fitted(models[value.byte], view.framing, view.target, seconds, value.byte in profiling.hidden)
+            value: FittedModel(models[value.byte], view.framing, view.target, seconds, value.byte in profiling.hidden)
             for value in values
         }
 
     def _profiling(
-        self, view: View, values: Sequence[Value], use_masks: bool, chosen: Mapping[int, IndexArray]
+        self, view: View, values: Sequence[ModelledPart], use_masks: bool, chosen: Mapping[int, IndexArray]
     ) -> Profiling:
         framing, target, _ = view
         data = framed_part(self.capture, framing, 0, self.part)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from evelab.attacks.profiled.attacks import Attacks
 from evelab.attacks.profiled.compared_models import ComparedModel
 from evelab.attacks.profiled.results import ModelResult
-from evelab.attacks.profiled.values import Value
+from evelab.attacks.profiled.values import ModelledPart
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress
 
@@ -17,7 +17,9 @@ def check_seeds(seeds: int) -> None:
         raise InputError(f"seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
 
 
-def repeated(attacks: Attacks, compared: ComparedModel, seeds: int, progress: Progress) -> dict[Value, ModelResult]:
+def repeated(
+    attacks: Attacks, compared: ComparedModel, seeds: int, progress: Progress
+) -> dict[ModelledPart, ModelResult]:
     """The results of the first seed, with those of the next as their `repeats`.
 
     A seed draws a model's start, its validation traces and the orders of the attack. The traces stay the same.

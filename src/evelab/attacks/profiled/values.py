@@ -13,13 +13,13 @@ from evelab.search.result import Search
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class ModelledPart:
     byte: int
     targets: Sequence[Target]
     """Of one text. Validation chooses among them."""
     findings: Sequence[Finding] = ()
 
-    def of_target(self, target: Target | None) -> "Value":
+    def of_target(self, target: Target | None) -> "ModelledPart":
         """With only the findings of that target."""
         return replace(self, findings=[finding for finding in self.findings if finding.target is target])
 
@@ -30,7 +30,7 @@ class Value:
 
 def value_of(
     byte: int, target: Target, algorithm: Algorithm, findings: Sequence[Finding] = (), *, exactly: bool = False
-) -> Value:
+) -> ModelledPart:
     """
     Args:
         exactly: keep this target, whatever was found of the byte.
@@ -42,10 +42,10 @@ def value_of(
     ]
     found = list(dict.fromkeys(_modelled(finding, algorithm) for finding in related))
     if found and not exactly:
-        return Value(byte, [other for other in found if not other.linear] or found, related)
+        return ModelledPart(byte, [other for other in found if not other.linear] or found, related)
     # Hardware leaks the last round's transition, and software its value.
     both = algorithm.targets("last-round", "last-round-value")
-    return Value(byte, both if target is both[0] else [target], related)
+    return ModelledPart(byte, both if target is both[0] else [target], related)
 
 
 def _modelled(finding: Finding, algorithm: Algorithm) -> Target:
@@ -57,7 +57,7 @@ def _modelled(finding: Finding, algorithm: Algorithm) -> Target:
 
 def _with_what_was_found(
     found: Search, target: Target, key_bytes: Sequence[int], fields: Sequence[str], *, labelled: bool, asked: bool
-) -> list[Value]:
+) -> list[ModelledPart]:
     """
     Args:
         target, key_bytes: what the user, the labels or the default name.
@@ -86,7 +86,7 @@ def _with_what_was_found(
 
 def chosen_values(
     capture: Capture, found: Search, models: Sequence[ComparedModel], byte: Bytes, target: TargetLike | None
-) -> list[Value]:
+) -> list[ModelledPart]:
     sets, origins = (
         [part.data for part in capture.sets],
         [compared.model.origin for compared in models if compared.trained],

@@ -15,12 +15,12 @@ from evelab.models.blind.pair_scan import paired_samples
 from evelab.models.blind.pairs import learn_pairs
 from evelab.models.graph.assembling import Limits
 from evelab.models.graph.factors import Factor
-from evelab.models.graph.fitted import Draft, Fitted
+from evelab.models.graph.fitted import FittedTemplate, GraphFit
 from evelab.models.profiling import Profiling
 from evelab.models.screen import MOST_WHOLE, Screen
 from evelab.models.templates.profile import Profile
 from evelab.models.templates.samples import held_rows, read_samples
-from evelab.models.templates.validation import Evidence, Validation, validation_rows
+from evelab.models.templates.validation import HeldOutBeliefs, Validation, validation_rows
 from evelab.search.explain import NEAR
 from evelab.search.features import level_apart, read_features, without_common_noise
 
@@ -29,12 +29,17 @@ PAIRED_TRACES = 20_000
 
 
 def add_hidden_pairs(
-    profiling: Profiling, drafts: Mapping[int, Draft], screen: Screen, limits: Limits, seed: int, progress: Progress
-) -> dict[int, Draft]:
+    profiling: Profiling,
+    graph_fits: Mapping[int, GraphFit],
+    screen: Screen,
+    limits: Limits,
+    seed: int,
+    progress: Progress,
+) -> dict[int, GraphFit]:
     """The drafts with the pairs of shares that add to them."""
     traces = profiling.traces
     progress("Searching for shares", 0)
-    picks = _picks(profiling, list(drafts), screen)
+    picks = _picks(profiling, list(graph_fits), screen)
     if not picks:
         return {}
     every = np.unique(np.concatenate(list(picks.values())))
@@ -51,30 +56,30 @@ def add_hidden_pairs(
         hidden = profiling.without_text_leak(plain, rows, byte, form, seed)
         return whole() if hidden is samples.values else Profile(hidden, held_out)
 
-    def extended(byte: int, progress: Progress = silent) -> Draft:
-        draft, secret = drafts[byte], profiling.secrets[byte][rows]
-        if not np.array_equal(draft.evidence.secret, secret[held_out]):  # its fits saw other traces
-            draft = replace(
-                draft,
-                evidence=Evidence(secret, held_out, profiling.inputs_of(rows)),
+    def extended(byte: int, progress: Progress = silent) -> GraphFit:
+        graph_fit, secret = graph_fits[byte], profiling.secrets[byte][rows]
+        if not np.array_equal(graph_fit.evidence.secret, secret[held_out]):  # its fits saw other traces
+            graph_fit = replace(
+                graph_fit,
+                evidence=HeldOutBeliefs(secret, held_out, profiling.inputs_of(rows)),
                 traces=len(rows),
-                other_bits=draft.information,
+                other_bits=graph_fit.information,
             )
         for form in (form for form in profiling.forms if (byte, form) in picks):
-            columns, room = picks[byte, form], limits.factors - len(draft.gains)
+            columns, room = picks[byte, form], limits.factors - len(graph_fit.gains)
             profile = profile_of(byte, form, columns)
-            validation = Validation(profile.validation, form.table, draft.evidence)
+            validation = Validation(profile.validation, form.table, graph_fit.evidence)
             pairs = learn_pairs(profile, form.table[secret], validation, room, limits.dimensions, progress)
             for number, (trained, final, bits) in enumerate(pairs, 1):
                 title = f"pair {number}" if len(profiling.forms) == 1 else f"{form.name}, pair {number}"
                 names = [f"{title}, one share", f"{title}, other share"]
-                fit = Fitted.of(trained, final, profile, columns, names, np.ones((2, 256)))
-                draft.add(Factor((fit.template,), (form.table,)), bits, [fit])
-        return draft
+                fit = FittedTemplate.of(trained, final, profile, columns, names, np.ones((2, 256)))
+                graph_fit.add(Factor((fit.template,), (form.table,)), bits, [fit])
+        return graph_fit
 
-    if len(drafts) == 1:
-        return {byte: extended(byte, progress) for byte in drafts}
-    return dict(zip(drafts, thread_map(extended, drafts), strict=True))
+    if len(graph_fits) == 1:
+        return {byte: extended(byte, progress) for byte in graph_fits}
+    return dict(zip(graph_fits, thread_map(extended, graph_fits), strict=True))
 
 
 def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tuple[int, Form], IndexArray]:

@@ -10,14 +10,14 @@ from evelab.core.arrays import FloatArray, IndexArray
 from evelab.core.parallel import thread_map
 from evelab.models.graph.discovery import Discovery, Group
 from evelab.models.graph.factors import Factor, ShareGraph, Slot
-from evelab.models.graph.fitted import Draft
+from evelab.models.graph.fitted import GraphFit
 from evelab.models.graph.key_leak import add_key_leak
 from evelab.models.graph.label_fits import LabelFits
 from evelab.models.graph.labels import Label, Place
 from evelab.models.graph.shuffling import PLACES
 from evelab.models.graph.wrong_keys import tells_key
 from evelab.models.templates.template import Template
-from evelab.models.templates.validation import Evidence, Gain, best_of
+from evelab.models.templates.validation import Gain, HeldOutBeliefs, best_of
 
 
 @dataclass(frozen=True)
@@ -50,37 +50,39 @@ class Assembler:
         labels += [label for label in discovery.leaks if label.role != "share" and not limits.is_plain_pair]
         self._fits = LabelFits(discovery, list(dict.fromkeys(labels)), rows, limits.dimensions, seed)
 
-    def drafts(self) -> dict[int, Draft]:
+    def graph_fits(self) -> dict[int, GraphFit]:
         """By byte."""
         by_place = dict(zip(self._groups, thread_map(self._of_place, self._groups), strict=True))
-        slots = {place: draft for place, draft in by_place.items() if place.is_slot}
+        slots = {place: graph_fit for place, graph_fit in by_place.items() if place.is_slot}
         return {byte: self._of_byte(byte, by_place[Place(byte)], slots) for byte in self._profiling.wanted}
 
-    def _no_evidence(self, place: Place) -> Evidence:
+    def _no_evidence(self, place: Place) -> HeldOutBeliefs:
         fits = self._fits
-        return Evidence(fits.labelled.secret(place), fits.held_out, self._profiling.inputs_of(fits.rows))
+        return HeldOutBeliefs(fits.labelled.secret(place), fits.held_out, self._profiling.inputs_of(fits.rows))
 
     def _template(self, label: Label | None) -> Template | None:
         return self._fits.by_label[label].template if label in self._fits.by_label else None
 
-    def _of_place(self, place: Place) -> Draft:
-        draft, profiling = Draft(self._no_evidence(place), len(self._fits.rows)), self._profiling
+    def _of_place(self, place: Place) -> GraphFit:
+        graph_fit, profiling = GraphFit(self._no_evidence(place), len(self._fits.rows)), self._profiling
         in_doubt = not profiling.keys_vary and not profiling.found.keys() >= set(profiling.wanted)
         for group in sorted(self._groups[place], key=self._promise, reverse=True):
-            if len(draft.gains) >= self._limits.factors or not (choices := self._factors_of(group)):
+            if len(graph_fit.gains) >= self._limits.factors or not (choices := self._factors_of(group)):
                 continue
-            options = [self._weighed(factors, group, draft.evidence) for factors in choices]
+            options = [self._weighed(factors, group, graph_fit.evidence) for factors in choices]
             best = best_of(options, lambda option: option.gain, errors=1)
             if not best.gain.beats(errors=-1):
                 continue
-            draft.evidence.accept(best.log_likelihood)
+            graph_fit.evidence.accept(best.log_likelihood)
             for factor in best.factors:
-                draft.add(factor, best.gain.mean / len(best.factors))
-            draft.graph = replace(draft.graph, multiplier=draft.graph.multiplier or self._template(group.multiplier))
+                graph_fit.add(factor, best.gain.mean / len(best.factors))
+            graph_fit.graph = replace(
+                graph_fit.graph, multiplier=graph_fit.graph.multiplier or self._template(group.multiplier)
+            )
             if group.is_masked:
-                draft.masks_used = True
-                draft.tells_key = draft.tells_key or (in_doubt and tells_key(self._discovery, group.shares[0]))
-        return draft
+                graph_fit.masks_used = True
+                graph_fit.tells_key = graph_fit.tells_key or (in_doubt and tells_key(self._discovery, group.shares[0]))
+        return graph_fit
 
     def _promise(self, group: Group) -> float:
         fits = [self._fits.by_label.get(label) for label in (*group.masks, group.shares[0])]
@@ -106,26 +108,28 @@ class Assembler:
                 choices.append([Factor((pair.template,), (share.form.table,)), *others])
         return choices
 
-    def _weighed(self, factors: list[Factor], group: Group, evidence: Evidence) -> _Option:
+    def _weighed(self, factors: list[Factor], group: Group, evidence: HeldOutBeliefs) -> _Option:
         fits = self._fits
         by = None if group.multiplier is None else fits.labelled.values(group.multiplier)[fits.held_out]
         total = np.sum([factor.log_likelihood(factor.likelihoods(fits.reading), by) for factor in factors], axis=0)
         weight, gain = evidence.weight(total)
         return _Option([replace(factor, weight=weight) for factor in factors], total * np.float32(weight), gain)
 
-    def _of_byte(self, byte: int, draft: Draft, slots: dict[Place, Draft]) -> Draft:
+    def _of_byte(self, byte: int, graph_fit: GraphFit, slots: dict[Place, GraphFit]) -> GraphFit:
         if any(slot.gains for slot in slots.values()):
             turns = [Slot(own.graph.factors, self._template(Label(slot, role="index"))) for slot, own in slots.items()]
-            multiplier = next(filter(None, (own.graph.multiplier for own in (draft, *slots.values()))), None)
+            multiplier = next(filter(None, (own.graph.multiplier for own in (graph_fit, *slots.values()))), None)
             seen = [turn for turn in turns if turn.factors or turn.index]
-            draft.graph = ShareGraph(draft.graph.factors, seen, byte, multiplier)
-            draft.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
-            draft.tells_key |= any(slot.tells_key for slot in slots.values())
-            draft.masks_used |= any(slot.masks_used for slot in slots.values())
-        if draft.graph.slots or draft.graph.multiplier:  # so far, those were validated with the truth about them
-            draft.evidence = self._no_evidence(Place(byte))
-            draft.evidence.accept(draft.graph.log_likelihood(self._fits.reading))
+            graph_fit.graph = ShareGraph(graph_fit.graph.factors, seen, byte, multiplier)
+            graph_fit.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
+            graph_fit.tells_key |= any(slot.tells_key for slot in slots.values())
+            graph_fit.masks_used |= any(slot.masks_used for slot in slots.values())
+        if (
+            graph_fit.graph.slots or graph_fit.graph.multiplier
+        ):  # so far, those were validated with the truth about them
+            graph_fit.evidence = self._no_evidence(Place(byte))
+            graph_fit.evidence.accept(graph_fit.graph.log_likelihood(self._fits.reading))
         if key := self._fits.by_label.get(Label(Place(byte), role="key")):
-            add_key_leak(draft, byte, key, self._fits)
-        draft.fits = {template: self._fits.by_template[template] for template in draft.graph.templates()}
-        return draft
+            add_key_leak(graph_fit, byte, key, self._fits)
+        graph_fit.fits = {template: self._fits.by_template[template] for template in graph_fit.graph.templates()}
+        return graph_fit

@@ -23,7 +23,7 @@ NEGLIGIBLE = 0.01
 """A multiplier that is less likely than this gets no sum of its own."""
 
 
-class Reading:
+class Likelihoods:
     """Some traces as templates see them. What the graphs of several bytes share is computed once.
 
     Args:
@@ -63,7 +63,7 @@ class Factor:
         """(256, 2, 256): both forms, times each multiplier."""
         return np.ascontiguousarray(PRODUCTS[:, np.array([self.forms[0], self.forms[-1]])])
 
-    def likelihoods(self, reading: Reading) -> list[FloatArray]:
+    def likelihoods(self, reading: Likelihoods) -> list[FloatArray]:
         """What `log_likelihood` needs of the traces, whatever the multiplier."""
         if len(self.shares) == 1 and not self.masks:
             return [reading.of(self.shares[0])]
@@ -112,7 +112,7 @@ class ShareGraph:
         others = (*(slot.index for slot in self.slots), self.multiplier)
         return list(dict.fromkeys([*shares, *filter(None, others)]))
 
-    def log_likelihood(self, reading: Reading, public: ByteArray | None = None) -> FloatArray:
+    def log_likelihood(self, reading: Likelihoods, public: ByteArray | None = None) -> FloatArray:
         """(traces, 256). The key's own leak counts only where the (traces,) public byte is given."""
         total = _of_factors(self.factors, reading, self.multiplier, public)
         if not self.slots:
@@ -123,7 +123,7 @@ class ShareGraph:
         elsewhere = np.maximum(1 - chances.sum(axis=0), 1e-6)[:, None]
         return np.asarray(total + np.log(256 * np.einsum("jt,jtv->tv", chances, in_slots) + elsewhere))
 
-    def _loop(self, reading: Reading) -> tuple[FloatArray, FloatArray]:
+    def _loop(self, reading: Likelihoods) -> tuple[FloatArray, FloatArray]:
         """The chance that each slot holds each byte, and that of each value in each slot. All bytes share them."""
         indices = [None if slot.index is None else reading.of(slot.index)[:, :PLACES] for slot in self.slots]
         values = [_normalised(_of_factors(slot.factors, reading, self.multiplier, None)) for slot in self.slots]
@@ -131,7 +131,7 @@ class ShareGraph:
 
 
 def _of_factors(
-    factors: Sequence[Factor], reading: Reading, multiplier: Template | None, public: ByteArray | None
+    factors: Sequence[Factor], reading: Likelihoods, multiplier: Template | None, public: ByteArray | None
 ) -> FloatArray:
     total = np.zeros((reading.traces, 256), np.float32)
     for factor in factors:
@@ -143,7 +143,7 @@ def _of_factors(
     return total
 
 
-def _over_multipliers(factors: Sequence[Factor], reading: Reading, chances: FloatArray) -> FloatArray:
+def _over_multipliers(factors: Sequence[Factor], reading: Likelihoods, chances: FloatArray) -> FloatArray:
     """The sum over the likeliest multipliers. The others say nothing, so they add the same to every secret."""
     likelihoods = [factor.likelihoods(reading) for factor in factors]
     total, left, usual = np.full(chances.shape, -np.inf, np.float32), np.ones(len(chances), np.float32), None
@@ -176,7 +176,7 @@ def _exp(log_likelihood: FloatArray) -> FloatArray:
     return np.asarray(np.exp(floored, out=floored))
 
 
-def _exp_of(reading: Reading, template: Template) -> FloatArray:
+def _exp_of(reading: Likelihoods, template: Template) -> FloatArray:
     return _exp(reading.of(template))
 
 

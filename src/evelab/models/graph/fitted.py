@@ -12,11 +12,11 @@ from evelab.models.shares import Share
 from evelab.models.templates.component import Component
 from evelab.models.templates.profile import Profile
 from evelab.models.templates.template import Template, patterns_of
-from evelab.models.templates.validation import Evidence
+from evelab.models.templates.validation import HeldOutBeliefs
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedTemplate:
     template: Template
     shares: Sequence[Share]
     """One for each of its tables."""
@@ -55,14 +55,14 @@ class Fitted:
 
 
 @dataclass
-class Draft:
+class GraphFit:
     """One byte's graph, with the evidence that its factors give about the held-out traces."""
 
-    evidence: Evidence
+    evidence: HeldOutBeliefs
     traces: int
     """How many it was fitted and validated on."""
     graph: ShareGraph = field(default_factory=ShareGraph)
-    fits: dict[Template, Fitted] = field(default_factory=dict)
+    fits: dict[Template, FittedTemplate] = field(default_factory=dict)
     gains: dict[Factor, float] = field(default_factory=dict)
     masks_used: bool = False
     tells_key: bool = False
@@ -73,7 +73,7 @@ class Draft:
     def information(self) -> float:
         return self.evidence.information + self.other_bits
 
-    def add(self, factor: Factor, bits: float, fits: Iterable[Fitted] = ()) -> None:
+    def add(self, factor: Factor, bits: float, fits: Iterable[FittedTemplate] = ()) -> None:
         self.graph = replace(self.graph, factors=[*self.graph.factors, factor])
         self.gains[factor] = bits
         self.fits |= {fit.template: fit for fit in fits}

@@ -4,7 +4,7 @@ import numpy as np
 
 from evelab.core.bits import BYTE_BITS, SIGNS
 from evelab.models.graph.factors import Factor
-from evelab.models.graph.fitted import Draft, Fitted
+from evelab.models.graph.fitted import FittedTemplate, GraphFit
 from evelab.models.graph.label_fits import LabelFits
 
 DRIFT = 0.1
@@ -13,18 +13,18 @@ MOST_HARM = 0.1
 """Of the other factors' information, a steady error may take so much."""
 
 
-def add_key_leak(draft: Draft, byte: int, key: Fitted, fits: LabelFits) -> None:
-    profiling, rest = fits.labelled.profiling, draft.evidence.information * np.log(2)
-    weight = min(MOST_HARM * rest / (_squared_error(byte, key, fits) / 2), 1) if draft.gains and rest > 0 else 1
+def add_key_leak(graph_fit: GraphFit, byte: int, key: FittedTemplate, fits: LabelFits) -> None:
+    profiling, rest = fits.labelled.profiling, graph_fit.evidence.information * np.log(2)
+    weight = min(MOST_HARM * rest / (_squared_error(byte, key, fits) / 2), 1) if graph_fit.gains and rest > 0 else 1
     form = next(form.table for form in profiling.forms if form.linear)
     factor = Factor((key.template,), (form,), keyed=True, weight=float(weight))
     public = profiling.hypotheses[byte].public[fits.rows[fits.held_out]]
-    gain = draft.evidence.gain(np.float32(weight) * factor.log_likelihood(factor.likelihoods(fits.reading), public))
+    gain = graph_fit.evidence.gain(np.float32(weight) * factor.log_likelihood(factor.likelihoods(fits.reading), public))
     if gain.beats(errors=3):
-        draft.add(factor, gain.mean)
+        graph_fit.add(factor, gain.mean)
 
 
-def _squared_error(byte: int, key: Fitted, fits: LabelFits) -> float:
+def _squared_error(byte: int, key: FittedTemplate, fits: LabelFits) -> float:
     """In units of the noise: from the other key bytes' leaks, from the fit itself, and from a drift."""
     rows, hypotheses = fits.rows[fits.held_out], fits.labelled.profiling.hypotheses
     noise = key.held_out - key.trained.tables[0, hypotheses[byte].offset[rows]]

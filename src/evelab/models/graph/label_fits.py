@@ -9,8 +9,8 @@ from evelab.core.arrays import Array, FloatArray, IndexArray
 from evelab.core.parallel import thread_map
 from evelab.core.whitening import orthonormal
 from evelab.models.graph.discovery import Discovery
-from evelab.models.graph.factors import Reading
-from evelab.models.graph.fitted import Fitted
+from evelab.models.graph.factors import Likelihoods
+from evelab.models.graph.fitted import FittedTemplate
 from evelab.models.graph.labels import Label, Place
 from evelab.models.plaintext_leak import hide_public
 from evelab.models.screen import MOST_WHOLE, leaking_values
@@ -42,15 +42,15 @@ class LabelFits:
         self.rows = rows[held_rows(len(rows), len(every) * profiling.traces.dtype.itemsize)]
         self.labelled = discovery.labelled.of_rows(self.rows)
         self.held_out = validation_rows(len(self.rows), seed, inputs=profiling.inputs_of(self.rows))
-        self.reading = Reading(len(self.held_out), self._on_held_out)
+        self.reading = Likelihoods(len(self.held_out), self._on_held_out)
         """Of the held-out traces, by the fits that did not see them."""
         self._samples = read_samples(profiling.traces, self.rows, every, profiling.mapper)
         self._whole: Profile | None = None
-        self.by_template: dict[Template, Fitted] = {}
+        self.by_template: dict[Template, FittedTemplate] = {}
         fits = zip(labels, thread_map(lambda label: self._fit([label], choices[label]), labels), strict=True)
         self.by_label = {label: fit for label, fit in fits if fit}
 
-    def coupled(self, pair: Sequence[Label]) -> Fitted | None:
+    def coupled(self, pair: Sequence[Label]) -> FittedTemplate | None:
         """One template of two values, if what either's own takes for noise is the other's signal or noise."""
         fits = [self.by_label[label] for label in pair]
         values = [self.labelled.values(label)[self.held_out] for label in pair]
@@ -75,7 +75,7 @@ class LabelFits:
             choices = [near]
         return [columns for columns in choices if len(columns)]
 
-    def _fit(self, labels: Sequence[Label], choices: Sequence[IndexArray]) -> Fitted | None:
+    def _fit(self, labels: Sequence[Label], choices: Sequence[IndexArray]) -> FittedTemplate | None:
         """With the best of the choices of samples, unless that is clearly worse than knowing nothing."""
         values = np.column_stack([self.labelled.values(label) for label in labels])
         is_one_of_two = len(labels) == 1 and bool(labels[0].masks)
@@ -92,7 +92,7 @@ class LabelFits:
         trained, final = fit.trained, fit.final
         if labels[0].form is None and labels[0].role != "key":
             trained, final = with_prior(trained, counts[0]), with_prior(final, counts[0])
-        fitted = Fitted.of(trained, final, profile, columns, [label.name for label in labels], counts)
+        fitted = FittedTemplate.of(trained, final, profile, columns, [label.name for label in labels], counts)
         self.by_template[fitted.template] = fitted
         return fitted
 

@@ -88,8 +88,10 @@ class FilterBank:
         unexplained = (cross - through @ explained) @ whitener(left, 1e-4, keep_all=True)
         residual = self.single_filters.T @ unexplained.astype(np.float32)
         for _ in range(most):
-            shares = np.minimum(np.vecdot(residual, residual) / np.maximum(variance, 1e-3), 1 - 1e-4)
-            shares[variance < 1e-3] = 0  # the basis holds those already
+            shares = np.vecdot(residual, residual) / np.maximum(variance, 1e-3)
+            # The basis holds the first already. The others are rounding, which a leak without noise magnifies.
+            shares[(variance < 1e-3) | (shares > 2)] = 0
+            shares = np.minimum(shares, 1 - 1e-4)
             excess = -(self.traces - basis.shape[1] - cross.shape[1] / 2 - 2) * np.log1p(-shares) - threshold
             best = int(excess.argmax())
             if excess[best] < 0:

@@ -47,7 +47,7 @@ def tempered(gain_with: Callable[[float], Gain], plain: Gain | None = None) -> t
     return best, gain
 
 
-class Evidence:
+class HeldOutBeliefs:
     """What the factors accepted so far say about the secret of each held-out trace."""
 
     def __init__(self, secret: ByteArray, held_out: IndexArray, inputs: Array | None) -> None:
@@ -87,7 +87,7 @@ class Validation:
 
     traces: FloatArray
     form: ByteArray
-    evidence: Evidence
+    evidence: HeldOutBeliefs
 
     @property
     def secret(self) -> ByteArray:
