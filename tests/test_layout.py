@@ -34,6 +34,17 @@ def nodes_of_the_source(kind):
                 yield f"{file.name}:{node.lineno}", node
 
 
+def test_no_line_packs_two_assignments():
+    def is_packed(node):
+        (target, *_), value = node.targets, node.value
+        if not (isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple)):
+            return False
+        is_swap = list(map(ast.unparse, target.elts)) == list(map(ast.unparse, value.elts))[::-1]
+        return not is_swap and not any(isinstance(part, ast.Starred) for part in value.elts)
+
+    assert [place for place, node in nodes_of_the_source(ast.Assign) if is_packed(node)] == []
+
+
 def test_no_text_or_list_is_multiplied_by_a_condition():
     def is_text_or_list(node):
         return isinstance(node, ast.JoinedStr | ast.List | ast.Tuple) or isinstance(getattr(node, "value", None), str)

@@ -11,7 +11,7 @@ from scipy import special
 from evelab.algorithms.aes import INVERSE_SBOX
 from evelab.algorithms.masking import PRODUCTS
 from evelab.core.bits import VALUES, XOR
-from evelab.models.graph.factors import Factor, Likelihoods, ShareGraph, Slot
+from evelab.models.graph.factors import Factor, SharedLikelihoods, ShareGraph, Slot
 from evelab.models.graph.mask_kernel import mask_sums
 from evelab.models.graph.shuffling import slot_posteriors
 from evelab.models.templates.component import Component
@@ -32,7 +32,7 @@ class Likelihoods(dict):
         def of(template):
             return np.log(self[template] / self[template].max(axis=1, keepdims=True)).astype(np.float32)
 
-        return special.softmax(graph.log_likelihood(Likelihoods(TRACES, of), public), axis=1)
+        return special.softmax(graph.log_likelihood(SharedLikelihoods(TRACES, of), public), axis=1)
 
 
 def peaked(rng):

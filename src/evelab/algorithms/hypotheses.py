@@ -127,7 +127,8 @@ class Hypotheses(ABC):
         """(256,): the chance of each secret to someone who knows neither the key nor the trace."""
         secrets = self.secrets_of(self.examples)
         counts = np.bincount(secrets.ravel(), minlength=len(VALUES)) + 0.0
-        taken, width = counts > 0, 1 << int(secrets.max()).bit_length()
+        taken = counts > 0
+        width = 1 << int(secrets.max()).bit_length()
         scatter = np.square(counts[:width] - counts.sum() / width).sum() * width / counts.sum()
         if scatter < width + 4 * (2 * width) ** 0.5:  # a χ² that uniform values of this width would give
             return np.asarray((width > VALUES.astype(int)) / width)
@@ -166,7 +167,8 @@ class TableHypotheses(Hypotheses):
         return bool(self.overlay.any())
 
     def public_bits(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
-        index, overlay = self.index[rows], self.overlay[rows]
+        index = self.index[rows]
+        overlay = self.overlay[rows]
         bits = [BITS[index, : (len(self.table) - 1).bit_length()]]
         if self._is_overlaid:
             bits.append(BITS[overlay, : int(self.table.max()).bit_length()])
@@ -192,7 +194,9 @@ class TableHypotheses(Hypotheses):
         return super().is_lopsided or bool(self.index.any() and (self.overlay == self.index).all())
 
     def whole_values(self, rows: IndexArray | slice = slice(None)) -> ByteArray:
-        index, offset, overlay = self.index[rows], self.offset[rows], self.overlay[rows, None]
+        index = self.index[rows]
+        offset = self.offset[rows]
+        overlay = self.overlay[rows, None]
         if offset.any():
             return np.asarray(self.table[index[:, None], XOR[offset, : self.guesses]] ^ overlay)
         return np.asarray(self.table[index] ^ overlay)

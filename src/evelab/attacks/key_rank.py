@@ -43,7 +43,8 @@ def key_rank(scores: FloatArray, key: Array, bins: int = 4096) -> KeyRank:
     if losses.min() == 0:
         return KeyRank(*[(float(np.prod((losses == 0).sum(axis=1), dtype=float)) - 1) / 2] * 3)
     steps = np.minimum(losses * (bins / -losses.min(axis=1).sum()), 2 * bins)
-    lower, upper = _count(np.ceil(steps)), _count(np.floor(steps))
+    lower = _count(np.ceil(steps))
+    upper = _count(np.floor(steps))
     low = lower[0] + (lower[1] - 1) / 2
     # Keys that land in the true key's bin when rounded down may be worse than it, or tie, but never beat it.
     high = upper[0] + (upper[1] - 1) / 2

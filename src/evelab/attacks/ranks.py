@@ -16,7 +16,8 @@ from evelab.core.simd import kernel, random_word
 USUAL_LENGTH = 1000
 MOST_RUNS = 100_000
 PERCENTILES = (5, 50, 95)
-RIVALS_LUCK, RUNS_LUCK = 0.15, 0.6
+RIVALS_LUCK = 0.15
+RUNS_LUCK = 0.6
 """Relative errors of the lead: where the whole pool is needed, and from a single run."""
 
 
@@ -111,19 +112,26 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
 
 @kernel
 def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> tuple[Array, Array, Array]:
-    (traces, guesses), length = scores.shape, marks[-1]
-    ranks, wins, marked = np.zeros(length), np.zeros(length), np.empty((len(seeds), len(marks)), np.float32)
-    order, swaps = np.arange(traces), np.empty(length, np.intp)
+    (traces, guesses) = scores.shape
+    length = marks[-1]
+    ranks = np.zeros(length)
+    wins = np.zeros(length)
+    marked = np.empty((len(seeds), len(marks)), np.float32)
+    order = np.arange(traces)
+    swaps = np.empty(length, np.intp)
     for run in range(len(seeds)):
         state = seeds[run : run + 1].copy()
         for step in range(length):  # the first steps of Fisher and Yates's shuffle
             draw = (random_word(state) >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32)
             swaps[step] = other = step + np.intp(draw)
             order[step], order[other] = order[other], order[step]
-        totals, mark = np.zeros(guesses), 0
+        totals = np.zeros(guesses)
+        mark = 0
         for step in range(length):
             row = scores[order[step]]
-            true_total, above, level = totals[truth] + row[truth], 0, 0
+            true_total = totals[truth] + row[truth]
+            above = 0
+            level = 0
             for guess in range(guesses):
                 totals[guess] += row[guess]
                 above += totals[guess] > true_total
@@ -135,5 +143,6 @@ def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> 
                 marked[run, mark] = rank
                 mark += 1
         for step in range(length):
-            order[step], order[swaps[step]] = step, swaps[step]
+            order[step] = step
+            order[swaps[step]] = swaps[step]
     return ranks, wins, marked

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from evelab.traces.dataset import Dataset
 
 REPORT_FOLDER = Path("evelab-report")
-_DATA, _PREPARING, _NETWORKS = "Data", "Preparing the traces", "Networks"
+_DATA = "Data"
+_PREPARING = "Preparing the traces"
+_NETWORKS = "Networks"
 
 Data = Annotated[
     Path, Argument(help="A file or folder of traces, FILE:ARRAY, or the name of a fetched set.", show_default=False)

@@ -30,18 +30,22 @@ class Output:
         from rich import progress
         from rich.console import Console
 
-        self._as_json, self._errors = as_json, Console(stderr=True)
+        self._as_json = as_json
+        self._errors = Console(stderr=True)
         columns = (
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TimeRemainingColumn(),
         )
         self._bar = progress.Progress(*columns, console=self._errors, transient=True, redirect_stdout=False)
-        self._task, self._fraction = self._bar.add_task("", total=1), 0.0
+        self._task = self._bar.add_task("", total=1)
+        self._fraction = 0.0
         self._task_began = self._logged = working_seconds()
         self._folder: Path | None = None
-        self._force, self.handover = False, Handover()
-        self._doing, self._has_compiled = "", False
+        self._force = False
+        self.handover = Handover()
+        self._doing = ""
+        self._has_compiled = False
         COMPILER.watcher = self._compiling
 
     def claim_folder(self, folder: Path, *, force: bool) -> None:
@@ -51,14 +55,16 @@ class Output:
 
         check_format(self.handover.figures)
         check_report_folder(folder, force=force)
-        self._folder, self._force = folder, force
+        self._folder = folder
+        self._force = force
 
     def progress(self, task: str, fraction: float) -> None:
         now = working_seconds()
         if fraction < self._fraction or fraction == 0:
             self._bar.reset(self._task)
             self._task_began = now
-        self._doing, self._fraction = task, fraction
+        self._doing = task
+        self._fraction = fraction
         if self._errors.is_terminal:
             self._bar.start()
             self._bar.update(self._task, description=task, completed=fraction)
@@ -107,9 +113,11 @@ class Output:
         from evelab.report.terminal import show
         from evelab.traces.checksums import other_checksums
 
-        line, inputs = recorded_command(sys.argv[1:]), list(inputs)
+        line = recorded_command(sys.argv[1:])
+        inputs = list(inputs)
         self.progress("Writing the report", 0)
-        document, page = document.annotated(self.handover.title, self.handover.notes or ()), None
+        document = document.annotated(self.handover.title, self.handover.notes or ())
+        page = None
         if self._folder:
             document = replace(document, checksums=[*document.checksums, *other_checksums(inputs, document.checksums)])
             page = write_report(document, self._folder, line, inputs, figures=self.handover.figures, force=self._force)

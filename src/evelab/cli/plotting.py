@@ -26,6 +26,7 @@ def plot(
     from evelab import api
 
     output.claim_folder(out, force=force)
-    numbers, dataset = None if show is None else parse_numbers(show, "--show", "0,5,9"), source.open(data)
+    numbers = None if show is None else parse_numbers(show, "--show", "0,5,9")
+    dataset = source.open(data)
     result = api.plot(dataset, numbers, window=parse_window(window), align=align, progress=output.progress)
     output.report(result.document(), dataset.sources)

@@ -70,7 +70,9 @@ def evaluate(
     from evelab.preparation.framing import Framing
 
     output.claim_folder(out, force=force)
-    dataset, names, columns = source.open(data), model or ["share"], parse_window(window)
+    dataset = source.open(data)
+    names = model or ["share"]
+    columns = parse_window(window)
     result = api.evaluate(
         dataset,
         parse_bytes(byte),
@@ -179,7 +181,8 @@ def predict(
     from evelab.preparation.framing import Framing
 
     check_replaceable(out, "a file of evelab's predictions", are_our_predictions, [model, data], force=force)
-    dataset, columns = source.open(data), parse_window(window)
+    dataset = source.open(data)
+    columns = parse_window(window)
     check_output(out, dataset.sources)
     (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns, Framing.of(dataset).steps)
     log_proba, notes = job.predict(given if isinstance(given, Model) else load_model(model), dataset, columns, byte)
@@ -214,7 +217,8 @@ def score(
     from evelab.models.files.predictions import open_predictions
 
     output.claim_folder(out, force=force)
-    given, dataset = open_predictions(predictions), source.open(data)
+    given = open_predictions(predictions)
+    dataset = source.open(data)
     result = api.score(
         given,
         dataset,

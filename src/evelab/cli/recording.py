@@ -14,7 +14,8 @@ _FILE_AND_ARRAY = re.compile(r"(.+?)((?::.*|\[.*\])?)", re.DOTALL)
 
 
 def recorded_command(arguments: Sequence[str]) -> str:
-    words, option = ["evelab"], ""
+    words = ["evelab"]
+    option = ""
     for argument in arguments:
         if argument.startswith("--") and "=" in argument:
             name, _, value = argument.partition("=")

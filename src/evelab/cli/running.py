@@ -21,7 +21,9 @@ from evelab.core.errors import InputError
 from evelab.core.interrupts import interrupted
 from evelab.core.scratch import clear_leftovers
 
-BAD_INPUT, CRASHED, INTERRUPTED = 2, 70, 130
+BAD_INPUT = 2
+CRASHED = 70
+INTERRUPTED = 130
 
 
 class DiscreetCommand(TyperCommand):

@@ -85,7 +85,8 @@ class FileRows(LazyRows):
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         super().__init__(shape, dtype)
-        self.path, self.stamp = path.resolve(), Stamp.of(path)
+        self.path = path.resolve()
+        self.stamp = Stamp.of(path)
 
 
 def _is_span(index: object) -> bool:
@@ -113,7 +114,8 @@ def take_rows(matrix: Rows, rows: IndexArray, columns: slice = slice(None)) -> A
     block = ascending // max(CHUNK_VALUES // max(width, 1), 1)
     breaks = np.flatnonzero((np.diff(block) > 0) | (np.diff(ascending) > 16)) + 1
     for group in np.split(order, breaks) if len(rows) else []:
-        first, last = int(rows[group[0]]), int(rows[group[-1]])
+        first = int(rows[group[0]])
+        last = int(rows[group[-1]])
         taken[group] = np.asarray(matrix[first : last + 1, columns])[rows[group] - first]
     return taken
 

@@ -63,7 +63,8 @@ def type_of(compiled: Any) -> Any:
 
 class _Listener(event.Listener):  # type: ignore[misc]
     def __init__(self, started: Callable[[], None], ended: Callable[[], None]) -> None:
-        self._started, self._ended = started, ended
+        self._started = started
+        self._ended = ended
 
     def on_start(self, _: Any) -> None:
         self._started()

@@ -10,7 +10,8 @@ from evelab.core.errors import InputError
 from evelab.core.interrupts import uninterrupted
 from evelab.core.scratch import clear_leftovers, temporary_name
 
-SAMPLED_BLOCKS, SAMPLED_BYTES = 256, 4096
+SAMPLED_BLOCKS = 256
+SAMPLED_BYTES = 4096
 
 
 @contextmanager
@@ -79,7 +80,8 @@ def check_replaceable(
 
 def unused_name(path: Path, freed: Container[str] = ()) -> Path:
     """`path`, or the first of NAME-2, NAME-3 and so on that does not exist or whose name is being freed."""
-    candidate, number = path, 1
+    candidate = path
+    number = 1
     while candidate.exists() and candidate.name not in freed:
         number += 1
         candidate = path.with_stem(f"{path.stem}-{number}")

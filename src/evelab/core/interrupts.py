@@ -70,7 +70,8 @@ def stop_raising() -> None:
 def uninterrupted() -> Iterator[None]:
     """A few quick steps that happen either all or, after an interrupt, not at all."""
     _raise_if_received()
-    before, _state.held = _state.held, True
+    before = _state.held
+    _state.held = True
     try:
         yield
     finally:

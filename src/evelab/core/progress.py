@@ -18,7 +18,9 @@ class Compiler:
     """Keeps account of the time in which any thread compiles or loads a kernel."""
 
     def __init__(self) -> None:
-        self._lock, self._busy, self._compiling = Lock(), 0, 0
+        self._lock = Lock()
+        self._busy = 0
+        self._compiling = 0
         self._since = self._seconds = 0.0
         self.watcher: Callable[[bool], None] = lambda compiling: None
         """Told when compiling starts and when it ends. Loading from the cache does not count."""

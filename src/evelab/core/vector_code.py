@@ -19,7 +19,8 @@ def _primitive(definition: Callable[..., Any]) -> Callable[..., Vector]:
 
 class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, lanes: int) -> None:
-        self.element, self.lanes = element, lanes
+        self.element = element
+        self.lanes = lanes
         super().__init__(f"vector({element}, {lanes})")
 
 
@@ -74,7 +75,8 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Ask for array[offset] to be brought into the cache; any offset is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, word = _address(context, builder, signature, arguments, ir.IntType(8)), ir.IntType(32)
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        word = ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(function, [address, word(0), word(2), word(1)])
@@ -92,7 +94,8 @@ def zeros(typing: Any, like: Any, lanes: Any) -> Any:
 @_primitive
 def convert(typing: Any, vector: Any, like: Any) -> Any:
     """The vector with the element type of the array `like`, which must be able to hold it."""
-    source, target = vector.element, like.dtype
+    source = vector.element
+    target = like.dtype
     result = _VectorType(target, vector.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -145,7 +148,8 @@ def outer(typing: Any, array: Any, offset: Any, step: Any, rows: Any, vector: An
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         element = context.get_value_type(vector.element)
-        first, factors = _address(context, builder, signature, arguments, element), []
+        first = _address(context, builder, signature, arguments, element)
+        factors = []
         for row in range(rows.literal_value):
             address = builder.gep(first, [builder.mul(arguments[2], arguments[2].type(row))])
             factors.append(_as_vector(context, builder, builder.load(address), vector.element, vector))
@@ -183,7 +187,8 @@ def multiply_add(typing: Any, vector: Any, factor: Any, term: Any) -> Any:
         operands = [
             _as_vector(context, builder, *typed, vector) for typed in zip(arguments, signature.args, strict=True)
         ]
-        name, shape = f"llvm.fmuladd.v{vector.lanes}f32", ir.FunctionType(operands[0].type, [operands[0].type] * 3)
+        name = f"llvm.fmuladd.v{vector.lanes}f32"
+        shape = ir.FunctionType(operands[0].type, [operands[0].type] * 3)
         return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
 
     return vector(vector, factor, term), generate
@@ -194,7 +199,8 @@ def power_of_two(typing: Any, rounded: Any, limit: Any) -> Any:
     """2^n for float32 lanes that hold n + ROUNDER, with n clipped to ± the constant `limit`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words, middle = ir.VectorType(ir.IntType(32), rounded.lanes), int(np.float32(ROUNDER).view(np.int32))
+        words = ir.VectorType(ir.IntType(32), rounded.lanes)
+        middle = int(np.float32(ROUNDER).view(np.int32))
         bits = builder.bitcast(arguments[0], words)
         for beyond, end in (("<", middle - limit.literal_value), (">", middle + limit.literal_value)):
             bits = builder.select(builder.icmp_signed(beyond, bits, words(end)), words(end), bits)

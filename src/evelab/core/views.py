@@ -45,7 +45,8 @@ class _Transposed(LazyRows):
 class _SelectedRows(LazyRows):
     def __init__(self, source: Rows, rows: IndexArray) -> None:
         super().__init__((len(rows), source.shape[1]), source.dtype)
-        self._source, self._rows = source, rows
+        self._source = source
+        self._rows = rows
 
     def read(self, rows: slice, columns: slice) -> Array:
         chosen = self._rows[rows]
@@ -57,11 +58,13 @@ class _SelectedRows(LazyRows):
 class _SelectedColumns(LazyRows):
     def __init__(self, source: Rows, columns: IndexArray) -> None:
         super().__init__((len(source), len(columns)), source.dtype)
-        self._source, self._columns = source, columns
+        self._source = source
+        self._columns = columns
 
     def read(self, rows: slice, columns: slice) -> Array:
         chosen = self._columns[columns]
-        first, end = int(chosen[0]), int(chosen[-1]) + 1
+        first = int(chosen[0])
+        end = int(chosen[-1]) + 1
         if end - first == len(chosen):
             return np.asarray(self._source[rows, first:end])
         block = np.empty((rows.stop - rows.start, len(chosen)), self.dtype)
@@ -87,6 +90,7 @@ class _StackedRows(LazyRows):
         block = np.empty((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
         for index in range(first, last + 1):
             start, stop = self._starts[index : index + 2].tolist()
-            top, bottom = max(start, rows.start), min(stop, rows.stop)
+            top = max(start, rows.start)
+            bottom = min(stop, rows.stop)
             block[top - rows.start : bottom - rows.start] = self._parts[index][top - start : bottom - start, columns]
         return block

@@ -56,7 +56,8 @@ def sample_doubts(traces: Rows, first_sample: int, noun: str = "sample") -> Iter
     if len(traces) < 20:
         return
     examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 200, 2000))))
-    lowest, highest = examples.min(), examples.max()
+    lowest = examples.min()
+    highest = examples.max()
     pinned = np.mean((examples == lowest) | (examples == highest), axis=0) >= PINNED_SHARE
     pinned &= pinned.any() and len(np.unique(examples[:20])) >= FEWEST_LEVELS
     dead = (np.mean(examples[1:] == examples[:-1], axis=0) >= 0.9) & ~pinned  # only these are worth a median
@@ -130,7 +131,8 @@ def _hardly_varies(values: ByteArray) -> bool:
 def untestable(hypotheses: Hypotheses, design: Design) -> str | None:
     """Why no test on these traces could tell the key from the public input, if that is so."""
     keyed = (hypotheses.public ^ hypotheses.offset).astype(np.uint8)
-    distinct, bits = len(np.unique(keyed)), hypotheses.public_bits(slice(1)).shape[1]
+    distinct = len(np.unique(keyed))
+    bits = hypotheses.public_bits(slice(1)).shape[1]
     if distinct == 1 and len(hypotheses) > 1:
         return "the public byte is the same in every trace"
     if len(hypotheses) < FEWEST_VALUES + 10:

@@ -49,12 +49,14 @@ def sum_tail(terms: FloatArray, weights: FloatArray, observed: float) -> float:
     Newton's method looks for the tilt that centres S on `observed`, where the bound is tightest.
     """
     log_weights = np.log(np.maximum(weights, 1e-30)).astype(np.float32)
-    tilt, best = 0.0, 0.0
+    tilt = 0.0
+    best = 0.0
     for _ in range(12):
         cumulant, mean, variance, third = _tilted_moments(terms, log_weights, tilt)
         if variance <= 0 or (tilt == 0 and observed <= mean):
             break
-        deviation, gap = variance**0.5, observed - mean
+        deviation = variance**0.5
+        gap = observed - mean
         log_normal = tilt * gap + tilt**2 * variance / 2 + special.log_ndtr(-gap / deviation - tilt * deviation)
         factor = np.exp(min(log_normal, 0)) + 2 * BERRY_ESSEEN * third / deviation**3
         best = min(best, cumulant - tilt * observed + np.log(min(factor, 1)))

@@ -35,7 +35,8 @@ def precision_of(traces: Rows, columns: IndexArray) -> FloatArray:
     """The inverse of these columns' covariance."""
     chosen = select_columns(select_rows(traces, evenly_spaced(len(traces), COVARIANCE_TRACES)), columns)
     centre = np.asarray(chosen[:256]).mean(axis=0, dtype=float)
-    products, sums = np.zeros((len(columns), len(columns))), np.zeros(len(columns))
+    products = np.zeros((len(columns), len(columns)))
+    sums = np.zeros(len(columns))
     for _, block in chunks(chosen):
         centred = block - centre
         products += centred.T @ centred
@@ -59,7 +60,9 @@ class ShareInformation:
             precision: of the traces without added noise, on `columns_of(shares)`.
             variances: of the noise under which the model was fitted, for all samples.
         """
-        self.shares, self.columns, self.precision = shares, columns_of(shares), precision
+        self.shares = shares
+        self.columns = columns_of(shares)
+        self.precision = precision
         ends = np.cumsum([share.patterns.shape[1] for share in shares])
         self._parts = [slice(end - share.patterns.shape[1], end) for share, end in zip(shares, ends, strict=True)]
         patterns = np.zeros((len(self.columns), ends[-1]))
@@ -95,7 +98,8 @@ class ShareInformation:
         system = deviations * self.precision[np.ix_(noisy, noisy)] * deviations.T + np.eye(len(noisy))
         filters = deviations * self._filters[noisy]
         solved = linalg.cho_solve(linalg.cho_factor(system), filters) if len(noisy) else filters
-        explained, losses = [], []
+        explained = []
+        losses = []
         for without_noise, part in zip(self._explained, self._parts, strict=True):
             parts, directions = np.linalg.eigh(without_noise - filters[:, part].T @ solved[:, part])
             explained.append(parts.clip(1e-30, 1))
@@ -103,7 +107,8 @@ class ShareInformation:
         known = np.array([(r + r**6).sum() for r in explained])
         known[[share.role == "index" for share in self.shares]] += UNKNOWN_INDEX
         lost = np.array([loss @ (1 + 6 * r**5) for loss, r in zip(losses, explained, strict=True)]) / known[:, None]
-        informations, falls = np.zeros(len(self._factors)), np.zeros((len(self._factors), len(noisy)))
+        informations = np.zeros(len(self._factors))
+        falls = np.zeros((len(self._factors), len(noisy)))
         for number, products in enumerate(self._factors):
             for members in products:
                 if len(members) == 1:
@@ -155,7 +160,8 @@ class Forecast:
         An attack that does far better than the forecast is believed outright.
         """
         expected = self.log_traces(variances)[0]
-        gain, miss = (expected - np.log(self.traces)) / self.exponent, np.log(traces) - expected
+        gain = (expected - np.log(self.traces)) / self.exponent
+        miss = np.log(traces) - expected
         if gain < 0.2:
             return self
         spread = float(np.hypot(self.error, error))

@@ -23,7 +23,8 @@ EVALUATIONS = 3
 """Under noise, at most."""
 ACCEPTED = (0.8, 1.5)
 """A check within these multiples of what was asked for stands."""
-CHECKABLE, SURELY_CHECKABLE = 2, 4
+CHECKABLE = 2
+SURELY_CHECKABLE = 4
 """Attack traces for each that the attack is expected to need."""
 CURVE_POINTS = 24
 
@@ -47,8 +48,12 @@ class NoiseGame:
             data: the prepared traces, which `framing` made of the captured ones.
             profiling: those of them that are not held out.
         """
-        self.data, self.profiling, self.framing = data, profiling, framing
-        self.attack, self.seed, self.progress = attack, seed, progress
+        self.data = data
+        self.profiling = profiling
+        self.framing = framing
+        self.attack = attack
+        self.seed = seed
+        self.progress = progress
         self.trace_variances = _variances(profiling.traces)
         self.forecasts: list[Forecast] = []
         self.attempts: list[NoisyAttack] = []
@@ -60,7 +65,8 @@ class NoiseGame:
             leaking: the attacks on the traces as they are. One without a disclosure may be just short of it.
         """
         needed = [result.traces_to_disclosure or attack_traces for result in leaking]
-        silence, offset = np.zeros(self.profiling.samples), self.framing.columns.start
+        silence = np.zeros(self.profiling.samples)
+        offset = self.framing.columns.start
         self.forecasts = [self._forecast(*pair, silence, offset) for pair in zip(leaking, needed, strict=True)]
         base = min(needed)
         if CHECKABLE * factor * base <= attack_traces:
@@ -71,11 +77,13 @@ class NoiseGame:
 
     def _checked(self, factor: float, base: int) -> FloatArray:
         """The plan that was checked last. Eve answers on the profiling traces first, and again if she surprises."""
-        goal, held_out = factor * base, False
+        goal = factor * base
+        held_out = False
         while True:
             variances = self._planned(goal)
             results = self._attempted(factor, variances, held_out=held_out)
-            measured, left = self.attempts[-1].traces, EVALUATIONS - len(self.attempts)
+            measured = self.attempts[-1].traces
+            left = EVALUATIONS - len(self.attempts)
             if held_out and (not left or measured is None or ACCEPTED[0] < measured / goal < ACCEPTED[1]):
                 return variances
             with one_blas_thread():
@@ -103,14 +111,16 @@ class NoiseGame:
         results = sorted((result for result in evaluation.results if result.traces_to_disclosure), key=weakest_first)
         if results:
             weakest = results[0]
-            traces, likely = weakest.traces_to_disclosure, weakest.traces_to_disclosure_range
+            traces = weakest.traces_to_disclosure
+            likely = weakest.traces_to_disclosure_range
             attempt = replace(attempt, byte=weakest.byte, traces=traces, traces_range=likely)
         self.attempts.append(attempt)
         return results
 
     def _learn(self, result: ModelResult, variances: FloatArray) -> None:
         """Bend the byte's forecasts towards what Eve needed, or add her if she has moved to other samples."""
-        traces, likely = result.traces_to_disclosure, result.traces_to_disclosure_range
+        traces = result.traces_to_disclosure
+        likely = result.traces_to_disclosure_range
         if not (traces and likely and result.shares):
             return
         error = float(np.log((traces + 0.5) / likely[0]) / 1.645)
@@ -135,7 +145,8 @@ class NoiseGame:
 
     @one_blas_thread()
     def _described(self, variances: FloatArray, base: int) -> NoisePlan:
-        columns, planned = self.framing.columns, fewest_traces(self.forecasts, variances)
+        columns = self.framing.columns
+        planned = fewest_traces(self.forecasts, variances)
         even = scaled_to(self.forecasts, planned, np.full(len(variances), variances.mean()))
         powers = np.geomspace(variances.sum() / 100, 3 * even.sum(), CURVE_POINTS)
 

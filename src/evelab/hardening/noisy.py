@@ -15,7 +15,9 @@ class Noisy(LazyRows):
 
     def __init__(self, source: Rows, deviations: FloatArray, seed: tuple[int, ...]) -> None:
         super().__init__(source.shape, np.result_type(source.dtype, np.float32))
-        self._source, self._deviations, self._seed = source, deviations, seed
+        self._source = source
+        self._deviations = deviations
+        self._seed = seed
         self._columns = np.flatnonzero(deviations)
 
     def read(self, rows: slice, columns: slice) -> Array:

@@ -8,7 +8,8 @@ from scipy import optimize
 from evelab.core.arrays import FloatArray
 from evelab.hardening.forecast import Forecast, fewest_traces
 
-STEPS, PRICE_STEPS = 60, 20
+STEPS = 60
+PRICE_STEPS = 20
 STEP_SIZE = 0.7
 LARGEST_STEP = 1
 """In the logarithm of a variance or of a price."""
@@ -54,7 +55,8 @@ def _step(
 
 def _without_crumbs(forecasts: Sequence[Forecast], traces: float, variances: FloatArray) -> FloatArray:
     """Leave out the faintest samples, if the rest make up for them at little cost."""
-    order, tidy = np.argsort(variances), variances.copy()
+    order = np.argsort(variances)
+    tidy = variances.copy()
     tidy[order[np.cumsum(variances[order]) < NEGLIGIBLE_POWER * variances.sum()]] = 0
     if fewest_traces(forecasts, tidy * (1 + 5 * NEGLIGIBLE_POWER)) < traces:
         return variances
@@ -67,7 +69,8 @@ def scaled_to(forecasts: Sequence[Forecast], traces: float, shape: FloatArray) -
     def excess(log_scale: float) -> float:
         return float(np.log(fewest_traces(forecasts, shape * np.exp(log_scale)) / traces))
 
-    step, end = -2.0 if excess(0) > 0 else 2.0, 0.0
+    step = -2.0 if excess(0) > 0 else 2.0
+    end = 0.0
     while abs(end := end + step) < LARGEST_SCALE:
         if excess(end) * step >= 0:
             return np.asarray(shape * np.exp(optimize.brentq(excess, end - step, end, xtol=1e-3)))

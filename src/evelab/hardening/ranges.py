@@ -38,11 +38,13 @@ def ranked_ranges(forecasts: Sequence[Forecast], variances: FloatArray, offset: 
         offset: the number that results give to the first sample.
     """
     waiting = _runs(variances)
-    placed, ranked = np.zeros(len(variances)), list[ProtectedRange]()
+    placed = np.zeros(len(variances))
+    ranked = list[ProtectedRange]()
     needed = np.array([forecast.log_traces(placed)[0] for forecast in forecasts])
 
     def with_range(part: slice) -> FloatArray:
-        trial, result = placed.copy(), needed.copy()
+        trial = placed.copy()
+        result = needed.copy()
         trial[part] = variances[part]
         for index, forecast in enumerate(forecasts):
             if np.ptp(np.searchsorted(forecast.leakage.columns, [part.start, part.stop])):
@@ -53,7 +55,8 @@ def ranked_ranges(forecasts: Sequence[Forecast], variances: FloatArray, offset: 
         if len(ranked) < RERANKED:
             waiting.sort(key=lambda part: np.exp(-with_range(part)).sum())
         part = waiting.pop(0)
-        needed, placed[part] = with_range(part), variances[part]
+        needed = with_range(part)
+        placed[part] = variances[part]
         ranked.append(
             ProtectedRange(
                 part.start + offset,

@@ -16,7 +16,8 @@ from evelab.core.parallel import Item, Mapper, Result, thread_map
 from evelab.jobs.shared_files import SharedFiles, UnsureError
 from evelab.statistics.streaming import Pass, Runner, State, locally
 
-WAIT_SECONDS, POLL_SECONDS = 20, 1
+WAIT_SECONDS = 20
+POLL_SECONDS = 1
 FEWEST_TASK_ROWS = 256
 
 
@@ -54,7 +55,9 @@ def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
 
 class _Cluster:
     def __init__(self, client: Any) -> None:
-        self._client, self._files, self._thorough = client, SharedFiles(), False
+        self._client = client
+        self._files = SharedFiles()
+        self._thorough = False
 
     def _parts(self, total: int, fewest: int) -> Iterator[slice]:
         return spans(total, max(-(-total // (2 * max(len(self._client.nthreads()), 1))), fewest))

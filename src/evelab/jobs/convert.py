@@ -123,7 +123,9 @@ def _attack_rows(traces: int, last: int | None, every: int | None) -> Array:
 class _Cropped(LazyRows):
     def __init__(self, source: Rows, shifts: Array, most: int) -> None:
         super().__init__((len(source), source.shape[1] - most), source.dtype)
-        self._source, self._shifts, self._most = source, shifts, most
+        self._source = source
+        self._shifts = shifts
+        self._most = most
 
     def read(self, rows: slice, columns: slice) -> Array:
         wide = np.asarray(self._source[rows, columns.start : columns.stop + self._most])
@@ -138,7 +140,8 @@ class _Quantised(LazyRows):
         super().__init__(source.shape, np.int8)
         found = survey(source)
         span = found.highest - found.lowest
-        self._source, self._lowest = source, found.lowest
+        self._source = source
+        self._lowest = found.lowest
         self._scale = 1 if (source.dtype.kind != "f" and span <= 255) or not span else 255 / span
 
     def read(self, rows: slice, columns: slice) -> Array:

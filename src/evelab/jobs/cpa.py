@@ -82,7 +82,8 @@ def run_cpa(
     with workers(scheduler) as (runner, mapper):
         progress("Checking the traces", 0)
         capture = prepare(data, algorithm, window, align, mapper)
-        sets, notes = capture.framed_sets(capture.framings[0]), list(capture.notes)
+        sets = capture.framed_sets(capture.framings[0])
+        notes = list(capture.notes)
         if (whole := under_one_key(sets)) is None:
             raise InputError("the key changes from trace to trace, so CPA has none to find; use evelab evaluate")
         if len(whole) < sum(map(len, sets)):

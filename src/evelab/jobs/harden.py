@@ -93,8 +93,10 @@ def _as_modelled(
         )
     ]
     profiling = without_glitches(split(sets, len(data.profiling)), None).profiling.data
-    own = Dataset(sets[0].data, sets[1].data if len(sets) == 2 else None, data.name, steps=Steps(match_devices=False))
-    return own, profiling, framing
+    prepared = Dataset(
+        sets[0].data, sets[1].data if len(sets) == 2 else None, data.name, steps=Steps(match_devices=False)
+    )
+    return prepared, profiling, framing
 
 
 def _sample_notes(framing: Framing) -> list[str]:

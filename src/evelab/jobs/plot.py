@@ -16,9 +16,14 @@ from evelab.preparation.cleaning import LARGEST_SAMPLE
 from evelab.preparation.framing import Framing, Window
 from evelab.traces.dataset import Dataset, TraceSet
 
-SINGLE, MOST_SINGLE = 3, 8
-OVERLAID, OVERLAID_IF_LONG, LONG = 8, 3, 20_000
-FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_VALUES = 32, 1000, 1 << 21
+SINGLE = 3
+MOST_SINGLE = 8
+OVERLAID = 8
+OVERLAID_IF_LONG = 3
+LONG = 20_000
+FEWEST_EXAMPLES = 32
+MOST_EXAMPLES = 1000
+EXAMPLE_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,8 @@ def plot(
     >>> float(result.spreads["traces"].mean[0]), float(result.frequencies[result.spectrum.argmax()])
     (2.0, 0.125)
     """
-    whole, columns = data.profiling.traces, Framing.of(data, window).captured
+    whole = data.profiling.traces
+    columns = Framing.of(data, window).captured
     numbers = np.array(range(min(SINGLE, len(whole))) if show is None else list(dict.fromkeys(show)))
     if not 1 <= len(numbers) <= MOST_SINGLE:
         raise InputError(f"1 to {MOST_SINGLE} single traces can be shown, not {len(numbers)}")
@@ -100,7 +106,8 @@ def plot(
     if any(spread.lowest > spread.highest for spread in spreads.values()):
         raise InputError("no sample is finite, so there is nothing to show")
     progress("Preparing examples", 0)
-    traces, first_set = select_columns(whole, columns), next(iter(spreads.values()))
+    traces = select_columns(whole, columns)
+    first_set = next(iter(spreads.values()))
     overlay = _with_gaps(traces[: OVERLAID if traces.shape[1] <= LONG else OVERLAID_IF_LONG])
     rows = evenly_spaced(len(whole), int(np.clip(EXAMPLE_VALUES // traces.shape[1], FEWEST_EXAMPLES, MOST_EXAMPLES)))
     examples = _filled(_with_gaps(take_rows(traces, rows)), first_set)
@@ -137,27 +144,35 @@ def _filled(values: FloatArray, spread: Spread) -> FloatArray:
 def _spread(traces: Rows, columns: slice, progress: Progress) -> Spread:
     def of_rows(rows: slice) -> tuple[Array, FloatArray, FloatArray, float, float]:
         block = np.array(traces[rows, columns], float)
-        lowest, highest, counts = block.min(), block.max(), np.full(block.shape[1], len(block))
+        lowest = block.min()
+        highest = block.max()
+        counts = np.full(block.shape[1], len(block))
         if -LARGEST_SAMPLE < lowest <= highest < LARGEST_SAMPLE:
             block -= (mean := block.mean(axis=0))
         else:
             finite = np.abs(block) < LARGEST_SAMPLE
-            lowest, highest = block.min(initial=np.inf, where=finite), block.max(initial=-np.inf, where=finite)
+            lowest = block.min(initial=np.inf, where=finite)
+            highest = block.max(initial=-np.inf, where=finite)
             counts = finite.sum(axis=0)
             mean = block.sum(axis=0, where=finite) / np.maximum(counts, 1)
             block = np.where(finite, block - mean, 0)
         return counts, mean, np.einsum("ij,ij->j", block, block), float(lowest), float(highest)
 
     count, mean, squares = np.zeros((3, columns.stop - columns.start))
-    lowest, highest = np.inf, -np.inf
+    lowest = np.inf
+    highest = -np.inf
     parts = list(spans(len(traces), max(CHUNK_VALUES // 4 // len(mean), 8)))
     for batch in spans(len(parts), 8 * thread_count()):
         progress("Reading the traces", batch.start / len(parts))
         for more, their_mean, their_squares, low, high in thread_map(of_rows, parts[batch]):
             # Chan's update, which loses no digits to a large offset.
-            difference, weight = their_mean - mean, more / np.maximum(count + more, 1)
-            mean, squares = mean + difference * weight, squares + their_squares + difference**2 * count * weight
-            count, lowest, highest = count + more, min(lowest, low), max(highest, high)
+            difference = their_mean - mean
+            weight = more / np.maximum(count + more, 1)
+            mean = mean + difference * weight
+            squares = squares + their_squares + difference**2 * count * weight
+            count = count + more
+            lowest = min(lowest, low)
+            highest = max(highest, high)
     mean, deviation = np.where(count > 0, [mean, np.sqrt(squares / np.maximum(count - 1, 1))], np.nan)
     return Spread(len(traces), mean, deviation, lowest, highest, len(traces) * len(mean) - int(count.sum()))
 
@@ -173,7 +188,8 @@ def _compared(
     data: Dataset, window: Window | None, align: bool | None, examples: FloatArray, overlay: FloatArray
 ) -> tuple[Comparison | None, list[str]]:
     """The examples go through the preparation of the other commands, as if the window were all that was captured."""
-    framing, notes = Framing.of(data, window), []
+    framing = Framing.of(data, window)
+    notes = []
     if align is not False and np.ptp(examples, axis=0).any():
         capture = prepare(replace(data, profiling=TraceSet(examples), attack=None, notes=()), align=True)
         framing = replace(framing, alignment=capture.framings[0].alignment)

@@ -31,7 +31,8 @@ def predict(
             raise InputError(f"the model was fitted on {numbered('byte', by_byte)}, and not on byte {byte}")
         model = by_byte.get(byte, model)
     assert model.framing is not None
-    traces, notes = (data.attack or data.profiling).traces, list(data.notes)
+    traces = (data.attack or data.profiling).traces
+    notes = list(data.notes)
     framing = input_framing(model, Framing.of(data, window))
     model.framing.require_length(framing.apply(traces))
     found = survey(traces, (framing if framing.window else model.framing).captured)
@@ -50,7 +51,8 @@ def predict(
 
 def _public(model: Model, attack: TraceSet) -> ByteArray | None:
     """The text that meets the model's key bytes, if the traces come with it."""
-    target, places = TARGETS.get(model.origin.target or ""), list(model.by_byte())
+    target = TARGETS.get(model.origin.target or "")
+    places = list(model.by_byte())
     if target is None or not places or len(target.forms) == 1:
         return None
     texts = identify([attack], algorithm_of(target)).oriented(attack).fields.get(target.field)

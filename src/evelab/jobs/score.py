@@ -59,14 +59,16 @@ def score(
     >>> evelab.score(perfect, data, byte=2, runs=10).results[0].traces_to_disclosure
     1
     """
-    options, attacked = ScoreOptions(runs, traces, seed), data.attack or data.profiling
+    options = ScoreOptions(runs, traces, seed)
+    attacked = data.attack or data.profiling
     if np.ndim(predictions) == 3:
         if byte is None or not 0 <= byte < np.shape(predictions)[1]:
             raise InputError(f"the predictions are of {np.shape(predictions)[1]} bytes; name one with --byte")
         predictions = predictions[:, byte]
     columns = as_rows(predictions, "predictions").shape[1]
     narrow = 1 < columns < len(VALUES) and columns.bit_count() == 1
-    log_proba, first = _log_proba(_widened(predictions) if narrow else predictions), held_out_from(len(attacked))
+    log_proba = _log_proba(_widened(predictions) if narrow else predictions)
+    first = held_out_from(len(attacked))
     last_fifth = data.attack is None and first > 0 and len(log_proba) == len(attacked) - first
     if len(log_proba) != len(attacked) and not last_fifth:
         raise InputError(f"the predictions have {len(log_proba):,} rows, but there are {len(attacked):,} attack traces")
@@ -76,15 +78,14 @@ def score(
         len(data.profiling),
         hold_out=last_fifth or (data.attack is not None and attacked.key is not None),
     )
-    profiling, attack = parts.profiling.data, parts.attack.data
+    profiling = parts.profiling.data
+    attack = parts.attack.data
     chosen = default_target(target, attack, capture.algorithm)
     key_byte = one_byte(attack if attack.key is not None else profiling, byte, chosen)
     question = Question(target=chosen if chosen.is_custom else None)
     found = with_cpa(search(capture, question, seed, progress), capture, question, progress)
-    value, hypotheses = (
-        value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True),
-        attack.hypotheses(chosen, key_byte),
-    )
+    value = value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True)
+    hypotheses = attack.hypotheses(chosen, key_byte)
     if narrow and columns < (needed := int(np.flatnonzero(hypotheses.prior)[-1]) + 1):
         raise InputError(
             f"the predictions have {columns} columns, and {chosen.name} needs {needed}, one for each value"

@@ -63,7 +63,8 @@ def train(
 
 def _with_origin(fitted: FittedModel, byte: int, data: Dataset, profiling: Cleaned) -> Model:
     model = fitted.model
-    model.framing, model.shares = fitted.framing, [share.moved(fitted.framing.columns.start) for share in model.shares]
+    model.framing = fitted.framing
+    model.shares = [share.moved(fitted.framing.columns.start) for share in model.shares]
     model.origin = replace(model.origin, dataset=data.name, byte=byte, target=fitted.target.name)
     if (fingerprints := profiling.fingerprints) is not None:
         model.fingerprints = fingerprints[evenly_spaced(len(fingerprints), FINGERPRINTS)]

@@ -121,7 +121,8 @@ class Model(ABC):
             masks: (traces,) or (traces, columns) bytes that may be masks; those that matter are found.
             inputs: (traces,) numbers that repeated measurements share, so that validation keeps them together.
         """
-        matrix, values = as_rows(traces), as_bytes(secret, "secret")
+        matrix = as_rows(traces)
+        values = as_bytes(secret, "secret")
         if values.ndim == 0 or values.size != len(values):
             raise InputError(f"secret must hold one byte a trace, not an array of shape {values.shape}")
         require_rows("secret", values, len(matrix))
@@ -144,11 +145,15 @@ class Model(ABC):
         examples = evenly_spaced(count, min(FINGERPRINTS, (1 << 24) // samples + 1))
         fingerprints = fingerprints_of(take_rows(profiling.traces, examples))
         for model in models.values():
-            model.framing, model.origin, model.fingerprints = Framing(samples), Origin(used), fingerprints
+            model.framing = Framing(samples)
+            model.origin = Origin(used)
+            model.fingerprints = fingerprints
 
     def _fit_into(self, models: Mapping[int, Self], profiling: Profiling, progress: Progress) -> int:
         """One byte after another, each from the samples that are chosen for it. Returns how many traces were used."""
-        traces, form, used = profiling.traces, profiling.forms[0], len(profiling.traces)
+        traces = profiling.traces
+        form = profiling.forms[0]
+        used = len(profiling.traces)
         for byte, model in models.items():
             columns = profiling.chosen.get(byte)
             model.columns = None if columns is None else self._usable(columns, traces.shape[1])
@@ -191,7 +196,8 @@ class Model(ABC):
             require_rows("public", public, len(matrix))
 
         def fill(rows: slice) -> None:
-            block, texts = np.asarray(matrix[rows]), [None if own is None else own[rows] for own in publics]
+            block = np.asarray(matrix[rows])
+            texts = [None if public is None else public[rows] for public in publics]
             require_finite(block, rows.start)
             with np.errstate(over="ignore", invalid="ignore"):
                 result[:, rows] = list(map(normalised, self._log_likelihoods(models, Samples(columns, block), texts)))
@@ -215,7 +221,8 @@ class Model(ABC):
         write_stored(Path(path), "model", self.stored())
 
     def stored(self) -> Stored:
-        framing, stored = self._fitted_framing().stored(), self._stored()
+        framing = self._fitted_framing().stored()
+        stored = self._stored()
         tensors = {**stored.tensors, "fingerprints": self.fingerprints, **framing.tensors}
         settings = {
             "family": self.family,

@@ -34,7 +34,8 @@ class ExternalModel(Model):
 
     def __init__(self, predictor: Any, seed: int = 0) -> None:
         super().__init__(seed)
-        self.name, self._predictor = str(getattr(predictor, "name", type(predictor).__name__)), predictor
+        self.name = str(getattr(predictor, "name", type(predictor).__name__))
+        self._predictor = predictor
         self._first_seed = seed
 
     def fresh(self) -> Self:
@@ -78,7 +79,8 @@ class Classifier(ExternalModel):
 
     def __init__(self, predictor: Any, seed: int = 0) -> None:
         super().__init__(predictor, seed)
-        self._classifier, self._shown_weights = predictor, False
+        self._classifier = predictor
+        self._shown_weights = False
         if hasattr(predictor, "classes_") and hasattr(predictor, "n_features_in_"):
             self.framing = Framing(int(predictor.n_features_in_))
         elif not hasattr(predictor, "fit"):
@@ -105,7 +107,8 @@ class Classifier(ExternalModel):
         }
 
     def _log_likelihood(self, block: Array) -> FloatArray:
-        classes, given = np.asarray(getattr(self._classifier, "classes_", ())), self._classifier.predict_proba(block)
+        classes = np.asarray(getattr(self._classifier, "classes_", ()))
+        given = self._classifier.predict_proba(block)
         if (
             classes.ndim != 1
             or classes.dtype.kind not in "iuf"
@@ -117,7 +120,8 @@ class Classifier(ExternalModel):
                 f"{self.name} has {len(classes)} classes, and gave probabilities of shape {np.shape(given)}"
             )
         weights = classes.max() < len(WEIGHT_PRIOR) and not self._shown_weights
-        possible, places = np.arange(len(VALUES)) < 1 << int(classes.max()).bit_length(), classes.astype(np.intp)
+        possible = np.arange(len(VALUES)) < 1 << int(classes.max()).bit_length()
+        places = classes.astype(np.intp)
         prior = WEIGHT_PRIOR if weights else possible / possible.sum()
         # Of a class that it never saw it knows nothing, so that class keeps its prior.
         probabilities = np.tile(prior, (len(block), 1))

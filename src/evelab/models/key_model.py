@@ -27,9 +27,14 @@ class KeyModel(Model):
 
     def __init__(self, models: Mapping[int, Model], parts: int) -> None:
         super().__init__()
-        self.models, self.parts, first = dict(models), parts, next(iter(models.values()))
-        self.name, self.framing, self.fingerprints = first.name, first.framing, first.fingerprints
-        self.origin, self.validates = replace(first.origin, byte=None), first.validates
+        self.models = dict(models)
+        self.parts = parts
+        first = next(iter(models.values()))
+        self.name = first.name
+        self.framing = first.framing
+        self.fingerprints = first.fingerprints
+        self.origin = replace(first.origin, byte=None)
+        self.validates = first.validates
         self.masks_used = any(model.masks_used for model in models.values())
 
     def __getitem__(self, byte: int) -> Model:
@@ -50,9 +55,11 @@ class KeyModel(Model):
         Args:
             public: (traces, bytes) the texts that meet the key.
         """
-        framing, matrix = self._fitted_framing(), as_rows(traces)
+        framing = self._fitted_framing()
+        matrix = as_rows(traces)
         texts = None if public is None or framing.match else as_bytes(public, "public")
-        models, matrix = list(self.models.values()), framing.apply(matrix)
+        models = list(self.models.values())
+        matrix = framing.apply(matrix)
         columns = columns_read(models, matrix.shape[1])
         publics = [None if texts is None else texts[:, byte] for byte in self.models]
         by_model = models[0].predict_together(models, select_columns(matrix, columns), columns, publics)
@@ -68,10 +75,11 @@ class KeyModel(Model):
         """A template that bytes share is stored once."""
         first_names: dict[int, str] = {}
         tensors: dict[str, Array] = {}
-        parts, names = {byte: model.stored() for byte, model in self.models.items()}, {}
+        parts = {byte: model.stored() for byte, model in self.models.items()}
+        names = {}
         for byte, part in parts.items():
             names[byte] = {
-                name: first_names.setdefault(id(own), f"{byte}/{name}") for name, own in part.tensors.items()
+                name: first_names.setdefault(id(tensor), f"{byte}/{name}") for name, tensor in part.tensors.items()
             }
             tensors |= {names[byte][name]: tensor for name, tensor in part.tensors.items()}
         by_byte = {byte: {"settings": part.settings, "tensors": names[byte]} for byte, part in parts.items()}

@@ -50,7 +50,8 @@ def learn_graphs(
 
 
 def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, GraphFit]:
-    screen, profiling = plain.screen, plain.labelled.profiling
+    screen = plain.screen
+    profiling = plain.labelled.profiling
     if (drawn := hidden_order(screen, plain.labelled, plain.leaking_masks(Place(0)), seed)) is None:
         return {}
     order = np.zeros((len(profiling.traces), drawn.shape[1]), np.uint8)

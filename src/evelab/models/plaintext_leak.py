@@ -34,10 +34,13 @@ class _Swapped(LazyRows):
     """
 
     def __init__(self, source: Rows, leak: FloatArray, public: ByteArray, seed: int) -> None:
-        rng, self._whole = np.random.default_rng(seed), source.dtype.itemsize == 1
+        rng = np.random.default_rng(seed)
+        self._whole = source.dtype.itemsize == 1
         super().__init__(source.shape, np.int16 if self._whole else np.result_type(source.dtype, np.float32))
         self._leak = (np.rint(leak * (1 << FRACTION_BITS)) if self._whole else leak).astype(self.dtype)
-        self._source, self._public, self._decoy = source, public, rng.permutation(public)
+        self._source = source
+        self._public = public
+        self._decoy = rng.permutation(public)
         self._dither = rng.integers(0, 1 << FRACTION_BITS, (len(public), 1), np.int16)
 
     def read(self, rows: slice, columns: slice) -> Array:
@@ -110,7 +113,8 @@ def _estimated(traces: Rows, public: ByteArray, secret: ByteArray, key: int | No
         return None
     joint = np.bincount(public * np.intp(256) + secret, minlength=65536).reshape(256, 256)
     by_class = len(traces) >= TRACES_FOR_CLASS_MEANS and np.count_nonzero(joint.any(axis=1)) >= 100
-    leaks, leaking = np.empty((256, traces.shape[1]), np.float32), False
+    leaks = np.empty((256, traces.shape[1]), np.float32)
+    leaking = False
     for columns in column_blocks(traces.shape[1], 4 * 8 * 256 * 2):
         sums = Pass(ClassSums, traces, slice(0, len(traces)), columns, np.column_stack([secret, public])).run()
         chance, weights, errors = _linear(sums, joint)
@@ -122,8 +126,10 @@ def _estimated(traces: Rows, public: ByteArray, secret: ByteArray, key: int | No
             leak = np.where(near & (np.maximum(chance, distorted) < 0.05), means, leak)
         if key is not None:
             keyed = _follows_key(weights / errors, key)
-            chance[keyed], leak[:, keyed] = 1, 0
-        leaks[:, columns], leaking = leak, leaking or bool(chance.min() < 1e-3 / traces.shape[1])
+            chance[keyed] = 1
+            leak[:, keyed] = 0
+        leaks[:, columns] = leak
+        leaking = leaking or bool(chance.min() < 1e-3 / traces.shape[1])
     return leaks if leaking else None
 
 
@@ -137,7 +143,8 @@ def _follows_key(weights: FloatArray, key: int) -> Array:
     def misfit(signed: FloatArray) -> FloatArray:
         return np.asarray(np.minimum(*(np.square(np.maximum(side, 0)).sum(axis=0) for side in (signed, -signed))))
 
-    of_key, of_public = misfit(weights * SIGNS[key][:, None]), misfit(weights)
+    of_key = misfit(weights * SIGNS[key][:, None])
+    of_public = misfit(weights)
     keyed = (of_public - of_key > CLEAR_LEAD) & (of_key < CLEAR_LEAD + 0.02 * np.square(weights).sum(axis=0))
     other = ~keyed & (of_key - np.minimum(of_public, CLEAR_LEAD) > CLEAR_LEAD)
     if not keyed.any():
@@ -149,17 +156,17 @@ def _follows_key(weights: FloatArray, key: int) -> Array:
 def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, FloatArray]:
     """For each sample: the p-value of the public bits beyond the secret's, their weights, and the standard errors."""
     count = sums.total.count
-    totals, mixed = sums.counts @ SIGNS, SIGNS.T @ joint @ SIGNS
+    totals = sums.counts @ SIGNS
+    mixed = SIGNS.T @ joint @ SIGNS
     within = [SIGNS.T @ (SIGNS * counts[:, None]) for counts in sums.counts]
     gram = np.block([[within[0], mixed.T], [mixed, within[1]]]) - np.outer(totals, totals) / count
     cross = np.concatenate([SIGNS.T @ sums.deviations(variable, sums.total.mean()) for variable in (0, 1)])
-    both, alone = (
-        np.linalg.pinv(gram, 1e-10) @ cross,
-        np.linalg.pinv(gram[:BYTE_BITS, :BYTE_BITS], 1e-10) @ cross[:BYTE_BITS],
-    )
+    both = np.linalg.pinv(gram, 1e-10) @ cross
+    alone = np.linalg.pinv(gram[:BYTE_BITS, :BYTE_BITS], 1e-10) @ cross[:BYTE_BITS]
     energy = sums.total.central()[2] * count
     rest, without = (energy - np.einsum("ij,ij->j", fit, cross[: len(fit)]) for fit in (both, alone))
-    noise, freedom = np.maximum(rest, 0) + 1e-9 * energy, count - 1 - len(gram)
+    noise = np.maximum(rest, 0) + 1e-9 * energy
+    freedom = count - 1 - len(gram)
     errors = np.sqrt(np.outer(np.diag(np.linalg.pinv(gram, 1e-10))[BYTE_BITS:], noise / freedom))
     return _chance(without - rest, BYTE_BITS, noise, freedom), both[BYTE_BITS:], np.where(errors > 0, errors, np.inf)
 
@@ -172,7 +179,8 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
     kept only if that also holds more than its share.
     """
     root = np.sqrt(np.maximum(sums.counts[1], 1))[:, None]
-    means, present = sums.deviations(1, sums.total.mean()) / root, sums.counts[1, :, None] > 0
+    means = sums.deviations(1, sums.total.mean()) / root
+    present = sums.counts[1, :, None] > 0
     groups = [joint @ SIGNS / root, *(shapes * root * present for shapes in TEXT_SHAPES)]
 
     def unexplained(chosen: list[FloatArray]) -> FloatArray:
@@ -180,7 +188,8 @@ def _class_means(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray,
         return np.asarray(whole - np.square(basis.T @ means).sum(axis=0))
 
     regressors = 1 + sum(group.shape[1] for group in groups)
-    whole, freedom = np.square(means).sum(axis=0) * (1 + 1e-9), int(present.sum()) - regressors
+    whole = np.square(means).sum(axis=0) * (1 + 1e-9)
+    freedom = int(present.sum()) - regressors
     rest = unexplained(groups)
     of_secret, *of_public = (
         _chance(unexplained([other for other in groups if other is not group]) - rest, group.shape[1], rest, freedom)

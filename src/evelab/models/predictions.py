@@ -25,14 +25,16 @@ def as_log_proba(predictions: Any) -> FloatArray:
             "predictions must have 256 columns, one for each value, or 9, one for each Hamming weight, "
             f"not {matrix.shape[1]:,}"
         )
-    lowest, highest = np.inf, -np.inf
+    lowest = np.inf
+    highest = -np.inf
     for rows, block in chunks(matrix):
         if not (top := block.max()) < np.inf:
             row = rows.start + int(np.argmin(block.max(axis=1) < np.inf))
             raise InputError(
                 f"row {row} of the predictions holds {'NaN' if np.isnan(matrix[row]).any() else 'infinity'}"
             )
-        lowest, highest = min(lowest, block.min()), max(highest, top)
+        lowest = min(lowest, block.min())
+        highest = max(highest, top)
     probabilities = lowest >= 0 and highest > 0
     if probabilities and highest > 1.001:
         raise InputError(

@@ -64,9 +64,11 @@ class Profiling:
         """Some samples of these rows, from which a model of this form cannot learn the text's leak instead."""
         if (form.linear and (byte, form) in self.confirmed) or byte not in self.hypotheses:
             return traces
-        own, found = self.hypotheses[byte].take(rows), byte in self.found
-        attacked, inputs = self.attacked.get(byte, own), self.inputs_of(rows)
-        shown = traces_to_fit(traces, own, attacked, found=found, foreign=foreign, seed=seed, inputs=inputs)
+        profiled = self.hypotheses[byte].take(rows)
+        found = byte in self.found
+        attacked = self.attacked.get(byte, profiled)
+        inputs = self.inputs_of(rows)
+        shown = traces_to_fit(traces, profiled, attacked, found=found, foreign=foreign, seed=seed, inputs=inputs)
         if shown is not traces:
             self.hidden.add(byte)
         return np.asarray(shown)

@@ -142,15 +142,17 @@ class Screen:
         if not leaks:
             return []
         scores = np.array([leak.scores for leak in leaks])
-        strongest, loudest, floor = scores.argmax(axis=0), scores.max(axis=0), np.log(scores.shape[1] * 30)
+        strongest = scores.argmax(axis=0)
+        loudest = scores.max(axis=0)
+        floor = np.log(scores.shape[1] * 30)
         bits = [_unit_bits(leak.labels) for leak in leaks]
         kept: list[Leak | None] = []
         for index, leak in enumerate(leaks):
-            own = leak.scores.copy()
-            for other in set(strongest[(own > floor) & (4 * own < loudest)].tolist()) - {index}:
+            remaining = leak.scores.copy()
+            for other in set(strongest[(remaining > floor) & (4 * remaining < loudest)].tolist()) - {index}:
                 shared = np.linalg.norm(bits[other] @ bits[index].T, 2) ** 2
-                own[own < 4 * min(shared, 1 / 16) * scores[other]] = 0
-            kept.append(Leak(leak.labels, own) if own.max() > floor else None)
+                remaining[remaining < 4 * min(shared, 1 / 16) * scores[other]] = 0
+            kept.append(Leak(leak.labels, remaining) if remaining.max() > floor else None)
         return kept
 
     def bursts(self, leak: Leak) -> IndexArray:
@@ -161,8 +163,11 @@ class Screen:
 
     def samples_around(self, features: IndexArray, most: int) -> IndexArray:
         """Those of the first features, with their neighbours."""
-        starts, stops, samples = self.features.starts, self.features.stops, int(self.features.stops.max())
-        taken, count = np.zeros(samples, bool), 0
+        starts = self.features.starts
+        stops = self.features.stops
+        samples = int(self.features.stops.max())
+        taken = np.zeros(samples, bool)
+        count = 0
         for feature in features:
             near = taken[max(starts[feature] - NEAR, 0) : stops[feature] + NEAR]
             if count and count + np.count_nonzero(~near) > most:
@@ -178,11 +183,14 @@ class Screen:
         if not len(samples):
             return True
         cross = self.scan.by_class(leak.labels[None], self._by_bits_and_classes)[0][:-1].T
-        whole, near = np.square(self._whitener.T @ cross).sum(axis=0), cross[samples]
+        whole = np.square(self._whitener.T @ cross).sum(axis=0)
+        near = cross[samples]
         noise = self.bank.covariance[np.ix_(samples, samples)] + np.eye(len(samples)) * 0.5 * self.count / self.traces
-        local, others = (near * np.linalg.solve(noise, near)).sum(axis=0), self.count - len(samples)
+        local = (near * np.linalg.solve(noise, near)).sum(axis=0)
+        others = self.count - len(samples)
         # Where the samples explain most of a value, what little more they explain is worth more.
-        gains, worth = (whole - local) / np.maximum(1 - local, 0.02), -np.log1p(-np.minimum(local, 0.98)).sum()
+        gains = (whole - local) / np.maximum(1 - local, 0.02)
+        worth = -np.log1p(-np.minimum(local, 0.98)).sum()
         chance = others / self.traces
         return any(
             gains[:size].sum() - size * chance > max(4 * (2 * size / others) ** 0.5 * chance, 0.015 * worth)

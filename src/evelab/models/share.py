@@ -17,7 +17,7 @@ from evelab.models.base import Model
 from evelab.models.files import published
 from evelab.models.files.graphs import restored_graph, stored_graph
 from evelab.models.graph.assembling import Limits
-from evelab.models.graph.factors import Factor, Likelihoods, ShareGraph
+from evelab.models.graph.factors import Factor, SharedLikelihoods, ShareGraph
 from evelab.models.learning import learn_graphs
 from evelab.models.profiling import Profiling
 from evelab.models.templates.component import Component
@@ -65,7 +65,7 @@ class ShareModel(Model):
 
     def _take(self, graph: ShareGraph) -> None:
         self.graph = graph
-        self.columns = np.unique(np.concatenate([np.empty(0, np.intp), *(own.columns for own in graph.templates())]))
+        self.columns = np.unique(np.concatenate([np.empty(0, np.intp), *(one.columns for one in graph.templates())]))
 
     @property
     def parameters(self) -> int:
@@ -90,7 +90,7 @@ class ShareModel(Model):
     def _log_likelihoods(
         self, models: Sequence[Self], samples: Samples, publics: Sequence[ByteArray | None]
     ) -> list[FloatArray]:
-        reading = Likelihoods(len(samples), lambda template: template.log_likelihood(samples))
+        reading = SharedLikelihoods(len(samples), lambda template: template.log_likelihood(samples))
         return [model.graph.log_likelihood(reading, public) for model, public in zip(models, publics, strict=True)]
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -102,7 +102,8 @@ class ShareModel(Model):
     @classmethod
     def from_component(cls, component: Component) -> Self:
         """A model that applies one component to raw traces."""
-        model, samples = cls(), len(component.projection)
+        model = cls()
+        samples = len(component.projection)
         model._take(ShareGraph([Factor((Template(np.arange(samples), np.zeros(samples), component),), (VALUES,))]))
         model.framing = Framing(samples)
         return model

@@ -8,13 +8,15 @@ import numpy as np
 
 from evelab.core.arrays import FloatArray, IndexArray
 
-BURST_LEVEL, EDGE_LEVEL = 0.15, 0.1
+BURST_LEVEL = 0.15
+EDGE_LEVEL = 0.1
 """A burst rises to the first part of the share's peak, and ends where it falls below the second."""
 BRIDGED = 2
 """A leak follows the clock, so it may dip for so many samples within one burst."""
 TRACES_A_SAMPLE = (100, 3000)
 """What a network needs for an unmasked value, and to learn the products of shares."""
-FEWEST_SAMPLES, MAIN_PART = 6, 0.1
+FEWEST_SAMPLES = 6
+MAIN_PART = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,11 @@ def strongest_samples(shares: Sequence[Share], traces: int) -> IndexArray:
         return np.empty(0, np.intp)
     factors = [factor for share in shares for factor in share.factor]
     is_split = len(set(factors)) < len(factors)
-    samples, worth = [], []
+    samples = []
+    worth = []
     for share in shares:
-        shown, part = share.strength >= EDGE_LEVEL * share.strength.max(), share.part or 0
+        shown = share.strength >= EDGE_LEVEL * share.strength.max()
+        part = share.part or 0
         relative = share.strength[shown] / max(share.strength.max(), 1e-12)
         samples.append(share.samples[shown])
         worth.append(part * relative + (relative == 1) * (part >= MAIN_PART))

@@ -70,7 +70,8 @@ class Alignment:
 
     def held_out_gain(self, examples: FloatArray) -> float:
         """The same on samples that had no part in choosing the shifts, so that matching noise gains nothing."""
-        samples, gains = examples.shape[1], []
+        samples = examples.shape[1]
+        gains = []
         for stretches in (4, 16):
             length = max(samples // self.pieces // stretches, 6)  # neighbouring samples share their noise
             odd = np.arange(samples) // length % 2 == 1
@@ -83,7 +84,8 @@ class Alignment:
         """Before and after are measured on the same samples of each trace, since some samples are noisier."""
         before = self.with_gaps(np.where(judged, examples - examples.mean(axis=0), np.nan), shifts)
         after = np.where(np.isnan(before), np.nan, self.with_gaps(examples, shifts) - self.reference)
-        scatter_before, scatter_after = _scatter(before), _scatter(after)
+        scatter_before = _scatter(before)
+        scatter_after = _scatter(after)
         return float(1 - scatter_after / scatter_before) if scatter_before > 0 else 0.0
 
     def shifts(self, traces: Rows) -> Array:
@@ -107,7 +109,8 @@ class Alignment:
 
     def correlations(self, block: Array) -> FloatArray:
         """(pieces, traces, shifts): the normalised correlation, over the samples that overlap."""
-        reach, lags = self.reach, 2 * self.reach + 1
+        reach = self.reach
+        lags = 2 * self.reach + 1
         scale = self.reference.std() or 1.0
         padded = np.zeros((len(block), block.shape[1] + 2 * reach), np.float32)
         padded[:, reach:-reach] = (block - block.mean(axis=1, keepdims=True, dtype=float)) / scale
@@ -116,7 +119,8 @@ class Alignment:
         np.cumsum(np.square(padded), axis=1, out=energy[:, 1:])
         result = np.empty((self.pieces, len(block), lags), np.float32)
         for scores, (start, stop) in zip(result, self.edges, strict=True):
-            piece, around = self.reference[start:stop], slice(start, stop + 2 * reach)
+            piece = self.reference[start:stop]
+            around = slice(start, stop + 2 * reach)
             piece = (piece - piece.mean()) / scale
             trace_energy = (energy[:, stop : stop + lags] - energy[:, start : start + lags]).astype(np.float32)
             first, end = (np.clip(room + edge - start, 0, len(piece)) for edge in (0, block.shape[1]))
@@ -134,7 +138,8 @@ class Alignment:
 def _scatter(rows: FloatArray) -> float:
     """The sum of each row's variance, without its NaN. They are overwritten."""
     missing = np.isnan(rows)
-    counts, rows[missing] = np.maximum(rows.shape[1] - np.count_nonzero(missing, axis=1), 1), 0
+    counts = np.maximum(rows.shape[1] - np.count_nonzero(missing, axis=1), 1)
+    rows[missing] = 0
     return float(np.sum(np.vecdot(rows, rows) / counts - (rows.sum(axis=1) / counts) ** 2))
 
 
@@ -148,21 +153,27 @@ def _correlate(signal: FloatArray, pattern: FloatArray, lags: int) -> FloatArray
 class _Shifted(LazyRows):
     def __init__(self, source: Rows, alignment: Alignment, shifts: Array) -> None:
         super().__init__(source.shape, source.dtype)
-        self._source, self._alignment, self._shifts = source, alignment, shifts
+        self._source = source
+        self._alignment = alignment
+        self._shifts = shifts
 
     def read(self, rows: slice, columns: slice) -> Array:
-        reach, samples = self._alignment.reach, self.shape[1]
-        first, end = columns.start - reach, columns.stop + reach
+        reach = self._alignment.reach
+        samples = self.shape[1]
+        first = columns.start - reach
+        end = columns.stop + reach
         wide = np.asarray(self._source[rows, max(first, 0) : min(end, samples)])
         wide = np.pad(wide, ((0, 0), (max(-first, 0), max(end - samples, 0))))
         block = np.empty((len(wide), columns.stop - columns.start), self.dtype)
         for shifts, (start, stop) in zip(self._shifts[rows].T, self._alignment.edges, strict=True):
-            start, stop = max(start, columns.start), min(stop, columns.stop)
+            start = max(start, columns.start)
+            stop = min(stop, columns.stop)
             if start >= stop:
                 continue
             part = sliding_window_view(wide, stop - start, axis=1)[np.arange(len(wide)), start - first + shifts]
             if start < reach or stop > samples - reach:
-                times, filler = np.arange(start, stop, dtype=np.int32), self._alignment.reference[start:stop]
+                times = np.arange(start, stop, dtype=np.int32)
+                filler = self._alignment.reference[start:stop]
                 outside = (times < -shifts[:, None]) | (times >= samples - shifts[:, None])
                 np.copyto(
                     part, (filler if self.dtype.kind == "f" else filler.round()).astype(self.dtype), where=outside

@@ -41,7 +41,8 @@ class Axis:
         The keys are `captured_sample`, `seconds` and `cycles`, or in a spectrum `fraction_of_rate`, `hertz` and
         `clock_multiple`.
         """
-        rate, per_cycle = self.timing.sampling_rate, self.timing.samples_per_cycle
+        rate = self.timing.sampling_rate
+        per_cycle = self.timing.samples_per_cycle
         if self.is_spectrum:
             factors = {"fraction_of_rate": None if rate else 1, "hertz": rate, "clock_multiple": per_cycle}
         else:
@@ -75,7 +76,8 @@ class Axis:
 
     def to_dict(self) -> dict[str, Any]:
         """With each scale as `origin + position · step`, so that a program can convert any position."""
-        at_zero, at_one = self.scales(0.0), self.scales(1.0)
+        at_zero = self.scales(0.0)
+        at_one = self.scales(1.0)
         return {
             "label": self.label,
             "sampling_rate": self.timing.sampling_rate,

@@ -119,7 +119,8 @@ def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> l
 def _step_notes(framing: Framing) -> list[str]:
     if not framing.steps.changes_samples:
         return []
-    notes, axis = [f"Prepared the traces by {framing.steps.in_words(framing.timing)}."], framing.axis
+    notes = [f"Prepared the traces by {framing.steps.in_words(framing.timing)}."]
+    axis = framing.axis
     if axis.is_spectrum:
         notes.append(f"Sample numbers are frequency bins, {axis.place(1)} apart, from 0.")
     elif axis.step != 1:

@@ -72,7 +72,8 @@ def fingerprints_of(block: Array) -> Array:
 
 def _plain_fingerprints(rows: Array, factors: Array) -> Array:
     """The same as the kernel, for a capture so small that loading that would take longer."""
-    whole, hashes = rows.shape[1] // 4 * 4, np.zeros(len(rows), np.uint64)
+    whole = rows.shape[1] // 4 * 4
+    hashes = np.zeros(len(rows), np.uint64)
     words = np.ascontiguousarray(rows[:, :whole]).view(np.uint32)
     for part in spans(words.shape[1], len(factors)):
         hashes = hashes * factors[0] + words[:, part] @ factors[: part.stop - part.start]
@@ -89,7 +90,8 @@ def survey(traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_m
     parts = mapper(partial(_inspect, traces, columns), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
     fingerprints = np.concatenate([part[0] for part in parts])
     varied = len(np.unique(fingerprints)) > 0.1 * int(np.count_nonzero(fingerprints))
-    lowest, highest = min(part[1] for part in parts), max(part[2] for part in parts)
+    lowest = min(part[1] for part in parts)
+    highest = max(part[2] for part in parts)
     identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and varied
     return Survey(fingerprints, identifies, lowest, highest, sum(part[3] for part in parts))
 
@@ -127,7 +129,8 @@ def bounded(traces: Rows, found: Survey) -> Rows:
 class _Bounded(LazyRows):
     def __init__(self, source: Rows, lowest: float, highest: float) -> None:
         super().__init__(source.shape, source.dtype)
-        self._source, self._range = source, (lowest, highest)
+        self._source = source
+        self._range = (lowest, highest)
 
     def read(self, rows: slice, columns: slice) -> Array:
         return np.asarray(np.clip(self._source[rows, columns], *self._range))
@@ -135,8 +138,10 @@ class _Bounded(LazyRows):
 
 def _extremes(block: Array, first_row: int, columns: slice) -> tuple[float, float, int]:
     """The lowest and highest finite sample, and the number of infinite ones."""
-    first_column, block = columns.start or 0, block[:, columns]
-    lowest, highest = float(block.min()), float(block.max())
+    first_column = columns.start or 0
+    block = block[:, columns]
+    lowest = float(block.min())
+    highest = float(block.max())
     if lowest > -LARGEST_SAMPLE and highest < LARGEST_SAMPLE:
         return lowest, highest, 0
     if np.isnan(block).any():
@@ -156,9 +161,11 @@ def _fingerprints(rows: Array, factors: Array) -> Array:
     hashes = np.zeros(len(rows), np.uint64)
     whole = rows.shape[1] // 4 * 4
     for index in range(len(rows)):
-        words, value = rows[index, :whole].view(np.uint32), np.uint64(0)
+        words = rows[index, :whole].view(np.uint32)
+        value = np.uint64(0)
         for start in range(0, len(words), len(factors)):
-            part, value = words[start : start + len(factors)], value * factors[0]
+            part = words[start : start + len(factors)]
+            value = value * factors[0]
             for position in range(len(part)):
                 value += np.uint64(part[position]) * factors[position]
         for position in range(whole, rows.shape[1]):

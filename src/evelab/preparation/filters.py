@@ -88,7 +88,8 @@ class Resampled(Transformed):
 
     def __init__(self, source: Rows, ratio: Fraction) -> None:
         super().__init__(source, resampled_length(source.shape[1], ratio))
-        self._up, self._down = ratio.numerator, ratio.denominator
+        self._up = ratio.numerator
+        self._down = ratio.denominator
         slower = max(self._up, self._down)
         self._taps = scipy.signal.firwin(2 * RESAMPLING_REACH * slower + 1, 1 / slower, window=("kaiser", 5.0))
         for phase in range(self._up):  # else a large offset would leave a ripple

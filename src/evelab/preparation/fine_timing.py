@@ -42,14 +42,17 @@ def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:
     """From aligned examples. Stretches nest in the alignment's pieces, at whose ends the delay jumps."""
     if len(aligned) < FEWEST_EXAMPLES:
         return None
-    mean, samples = aligned.mean(axis=0), aligned.shape[1]
+    mean = aligned.mean(axis=0)
+    samples = aligned.shape[1]
     shapes = np.vstack([mean, -np.gradient(mean), np.zeros((DEGREE - 1, samples))])
-    best, share = None, 0.0
+    best = None
+    share = 0.0
     for count in sorted({pieces * max(samples // pieces // length, 1) for length in (samples, *STRETCHES)}):
         plain = FineTiming(shapes, count)
         explained = float(np.mean([_slope_share(aligned, shapes, edges) for edges in pairwise(plain.edges)]))
         if explained > max(SLOPE_SHARE, 4 * count / samples) and 1 - explained < 0.85 * (1 - share):
-            best, share = plain, explained
+            best = plain
+            share = explained
     if best is None:
         return None
     for start, stop in pairwise(best.edges):
@@ -67,8 +70,10 @@ def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:
 
 
 def _slope_share(aligned: FloatArray, shapes: FloatArray, edges: tuple[int, int]) -> float:
-    rest, slope = aligned[:, slice(*edges)] - shapes[0, slice(*edges)], shapes[1, slice(*edges)]
-    rest, slope = rest - rest.mean(axis=1, keepdims=True), slope - slope.mean()
+    rest = aligned[:, slice(*edges)] - shapes[0, slice(*edges)]
+    slope = shapes[1, slice(*edges)]
+    rest = rest - rest.mean(axis=1, keepdims=True)
+    slope = slope - slope.mean()
     return float(np.square(rest @ slope).sum() / max(slope @ slope * np.square(rest).sum(), 1e-300))
 
 
@@ -82,14 +87,17 @@ def _powers_of_delay(block: FloatArray, shapes: FloatArray) -> FloatArray:
 class _Steadied(Transformed):
     def __init__(self, source: Rows, timing: FineTiming) -> None:
         super().__init__(source)
-        self._shapes, self._edges = timing.shapes, np.array(timing.edges)
+        self._shapes = timing.shapes
+        self._edges = np.array(timing.edges)
 
     def _needed(self, columns: slice) -> tuple[slice, int]:
-        start, stop = self._edges[self._edges <= columns.start][-1], self._edges[self._edges >= columns.stop][0]
+        start = self._edges[self._edges <= columns.start][-1]
+        stop = self._edges[self._edges >= columns.stop][0]
         return slice(int(start), int(stop)), int(start)
 
     def _transform(self, block: FloatArray, columns: slice) -> FloatArray:
         for start, stop in pairwise(self._edges[(self._edges >= columns.start) & (self._edges <= columns.stop)]):
-            part, shapes = block[:, start - columns.start : stop - columns.start], self._shapes[:, start:stop]
+            part = block[:, start - columns.start : stop - columns.start]
+            shapes = self._shapes[:, start:stop]
             part -= _powers_of_delay(part, shapes)[:, 1:] @ shapes[1:]
         return block

@@ -35,7 +35,8 @@ FEWEST_SAMPLES = 4
 
 def window_slice(window: Window | None, samples: int) -> slice:
     start, stop = window or (None, None)
-    start, stop = start or 0, samples if stop is None else stop
+    start = start or 0
+    stop = samples if stop is None else stop
     if not 0 <= start < stop <= samples:
         raise InputError(f"the window {start}:{stop} is empty or outside the traces, which have {samples:,} samples")
     return slice(start, stop)
@@ -110,7 +111,8 @@ class Framing:
             tensors["reference"] = self.alignment.reference
             settings["alignment"] = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
             if (fine := self.alignment.fine) is not None:
-                tensors["fine_timing"], settings["stretches"] = fine.shapes, fine.stretches
+                tensors["fine_timing"] = fine.shapes
+                settings["stretches"] = fine.stretches
         if (signature := self.signature) is not None:
             tensors |= {"device_mean": signature.mean, "device_deviation": signature.deviation}
             settings["signature"] = {"traces": signature.traces, "inputs_vary": signature.inputs_vary}
@@ -145,7 +147,9 @@ class Framing:
         """For these traces: with a `match` if they come from another device, and it helps."""
         if self.signature is None:
             return self
-        examples, signature, varied = self._examples(attack), self.signature, inputs_vary(attack)
+        examples = self._examples(attack)
+        signature = self.signature
+        varied = inputs_vary(attack)
         match = find_match(signature, np.asarray(self._aligned(examples)), varied, self.most_shift)
         if match is not None and self.alignment is not None:
             before = match_before_alignment(signature, self.alignment.reaching(examples, self.most_shift), examples)
@@ -196,7 +200,8 @@ class Framing:
     def filtered(self, traces: Rows) -> Rows:
         """The window after the steps that come before alignment."""
         self.require_length(traces)
-        traces, steps = select_columns(traces, self.captured), self.steps
+        traces = select_columns(traces, self.captured)
+        steps = self.steps
         if steps.band_pass:
             traces = BandPassed(traces, *steps.edges)
         if steps.absolute:

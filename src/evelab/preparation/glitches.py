@@ -19,7 +19,8 @@ def usual_range(examples: Array) -> tuple[FloatArray, FloatArray]:
     ordered = np.array(examples.T, np.result_type(examples.dtype, np.int16), order="C")  # sorting is vectorised so
     ordered.sort(axis=1)
     outer = round(0.05 * (len(examples) - 1))
-    low, high = ordered[:, outer].astype(float), ordered[:, -1 - outer].astype(float)
+    low = ordered[:, outer].astype(float)
+    high = ordered[:, -1 - outer].astype(float)
     reach = np.where(high > low, REACH * (high - low), np.inf)
     return low - reach, high + reach
 

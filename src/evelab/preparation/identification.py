@@ -55,7 +55,8 @@ def _identified(sets: Sequence[TraceSet], algorithm: Algorithm, *, is_named: boo
     lengths = {part.key.shape[1] for part in sets if part.key is not None}
     if len(lengths) == 1 and min(lengths) in algorithm.key_lengths:
         algorithm = replace(algorithm, key_length=min(lengths))
-    stated, opposite = matching_share(sets, algorithm), matching_share(sets, algorithm.reversed)
+    stated = matching_share(sets, algorithm)
+    opposite = matching_share(sets, algorithm.reversed)
     if stated is None or opposite is None:
         only_ciphertexts = sets[0].plaintext is None and sets[0].ciphertext is not None
         return Identification(algorithm, algorithm.decrypts and only_ciphertexts, None, is_named)

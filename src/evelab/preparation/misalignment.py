@@ -16,7 +16,8 @@ NOTICED_SAMPLES = 8192
 """Of far longer traces, so many show whether the rest is worth trying."""
 OBVIOUS_GAIN = 0.5
 """A single pulse cannot be checked on held-out samples, but aligning it removes more than noise could."""
-FEW_EXAMPLES, FEW_VALUES = 48, 500_000
+FEW_EXAMPLES = 48
+FEW_VALUES = 500_000
 MOST_AT_REACH = 0.15
 AS_GOOD_AS_ROAMING = 2.0
 """In a loop, a shorter reach may leave so many times the variance."""
@@ -44,7 +45,8 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
 
 def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:
     """The best alignment under the longest reach, if it helps."""
-    few, longest = _few(examples), longest_reach(examples.shape[1], most)
+    few = _few(examples)
+    longest = longest_reach(examples.shape[1], most)
     whole = _refined(_best_start(examples, few, longest), examples)
     whole = replace(whole, reach=whole.needed_reach(examples, 0.99))
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - whole.gain(examples))
@@ -137,7 +139,9 @@ def _steadied_scatter(alignment: Alignment, examples: FloatArray) -> tuple[float
 
 
 def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest: int) -> Alignment:
-    samples, best, whole_scatter = examples.shape[1], whole, 1 - whole.gain(few)
+    samples = examples.shape[1]
+    best = whole
+    whole_scatter = 1 - whole.gain(few)
     scatter = whole_scatter
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
         if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone would follow the noise
@@ -146,7 +150,8 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
         if 1 - finer.gain(few) < 0.95 * whole_scatter:
             finer = _refined(finer, examples)
             if (finer_scatter := 1 - finer.gain(few)) < 0.9 * scatter:
-                best, scatter = finer, finer_scatter
+                best = finer
+                scatter = finer_scatter
     return best
 
 

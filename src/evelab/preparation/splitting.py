@@ -42,7 +42,8 @@ def split(sets: Sequence[Cleaned], captured: int, *, hold_out: bool = True) -> S
     boundary = int(np.searchsorted(first.rows, held_out_from(captured)))
     if not 0 < boundary < len(first.data):
         raise InputError(f"{len(first.data)} usable traces are too few to fit a model on some and test it on others")
-    profiling, rest = first.take(slice(boundary)), first.take(slice(boundary, None))
+    profiling = first.take(slice(boundary))
+    rest = first.take(slice(boundary, None))
     if len(sets) == 1:
         note = f"There is no attack set, so the last {len(rest.data):,} traces were held out as one."
         return _with_inputs_apart(Split(profiling, rest, None, (note,)))
@@ -54,7 +55,8 @@ def split(sets: Sequence[Cleaned], captured: int, *, hold_out: bool = True) -> S
 
 def _with_inputs_apart(parts: Split) -> Split:
     """A model that has seen an input could recognise it by its public leaks, and so recall its secret."""
-    profiling, tested = parts.profiling, parts.tested or parts.attack
+    profiling = parts.profiling
+    tested = parts.tested or parts.attack
     if Design.of([profiling.data]).is_one_byte:
         return parts
     fitted_on, tested_on = np.split(Design.of([profiling.data, tested.data]).input_numbers, [len(profiling.data)])
@@ -63,10 +65,8 @@ def _with_inputs_apart(parts: Split) -> Split:
     unseen = np.setdiff1d(tested_on, shared)
     wanted = (max(fitted_on.max(), tested_on.max()) + 1) // HELD_OUT_PARTS
     for_testing = np.concatenate([unseen, shared[::-1][: max(wanted - len(unseen), 0)]])
-    fitting_rows, testing_rows = (
-        np.flatnonzero(~np.isin(fitted_on, for_testing)),
-        np.flatnonzero(np.isin(tested_on, for_testing)),
-    )
+    fitting_rows = np.flatnonzero(~np.isin(fitted_on, for_testing))
+    testing_rows = np.flatnonzero(np.isin(tested_on, for_testing))
     if not len(testing_rows):
         return parts
     left_out = len(fitted_on) + len(tested_on) - len(fitting_rows) - len(testing_rows)
@@ -80,10 +80,12 @@ def _with_inputs_apart(parts: Split) -> Split:
 
 def without_glitches(parts: Split, window: Window | None) -> Split:
     """An attacker would discard such traces too."""
-    kept, dropped = [], 0
+    kept = []
+    dropped = 0
     for part in (parts.profiling, parts.attack, parts.tested):
         if part is not None and (odd := glitched(Framing(part.data.samples, window).apply(part.data.traces))).any():
-            part, dropped = part.take(np.flatnonzero(~odd)), dropped + int(odd.sum())
+            part = part.take(np.flatnonzero(~odd))
+            dropped = dropped + int(odd.sum())
         kept.append(part)
     profiling, attack, tested = kept
     assert profiling is not None and attack is not None

@@ -41,7 +41,8 @@ def winning_results(evaluation: Evaluation) -> list[ModelResult]:
 def model_sentences(evaluation: Evaluation, whole_keys: Mapping[str, WholeKey]) -> str:
     if not (results := winning_results(evaluation)):
         return ""
-    typical, hardest = _typical(results), max(results, key=_need)
+    typical = _typical(results)
+    hardest = max(results, key=_need)
     opening = _assumption(typical, evaluation.settings["profiling_traces"])
     noun = evaluation.search.algorithm.part_name
     of_round = " of the last round key" if typical.text == "ciphertext" else ""
@@ -77,7 +78,8 @@ def _assumption(result: ModelResult, profiling_traces: int) -> str:
 
 
 def _key_sentence(key: WholeKey, algorithm: Algorithm, traces: int | None) -> str:
-    half, most = key.traces_for(0.5), key.traces_for(0.9)
+    half = key.traces_for(0.5)
+    most = key.traces_for(0.9)
     if traces or half is None:
         return guesses_left(key.ranks, algorithm, traces)
     more = f", and in 90% after {most:,}" if most else ""

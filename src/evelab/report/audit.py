@@ -96,7 +96,9 @@ def _sentences(audit: Audit) -> list[str]:
 
 
 def _breaks(audit: Audit) -> list[str]:
-    sentences, best, cheapest = [], audit.ranked()[0], audit.cheapest
+    sentences = []
+    best = audit.ranked()[0]
+    cheapest = audit.cheapest
     if best.works and cheapest and not (best.detail and not _reads_most(audit, best)):
         which = f"The cheapest attack that works is {cheapest.name}; the best, {best.name},"
         sentences.append(
@@ -171,7 +173,9 @@ def _spelled(message: ByteArray) -> str:
 
 
 def _data(audit: Audit) -> dict[str, Any]:
-    pair, trip, collision = audit.two_messages, audit.round_trip, audit.collision
+    pair = audit.two_messages
+    trip = audit.round_trip
+    collision = audit.collision
     return {
         "best_bits_wrong": audit.best_bits_wrong,
         "cheapest_attack": audit.cheapest and audit.cheapest.name,

@@ -18,7 +18,8 @@ FEWEST_POINTS = 64
 def chart_data(figures: Sequence[Sequence[Panel]], budget: int) -> dict[str, Any]:
     """Values keep all their digits if they fit. Next they are rounded, and last the longest curves are thinned."""
     longest = max((len(curve.x) for panels in figures for panel in panels for curve in panel.curves), default=0)
-    (rounded, *coarser), most = ROUNDINGS, longest
+    (rounded, *coarser) = ROUNDINGS
+    most = longest
     while True:
         arrays = _Arrays(rounded)
         charts = [[_panel(panel, arrays, most) for panel in panels] for panels in figures]
@@ -55,7 +56,8 @@ class _Arrays:
 
 def _packed(values: Array, rounded: str | None) -> tuple[str, int, float, float, bytes]:
     """A value is start + step × code."""
-    finite, count = np.isfinite(values), len(values)
+    finite = np.isfinite(values)
+    count = len(values)
     low, high = (float(values[finite].min()), float(values[finite].max())) if finite.any() else (0.0, 0.0)
     if count > 2 and finite.all():
         step = (values[-1] - values[0]) / (count - 1)

@@ -25,8 +25,10 @@ FAILING_EVE = 0.35
 def game_document(games: Sequence[Game], audits: Sequence[Audit] = ()) -> Document:
     """Of several games, the first that converged is the one described in full."""
     chosen = representative(games)
-    game, audited = games[chosen], audit_document(audits[chosen]) if audits else None
-    recipe, successes = game.recipe, sum(played.converged for played in games)
+    game = games[chosen]
+    audited = audit_document(audits[chosen]) if audits else None
+    recipe = game.recipe
+    successes = sum(played.converged for played in games)
     outcome = "converged after" if game.converged else "did not converge in"
     headline = (
         f"The {recipe.name} game {outcome} {counted(game.loops, 'loop')} ({game.seconds:.1f} s): "
@@ -155,7 +157,8 @@ def transmission_document(sent: Transmission) -> Document:
 
 
 def _draw_learning(game: Game, figure: "Figure") -> None:
-    axes, (loops, bob, eve) = figure.subplots(), np.array(game.history, float).T
+    axes = figure.subplots()
+    (loops, bob, eve) = np.array(game.history, float).T
     for index, (name, errors, threshold) in enumerate(
         (("Bob", bob, game.recipe.bob_threshold), ("Eve", eve, game.recipe.eve_threshold))
     ):

@@ -23,7 +23,9 @@ MOST_PANELS = 64
 
 
 def cpa_document(run: CpaRun) -> Document:
-    result, headline, noun = run.cpa, _headline(run), run.cpa.algorithm.part_name
+    result = run.cpa
+    headline = _headline(run)
+    noun = run.cpa.algorithm.part_name
     guesses = [_byte_data(run, byte) for byte in result.bytes]
     data = {
         "key": _hex(result.key),
@@ -110,7 +112,8 @@ def _guesses(result: Cpa) -> str:
 
 
 def _headline(run: CpaRun) -> str:
-    result, traces = run.cpa, counted(run.settings["traces"], "trace")
+    result = run.cpa
+    traces = counted(run.settings["traces"], "trace")
     found = [byte.byte for byte in result.bytes if byte.found]
     assumed = f"Nothing tells the key's length, so {result.algorithm.name} is assumed." if result.length_assumed else ""
     if result.confirmed is False and all(result.found):
@@ -166,7 +169,8 @@ def _best_guess(result: Cpa) -> str:
 
 
 def _byte_data(run: CpaRun, byte: ByteGuess) -> dict[str, Any]:
-    peaks, truth = byte.history[-1].plain, None if run.truth is None else int(run.truth[byte.byte])
+    peaks = byte.history[-1].plain
+    truth = None if run.truth is None else int(run.truth[byte.byte])
     return {
         "byte": byte.byte,
         "best_guess": byte.best_guess,

@@ -91,7 +91,8 @@ def extremes(values: Array, most: int) -> IndexArray:
     """The places of the lowest and the highest value in each of most / 2 bins, so that no peak is lost."""
     step = -(-len(values) // max(most // 2 - 1, 1))
     bins = np.pad(values, (0, -len(values) % step), "edge").reshape(-1, step)
-    starts, missing = step * np.arange(len(bins)), ~np.isfinite(bins)
+    starts = step * np.arange(len(bins))
+    missing = ~np.isfinite(bins)
     places = [starts + np.where(missing, np.inf, bins).argmin(1), starts + np.where(missing, -np.inf, bins).argmax(1)]
     return np.unique(np.minimum(np.concatenate([*places, [0, len(values) - 1]]), len(values) - 1))
 
@@ -103,7 +104,8 @@ def panels_of(figure: "Figure") -> list[Panel]:
     for axes in filter(lambda axes: axes.axison, drawn):
         sharing = [other for other in drawn if other is axes or axes.get_shared_x_axes().joined(axes, other)]
         x_label = next(filter(None, (other.get_xlabel() for other in (axes, *sharing))), figure.get_supxlabel())
-        rules, curves = list(_rules(axes)), list(_curves(axes, names))
+        rules = list(_rules(axes))
+        curves = list(_curves(axes, names))
         only_curves = len(axes.patches) == sum(rule.start != rule.stop for rule in rules)
         only_curves &= all(_of_collection(collection) is not None for collection in axes.collections)
         grid = axes.get_gridspec()
@@ -194,7 +196,8 @@ def _curves(axes: "Axes", names: Mapping[str, str]) -> Iterator[Curve]:
     for bars in axes.containers:
         if patches := getattr(bars, "patches", None):
             upright = bars.orientation == "vertical"  # type: ignore[attr-defined]
-            places, values = np.array([patch.get_center()[0 if upright else 1] for patch in patches]), bars.datavalues  # type: ignore[attr-defined]
+            places = np.array([patch.get_center()[0 if upright else 1] for patch in patches])
+            values = bars.datavalues  # type: ignore[attr-defined]
             x, y = (places, np.asarray(values))[:: 1 if upright else -1]
             yield Curve(_name(bars.get_label()), x, y, _hex(patches[0].get_facecolor()))
     for image in axes.images:
@@ -203,7 +206,8 @@ def _curves(axes: "Axes", names: Mapping[str, str]) -> Iterator[Curve]:
 
 def _of_image(image: Any) -> Iterator[Curve]:
     """Each row of a matrix, with the middles of its cells as positions."""
-    matrix, (left, right, *ends) = np.ma.filled(image.get_array().astype(float), np.nan), image.get_extent()
+    matrix = np.ma.filled(image.get_array().astype(float), np.nan)
+    (left, right, *ends) = image.get_extent()
     if matrix.ndim == 2:
         first, last = ends[::-1] if image.origin == "upper" else ends
         x, y = (
@@ -215,7 +219,8 @@ def _of_image(image: Any) -> Iterator[Curve]:
 
 def _of_line(line: "Line2D") -> Curve:
     x, y = np.asarray(line.get_xydata()).T
-    style, has_marker = str(line.get_linestyle()), line.get_marker() not in ("None", "", " ", None)
+    style = str(line.get_linestyle())
+    has_marker = line.get_marker() not in ("None", "", " ", None)
     return Curve(
         "",
         x,

@@ -40,9 +40,11 @@ def legend(axes: "Axes") -> None:
 def sample_axis(panels: Sequence["Axes"], axis: "Axis") -> None:
     """Name the samples below a stack of panels, and the time or the cycles above it where those are known."""
     panels[-1].set_xlabel(axis.label)
-    at_zero, at_one = axis.scales(0.0), axis.scales(1.0)
+    at_zero = axis.scales(0.0)
+    at_one = axis.scales(1.0)
     if unit := next((unit for unit in _UNITS if unit in at_zero), None):
         label, factor = _UNITS[unit]
-        origin, step = factor * at_zero[unit], factor * (at_one[unit] - at_zero[unit])
+        origin = factor * at_zero[unit]
+        step = factor * (at_one[unit] - at_zero[unit])
         conversions: Any = (lambda place: origin + step * place, lambda value: (value - origin) / step)
         panels[0].secondary_xaxis("top", functions=conversions).set_xlabel(label)

@@ -20,8 +20,11 @@ MOST_QUIET_ROWS = 4
 
 
 def evaluation_document(evaluation: Evaluation) -> Document:
-    keys, found, axis = evaluation.whole_keys(), evaluation.search, evaluation.axis
-    headline, noun = _headline(evaluation, keys), found.algorithm.part_name
+    keys = evaluation.whole_keys()
+    found = evaluation.search
+    axis = evaluation.axis
+    headline = _headline(evaluation, keys)
+    noun = found.algorithm.part_name
     data = {
         "verdict": evaluation.verdict,
         "summary": headline,
@@ -88,7 +91,8 @@ def _success_data(key: WholeKey) -> dict[str, Any]:
 
 
 def _result_data(result: ModelResult) -> dict[str, Any]:
-    score, curve = result.score, result.score.curve
+    score = result.score
+    curve = result.score.curve
     names = (
         "model",
         "byte",
@@ -212,7 +216,8 @@ def _view_in_words(result: ModelResult) -> str:
 
 
 def _assumptions(evaluation: Evaluation) -> list[str]:
-    settings, found = evaluation.settings, evaluation.search
+    settings = evaluation.settings
+    found = evaluation.search
     texts = " and ".join(dict.fromkeys(found.algorithm.text_name(result.text) for result in evaluation.results))
     lines = []
     if found.traces:

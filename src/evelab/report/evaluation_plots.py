@@ -45,7 +45,9 @@ def _ignorance(results: Sequence[ModelResult]) -> float:
 def _draw_ranks(results: Sequence[ModelResult], asked: int | None, noun: str, figure: "Figure") -> None:
     ranks, successes = figure.subplots(1, 2, sharex=True, width_ratios=(3, 2))
     models = list(dict.fromkeys(result.model for result in results))
-    few, one_byte, labelled = (len(results) <= len(COLOURS), len({result.byte for result in results}) == 1, set())
+    few = len(results) <= len(COLOURS)
+    one_byte = len({result.byte for result in results}) == 1
+    labelled = set()
     for index, result in enumerate(results):
         curve = result.score.curve
         assert curve is not None

@@ -60,7 +60,8 @@ def draw(plot: Plot, kind: str = "png") -> Drawn:
         returned = plot.draw(figure)
         for axes in figure.axes:
             _plain_log_ticks(axes)
-        panels, pictures = panels_of(figure) if returned is None else returned, {}
+        panels = panels_of(figure) if returned is None else returned
+        pictures = {}
         for axes in figure.axes:
             _thin(axes)
         for text in figure.findobj(Text):

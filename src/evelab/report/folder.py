@@ -12,7 +12,8 @@ from evelab.report.figures import check_format, draw
 from evelab.report.page import as_html, as_json
 from evelab.report.spreadsheet import as_csv
 
-PAGE, DATA = "report.html", "result.json"
+PAGE = "report.html"
+DATA = "result.json"
 
 
 def check_report_folder(folder: Path, inputs: Iterable[Path] = (), *, force: bool = False) -> None:
@@ -36,7 +37,8 @@ def write_report(
     check_report_folder(folder, inputs := list(inputs), force=force)
     read = {path.resolve() for path in inputs}
     stale = [name for name in _files_of_last_report(folder) if (folder / name).resolve() not in read]
-    drawn, by_figure = [draw(plot, figures) for plot in document.plots], {}
+    drawn = [draw(plot, figures) for plot in document.plots]
+    by_figure = {}
     for figure in drawn:
         contents = {figures: figure.pictures[figures], "csv": as_csv(figure.panels)}
         # The figures are not known before the work, so they give way to a user's file instead of failing after it.

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 MOST_COLUMNS = 4
 MOST_POINTS = 1000
-_LEFT, _RIGHT, _BELOW, _GAP, _TITLE = 0.75, 0.25, 0.6, 0.25, 0.3
+_LEFT = 0.75
+_RIGHT = 0.25
+_BELOW = 0.6
+_GAP = 0.25
+_TITLE = 0.3
 """Inches."""
 
 
@@ -27,7 +31,8 @@ def draw_grid(
     from matplotlib.patches import Polygon
 
     every = [curve for _, some in curves for curve in some]
-    first, last = min(float(curve.x.min()) for curve in every), max(float(curve.x.max()) for curve in every)
+    first = min(float(curve.x.min()) for curve in every)
+    last = max(float(curve.x.max()) for curve in every)
     x = Scale(across, (first, max(last, first + 1)), "log" if log else "linear")
     y = Scale(up, (0, 1.05 * max(float(np.nanmax(curve.y, initial=1e-9)) for curve in every)))
     columns = min(len(curves), MOST_COLUMNS)
@@ -35,7 +40,8 @@ def draw_grid(
     figure.set_layout_engine(None)
     figure.set_figheight(2.2 + 1.1 * rows)
     width, height = figure.get_size_inches()
-    wide, tall = (width - _LEFT - _RIGHT + _GAP) / columns - _GAP, (height - _BELOW) / rows - _TITLE
+    wide = (width - _LEFT - _RIGHT + _GAP) / columns - _GAP
+    tall = (height - _BELOW) / rows - _TITLE
 
     def write(left: float, bottom: float, text: str, **style: Any) -> None:
         figure.text(left / width, bottom / height, plain(text), **{"fontsize": "small", "ha": "center", **style})
@@ -44,7 +50,8 @@ def draw_grid(
         figure.add_artist(Line2D(np.divide(lefts, width), np.divide(bottoms, height), **style))
 
     for index, (title, some) in enumerate(curves):
-        left, bottom = _LEFT + index % columns * (wide + _GAP), _BELOW + (rows - 1 - index // columns) * (tall + _TITLE)
+        left = _LEFT + index % columns * (wide + _GAP)
+        bottom = _BELOW + (rows - 1 - index // columns) * (tall + _TITLE)
         write(left + wide / 2, bottom + tall + 0.05, title)
         for tick in _ticks(y, 3):
             level = bottom + tall * float(_along(y, tick))
@@ -57,7 +64,8 @@ def draw_grid(
             if index + columns >= len(curves):
                 write(place, bottom - 0.07, f"{tick:,.0f}", va="top")
         for curve in (curve.thinned(MOST_POINTS) for curve in some):
-            lefts, bottoms = left + wide * _along(x, curve.x), bottom + tall * _along(y, curve.y)
+            lefts = left + wide * _along(x, curve.x)
+            bottoms = bottom + tall * _along(y, curve.y)
             if curve.low is None:
                 marker = "." if len(lefts) == 1 else ""
                 line(lefts, bottoms, color=curve.colour, linewidth=curve.width, marker=marker)

@@ -17,7 +17,8 @@ from evelab.report.findings import doubt_sentence, evidence_tables, leak_sentenc
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SHOWN_RANGES, SHOWN_SHARES = 10, 3
+SHOWN_RANGES = 10
+SHOWN_SHARES = 3
 CAVEAT = "The noise is simulated, and this is no proof that a device with it is secure."
 LIMITS = (
     "The noise is Gaussian, and independent between samples and traces. An attacker who can filter real noise, average "
@@ -28,13 +29,16 @@ LIMITS = (
 
 
 def hardening_document(result: Hardening) -> Document:
-    plan, before = result.plan, result.before
+    plan = result.plan
+    before = result.before
     if plan is None:
-        sentences, plots = _without_a_plan(result), []
+        sentences = _without_a_plan(result)
+        plots = []
         tables = evidence_tables(before.search, before.doubts, leaks=before.verdict == "leaks", axis=result.axis)
     else:
         sentences = [_plan_sentence(result, plan), _check_sentence(result, plan), _unprotected_sentence(result), CAVEAT]
-        tables, plots = [*_range_tables(result, plan), _attempts_table(result, plan)], _plots(result, plan)
+        tables = [*_range_tables(result, plan), _attempts_table(result, plan)]
+        plots = _plots(result, plan)
     headline = " ".join(filter(None, sentences))
     limits = LIMITS if plan else ()
     return Document(
@@ -77,7 +81,9 @@ def _plan_sentence(result: Hardening, plan: NoisePlan) -> str:
 
 
 def _check_sentence(result: Hardening, plan: NoisePlan) -> str:
-    check, before, traces = result.check, result.traces_before, result.before.settings["attack_traces"]
+    check = result.check
+    before = result.traces_before
+    traces = result.before.settings["attack_traces"]
     if before is None:
         return (
             f"The file is too small to check that: its {traces:,} attack traces show the leak, but disclose no byte "
@@ -232,7 +238,8 @@ def _draw_noise(result: Hardening, plan: NoisePlan, figure: "Figure") -> None:
 
 
 def _draw_protection(result: Hardening, plan: NoisePlan, figure: "Figure") -> None:
-    axes, scale = figure.subplots(), 100 / plan.trace_power
+    axes = figure.subplots()
+    scale = 100 / plan.trace_power
     goal = result.factor * (result.traces_before or result.before.settings["attack_traces"])
     axes.plot(scale * plan.powers, plan.traces_with_plan, color=colour(0), label="this plan")
     axes.plot(scale * plan.powers, plan.traces_with_even_noise, color=colour(1), label="even noise")
@@ -247,7 +254,8 @@ def _draw_protection(result: Hardening, plan: NoisePlan, figure: "Figure") -> No
 
 
 def _data(result: Hardening) -> dict[str, Any]:
-    plan, check = result.plan, result.check
+    plan = result.plan
+    check = result.check
     return {
         "dataset": result.dataset,
         "factor": result.factor,

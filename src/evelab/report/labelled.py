@@ -13,7 +13,8 @@ def for_labels(document: Document, evaluation: Evaluation) -> Document:
     """The usual report, without what it says of key guesses."""
     if evaluation.settings["target"] != NAME:
         return document
-    headline, rows = _headline(evaluation), []
+    headline = _headline(evaluation)
+    rows = []
     for result in evaluation.results:
         assert result.score.information is not None
         rows.append(
@@ -37,7 +38,8 @@ def _bits(information: Estimate) -> str:
 
 
 def _headline(evaluation: Evaluation) -> str:
-    found, best = evaluation.search, max(evaluation.results, key=lambda result: result.perceived_information or 0)
+    found = evaluation.search
+    best = max(evaluation.results, key=lambda result: result.perceived_information or 0)
     assert best.score.information is not None
     learned = (
         f"On {counted(best.score.tested_traces, 'held-out trace')}, the model “{best.model}” has a perceived "

@@ -19,7 +19,9 @@ MOST_LISTED_PAIRS = 1000
 
 
 def leakage_document(run: LeakageRun) -> Document:
-    first, tests, ratios = run.settings["window"][0], ranked(run.tests), _above_chance(run)
+    first = run.settings["window"][0]
+    tests = ranked(run.tests)
+    ratios = _above_chance(run)
     data = _data(run)
     if run.each_set:
         data["confirmation" if run.confirming else "comparison"] = [
@@ -159,7 +161,8 @@ def _summary_cells(run: LeakageRun) -> Iterator[tuple[str, str]]:
 
 
 def _headline(run: LeakageRun) -> Iterator[str]:
-    found, tests = run.search, ranked(run.tests)
+    found = run.search
+    tests = ranked(run.tests)
     if run.verdict == "inconclusive":
         yield findings.doubt_sentence(found, run.doubts)
     elif run.verdict == "leaks":

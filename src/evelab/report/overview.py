@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 
 
 def overview_document(run: Overview) -> Document:
-    sets, strongest, first = _set_data(run), _strongest_frequency(run), next(iter(run.spreads.values()))
+    sets = _set_data(run)
+    strongest = _strongest_frequency(run)
+    first = next(iter(run.spreads.values()))
     counts = " and ".join(counted(part["traces"], f"{part['name']} trace".removeprefix("traces ")) for part in sets)
-    lowest, highest = min(part["lowest"] for part in sets), max(part["highest"] for part in sets)
+    lowest = min(part["lowest"] for part in sets)
+    highest = max(part["highest"] for part in sets)
     headline = f"{counts} of {counted(len(first.mean), 'sample')}, from {lowest:.6g} to {highest:.6g}."
     if strongest is not None:
         rate = run.captured.timing.sampling_rate
@@ -153,7 +156,8 @@ def _draw_spreads(run: Overview, figure: "Figure") -> None:
 
 
 def _draw_spectrum(run: Overview, figure: "Figure") -> None:
-    axes, rate = figure.subplots(), run.captured.timing.sampling_rate
+    axes = figure.subplots()
+    rate = run.captured.timing.sampling_rate
     amplitudes = np.maximum(run.spectrum[1:], 1e-9 * run.spectrum.max())
     axes.plot(
         run.frequencies[1:] * (rate / 1e6 if rate else 1), amplitudes, color=colour(0), linewidth=0.8, label="_spectrum"

@@ -81,7 +81,8 @@ def _kinds(results: Sequence[ModelResult]) -> dict[str, str]:
 def share_colours(results: Sequence[ModelResult]) -> list[list[str]]:
     """For each share of each result. A model that finds the shares by itself names them differently, so another
     model's share of the same byte is recognised by its place."""
-    kinds, numbers = _kinds(results), dict[tuple[str, str], int]()
+    kinds = _kinds(results)
+    numbers = dict[tuple[str, str], int]()
     for result in results:
         earlier = [
             (numbers[other.model, kinds[share.name]], share, share.ranges)
@@ -103,7 +104,8 @@ def share_colours(results: Sequence[ModelResult]) -> list[list[str]]:
 
 
 def _draw(results: Sequence[ModelResult], columns: Sequence[int], axis: Axis, figure: "Figure") -> None:
-    models, kinds = list(dict.fromkeys(result.model for result in results)), _kinds(results)
+    models = list(dict.fromkeys(result.model for result in results))
+    kinds = _kinds(results)
     tones = {
         (result.model, kinds[share.name]): tone
         for result, row in zip(results, share_colours(results), strict=True)

@@ -52,7 +52,8 @@ def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
             else:
                 groups.append((panel.x, curve.x, list(edges.items())))
     named = [column for scale, x, members in groups for column in [(scale.label or "x", x), *members]]
-    seen, header = Counter[str](), []
+    seen = Counter[str]()
+    header = []
     for name, _ in named:
         seen[name] += 1
         header.append(name if seen[name] == 1 else f"{name} ({seen[name]})")

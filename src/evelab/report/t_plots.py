@@ -64,15 +64,14 @@ def _draw_t(run: LeakageRun, figure: "Figure") -> None:
     figure.set_figheight(1.9 + 1.7 * len(kinds))
     grid = figure.subplots(len(kinds), len(runs), sharex="col", sharey="row", squeeze=False)
     for one, name, panels in zip(runs, set_names(run) or [""], grid.T, strict=True):
-        first, several = one.settings["window"][0], len({test.name for test in one.tests}) > 1
+        first = one.settings["window"][0]
+        several = len({test.name for test in one.tests}) > 1
         for kind, axes in zip(kinds, panels, strict=True):
             tests = [test for test in ranked(one.tests) if test.kind == kind][:3]
             for index, test in enumerate(tests):
-                label, t, leaking = (
-                    f"{test.name}, {kind}",
-                    np.abs(test.t) if test.of_pairs else test.t,
-                    test.leaking_samples,
-                )
+                label = f"{test.name}, {kind}"
+                t = np.abs(test.t) if test.of_pairs else test.t
+                leaking = test.leaking_samples
                 shown = label if several and one is runs[-1] else f"_{label}"
                 axes.plot(first + np.arange(len(t)), t, color=colour(index), linewidth=0.8, label=shown)
                 tone = colour(index if several else 1)
@@ -90,10 +89,13 @@ def _draw_t(run: LeakageRun, figure: "Figure") -> None:
 
 def _draw_pairs(run: LeakageRun, test: TTest, figure: "Figure") -> None:
     figure.set_figheight(6)
-    axes, first, step = figure.subplots(), run.settings["window"][0], -(-len(test.scores) // MAP_SIDE)
+    axes = figure.subplots()
+    first = run.settings["window"][0]
+    step = -(-len(test.scores) // MAP_SIDE)
     padded = np.pad(np.abs(test.scores), (0, -len(test.scores) % step))
     cells = padded.reshape(len(padded) // step, step, -1, step).max(axis=(1, 3))
-    low, high = first - 0.5, first + len(padded) * test.width - 0.5
+    low = first - 0.5
+    high = first + len(padded) * test.width - 0.5
     image = axes.imshow(
         np.where(np.tri(len(cells), dtype=bool), cells.T, np.nan),
         cmap="Blues",
@@ -114,10 +116,13 @@ def _draw_pairs(run: LeakageRun, test: TTest, figure: "Figure") -> None:
 
 
 def _draw_growth(run: LeakageRun, figure: "Figure") -> None:
-    axes, named = figure.subplots(), 0
+    axes = figure.subplots()
+    named = 0
     for one, name in zip(run.each_set or [run], set_names(run) or [""], strict=True):
         for index, test in enumerate(test for test in ranked(one.tests) if not test.of_pairs):
-            shown, label, strong = test.growth > 0, f"{name or test.name}, {test.kind}", index < 3
+            shown = test.growth > 0
+            label = f"{name or test.name}, {test.kind}"
+            strong = index < 3
             axes.plot(
                 test.growth_traces[shown],
                 test.growth[shown],

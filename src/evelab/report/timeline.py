@@ -40,10 +40,12 @@ def _draw(findings: Sequence[Finding], columns: Sequence[int], axis: Axis, figur
     rows = list(dict.fromkeys(map(_name, sorted(findings, key=lambda finding: max(finding.samples)))))
     names = [plain(textwrap.fill(name, 26, max_lines=2, placeholder="…")) for name in rows]
     figure.set_figheight(min(1.4 + (0.36 if "\n" in "".join(names) else 0.2) * len(rows), 11))
-    axes, last = figure.subplots(), columns[1]
+    axes = figure.subplots()
+    last = columns[1]
     for finding in findings:
         row = rows.index(_name(finding))
-        name, tone = plain(_name(finding)), colour(finding.order - 1)
+        name = plain(_name(finding))
+        tone = colour(finding.order - 1)
         of_bytes = [burst for bursts in finding.ranges_by_byte.values() for burst in bursts]
         bursts = sorted({*finding.sample_ranges, *of_bytes})
         ends = [place for first, stop in bursts for place in (first, stop, np.nan)]

@@ -171,11 +171,13 @@ def _burst_near(samples: Features, rows: IndexArray, weights: FloatArray, start:
         samples.values[rows, near[part][0] : near[part][-1] + 1] for part in spans(len(near), CHUNK_VALUES // len(rows))
     )
     z = np.abs(np.concatenate([z_scores(centred(block.T), weights) for block in blocks]))
-    starts, stops = samples.starts[near], samples.stops[near]
+    starts = samples.starts[near]
+    stops = samples.stops[near]
     peak = int(np.argmax(np.where((stops > start) & (starts < stop), z, -1)))
     if z[peak] < CLEAR_Z:
         return float(z[peak]), (int(starts[peak]), (start, stop - 1))
     outside = np.flatnonzero(z < max(z[peak] / 2, CLEAR_Z))
-    first, last = outside[outside < peak].max(initial=-1) + 1, outside[outside > peak].min(initial=len(z)) - 1
+    first = outside[outside < peak].max(initial=-1) + 1
+    last = outside[outside > peak].min(initial=len(z)) - 1
     peak = first + int(z[first : last + 1].argmax())
     return float(z[peak]), (int((starts[peak] + stops[peak] - 1) // 2), (int(starts[first]), int(stops[last]) - 1))

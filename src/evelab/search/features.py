@@ -111,8 +111,10 @@ def _sums(block: FloatArray, width: int) -> FloatArray:
 
 def _deviation(examples: FloatArray) -> FloatArray:
     """From the 5th and 95th percentile, so that a glitch does not count."""
-    ordered, tail = np.sort(examples.T), len(examples) // 20
-    robust, plain = (ordered[:, -1 - tail] - ordered[:, tail]) / 3.29, examples.std(axis=0)
+    ordered = np.sort(examples.T)
+    tail = len(examples) // 20
+    robust = (ordered[:, -1 - tail] - ordered[:, tail]) / 3.29
+    plain = examples.std(axis=0)
     return np.where(robust > 0, robust, np.where(plain > 0, plain, 1e-30)).astype(np.float32)
 
 

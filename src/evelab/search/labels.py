@@ -47,16 +47,15 @@ def label_finding(data: TraceSet, labels: ByteArray, first_sample: int, tests: f
     best: tuple[float, float, int, str] = (1.0, 0.0, 0, "")
     for columns in column_blocks(data.samples, 4 * 8 * len(VALUES)):
         sums = Pass(ClassSums, data.traces, slice(0, len(data)), columns, labels[:, None]).run()
-        means, variance = sums.deviations(0, sums.total.mean()) / np.maximum(root, 1), sums.total.central()[2]
+        means = sums.deviations(0, sums.total.mean()) / np.maximum(root, 1)
+        variance = sums.total.central()[2]
         for method, pattern in patterns.items():
             chances, z = _fit(means, root, pattern, variance)
             column = int(np.lexsort((-z, chances))[0])
             best = min(best, (float(chances[column]), -float(z[column]), columns.start + column, method))
     chance, negative_z, column, method = best
-    sample, p_value = (
-        first_sample + column,
-        float(np.clip(chance * data.samples * len(patterns) * tests, SMALLEST_P, 1)),
-    )
+    sample = first_sample + column
+    p_value = float(np.clip(chance * data.samples * len(patterns) * tests, SMALLEST_P, 1))
     return Finding(NAME, None, 1, (sample,), ((sample, sample),), p_value, -negative_z, method)
 
 
@@ -65,7 +64,8 @@ def _fit(
 ) -> tuple[FloatArray, FloatArray]:
     """For each sample the p-value and the z-score, of (classes, samples) means in units of their own noise."""
     basis = on_classes(pattern, np.square(root[:, 0])) * root
-    size, freedom = basis.shape[1] - 1, int(np.count_nonzero(root)) - basis.shape[1]
+    size = basis.shape[1] - 1
+    freedom = int(np.count_nonzero(root)) - basis.shape[1]
     explained = np.square(basis.T @ means).sum(axis=0)
     z = np.sqrt(np.divide(explained, variance, out=np.zeros_like(explained), where=variance > 0))
     if size < 1 or freedom < 1:

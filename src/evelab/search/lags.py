@@ -30,8 +30,10 @@ def strongest_lag(features: Features, predictions: FloatArray, floors: Sequence[
     observed = centred(features.values.take(np.argsort(-relative)[:count], axis=1).T)
     observed /= np.maximum(observed.std(axis=1, keepdims=True), 1e-9)
     size = scipy.fft.next_fast_len(traces, real=True)
-    spectra, threshold = scipy.fft.rfft(observed, size), z_at(FALSE_ALARM / (max(predictions.size, 1) * len(observed)))
-    best, best_lag = 1.0, None
+    spectra = scipy.fft.rfft(observed, size)
+    threshold = z_at(FALSE_ALARM / (max(predictions.size, 1) * len(observed)))
+    best = 1.0
+    best_lag = None
     for predicted, floor in zip(centred(predictions), floors, strict=True):
         if not predicted.any():
             continue
@@ -42,5 +44,6 @@ def strongest_lag(features: Features, predictions: FloatArray, floors: Sequence[
         peaks = z.max(axis=0) / max(threshold, floor)
         peaks[np.abs(scipy.fft.irfft(np.abs(spectrum) ** 2, size)) * traces**0.5 > MOST_AUTOCORRELATION] = 0
         if peaks.max() > best:
-            best, best_lag = float(peaks.max()), (int(peaks.argmax()) + size // 2) % size - size // 2
+            best = float(peaks.max())
+            best_lag = (int(peaks.argmax()) + size // 2) % size - size // 2
     return best_lag

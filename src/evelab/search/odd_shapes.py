@@ -18,7 +18,8 @@ from evelab.preparation.executions import Executions
 from evelab.search.features import Features
 from evelab.search.public_leaks import text_bytes_near
 
-MOST_TRACES, MOST_VALUES = 50_000, 1 << 22
+MOST_TRACES = 50_000
+MOST_VALUES = 1 << 22
 TRACES_A_CLASS = 20
 MOST_PUBLIC_BITS = 16
 MOST_EXAMINED = 4

@@ -134,9 +134,11 @@ def _pointed(hypothesis: Hypothesis, counts: Array, sums: FloatArray) -> FloatAr
     gram = (_LINEAR.T @ weighted).astype(float)
     if np.linalg.eigvalsh(gram)[0] < 0.01:
         return np.zeros((3, sums.shape[1]))
-    inverse, cross = np.linalg.inv(gram).astype(np.float32), _LINEAR.T @ sums
+    inverse = np.linalg.inv(gram).astype(np.float32)
+    cross = _LINEAR.T @ sums
     slopes = inverse @ cross
-    linear, freedom = (slopes * cross).sum(axis=0), int(np.count_nonzero(counts)) - len(gram)
+    linear = (slopes * cross).sum(axis=0)
+    freedom = int(np.count_nonzero(counts)) - len(gram)
     excess = between_classes(counts, sums) - linear - freedom - 3 * (2 * max(freedom, 0)) ** 0.5
     if hypothesis.leakage is ZERO:
         spikes = np.abs(sums - weighted @ slopes) / np.sqrt(np.maximum(counts, 1))[:, None]

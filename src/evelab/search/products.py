@@ -25,7 +25,8 @@ LARGEST_ENERGY = 4 * UNIT**2
 """The mean square above which a whole trace is a glitch, and is damped."""
 SCREENED_DEVIATIONS = 1.8
 """Traces whose prediction lies further from the mean hold a third of the signal, for 7% of the work."""
-SHORTLIST, SHORTLIST_SHARES = 2000, (0.008, 0.15)
+SHORTLIST = 2000
+SHORTLIST_SHARES = (0.008, 0.15)
 """About so many products, and between these shares of all, go on from those traces to all."""
 EXAMPLE_TRACES = 4096
 OVERHEAD_TRACES = 2000
@@ -123,7 +124,8 @@ class Resolutions:
         levels = [features]
         while levels[-1].count >= POOLING * FEWEST_POOLED:
             levels.append(levels[-1].pooled(POOLING))
-        self._levels, self._bounded = levels, dict[tuple[int, int, int], Products]()
+        self._levels = levels
+        self._bounded = dict[tuple[int, int, int], Products]()
 
     def products(self, order: int, most: int, *, every_resolution: bool = True) -> list[Products]:
         """Coarsest first. Of a resolution with more than `most` features, those that vary most are taken.

@@ -57,8 +57,10 @@ def _energies(counts: Array, sums: FloatArray) -> FloatArray:
 
 
 def _public_leak(scan: Scan, text: ByteArray, energies: FloatArray, threshold: float) -> PublicLeak:
-    counts, (linear, ordinary, whole) = np.bincount(text, minlength=len(VALUES)), energies
-    traces, classes = len(text), int(np.count_nonzero(counts))
+    counts = np.bincount(text, minlength=len(VALUES))
+    (linear, ordinary, whole) = energies
+    traces = len(text)
+    classes = int(np.count_nonzero(counts))
     linear_size, ordinary_size = (on_classes(shapes, counts).shape[1] for shapes in (SIGNS, ORDINARY))
     linear_z = chi_square_as_z(linear, max(linear_size - 1, 1))
     linear_z[linear_z < threshold] = 0
@@ -86,7 +88,8 @@ def _public_leak(scan: Scan, text: ByteArray, energies: FloatArray, threshold: f
     for column in odd[np.argsort(-beyond_ordinary[odd])][:MOST_EXAMINED].tolist():
         sums = np.bincount(text, scan.standardised(slice(None), slice(column, column + 1))[:, 0], len(VALUES))
         basis = on_classes(np.hstack([ORDINARY, _curves(counts, sums)]), counts)
-        rest, freedom = whole[column] - np.square(basis.T @ sums).sum(), classes - basis.shape[1]
+        rest = whole[column] - np.square(basis.T @ sums).sum()
+        freedom = classes - basis.shape[1]
         if rest - freedom * noise[column] > UNEXPLAINED_SHARE * excess[column] and is_clear(rest, freedom, column):
             return PublicLeak(linear_z, True, int(scan.features.starts[column]))
     return PublicLeak(linear_z, bool(len(suspects)), None)
@@ -106,12 +109,15 @@ def without_linear_part(features: Features, texts: ByteArray, leaks: Sequence[Pu
     if not len(chosen):
         return features
     columns = np.flatnonzero(np.any([leaks[byte].linear_z for byte in chosen], axis=0))
-    texts, values, signs = texts[chosen].T, features.values.take(columns, axis=1), SIGNS.astype(np.float32)
+    texts = texts[chosen].T
+    values = features.values.take(columns, axis=1)
+    signs = SIGNS.astype(np.float32)
 
     def design(rows: IndexArray | slice) -> FloatArray:
         return np.pad(signs[texts[rows]].reshape(-1, 8 * len(chosen)), ((0, 0), (0, 1)), constant_values=1)
 
-    gram, cross = np.zeros((8 * len(chosen) + 1,) * 2), np.zeros((8 * len(chosen) + 1, len(columns)))
+    gram = np.zeros((8 * len(chosen) + 1,) * 2)
+    cross = np.zeros((8 * len(chosen) + 1, len(columns)))
     for rows in spans(len(values), min(8192, (1 << 24) // len(columns))):
         regressors = design(rows)
         gram += regressors.T @ regressors

@@ -19,7 +19,8 @@ from evelab.statistics.snr import signal_to_noise
 from evelab.statistics.streaming import BATCH_BYTES
 from evelab.statistics.ttest import check_order, corrected_threshold, t_between, welch
 
-T_TESTS, SNR = "t-test accumulator", "class-sum accumulator"
+T_TESTS = "t-test accumulator"
+SNR = "class-sum accumulator"
 
 
 class TTestAccumulator:
@@ -36,7 +37,8 @@ class TTestAccumulator:
 
     def __init__(self, order: int = 2, *, pairs: bool = False) -> None:
         check_order(order)
-        self.order, self.pairs = order, pairs
+        self.order = order
+        self.pairs = pairs
         self._moments = GroupMoments(2 * order)
         self._products: list[_Products | None] = [None, None]
 
@@ -154,7 +156,8 @@ class SnrAccumulator:
     def __init__(self, classes: int = 256) -> None:
         if not 2 <= classes <= MOST_CLASSES:
             raise InputError(f"classes must be from 2 to {MOST_CLASSES:,}, not {classes}")
-        self.classes, self._sums = classes, ClassSums(classes)
+        self.classes = classes
+        self._sums = ClassSums(classes)
 
     @property
     def count(self) -> int:
@@ -162,7 +165,8 @@ class SnrAccumulator:
 
     def update(self, traces: Any, labels: Any) -> Self:
         """Add (traces, samples) with (traces,) or (traces, variables) labels."""
-        matrix, table = as_rows(traces), checked_labels(labels, self.classes)
+        matrix = as_rows(traces)
+        table = checked_labels(labels, self.classes)
         require_rows("labels", table, len(matrix))
         if not is_small_integer(matrix.dtype):  # looked at first, since the sums change in place
             for rows, block in chunks(matrix):
@@ -199,7 +203,8 @@ class SnrAccumulator:
             loaded = cls(stored.settings["classes"])
             sums = loaded._sums
             _restore(sums.total, stored.settings["count"], stored.tensors, "total")
-            sums.counts, sums.sums = stored.tensors["counts"].copy(), stored.tensors["sums"].copy()
+            sums.counts = stored.tensors["counts"].copy()
+            sums.sums = stored.tensors["sums"].copy()
             shaped = sums.sums.shape == (len(sums.counts), loaded.classes, len(sums.total.pivot))
             typed = sums.counts.dtype == np.int64 and sums.sums.dtype in (np.int32, np.int64, np.float64)
             if not (shaped and typed and sums.counts.shape == sums.sums.shape[:2]):
@@ -223,9 +228,13 @@ class _Products:
 
     def _about(self, mean: FloatArray, unit: FloatArray) -> FloatArray:
         """The sums of Z + d in place of Z, by the binomial theorem. Z itself sums to 0."""
-        ratio, d = self.unit / unit, (self.mean - mean) / unit
-        scale, both = np.outer(ratio, ratio), np.outer(d, d)
-        squares, fourths, mixed = self.sums[0] * scale, self.sums[1] * scale**2, self.sums[2] * scale * ratio[:, None]
+        ratio = self.unit / unit
+        d = (self.mean - mean) / unit
+        scale = np.outer(ratio, ratio)
+        both = np.outer(d, d)
+        squares = self.sums[0] * scale
+        fourths = self.sums[1] * scale**2
+        mixed = self.sums[2] * scale * ratio[:, None]
         half = 2 * mixed * d + np.outer(squares.diagonal(), d * d)
         fourths += half + half.T + both * (4 * squares + self.count * both)
         mixed += np.outer(squares.diagonal(), d) + d[:, None] * (2 * squares + self.count * both)
@@ -251,7 +260,8 @@ def _restore(sums: PowerSums, count: int, tensors: Mapping[str, Array], name: st
         raise ValueError("its count of traces is impossible")
     if not count:
         return
-    sums.count, sums.pivot = count, tensors[f"{name}.pivot"]
+    sums.count = count
+    sums.pivot = tensors[f"{name}.pivot"]
     sums.sums = [tensors[f"{name}.power{power}"] for power in range(1, sums.powers + 1)]
     if sums.pivot.ndim != 1 or any(total.shape != sums.pivot.shape for total in sums.sums):
         raise ValueError("its sums differ in length")

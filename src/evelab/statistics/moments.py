@@ -63,7 +63,8 @@ class PowerSums:
         self._require_room(len(rows), traces.shape[1], is_small_integer(traces.dtype))
         # Spare shares let one thread make up for another that is held up.
         shares = max(thread_count(), min(8, len(rows) // 4096)) if traces.size > 1 << 18 else 1
-        block, cuts = flatten(traces), np.arange(1, shares + 1) * len(rows) // shares
+        block = flatten(traces)
+        cuts = np.arange(1, shares + 1) * len(rows) // shares
         if len(by_part):  # no two threads may write to one of its rows
             cuts = ends[np.searchsorted(ends, cuts)]
 
@@ -81,7 +82,8 @@ class PowerSums:
 
     def merge(self, other: "PowerSums") -> Self:
         if not self.count:
-            self.pivot, self.sums = other.pivot, other.sums
+            self.pivot = other.pivot
+            self.sums = other.sums
         elif other.count:
             self.require_alike(other)
             self.sums = [old + new for old, new in zip(self.sums, other._about(self.pivot), strict=True)]
@@ -164,7 +166,8 @@ class ClassSums:
     """
 
     def __init__(self, classes: int = 256, *, partial: bool = False) -> None:
-        self.classes, self._labels = classes, classes + partial
+        self.classes = classes
+        self._labels = classes + partial
         self.total = PowerSums()
         self.counts: Array = np.zeros((0, classes), np.int64)
         self.sums: Array = np.zeros((0, classes, 0))
@@ -201,7 +204,8 @@ class ClassSums:
         empty = not self.total.count
         self.total.merge(other.total)
         if empty:
-            self.counts, self.sums = other.counts.copy(), other.sums.copy()
+            self.counts = other.counts.copy()
+            self.sums = other.sums.copy()
         elif other.total.count:
             self._widen(0, other.sums.dtype != np.int32)
             self.counts += other.counts

@@ -38,7 +38,8 @@ def ttest_pairs(traces: Any, groups: Any, *, runner: Runner = locally) -> FloatA
     >>> ttest_pairs([[1, 1], [-1, -1], [0, 0], [1, -1], [-1, 1], [0, 0]], [0, 0, 0, 1, 1, 1]).round(2).tolist()
     [[0.0, 3.46], [3.46, 0.0]]
     """
-    matrix, labels = as_rows(traces), checked_groups(groups)
+    matrix = as_rows(traces)
+    labels = checked_groups(groups)
     require_rows("groups", labels, len(matrix))
     return t_between(*pair_estimates(matrix, labels, runner))
 
@@ -62,7 +63,9 @@ def pair_estimates(traces: Rows, labels: Array, runner: Runner = locally) -> lis
 
 def product_estimate(squares: FloatArray, fourths: FloatArray, count: int, unit: FloatArray) -> MeanAndVariance:
     """From ZᵀZ and (Z²)ᵀZ², with Z in multiples of `unit`."""
-    scale, mean, mean_square = np.outer(unit, unit), squares / count, fourths / count
+    scale = np.outer(unit, unit)
+    mean = squares / count
+    mean_square = fourths / count
     variance = np.maximum(mean_square - mean * mean, ROUNDING * mean_square)
     return MeanAndVariance(mean * scale, variance * scale * scale / count)
 
@@ -83,12 +86,14 @@ class Standard:
 
 def standardised_products(traces: Array, rows: IndexArray, standard: Standard, *, mixed: bool = False) -> FloatArray:
     """ZᵀZ and (Z²)ᵀZ² of these rows, and if `mixed` also (Z²)ᵀZ, stacked."""
-    samples, factors = traces.shape[1], 1 / standard.unit
+    samples = traces.shape[1]
+    factors = 1 / standard.unit
     if traces.dtype not in KERNEL_TYPES:
         traces = traces.astype(float)
 
     def add(share: IndexArray) -> FloatArray:
-        sums, product = np.zeros((2 + mixed, samples, samples)), np.empty((samples, samples), np.float32)
+        sums = np.zeros((2 + mixed, samples, samples))
+        product = np.empty((samples, samples), np.float32)
         buffers = np.empty((2, min(len(share), BLOCK_TRACES), samples), np.float32)
         for part in spans(len(share), BLOCK_TRACES):
             plain, squared = buffers[:, : part.stop - part.start]
@@ -127,7 +132,10 @@ def _standardise(
     traces: Array, rows: IndexArray, mean: FloatArray, factors: FloatArray, plain: FloatArray, squared: FloatArray
 ) -> None:
     for index in range(len(rows)):
-        source, first, second = traces[rows[index]], plain[index], squared[index]
+        source = traces[rows[index]]
+        first = plain[index]
+        second = squared[index]
         for column in range(len(source)):
             value = np.float32((source[column] - mean[column]) * factors[column])
-            first[column], second[column] = value, value * value
+            first[column] = value
+            second[column] = value * value

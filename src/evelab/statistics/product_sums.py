@@ -22,7 +22,8 @@ def product_sums(values: Array, rows: IndexArray, weights: FloatArray, order: in
         sums = np.zeros((count, count), np.float32)
         # A matrix times its own transpose costs half, so the two signs are summed apart.
         for chosen, accumulate in ((weights > 0, np.add), (weights < 0, np.subtract)):
-            signed_rows, roots = rows[chosen], np.sqrt(np.abs(weights[chosen]), dtype=np.float32)
+            signed_rows = rows[chosen]
+            roots = np.sqrt(np.abs(weights[chosen]), dtype=np.float32)
             for part in spans(len(roots), max(BLOCK_VALUES // count, 1024)):
                 block = _scaled_rows(values, signed_rows[part], roots[part])
                 accumulate(sums, block.T @ block, out=sums)
@@ -31,7 +32,8 @@ def product_sums(values: Array, rows: IndexArray, weights: FloatArray, order: in
     sums = np.zeros((pair_count, count), np.float32)
     for part in spans(len(rows), max(BLOCK_VALUES // pair_count, 192)):
         block = np.ascontiguousarray(values.take(rows[part], axis=0).T, np.float32)
-        pairs, start = np.empty((pair_count, block.shape[1]), np.float32), 0
+        pairs = np.empty((pair_count, block.shape[1]), np.float32)
+        start = 0
         for first in range(count):
             np.multiply(block[first], block[first:], out=pairs[start : start + count - first])
             start += count - first
@@ -43,7 +45,9 @@ def product_sums(values: Array, rows: IndexArray, weights: FloatArray, order: in
 def _scaled_rows(values: Array, rows: IndexArray, factors: FloatArray) -> FloatArray:
     block = np.empty((len(rows), values.shape[1]), np.float32)
     for index in range(len(rows)):
-        source, target, factor = values[rows[index]], block[index], factors[index]
+        source = values[rows[index]]
+        target = block[index]
+        factor = factors[index]
         for column in range(len(source)):
             target[column] = np.float32(source[column]) * factor
     return block
@@ -52,11 +56,15 @@ def _scaled_rows(values: Array, rows: IndexArray, factors: FloatArray) -> FloatA
 @kernel
 def chosen_product_sums(by_column: Array, choices: IndexArray, weights: FloatArray) -> FloatArray:
     """Σ_i weights[i] · Π by_column[t, i], for each row of (products, 2 or 3) columns t."""
-    traces, values = by_column.shape[1], by_column.reshape(-1)
-    sums, whole = np.zeros(len(choices)), traces - traces % LANES
+    traces = by_column.shape[1]
+    values = by_column.reshape(-1)
+    sums = np.zeros(len(choices))
+    whole = traces - traces % LANES
     for start in range(0, whole, CACHED_TRACES):
         for index in range(len(choices)):
-            first, second, third = choices[index, 0] * traces, choices[index, 1] * traces, choices[index, -1] * traces
+            first = choices[index, 0] * traces
+            second = choices[index, 1] * traces
+            third = choices[index, -1] * traces
             running = zeros(weights, LANES)
             for at in range(start, min(start + CACHED_TRACES, whole), LANES):
                 term = load(weights, at, LANES) * convert(load(values, first + at, LANES), weights)

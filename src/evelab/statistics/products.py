@@ -20,13 +20,16 @@ class CentredProducts(LazyRows):
         for _, block in chunks(traces):
             sums.update(block)
         deviation = np.sqrt(sums.central()[2])
-        self._traces, self._mean, self._scale = traces, sums.mean(), np.where(deviation > 0, deviation, 1)
+        self._traces = traces
+        self._mean = sums.mean()
+        self._scale = np.where(deviation > 0, deviation, 1)
         self.first, self.second = np.triu_indices(traces.shape[1])
         super().__init__((len(traces), len(self.first)), np.float32)
 
     def read(self, rows: slice, columns: slice) -> Array:
         centred = ((self._traces[rows] - self._mean) / self._scale).astype(np.float32)
-        first, second = self.first[columns], self.second[columns]
+        first = self.first[columns]
+        second = self.second[columns]
         products = np.empty((len(centred), len(first)), np.float32)
         for sample, start, count in zip(*np.unique(first, return_index=True, return_counts=True), strict=True):
             partners = centred[:, second[start] : second[start] + count]

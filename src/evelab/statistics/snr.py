@@ -34,7 +34,8 @@ def snr(traces: Any, labels: Any, *, classes: int = 256, runner: Runner = locall
     """
     if not 2 <= classes <= MOST_CLASSES:
         raise InputError(f"classes must be from 2 to {MOST_CLASSES:,}, not {classes}")
-    matrix, table = as_rows(traces), checked_labels(labels, classes)
+    matrix = as_rows(traces)
+    table = checked_labels(labels, classes)
     require_rows("labels", table, len(matrix))
     ratios = np.empty((table.shape[1], matrix.shape[1]))
     for columns in column_blocks(matrix.shape[1], 8 * classes * table.shape[1]):
@@ -53,7 +54,8 @@ def chance_level(traces: int, chance: float, classes: int = 256) -> float:
 
 
 def signal_to_noise(sums: ClassSums) -> FloatArray:
-    mean, variance = sums.total.mean(), sums.total.central()[2]
+    mean = sums.total.mean()
+    variance = sums.total.central()[2]
     signal = np.empty((len(sums.counts), len(mean)))
 
     def fill(columns: slice) -> None:

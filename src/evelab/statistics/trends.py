@@ -24,7 +24,8 @@ def follows_time(values: Array) -> bool:
     of_bits = by_class @ high_bits @ whitener(high_bits.T @ (high_bits * counts[:, None]), 1e-9)
     of_classes = np.square(by_class) / np.maximum(counts, 1)
     for explained, freedom in ((of_classes, classes - 1), (np.square(of_bits), high_bits.shape[1])):
-        share, rest = min(explained.sum(axis=1).max() / (traces / 2), 1.0), traces - 1 - freedom
+        share = min(explained.sum(axis=1).max() / (traces / 2), 1.0)
+        rest = traces - 1 - freedom
         if rest <= 0 or freedom == 0:
             continue
         if (

@@ -45,7 +45,8 @@ def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally)
     [3.0, 0.0]
     """
     check_order(order)
-    matrix, labels = as_rows(traces), checked_groups(groups)
+    matrix = as_rows(traces)
+    labels = checked_groups(groups)
     require_rows("groups", labels, len(matrix))
     work = Pass(partial(GroupMoments, 2 * order), matrix, slice(0, len(matrix)), slice(0, matrix.shape[1]), labels)
     return welch(runner(work), order)
@@ -71,7 +72,8 @@ def welch(moments: GroupMoments, order: int) -> FloatArray:
 
 
 def t_between(first: MeanAndVariance, second: MeanAndVariance) -> FloatArray:
-    difference, spread = first.mean - second.mean, first.variance + second.variance
+    difference = first.mean - second.mean
+    spread = first.variance + second.variance
     t = np.divide(difference, np.sqrt(spread), out=np.sign(difference) * LARGEST_T, where=spread > 0)
     return np.asarray(np.clip(t, -LARGEST_T, LARGEST_T, out=t))
 
@@ -79,12 +81,15 @@ def t_between(first: MeanAndVariance, second: MeanAndVariance) -> FloatArray:
 def estimate(group: PowerSums, order: int) -> MeanAndVariance:
     central = group.central()
     if order == 1:
-        mean, variance = group.mean(), central[2]
+        mean = group.mean()
+        variance = central[2]
     else:
-        mean, variance = central[order], central[2 * order] - central[order] ** 2
+        mean = central[order]
+        variance = central[2 * order] - central[order] ** 2
     if order == 3:
         scale = np.where(central[2] > 0, central[2], 1) ** 1.5
-        mean, variance = mean / scale, variance / scale**2
+        mean = mean / scale
+        variance = variance / scale**2
     return MeanAndVariance(mean, np.maximum(variance, 0) / group.count)
 
 

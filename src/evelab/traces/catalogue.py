@@ -124,7 +124,8 @@ def fetch(entry: Entry, source: str = SOURCE, progress: Progress = silent) -> Pa
     from evelab.traces.downloading import download  # requests is slow to import
 
     wanted = entry.download
-    path, downloaded = cache_folder() / entry.file, cache_folder() / wanted.file
+    path = cache_folder() / entry.file
+    downloaded = cache_folder() / wanted.file
     checksum = entry.member_sha256 if entry.member else wanted.sha256
     # A member without a published checksum is unpacked afresh for as long as its archive is kept.
     if path.is_file() and (whole_digest(path) == checksum if checksum else not downloaded.is_file()):

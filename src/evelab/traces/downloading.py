@@ -38,7 +38,8 @@ def _length(partial: Path) -> int:
 
 
 def _complete(url: str, partial: Path, size: int, progress: Progress) -> None:
-    pauses, furthest = list(PAUSES), _length(partial)
+    pauses = list(PAUSES)
+    furthest = _length(partial)
     while _length(partial) < size:
         try:
             _receive(url, partial, size, progress)
@@ -50,7 +51,8 @@ def _complete(url: str, partial: Path, size: int, progress: Progress) -> None:
         if _length(partial) >= size:
             return
         if _length(partial) > furthest:
-            pauses, furthest = list(PAUSES), _length(partial)
+            pauses = list(PAUSES)
+            furthest = _length(partial)
         if not pauses:
             kept = f"; {furthest:,} bytes are kept, and the same command resumes" if _length(partial) else ""
             raise InputError(f"the download of {url} failed: {reason}{kept}")

@@ -16,14 +16,16 @@ AES_KEY_BYTES = (16, 24, 32)
 
 def matched(stored: RawSet, options: ReadOptions, notes: list[str]) -> TraceSet:
     raw = with_wide_fields(one_trace_a_row(stored, options, notes), options, notes)
-    fields, complete = {}, np.ones(len(raw.traces), bool)
+    fields = {}
+    complete = np.ones(len(raw.traces), bool)
     for role, field in raw.fields.items():
         try:
             values, known = _from_parts(field, role, raw) if isinstance(field, dict) else (field, None)
             if known is None:
                 fields[role] = _rows_for(values, role, raw, options, notes)
             elif known.all() or (role in ("plaintext", "ciphertext") and known.mean() >= 0.5):
-                fields[role], complete = values, complete & known
+                fields[role] = values
+                complete = complete & known
             else:
                 notes.append(f"Did not take the {role}, which only {known.sum():,} of the {len(known):,} traces have.")
         except InputError:
@@ -46,14 +48,16 @@ def _is_one_key(values: Array, role: str) -> bool:
 
 
 def _check_key(fields: dict[str, Array]) -> None:
-    key, block = fields.get("key"), fields.get("plaintext", fields.get("ciphertext"))
+    key = fields.get("key")
+    block = fields.get("plaintext", fields.get("ciphertext"))
     if key is not None and block is not None and block.shape[1] == 16 and key.shape[1] not in (1, *AES_KEY_BYTES):
         raise InputError(f"the key has {key.shape[1]} bytes, and one for blocks of 16 bytes must have 16, 24 or 32")
 
 
 def _rows_for(stored: Array, role: str, raw: RawSet, options: ReadOptions, notes: list[str]) -> Array:
     """One table's rows in the order of the traces. With --first, they may be more or fewer than those."""
-    traces, numbering = len(raw.traces), raw.numbering
+    traces = len(raw.traces)
+    numbering = raw.numbering
     values = stored.reshape(1, -1) if role == "key" and raw.one_key else by_trace(stored, role, traces)
     if _is_one_key(values, role):
         return values

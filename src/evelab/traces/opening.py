@@ -179,7 +179,8 @@ def _read(path: Path, options: ReadOptions) -> Contents:
 def _account(contents: Contents, sets: list[TraceSet], file: str, is_attack: bool) -> tuple[str, ...]:
     """What was taken for what, what was not, and what was assumed."""
     titles = ("profiling traces", "attack traces") if len(sets) == 2 else ("attack traces" if is_attack else "traces",)
-    notes, taken = [], set()
+    notes = []
+    taken = set()
     for title, raw, data in zip(titles, contents.sets, sets, strict=True):
         origins = {role: raw.origins[role] for role in data.fields}
         fields = "".join(f", the {role} from {origin.removeprefix(f'{file}:')}" for role, origin in origins.items())

@@ -17,12 +17,15 @@ from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
 LEAKS = ("secret", "plaintext", "nothing")
 KEYS = ("fixed", "variable", "varying")
-INPUT_MASK, OUTPUT_MASK, MULTIPLIER = 16, 17, 18
+INPUT_MASK = 16
+OUTPUT_MASK = 17
+MULTIPLIER = 18
 """The columns of ASCAD's r_in and r_out, which mask every byte, and of ASCAD v2's multiplier."""
 MULTIPLIER_LEAKS = 6
 CLOCK_PERIOD = 12.5
 CLOCK_HEIGHT = 45.0
-MOST_TRACES, MOST_SAMPLES = 20_000_000, 1_000_000
+MOST_TRACES = 20_000_000
+MOST_SAMPLES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,8 @@ def _capture(device: Device, part: int, count: int) -> TraceSet:
     plaintext, masks, other, key = (rng.integers(0, 256, (count, width), np.uint8) for width in (16, 18, 8, 16))
     if device.keys == "fixed" or (device.keys == "variable" and part == 1):
         key = device.random(2).integers(0, 256, (1, 16), np.uint8)
-    ciphertext, extras = aes.encrypt(plaintext, key), device.random(8, part)
+    ciphertext = aes.encrypt(plaintext, key)
+    extras = device.random(8, part)
     if device.affine:
         masks = np.column_stack([masks, extras.integers(1, 256, count, np.uint8)])
     order = np.tile(np.arange(16, dtype=np.uint8), (count, 1))
@@ -116,7 +120,8 @@ def _capture(device: Device, part: int, count: int) -> TraceSet:
         round_key = np.moveaxis(aes.round_keys(key)[-1], 0, -1)
         text, subkey = (part[:, aes.INVERSE_SHIFT_ROWS] for part in (ciphertext, round_key))
     else:
-        text, subkey = plaintext, key
+        text = plaintext
+        subkey = key
     turns = [list(_turn(device, order[:, slot], text, subkey, masks, rng)) for slot in device.leaking_bytes]
     is_labelled = len(device.leaking_bytes) == 1 and not device.last_round
     return TraceSet(
@@ -134,18 +139,23 @@ def _turn(
     device: Device, byte: ByteArray, text: ByteArray, key: ByteArray, masks: ByteArray, rng: np.random.Generator
 ) -> Iterator[ByteArray]:
     """The text of each trace's byte, then its shares. What must not leak is replaced by a random byte."""
-    rows, decoys = np.arange(len(masks)), rng.integers(0, 256, (2, len(masks)), np.uint8)
-    public, subkey = text[rows, byte], np.broadcast_to(key, text.shape)[rows, byte]
+    rows = np.arange(len(masks))
+    decoys = rng.integers(0, 256, (2, len(masks)), np.uint8)
+    public = text[rows, byte]
+    subkey = np.broadcast_to(key, text.shape)[rows, byte]
     near = public ^ subkey
     far = (aes.INVERSE_SBOX if device.last_round else aes.SBOX)[near]
     if device.leak != "secret":
         masks, near, far, subkey = rng.integers(0, 256, masks.shape, np.uint8), *decoys[[0, 0, 0]]
     if device.affine:
-        near, far = PRODUCTS[masks[:, MULTIPLIER], near], PRODUCTS[masks[:, MULTIPLIER], far]
+        near = PRODUCTS[masks[:, MULTIPLIER], near]
+        far = PRODUCTS[masks[:, MULTIPLIER], far]
     yield decoys[1] if device.leak == "nothing" else public
-    r_in, r_out = masks[:, INPUT_MASK], masks[:, OUTPUT_MASK]
+    r_in = masks[:, INPUT_MASK]
+    r_out = masks[:, OUTPUT_MASK]
     parts = [masks[rows, byte], r_out, r_in][: device.shares - 1]
-    mask, has_second_pair = reduce(np.bitwise_xor, parts, np.zeros_like(far)), device.shares == device.pairs == 2
+    mask = reduce(np.bitwise_xor, parts, np.zeros_like(far))
+    has_second_pair = device.shares == device.pairs == 2
     yield from (*parts, far ^ mask)
     if has_second_pair:
         yield from (r_out, far ^ r_out)
@@ -166,18 +176,23 @@ def _turn(
 class _Waveforms(LazyRows):
     def __init__(self, device: Device, part: int, handled: ByteArray) -> None:
         super().__init__((len(handled), device.samples), np.int8)
-        self._device, self._part, self._handled = device, part, handled
+        self._device = device
+        self._part = part
+        self._handled = handled
         self._step = max(CHUNK_VALUES // device.samples, 1)
         self._unit = 14 / max(np.hypot(device.noise, device.drift), device.nuisance, 2)
 
     def read(self, rows: slice, columns: slice) -> Array:
-        first, last = rows.start // self._step, (rows.stop - 1) // self._step
+        first = rows.start // self._step
+        last = (rows.stop - 1) // self._step
         block = np.concatenate([self._chunk(index)[:, columns] for index in range(first, last + 1)])
         return block[rows.start - first * self._step : rows.stop - first * self._step]
 
     def _chunk(self, index: int) -> Array:
-        device, rows = self._device, slice(index * self._step, (index + 1) * self._step)
-        handled, rng = self._handled[rows], device.random(3, self._part, index)
+        device = self._device
+        rows = slice(index * self._step, (index + 1) * self._step)
+        handled = self._handled[rows]
+        rng = device.random(3, self._part, index)
         white, coloured = rng.standard_normal((2, len(handled), device.samples + device.jitter), np.float32)
         coloured[:, 0] /= 0.6  # so that the filter starts in its steady state
         wave = lfilter(np.array([0.6], np.float32), np.array([1, -0.8], np.float32), coloured)
@@ -203,14 +218,16 @@ class _Waveforms(LazyRows):
 
     @cached_property
     def _level(self) -> FloatArray:
-        rng, time = self._device.random(6, self._part), np.linspace(0, np.pi, len(self))
+        rng = self._device.random(6, self._part)
+        time = np.linspace(0, np.pi, len(self))
         waves = [np.cos(speed * time + rng.uniform(0, 2 * np.pi)) for speed in rng.uniform(0.5, 5, 4)]
         return np.asarray(self._device.drift * np.sum(waves, axis=0) / 2**0.5, np.float32)
 
     @cached_property
     def _pulses(self) -> list[tuple[int, FloatArray]]:
         """For each handled value: its first sample, and (256, width) what each value adds from there on."""
-        device, rng = self._device, self._device.random(7)
+        device = self._device
+        rng = self._device.random(7)
         events = self._handled.shape[1] - 8
         times = (0.15 + 0.7 * (np.arange(events) + rng.uniform(0.25, 0.75, events)) / events) * device.samples
         by_byte = times.reshape(len(device.leaking_bytes), -1)

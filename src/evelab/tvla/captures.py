@@ -42,7 +42,8 @@ class GroupedData:
             if known_text(data.profiling) is None and fixed_key(data.profiling) is None:
                 raise InputError("a t-test needs two groups; give them with --groups or --against, or give --plaintext")
             return cls(data)
-        sizes, labels = [len(part) for part in data.sets.values()], checked_groups(groups)[:, 0]
+        sizes = [len(part) for part in data.sets.values()]
+        labels = checked_groups(groups)[:, 0]
         if len(labels) not in (sizes[0], sum(sizes)):
             counts = " + ".join(f"{size:,}" for size in sizes)
             raise InputError(f"groups has {len(labels):,} rows, but there are {counts} traces")
@@ -70,7 +71,8 @@ class GroupedData:
         return sets, replace(grouping, apart=apart)
 
     def _selection(self, capture: Capture, *, detect: bool) -> tuple[int, Grouping | None]:
-        sets, first_size = [part.data for part in capture.sets], len(self.data.profiling)
+        sets = [part.data for part in capture.sets]
+        first_size = len(self.data.profiling)
         if self.labels is not None:
             used = 1 if len(self.labels) == first_size else 2
             rows = [part.rows + first for part, first in zip(capture.sets[:used], (0, first_size), strict=False)]

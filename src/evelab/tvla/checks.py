@@ -96,7 +96,8 @@ def _with_true_tails(
 ) -> TTest:
     """Student's tail holds for normal noise. With spikes or few levels, a group that happens to lack the rare values
     has a tiny variance and a huge t. So some hit must also be rare among random divisions of the same values."""
-    sizes, places = np.array(test.sizes), tuple(test.hits.T)
+    sizes = np.array(test.sizes)
+    places = tuple(test.hits.T)
     pooled = sum(part.variance[places] * size**2 for part, size in zip(both, sizes, strict=True))
     strength = np.abs(both[0].mean[places] - both[1].mean[places]) / np.sqrt(pooled + 1e-300)
     strongest = test.hits[np.argsort(-strength, kind="stable")[: np.clip(HELD_VALUES // len(groups), 1, MOST_TAILS)]]

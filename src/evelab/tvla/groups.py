@@ -55,7 +55,8 @@ def fixed_key(data: TraceSet) -> Grouping | None:
 def _commonest(inputs: Array, noun: str) -> Grouping | None:
     """Group 0 is the fixed input. Of two, it is the lower, so that a second set has the same signs."""
     _, which, counts = distinct_rows(inputs)
-    largest, others = counts.max(), np.sort(counts)[:-1]
+    largest = counts.max()
+    others = np.sort(counts)[:-1]
     if largest < max(FIXED_SHARE * len(inputs), 10) or others.sum() < 2:
         return None
     if len(others) == 1:

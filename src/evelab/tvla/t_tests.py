@@ -63,8 +63,10 @@ def run_t_tests(traces: Rows, groupings: Sequence[Grouping], options: TTestOptio
 
 
 def _of_single_samples(traces: Rows, groupings: Sequence[Grouping], level: float, options: TTestOptions) -> list[TTest]:
-    (count, samples), orders = traces.shape, options.orders
-    steps, powers = stages(count, STAGES), 2 * max(orders)
+    (count, samples) = traces.shape
+    orders = options.orders
+    steps = stages(count, STAGES)
+    powers = 2 * max(orders)
     growth = np.zeros((len(groupings), len(orders), len(steps)))
     estimates = np.zeros((len(groupings), len(orders), 2, 2, samples))  # by group, then the mean and its variance
     start = partial(_Battery, len(groupings), powers)
@@ -123,7 +125,8 @@ def _judged(
 
 def _smallest_effect(test: TTest, both: Sequence[MeanAndVariance]) -> float | None:
     """None where the smaller group is too small to show any."""
-    needed, (first, second) = test.threshold + NINE_IN_TEN, test.sizes
+    needed = test.threshold + NINE_IN_TEN
+    (first, second) = test.sizes
     if test.order == 1:
         return float(needed * (1 / first + 1 / second) ** 0.5)
     spread = both[0].variance + both[1].variance
@@ -138,7 +141,8 @@ def _smallest_effect(test: TTest, both: Sequence[MeanAndVariance]) -> float | No
         return float(effect) if effect < 1 else None
     # A variance that is greater by δ is also measured less well: δ² = a · (1 + δ)² + b.
     noise = needed**2 * _typical(spread, variances**2)
-    a, b = noise * max(test.sizes) / (first + second), noise * min(test.sizes) / (first + second)
+    a = noise * max(test.sizes) / (first + second)
+    b = noise * min(test.sizes) / (first + second)
     return float((a + (a + b - a * b) ** 0.5) / (1 - a)) if a < 1 else None
 
 

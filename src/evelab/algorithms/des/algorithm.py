@@ -93,10 +93,11 @@ class Des(Algorithm):
 
     def likely_keys(self, target: Target, scores: Sequence[FloatArray], count: int) -> ByteArray:
         last = self.key_length // cipher.BLOCK_BYTES - 1
-        earlier, own = scores[: STAGE_ATTACKS * last], scores[STAGE_ATTACKS * last :]
-        if not own or (len(own) < STAGE_ATTACKS and count < 256):
+        earlier = scores[: STAGE_ATTACKS * last]
+        last_stage = scores[STAGE_ATTACKS * last :]
+        if not last_stage or (len(last_stage) < STAGE_ATTACKS and count < 256):
             return self.no_keys()
-        tried = _stage_keys(target, last, own, max(count // TRIES_A_ROUND_KEY, 1))
+        tried = _stage_keys(target, last, last_stage, max(count // TRIES_A_ROUND_KEY, 1))
         keys = np.broadcast_arrays(*self._settled_stages(target, earlier), tried)
         return np.hstack(keys[::-1] if _des_target(target).backwards and len(keys) == 3 else keys)
 

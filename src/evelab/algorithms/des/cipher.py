@@ -49,7 +49,8 @@ def _numbers(text: str) -> list[int]:
 
 def _key_places() -> Array:
     """(16, 48): the bit of the key behind each bit of each round key."""
-    halves, chosen = np.reshape(_numbers(_CHOICE_1), (2, 28)), np.array(_numbers(_CHOICE_2)) - 1
+    halves = np.reshape(_numbers(_CHOICE_1), (2, 28))
+    chosen = np.array(_numbers(_CHOICE_2)) - 1
     return np.array([np.roll(halves, -shift, axis=1).ravel()[chosen] for shift in np.cumsum(_SHIFTS)])
 
 

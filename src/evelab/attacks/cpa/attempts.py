@@ -17,7 +17,8 @@ from evelab.core.progress import Progress, silent
 from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 
-STAGES, FEW_STAGES = 12, 5
+STAGES = 12
+FEW_STAGES = 5
 FIRST_STAGE = 10
 MANY_GUESSES = 1024
 FINE_STEP = 1.25
@@ -87,7 +88,8 @@ class Attempt:
 
     def traces_needed(self, data: TraceSet, result: Cpa) -> int | None:
         """In the stored order, the count from which the best guesses of a staged run are all that it ends on."""
-        chain, needed = [result, *result.later_rounds], 0
+        chain = [result, *result.later_rounds]
+        needed = 0
         # One-hot scores, since a pair of texts may have corrected a best guess.
         scores = [1.0 * (np.arange(self.target.guesses) == link.guesses[:, None]) for link in chain]
         for index, part in enumerate(chain):
@@ -107,7 +109,10 @@ class Attempt:
         def first_settled(stages: Sequence[Sequence[Peaks]]) -> int:
             right = [
                 all(
-                    any(0 < own.max() <= own[byte.best_guess] * (1 + 1e-5) for own in (peaks.plain, peaks.partial))
+                    any(
+                        0 < heights.max() <= heights[byte.best_guess] * (1 + 1e-5)
+                        for heights in (peaks.plain, peaks.partial)
+                    )
                     for peaks, byte in zip(stage, found, strict=True)
                 )
                 for stage in stages
@@ -117,10 +122,12 @@ class Attempt:
         stages = list(zip(*(byte.history for byte in found), strict=True))
         if (index := first_settled(stages)) == len(stages):
             return None
-        before, after = stages[max(index - 1, 0)][0].traces, stages[index][0].traces
+        before = stages[max(index - 1, 0)][0].traces
+        after = stages[index][0].traces
         while after > FINE_STEP * before:
             ends = np.unique(np.geomspace(before, after, 5).round().astype(int)).tolist()
-            steps, columns = list(map(slice, [0, *ends[1:]], ends[1:])), at_order(self.traces, self.order)
+            steps = list(map(slice, [0, *ends[1:]], ends[1:]))
+            columns = at_order(self.traces, self.order)
             finer = sweep(columns, blocks, target, [byte.byte for byte in found], steps, None, locally, silent)
             index = min(first_settled(finer), len(steps) - 1)
             before, after = ends[index : index + 2]

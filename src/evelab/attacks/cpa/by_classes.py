@@ -29,7 +29,9 @@ class ClassLabels(LazyRows):
     """For each byte its public value. With an overlay, 8 more: that value where a bit of the overlay is set."""
 
     def __init__(self, blocks: ByteArray, target: ByteTarget, key_bytes: list[int]) -> None:
-        self._blocks, self._bytes, self._overlay = blocks, key_bytes, target.overlay
+        self._blocks = blocks
+        self._bytes = key_bytes
+        self._overlay = target.overlay
         overlaid = target.overlay is not None
         super().__init__((len(blocks), len(key_bytes) * (9 if overlaid else 1)), np.uint16 if overlaid else np.uint8)
 
@@ -73,9 +75,12 @@ class ByteModel:
             bits[16 + np.arange(8), 1 + np.arange(8)] = 1
         else:
             self._gram = np.bincount(public, minlength=256).astype(float)[:, None, None]
-            self._guesses, bits = HAMMING_WEIGHT[target.table.T[:, None]].astype(float), SIGNS.T[:, None]
-        self.traces, self._by_xor = len(blocks), np.array_equal(target.table, target.table[:, 0][XOR])
-        self._guesses, bits = self._centred(self._guesses), self._centred(bits)
+            self._guesses = HAMMING_WEIGHT[target.table.T[:, None]].astype(float)
+            bits = SIGNS.T[:, None]
+        self.traces = len(blocks)
+        self._by_xor = np.array_equal(target.table, target.table[:, 0][XOR])
+        self._guesses = self._centred(self._guesses)
+        bits = self._centred(bits)
         self._public = whitener(_flat(bits) @ self._weighted(bits).T, 1e-9 * self.traces).T @ _flat(bits)
 
     @property
@@ -113,14 +118,16 @@ class ByteModel:
             index: this byte's place among those that were summed.
             mean, scale: of every sample; see `sample_scale`.
         """
-        forms, variables = self._forms, self._guesses.shape[1]
+        forms = self._forms
+        variables = self._guesses.shape[1]
         by_transform = len(forms.guesses) == 1
         width = -(-len(mean) // -(-len(mean) // MOST_COLUMNS))
         shape = (3, 256, width + -width % LANES)
         deviations, plain, partial = aligned_zeros(math.prod(shape), np.empty(0, forms.rest.dtype)).reshape(shape)
         for columns in spans(len(mean), width):
             plain.fill(0)
-            public, used = np.zeros_like(plain[: len(forms.public)]), columns.stop - columns.start
+            public = np.zeros_like(plain[: len(forms.public)])
+            used = columns.stop - columns.start
             deviations[:, used:] = 0
             for variable in range(variables):
                 summed = index * variables + variable
@@ -146,7 +153,8 @@ def _finish(
     plain: FloatArray, partial: FloatArray, scale: FloatArray, rest: FloatArray, by_sample: FloatArray
 ) -> FloatArray:
     """plain *= scale, then partial = (plain − partial) · rest · by_sample; returns each row's peaks."""
-    peaks, lanes = np.zeros((2, len(plain))), np.empty((2, LANES), plain.dtype)
+    peaks = np.zeros((2, len(plain)))
+    lanes = np.empty((2, LANES), plain.dtype)
     for guess in range(len(plain)):
         top_plain = top_partial = zeros(plain, LANES)
         for t in range(0, len(by_sample), LANES):

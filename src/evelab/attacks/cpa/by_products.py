@@ -48,10 +48,13 @@ class GuessModel:
 
     def __init__(self, hypotheses: Hypotheses, traces: int) -> None:
         self._guesses = guesses = hypotheses.guesses
-        sums, squares, mixed = np.zeros(1), np.zeros(1), np.zeros(1)
+        sums = np.zeros(1)
+        squares = np.zeros(1)
+        mixed = np.zeros(1)
         for rows in spans(traces, min(BLOCK_VALUES // guesses, BLOCK_ROWS)):
             block = _regressors(hypotheses, rows)  # small whole numbers, whose sums are exact
-            sums, squares = sums + block.sum(axis=0, dtype=float), squares + np.square(block).sum(axis=0, dtype=float)
+            sums = sums + block.sum(axis=0, dtype=float)
+            squares = squares + np.square(block).sum(axis=0, dtype=float)
             mixed = mixed + block.T @ block[:, guesses:].astype(float)
         self.mean = sums / traces
         mixed -= np.outer(sums, self.mean[guesses:])
@@ -67,7 +70,8 @@ class GuessModel:
     def normalised(self, centred: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """From the centred (guesses + bits, n) regressors, or from any linear forms in them: the guesses at unit
         length, the same without the public bits, and those bits made orthonormal."""
-        plain, public = centred[: self._guesses] * self._scale, self._whitener.T @ centred[self._guesses :]
+        plain = centred[: self._guesses] * self._scale
+        public = self._whitener.T @ centred[self._guesses :]
         return plain, (plain - self._shared @ public) * self._rest, public
 
     def on_rows(self, hypotheses: Hypotheses, rows: IndexArray | slice) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -90,7 +94,9 @@ class GuessSums:
         Args:
             pivot: (samples,) near the mean, so that the products are accurate on a large offset.
         """
-        self._parts, self._pivot, self.count = parts, pivot, 0
+        self._parts = parts
+        self._pivot = pivot
+        self.count = 0
         self._powers = np.zeros((2, len(pivot)))
         self._products = [np.zeros((regressor_count(part), len(pivot))) for part in parts]
 
@@ -100,7 +106,8 @@ class GuessSums:
             block = traces[some] - self._pivot
             self._powers += block.sum(axis=0), np.square(block).sum(axis=0)
             # Single precision is twice as fast, and enough for the products of a block around its own mean.
-            mean, scale = block.mean(axis=0), np.abs(block).max(axis=0) + np.finfo(float).tiny
+            mean = block.mean(axis=0)
+            scale = np.abs(block).max(axis=0) + np.finfo(float).tiny
             centred = ((block - mean) / scale).astype(np.float32)
             for part, products in zip(self._parts, self._products, strict=True):
                 regressors = _regressors(part, rows[some, 0])
@@ -111,9 +118,10 @@ class GuessSums:
         return self
 
     def merge(self, other: Self) -> Self:
-        self.count, self._powers = self.count + other.count, self._powers + other._powers
-        for own, others in zip(self._products, other._products, strict=True):
-            own += others
+        self.count = self.count + other.count
+        self._powers = self._powers + other._powers
+        for products, others in zip(self._products, other._products, strict=True):
+            products += others
         return self
 
     def correlate(self, index: int, model: GuessModel) -> Iterator[Correlations]:
@@ -136,8 +144,10 @@ def standardised(traces: Array) -> FloatArray:
 
 def correlations(predictions: Array, traces: Rows) -> FloatArray:
     """(predictions, samples), of (predictions, traces)."""
-    unit, pivot = standardised(predictions.T).T, np.asarray(traces[:1], float)
-    products, powers = np.zeros((len(unit), traces.shape[1])), np.zeros((2, traces.shape[1]))
+    unit = standardised(predictions.T).T
+    pivot = np.asarray(traces[:1], float)
+    products = np.zeros((len(unit), traces.shape[1]))
+    powers = np.zeros((2, traces.shape[1]))
     for rows, block in chunks(traces, TILE_VALUES * 8):
         shifted = block - pivot
         products += unit[:, rows] @ shifted
@@ -158,7 +168,8 @@ def correlate_directly(
     plain, partial, public = (form.astype(np.float32) for form in model.on_rows(hypotheses, slice(len(traces))))
     share = np.square(public @ traces).sum(axis=0)
     restored = traces * inverse_root(1 - share, SMALLEST_REST)
-    forms, width = np.stack([plain, partial]), min(max(TILE_VALUES // hypotheses.guesses, 1), traces.shape[1])
+    forms = np.stack([plain, partial])
+    width = min(max(TILE_VALUES // hypotheses.guesses, 1), traces.shape[1])
     tiles = np.empty((2, hypotheses.guesses, width), np.float32)  # fresh memory for each would cost as much again
     for columns in spans(traces.shape[1], width):
         used = tiles[:, :, : columns.stop - columns.start]

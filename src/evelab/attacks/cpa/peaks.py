@@ -60,14 +60,17 @@ class Peaks:
     def absorb(self, found: Correlations, first_sample: int) -> None:
         if self.curves is not None:
             self._draw(self.curves, found.plain, first_sample)
-        plain, partial = np.minimum(found.plain_peaks, 1), np.minimum(found.partial_peaks, 1)
+        plain = np.minimum(found.plain_peaks, 1)
+        partial = np.minimum(found.partial_peaks, 1)
         if self.located:
             higher = np.flatnonzero(plain > self.plain)
             self.samples[higher] = np.abs(found.plain[higher]).argmax(axis=1) + first_sample
         if self.located and partial.max() > self.partial.max():
             sample = int(np.abs(found.partial[partial.argmax()]).argmax())
-            self.at_best, self.best_sample = found.partial[:, sample].astype(float), first_sample + sample
-        self.plain, self.partial = np.maximum(self.plain, plain), np.maximum(self.partial, partial)
+            self.at_best = found.partial[:, sample].astype(float)
+            self.best_sample = first_sample + sample
+        self.plain = np.maximum(self.plain, plain)
+        self.partial = np.maximum(self.partial, partial)
 
     def _draw(self, curves: FloatArray, plain: FloatArray, first_sample: int) -> None:
         if self.step == 1:

@@ -66,8 +66,8 @@ class ByteGuess:
 
     def rank_of(self, guess: int) -> float:
         """From 0; classes that tie count half."""
-        scores, own = self.class_scores(self.scores, guess)
-        return float((scores > scores[own]).sum() + ((scores == scores[own]).sum() - 1) / 2)
+        scores, first = self.class_scores(self.scores, guess)
+        return float((scores > scores[first]).sum() + ((scores == scores[first]).sum() - 1) / 2)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,8 @@ def attack(
     if len(traces) < 3:
         raise InputError(f"CPA needs at least 3 traces, not {len(traces)}")
     peaks = sweep(traces, blocks, target, chosen, stages(len(traces), stage_count), curve_step, runner, progress)
-    histories, samples = [list(history) for history in zip(*peaks, strict=True)], traces.shape[1]
+    histories = [list(history) for history in zip(*peaks, strict=True)]
+    samples = traces.shape[1]
     guesses = _judged(chosen, histories, samples, target, blocks)
     return Cpa(target, guesses, samples)
 
@@ -253,7 +254,8 @@ def _of_sign(part: ByteGuess, sign: int) -> ByteGuess:
     """Of guesses that tie, the first of those that fit best with the public bits in, and with the usual sign."""
     if not part.ties:
         return part
-    peaks, tied = part.history[-1], sorted([part.best_guess, *part.ties])
+    peaks = part.history[-1]
+    tied = sorted([part.best_guess, *part.ties])
     strongest = [guess for guess in tied if peaks.plain[guess] >= SAME * peaks.plain[tied].max()]
     best = max(strongest, key=lambda guess: np.sign(peaks.at_best[guess]) == sign)
     return replace(part, best_guess=best)

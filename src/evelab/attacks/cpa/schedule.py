@@ -117,7 +117,8 @@ def _is_complete(result: Cpa) -> bool:
 
 def variants_of(capture: Capture, algorithm: Algorithm) -> list[Algorithm]:
     """What the device may run. The stated key gives the length, unless the texts show that key to be wrong."""
-    found, keys = capture.identification, [part.data.key for part in capture.sets]
+    found = capture.identification
+    keys = [part.data.key for part in capture.sets]
     stated = any(key is not None and key.shape[1] == algorithm.key_length for key in keys)
     return algorithm.variants(
         length_known=stated and found.matching != 0,

@@ -50,10 +50,12 @@ def cpa(
     >>> result.peaks.shape, bool(result.guesses[2] == data.fixed_key[2])
     ((16, 256), True)
     """
-    data, named = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext), named_algorithm(algorithm)
+    data = TraceSet(traces, plaintext=plaintext, ciphertext=ciphertext)
+    named = named_algorithm(algorithm)
     if algorithm is None and isinstance(target, str) and TARGETS.get(target) in named.reversed.named_targets.values():
         named = named.reversed
-    chosen, run = named.target(target), partial(attack, at_order(data.traces, order))
+    chosen = named.target(target)
+    run = partial(attack, at_order(data.traces, order))
     result = run(data.public(chosen), chosen, curve_step=1 if curves else None)
     return with_key(result, data, named.variants(length_known=False, direction_known=False), run)
 
@@ -88,7 +90,10 @@ class _Chains:
     """
 
     def __init__(self, first: Cpa, data: TraceSet, run: Attack, *, patient: bool) -> None:
-        self._first, self._data, self._run, self._patient = first, data, run, patient
+        self._first = first
+        self._data = data
+        self._run = run
+        self._patient = patient
         self._attacks: dict[bytes, Cpa] = {}
         self._outcomes: dict[tuple[Algorithm, int], Cpa] = {}
 
@@ -122,7 +127,8 @@ def _scores(chain: Sequence[Cpa]) -> list[FloatArray]:
 
 def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
     first, *later = chain
-    result, target = replace(first, algorithm=algorithm, later_rounds=later), first.target
+    result = replace(first, algorithm=algorithm, later_rounds=later)
+    target = first.target
     # Where guesses tie, the first are tried first, and a key of zeros would be "recovered" from nothing.
     if sum(not np.ptp(part.scores) for part in first.bytes) > MOST_BLANK_PARTS:
         return result

@@ -114,7 +114,8 @@ class Attacks:
         return data.take(rows).with_traces(read_samples(data.traces, rows, columns, self.mapper).values)
 
     def _with_trained(self, compared: ComparedModel, value: ModelledPart, progress: Progress) -> ModelResult:
-        by_byte, likelier = compared.model.by_byte(), self.capture.framings[0]
+        by_byte = compared.model.by_byte()
+        likelier = self.capture.framings[0]
         model = by_byte.get(value.byte, next(iter(by_byte.values()), compared.model))
         if seen_before(self.parts.tested or self.parts.attack, model.fingerprints).any():
             raise InputError(
@@ -124,20 +125,22 @@ class Attacks:
         target = value.targets[0]
         fitted_on = TARGETS.get(model.origin.target or "", target)
         target = fitted_on if fitted_on.field == target.field and not target.is_custom else target
-        framing, attack = input_framing(model, likelier), self._captured[0]
+        framing = input_framing(model, likelier)
+        attack = self._captured[0]
         progress(f"Attacking with {compared.name}", 0)
         matched, notes = matched_model(model, attack.with_traces(framing.apply(attack.traces)), self.capture.dataset)
         self.notes += notes
         started = working_seconds()
         predictions = [
-            own.log_proba(framing.apply(data.traces), data.hypotheses(target, value.byte).public)
-            for own, data in zip((matched, model), self._captured, strict=False)
+            each.log_proba(framing.apply(data.traces), data.hypotheses(target, value.byte).public)
+            for each, data in zip((matched, model), self._captured, strict=False)
         ]
         seconds = working_seconds() - started
         result = replace(
             self._scored(compared.name, predictions, self._captured, value, target), predict_seconds=seconds
         )
-        aligned, score = model.framing is not None and model.framing.alignment is not None, result.score
+        aligned = model.framing is not None and model.framing.alignment is not None
+        score = result.score
         if (by_byte and value.byte not in by_byte) or fitted_on.field != target.field:
             known = f"{fitted_on.name} {numbered('byte', by_byte)}"
             reason = f"{compared.name} was fitted on {known}, and says nothing of another"
@@ -167,11 +170,13 @@ class Attacks:
         """Models of one framing, for which the attack traces are read once."""
         if not fitted:
             return {}
-        framing, models = next(iter(fitted.values())).framing, [fit.model for fit in fitted.values()]
+        framing = next(iter(fitted.values())).framing
+        models = [fit.model for fit in fitted.values()]
         columns = columns_read(models, framing.columns.stop - framing.columns.start)
         parts = [(-1, self.parts.attack), (0, self.parts.tested)]
         sets = [self._held(framed_part(self.capture, framing, index, part), columns) for index, part in parts if part]
-        self.attack_traces, self.profiling_traces = len(sets[0]), min(model.origin.traces or 0 for model in models)
+        self.attack_traces = len(sets[0])
+        self.profiling_traces = min(model.origin.traces or 0 for model in models)
         results: dict[ModelledPart, ModelResult] = {}
         for kind in dict.fromkeys(map(type, models)):
             alike = [(value, fit) for value, fit in fitted.items() if type(fit.model) is kind]
@@ -182,7 +187,8 @@ class Attacks:
     def _together(
         self, name: str, fitted: Mapping[ModelledPart, FittedModel], sets: Sequence[TraceSet], columns: IndexArray
     ) -> dict[ModelledPart, ModelResult]:
-        models, started = [fit.model for fit in fitted.values()], working_seconds()
+        models = [fit.model for fit in fitted.values()]
+        started = working_seconds()
         predictions = []
         for data in sets:
             # Matching a device takes the mean of its traces away, and one key's leak with it.
@@ -195,14 +201,18 @@ class Attacks:
 
         def attack(numbered_value: tuple[int, ModelledPart]) -> ModelResult:
             index, value = numbered_value
-            own, fit = [of_set[index] for of_set in predictions], fitted[value]
-            result = self._scored(name, own, sets, value, fit.target, tells_key=fit.model.tells_key)
+            by_set = [of_set[index] for of_set in predictions]
+            fit = fitted[value]
+            result = self._scored(name, by_set, sets, value, fit.target, tells_key=fit.model.tells_key)
             return self._judged(replace(result, predict_seconds=seconds), fitted[value])
 
         return dict(zip(fitted, thread_map(attack, enumerate(fitted)), strict=True))
 
     def _judged(self, result: ModelResult, fitted: FittedModel) -> ModelResult:
-        model, target, score, profiling = fitted.model, fitted.target, result.score, self.parts.profiling.data
+        model = fitted.model
+        target = fitted.target
+        score = result.score
+        profiling = self.parts.profiling.data
         if not (score.leaks or score.untestable):
             score = replace(score, untestable=_too_little_to_fit(profiling.hypotheses(target, result.byte)))
         # Under one key, a model of a value of few bits learns from any leak of the text.
@@ -240,7 +250,8 @@ class Attacks:
         Args:
             sets: the attack traces and, where their key is unknown, the traces that decide the verdict.
         """
-        background, scores = background_of(value, target, self.parts.profiling.data, self._design, self.found), []
+        background = background_of(value, target, self.parts.profiling.data, self._design, self.found)
+        scores = []
         background = replace(background, found=True) if tells_key else background
         for log_proba, data in zip(predictions, sets, strict=True):
             require_rows(f"the prediction of {name}", log_proba, len(data))

@@ -35,13 +35,17 @@ def evaluate_labels(
     Args:
         found: what the checks and CPA have shown.
     """
-    data, framing, notes = capture.dataset, capture.framings[0], list(capture.notes)
-    profiling, attack = capture.sets[0], capture.sets[-1]
+    data = capture.dataset
+    framing = capture.framings[0]
+    notes = list(capture.notes)
+    profiling = capture.sets[0]
+    attack = capture.sets[-1]
     if profiling.data.labels is None or profiling.data.labels.shape[1] != 1:
         raise InputError("without a key, profiling needs one label from 0 to 255 for each trace")
     if attack is profiling or attack.data.labels is None:
         parts = split([profiling], len(data.profiling))
-        profiling, attack = parts.profiling, parts.attack
+        profiling = parts.profiling
+        attack = parts.attack
         notes.append(f"No other traces have labels, so {len(attack.data):,} of these were held out to test the models.")
     if not np.ptp(_labels(profiling.data)):
         raise InputError("the labels are the same for every profiling trace, so there is nothing to fit")
@@ -94,7 +98,9 @@ def _result(
     notes: list[str],
     progress: Progress,
 ) -> ModelResult:
-    model, framing, fit_seconds = compared.model, capture.framings[0], 0.0
+    model = compared.model
+    framing = capture.framings[0]
+    fit_seconds = 0.0
     if compared.trained:
         if seen_before(attack, model.fingerprints).any():
             raise InputError(f"{compared.name} was fitted on some of the traces that it would be tested on")
@@ -102,17 +108,17 @@ def _result(
         model, remarks = matched_model(model, attack.data.with_traces(traces), capture.dataset)
         notes += remarks
     else:
-        started, fitting = working_seconds(), framed(profiling.data, framing)
+        started = working_seconds()
+        fitting = framed(profiling.data, framing)
         masks = fitting.masks if compared.use_masks else None
         model = model.fresh().fit(fitting.traces, _labels(fitting), masks, progress=progress)
         is_second_set = len(capture.sets) == 2 and attack is capture.sets[1]
-        traces, fit_seconds = (
-            framed(attack.data, capture.for_attack(framing) if is_second_set else framing).traces,
-            working_seconds() - started,
-        )
+        traces = framed(attack.data, capture.for_attack(framing) if is_second_set else framing).traces
+        fit_seconds = working_seconds() - started
     progress(f"Predicting with {compared.name}", 0)
     started = working_seconds()
-    log_proba, predict_seconds = model.log_proba(traces), working_seconds() - started
+    log_proba = model.log_proba(traces)
+    predict_seconds = working_seconds() - started
     return ModelResult(
         compared.name,
         0,

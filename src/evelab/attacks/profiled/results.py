@@ -182,11 +182,9 @@ class Evaluation:
 
 
 def _whole_key(text: str, scores: Sequence[Score]) -> WholeKey:
-    totals, key, counts = (
-        np.array([score.totals for score in scores]),
-        np.array([score.truth for score in scores]),
-        scores[0].checkpoints,
-    )
+    totals = np.array([score.totals for score in scores])
+    key = np.array([score.truth for score in scores])
+    counts = scores[0].checkpoints
     assert counts is not None
     ranks = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
     curves = [score.whole_curve for score in scores if score.whole_curve]

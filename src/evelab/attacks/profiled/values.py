@@ -87,10 +87,8 @@ def _with_what_was_found(
 def chosen_values(
     capture: Capture, found: Search, models: Sequence[ComparedModel], byte: Bytes, target: TargetLike | None
 ) -> list[ModelledPart]:
-    sets, origins = (
-        [part.data for part in capture.sets],
-        [compared.model.origin for compared in models if compared.trained],
-    )
+    sets = [part.data for part in capture.sets]
+    origins = [compared.model.origin for compared in models if compared.trained]
     named: TargetLike | None = target or next((TARGETS.get(origin.target or "") for origin in origins), None)
     chosen = default_target(named, sets[0], found.algorithm)
     available = min(part.byte_count(chosen) for part in sets)

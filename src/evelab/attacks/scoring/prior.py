@@ -12,7 +12,8 @@ from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced
 from evelab.core.information import FLOOR
 from evelab.models.predictions import LOWEST_LOG
 
-BALANCING_ROWS, BALANCING_STEPS = 8192, 30
+BALANCING_ROWS = 8192
+BALANCING_STEPS = 30
 
 
 class Prediction(NamedTuple):
@@ -57,9 +58,11 @@ def likelihoods(log_proba: FloatArray, prior: FloatArray, *, is_lopsided: bool) 
     taken = prior > 0
     if taken.all() and not is_lopsided:
         return log_proba
-    logs, prior = np.maximum(_normalised(log_proba[:, taken]), np.float32(FLOOR)), prior[taken]
+    logs = np.maximum(_normalised(log_proba[:, taken]), np.float32(FLOOR))
+    prior = prior[taken]
     if is_lopsided:
-        odds, weights = np.exp(logs[evenly_spaced(len(logs), BALANCING_ROWS)], dtype=float), np.ones(len(prior))
+        odds = np.exp(logs[evenly_spaced(len(logs), BALANCING_ROWS)], dtype=float)
+        weights = np.ones(len(prior))
         for _ in range(BALANCING_STEPS):
             weights = prior / (1 / (odds @ weights) @ odds / len(odds))
         logs = _normalised(logs + np.log(weights / prior).astype(np.float32))

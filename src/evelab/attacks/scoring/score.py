@@ -118,7 +118,8 @@ def score_predictions(
     """
     require_rows("the array of predictions", log_proba, len(hypotheses))
     if len(hypotheses) > (most := MOST_SCORES // hypotheses.guesses):
-        log_proba, hypotheses = log_proba[:most], hypotheses.take(slice(most))
+        log_proba = log_proba[:most]
+        hypotheses = hypotheses.take(slice(most))
     predictions = predictions_of(log_proba, hypotheses)
     classes = hypotheses.classes
     design = Design.of_rows(len(hypotheses), hypotheses.inputs, hypotheses.offset[:, None])
@@ -169,7 +170,9 @@ def score_predictions(
 
 def _tested(prediction: Prediction, design: Design, tests: float, background: Background) -> Score:
     log_proba, hypotheses = prediction
-    count, truth, profiling_guess = len(hypotheses), hypotheses.truth, background.profiling_guess
+    count = len(hypotheses)
+    truth = hypotheses.truth
+    profiling_guess = background.profiling_guess
     truth, profiling_guess = (
         None if guess is None else hypotheses.class_of(guess) for guess in (truth, profiling_guess)
     )

@@ -124,10 +124,8 @@ class KeyTest:
 
     def _lead_error(self, guess: int) -> float:
         """The standard error of its lead. Of few guesses, the others' spread is mostly their likeness to this one."""
-        rival, rows = (
-            int(np.where(np.arange(len(self.totals)) == guess, -np.inf, self.totals).argmax()),
-            np.arange(len(self._terms)),
-        )
+        rival = int(np.where(np.arange(len(self.totals)) == guess, -np.inf, self.totals).argmax())
+        rows = np.arange(len(self._terms))
         leads = self._terms[rows, self._secret(guess)] - self._terms[rows, self._secret(rival)]
         return float(leads.std(dtype=float) * len(leads) ** 0.5) or np.inf
 
@@ -145,14 +143,16 @@ class KeyTest:
         Under one key a model can learn any function of the public byte. Unless it is one of the secret's bits,
         it has as much in common with them as with those of any other guess.
         """
-        by_bit, totals = self._terms @ SIGNS.astype(np.float32), np.zeros(len(self._classes))
+        by_bit = self._terms @ SIGNS.astype(np.float32)
+        totals = np.zeros(len(self._classes))
         by_bit[:, ~np.ptp(SIGNS[self._taken], axis=0).astype(bool)] = 0
         for rows in self._hypotheses.batches():
             totals += np.take_along_axis(by_bit[rows] @ SIGNS.T, self._values(rows), axis=1).sum(axis=0)
         return float(totals[guess] / (np.sqrt(np.mean(np.square(np.delete(totals, guess)))) or 1))
 
     def _against_random_secrets(self, guess: int) -> float:
-        secret, total = self._secret(guess), float(self.totals[guess])
+        secret = self._secret(guess)
+        total = float(self.totals[guess])
         # A leak through the S-box spreads evenly over the functions of the public byte. Where the pairs of
         # bits hold more than their share, the public byte itself leaks, and may reach higher degrees too.
         shapes = len(self._nonlinear)

@@ -22,12 +22,15 @@ Reader: TypeAlias = Callable[[Array], FloatArray]
 
 MOST_SEARCHED_KEY_BITS = 20
 LOOKUP_BINS = 32
-WIDE_UNITS, WIDE_STEPS, WIDE_BATCH = 128, 800, 256
+WIDE_UNITS = 128
+WIDE_STEPS = 800
+WIDE_BATCH = 256
 
 
 def whitening(values: FloatArray) -> Callable[[Array], FloatArray]:
     """Faint directions are kept, since that is where a learned cipher hides its message."""
-    mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+    mean = values.mean(axis=0, dtype=float)
+    deviation = values.std(axis=0, dtype=float)
     scale = 1 / np.where(deviation > 0, deviation, 1)
     scaled = (values - mean) * scale
     matrix = scale[:, None] * whitener(scaled.T @ scaled / len(values), 1e-11, keep_all=True)
@@ -60,7 +63,8 @@ def key_first(examples: Examples) -> Reader:
         return np.hstack([given := features(ciphertext), np.sign(read_key(given))])
 
     # The few examples whose key comes out wrong would swamp the faint message term.
-    inputs, targets = with_key(examples.ciphertext), as_signs(examples.message)
+    inputs = with_key(examples.ciphertext)
+    targets = as_signs(examples.message)
     right = (inputs[:, -examples.key.shape[1] :] == as_signs(examples.key)).all(axis=1)
     rows = right if right.mean() > 0.2 else slice(None)
     read_message = regression(inputs[rows], targets[rows])
@@ -78,7 +82,8 @@ def lookup(examples: Examples) -> Reader:
     def bins(ciphertext: Array) -> Array:
         return np.array([np.searchsorted(cuts, values) for cuts, values in zip(edges, ciphertext.T, strict=True)])
 
-    places, unit = bins(examples.ciphertext), np.eye(LOOKUP_BINS, dtype=np.float32)
+    places = bins(examples.ciphertext)
+    unit = np.eye(LOOKUP_BINS, dtype=np.float32)
     sums = np.array([unit[place].T @ signs for place in places])
     means = sums / np.array([np.bincount(place, minlength=LOOKUP_BINS) + 1 for place in places])[:, :, None]
     best = (sums * means).sum(axis=1).argmax(axis=0)
@@ -86,7 +91,8 @@ def lookup(examples: Examples) -> Reader:
 
 
 def fresh_eve(examples: Examples, rng: np.random.Generator) -> Reader:
-    mean, deviation = examples.ciphertext.mean(axis=0), examples.ciphertext.std() or 1
+    mean = examples.ciphertext.mean(axis=0)
+    deviation = examples.ciphertext.std() or 1
     networks = Networks("reference", examples.message.shape[1], 0, examples.ciphertext.shape[1])
     pool = pool_of(examples.message, (examples.ciphertext - mean) / deviation)
     eve = FusedPlayers.drawn(networks, rng).stepped([EVES_TURN], 2000, RECIPES["fast"], pool).eve()
@@ -96,7 +102,8 @@ def fresh_eve(examples: Examples, rng: np.random.Generator) -> Reader:
 def wide_network(examples: Examples, rng: np.random.Generator) -> Reader:
     """Three ReLU layers on the whitened ciphertext."""
     whiten = whitening(examples.ciphertext)
-    inputs, targets = whiten(examples.ciphertext).astype(np.float32), as_signs(examples.message)
+    inputs = whiten(examples.ciphertext).astype(np.float32)
+    targets = as_signs(examples.message)
     states = []
     for fan_in, fan_out in pairwise([inputs.shape[1], *[WIDE_UNITS] * 3, targets.shape[1]]):
         states.append(np.zeros((3, fan_in + 1, fan_out), np.float32))
@@ -126,15 +133,18 @@ def key_search(cipher: Cipher) -> Reader:
     low = as_signs(np.arange(1 << low_bits)[:, None] >> np.arange(cipher.key_bits) & 1)
 
     def search(ciphertext: Array) -> FloatArray:
-        keys, copies = low.copy(), np.tile(ciphertext.astype(np.float32), (len(low), 1))
-        best, nearest = np.zeros(cipher.bits), np.inf
+        keys = low.copy()
+        copies = np.tile(ciphertext.astype(np.float32), (len(low), 1))
+        best = np.zeros(cipher.bits)
+        nearest = np.inf
         for high in range(1 << (cipher.key_bits - low_bits)):
             keys[:, low_bits:] = as_signs(high >> np.arange(cipher.key_bits - low_bits) & 1)
             messages = np.copysign(np.float32(1), cipher.estimate(copies, keys))
             misses = cipher.encrypt_signs(messages, keys) - copies
             distances = np.einsum("ij,ij->i", misses, misses)
             if distances.min() < nearest:
-                best, nearest = messages[distances.argmin()], distances.min()
+                best = messages[distances.argmin()]
+                nearest = distances.min()
             if nearest == 0:
                 break
         return best

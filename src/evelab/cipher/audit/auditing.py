@@ -23,10 +23,12 @@ from evelab.core.progress import Progress, silent, working_seconds
 
 LEVEL = 1e-6
 """Examples are free, so a sound cipher is called broken far more rarely than a device is said to leak."""
-TRAINING_EXAMPLES, FRESH_EXAMPLES = 50_000, 20_000
+TRAINING_EXAMPLES = 50_000
+FRESH_EXAMPLES = 20_000
 RESET_EVE = "reset Eve"
 CHOSEN_MESSAGES = "chosen messages"
-KEY_SEARCH, KNOWN_PLAINTEXT = "exhaustive key search", "known plaintext, reused key"
+KEY_SEARCH = "exhaustive key search"
+KNOWN_PLAINTEXT = "known plaintext, reused key"
 LADDER = ("linear", "key-first linear", "parities", "lookup", RESET_EVE, "wide network", CHOSEN_MESSAGES, KEY_SEARCH)
 """Cheapest first."""
 Verdict = Literal["broken", "undecryptable", "decrypt-fails", "not-broken", "proven"]
@@ -147,7 +149,8 @@ def audit(
     learned = cipher if isinstance(cipher, Cipher) else None
     lengths = (learned.bits, learned.key_bits) if learned else (bits, bits if key_bits is None else key_bits)
     source = Source(cipher.encrypt if isinstance(cipher, Cipher) else cipher, *lengths, np.random.default_rng(seed))
-    training, fresh = source.draw(TRAINING_EXAMPLES), source.draw(FRESH_EXAMPLES)
+    training = source.draw(TRAINING_EXAMPLES)
+    fresh = source.draw(FRESH_EXAMPLES)
     swept = sweep(source)
     decrypt = decrypt or (learned.decrypt if learned else None)
     returned = None if decrypt is None else round_trip(source, swept, decrypt)
@@ -166,7 +169,8 @@ def audit(
             attack = _scored(name, read, fresh, None if isinstance(read, Parities) else source.draw(5000))
         results[name] = replace(_with_parity(attack, read, fresh), seconds=working_seconds() - started)
     progress(f"Audit: {CHOSEN_MESSAGES}", len(results) / len(LADDER))
-    started, collision = working_seconds(), find_collision(source, swept)
+    started = working_seconds()
+    collision = find_collision(source, swept)
     working = [attack for attack in results.values() if attack.works and attack.name != KEY_SEARCH]
     best = min(working, key=_bits_wrong).read if working else None
     comparison = compare_messages(source, swept, list(collision.messages) if collision else [], best)
@@ -220,7 +224,8 @@ def _chance(right: Array | int, trials: int, bits: int) -> float:
 
 
 def _scored(name: str, read: Reader, fresh: Examples, calibration: Examples | None) -> Attack:
-    scores, (count, bits) = read(fresh.ciphertext), fresh.message.shape
+    scores = read(fresh.ciphertext)
+    (count, bits) = fresh.message.shape
     right = (scores > 0) == fresh.message
     p_value = min(_chance(right.sum(axis=0), count, bits), _chance(int(right.sum()), right.size, bits))
     information = None
@@ -257,7 +262,9 @@ def _parity_name(bits: Array) -> str:
 
 
 def _known_plaintext(source: Source) -> Attack:
-    started, wrong, known = working_seconds(), [], 20 * source.bits
+    started = working_seconds()
+    wrong = []
+    known = 20 * source.bits
     for key in source.keys(16):
         examples = source.examples(source.messages(known + 250), np.tile(key, (known + 250, 1)))
         read = attacks.linear(examples.first(known))
@@ -279,7 +286,8 @@ def _known_plaintext(source: Source) -> Attack:
 
 def _dependence(source: Source) -> FloatArray:
     base = source.draw(256)
-    inputs, changes = np.hstack([base.message, base.key]), []
+    inputs = np.hstack([base.message, base.key])
+    changes = []
     for flip in np.eye(inputs.shape[1], dtype=np.uint8):
         message, key = np.hsplit(inputs ^ flip, [source.bits])
         changes.append(np.abs(source.examples(message, key).ciphertext - base.ciphertext).mean(axis=0))

@@ -22,10 +22,13 @@ from evelab.cipher.audit.source import Source, counting, fingerprints
 from evelab.core.arrays import Array, ByteArray, FloatArray
 
 MOST_ENUMERATED_KEY_BITS = 20
-ENUMERATED_ENCRYPTIONS, ENUMERATED_MESSAGES = 1 << 19, (3, 256)
+ENUMERATED_ENCRYPTIONS = 1 << 19
+ENUMERATED_MESSAGES = (3, 256)
 """The work of the exact test, and the fewest and the most messages that it compares."""
-SWEPT_VALUES, SWEPT_MESSAGES = 1 << 20, 1 << 16
-SCREENED_MESSAGES, SCREENING_KEYS = 14, 2048
+SWEPT_VALUES = 1 << 20
+SWEPT_MESSAGES = 1 << 16
+SCREENED_MESSAGES = 14
+SCREENING_KEYS = 2048
 RETRIED_KEYS = 4096
 CLEAR = 6.0
 """Standard deviations at which the screening has found its pair."""
@@ -74,7 +77,8 @@ def sweep(source: Source) -> Sweep:
     if 1 << source.bits <= count:
         messages = counting(1 << source.bits, source.bits)
     else:
-        single, small = np.eye(source.bits, dtype=np.uint8), counting(256, source.bits)
+        single = np.eye(source.bits, dtype=np.uint8)
+        small = counting(256, source.bits)
         messages = np.vstack([single, 1 - single, small, small[:, ::-1], source.messages(count)])[:count]
     keys = source.keys(2)
     return Sweep(messages, keys, (source.encrypt(messages, keys[0]), source.encrypt(messages, keys[1])))
@@ -89,7 +93,8 @@ def compare_messages(
         odd: messages that other tests have found the cipher to treat apart.
         read: an attacker that is known to read message bits.
     """
-    messages, keys = source.messages(4096), source.keys(4096)
+    messages = source.messages(4096)
+    keys = source.keys(4096)
     ciphertext = source.encrypt(messages, keys)
     coding = Coding(np.vstack([ciphertext, source.encrypt(_patterns(source.bits).repeat(64, axis=0), keys[:256])]))
     eve = _Eve(source, coding, key_reading(Sample(coding, ciphertext), keys), read)
@@ -149,7 +154,8 @@ class _Eve:
     def screened(self, candidates: ByteArray) -> list[tuple[float, ByteArray]]:
         """Messages by how many standard deviations they differ from all zeros on a few keys, the most first."""
         zeros = np.zeros(self.source.bits, np.uint8)
-        base, found = self.sample(zeros, SCREENING_KEYS), []
+        base = self.sample(zeros, SCREENING_KEYS)
+        found = []
         for message in candidates[:SCREENED_MESSAGES]:
             pair = np.array([zeros, message])
             right, wrong = self.tried(pair, self.learn(pair, base, self.sample(message, SCREENING_KEYS)), len(base))
@@ -174,7 +180,8 @@ class _Eve:
         chances = np.minimum(special.bdtrc(right - 1, right + wrong, 0.5) * len(rules) * pairs, 1)
         # Of the rules that are beyond doubt, the one that is right most often.
         best = int(np.argmax(np.where(chances <= max(chances.min(), 1e-12), right - wrong, -count - 1)))
-        gain, decided = (right[best] - wrong[best]) / count, (right[best] + wrong[best]) / count
+        gain = (right[best] - wrong[best]) / count
+        decided = (right[best] + wrong[best]) / count
         error = max(decided - gain**2, 1 / count) ** 0.5 / count**0.5 / 2
 
         def guess(ciphertext: Array) -> Array:
@@ -204,14 +211,16 @@ def _repeatable(source: Source, messages: ByteArray, keys: ByteArray, ciphertext
 
 def _enumerated(source: Source, swept: Sweep, screened: ByteArray) -> Comparison | None:
     """Compare messages with all zeros under every key. None if the cipher turns out not to be repeatable."""
-    zeros, every = np.zeros(source.bits, np.uint8), _AllKeys(source, swept.ciphertexts[0])
+    zeros = np.zeros(source.bits, np.uint8)
+    every = _AllKeys(source, swept.ciphertexts[0])
     base = every.prints(zeros)
     in_order = np.sort(base)
     strangers = look_up(in_order, np.ones(len(base), bool), fingerprints(swept.ciphertexts[0])) == 0
     candidates = np.vstack([zeros, screened[:1], swept.messages[strangers][:1], screened, swept.messages[:256]])
     candidates = _distinct(candidates)[1 : np.clip(ENUMERATED_ENCRYPTIONS >> source.key_bits, *ENUMERATED_MESSAGES)]
     for compared, message in enumerate(candidates, 2):
-        other, pair = every.prints(message), np.array([zeros, message])
+        other = every.prints(message)
+        pair = np.array([zeros, message])
         if np.array_equal(np.sort(other), in_order):
             continue
         known, excess, _ = tally(base, other)
@@ -234,8 +243,10 @@ class _AllKeys:
     """A message's ciphertexts under every key, or under those in the given rows."""
 
     def __init__(self, source: Source, examples: Array) -> None:
-        self.source, self.keys = source, counting(1 << source.key_bits, source.key_bits)
-        self.rounding, size = _rounding(examples), np.abs(examples.astype(float)).max(axis=0)
+        self.source = source
+        self.keys = counting(1 << source.key_bits, source.key_bits)
+        self.rounding = _rounding(examples)
+        size = np.abs(examples.astype(float)).max(axis=0)
         self._weights = source.rng.uniform(1, 2, len(size)) / np.where(size > 0, size, 1) / (2 * len(size))
 
     def prints(self, message: ByteArray, rows: Array | slice = slice(None)) -> Array:

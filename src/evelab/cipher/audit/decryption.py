@@ -43,7 +43,8 @@ def find_collision(source: Source, swept: Sweep) -> Collision | None:
         clashes = _clashes(swept.messages[pairs], ciphertext[pairs])
         if len(clashes):
             return Collision(swept.messages[pairs[:, clashes[0]]], key, bool((ciphertext == ciphertext[0]).all()))
-    first, keys = source.messages(8192), source.keys(8192)
+    first = source.messages(8192)
+    keys = source.keys(8192)
     messages = np.array([first, first ^ np.eye(source.bits, dtype=np.uint8)[np.arange(len(first)) % source.bits]])
     clashes = _clashes(messages, np.array([source.encrypt(own, keys) for own in messages]))
     return Collision(messages[:, clashes[0]], keys[clashes[0]], False) if len(clashes) else None
@@ -57,7 +58,8 @@ def round_trip(source: Source, swept: Sweep, decrypt: Callable[[Any, Any], Any])
     """Decrypt random messages under random keys, the swept ones, and some under the keys of all zeros and all ones."""
     messages = np.vstack([source.messages(ROUND_TRIPS), swept.messages])
     keys = source.keys(len(messages))
-    keys[:16], keys[16:32] = 0, 1
+    keys[:16] = 0
+    keys[16:32] = 1
     read = np.asarray(decrypt(source.encrypt(messages, keys), keys.astype(np.int64)))
     if read.shape != messages.shape:
         raise InputError(f"decrypt must return the messages' bits, of shape {messages.shape}, not {read.shape}")

@@ -14,7 +14,8 @@ from evelab.cipher.audit.source import Source
 from evelab.core.arrays import Array, ByteArray, FloatArray, spans
 
 LONGEST_PARITY = 5
-PARITY_WORDS_AN_EXAMPLE, MOST_PARITY_WORDS = 512, 1 << 23
+PARITY_WORDS_AN_EXAMPLE = 512
+MOST_PARITY_WORDS = 1 << 23
 """The work that the search for biased parities of one length may take."""
 CACHED_WORDS = 1 << 18
 MOST_MOMENT_EXAMPLES = 16_384
@@ -87,7 +88,9 @@ def _counts(view: View, first: Sample, second: Sample) -> tuple[Array, Array]:
 
 def _tables(first: Sample, second: Sample) -> Iterator[Distinguisher]:
     """The part of the ciphertext whose histograms differ most as a whole, and the one that does in single entries."""
-    views, overall, peaks = first.coding.views, [], []
+    views = first.coding.views
+    overall = []
+    peaks = []
     for _, view in views:
         excess, total = _counts(view, first, second)
         repeated = np.flatnonzero(total > 1)
@@ -123,7 +126,8 @@ def _short_parities(first: Sample, second: Sample) -> Iterator[Array]:
     packed = [np.packbits(sample.bits, axis=1).view(np.uint64) for sample in (first, second)]
     words = np.stack(packed, axis=2).reshape(len(first.bits), -1).T
     labels = np.tile(np.array([0, 2**64 - 1], np.uint64), len(words) // 2)[:, None]
-    width, work = len(first.bits), min(PARITY_WORDS_AN_EXAMPLE * len(first), MOST_PARITY_WORDS)
+    width = len(first.bits)
+    work = min(PARITY_WORDS_AN_EXAMPLE * len(first), MOST_PARITY_WORDS)
     for length in range(1, min(LONGEST_PARITY, width) + 1):
         if (used := min(work // comb(width, length) // 2 * 2, len(words))) < 16:
             return
@@ -145,33 +149,39 @@ def _with_one_more_bit(sums: Array, words: Array, taken: int) -> Array:
     """From the XORs of all choices of so many bits to those of one more. Choices are sorted by their highest bit."""
     longer = np.empty((len(words), comb(words.shape[1], taken + 1)), np.uint64)
     for bit in range(taken, words.shape[1]):
-        start, count = comb(bit, taken + 1), comb(bit, taken)
+        start = comb(bit, taken + 1)
+        count = comb(bit, taken)
         np.bitwise_xor(sums[:, :count], words[:, bit, None], out=longer[:, start : start + count])
     return longer
 
 
 def _exact_parities(first: Sample, second: Sample) -> Iterator[Array]:
     """Bits, however many, whose XOR is the same for nearly all of a message's ciphertexts."""
-    size, best, found = len(first.bits) + 12, 0.0, None
+    size = len(first.bits) + 12
+    best = 0.0
+    found = None
     for attempt in range(max(len(first) // 8192, 1)):
         for sample in (first, second):
             bits = sample.bits[:, attempt * size : (attempt + 1) * size]
             relations = exact_relations(bits[:, 1:] ^ bits[:, :1]).astype(np.float32)
             ones = [((relations @ own.bits[:, -512:]).astype(np.int32) & 1).mean(axis=1) for own in (first, second)]
             if (gaps := np.abs(ones[1] - ones[0])).max(initial=0) > best:
-                best, found = gaps.max(), np.flatnonzero(relations[gaps.argmax()])
+                best = gaps.max()
+                found = np.flatnonzero(relations[gaps.argmax()])
     if found is not None:
         yield found
 
 
 def _window_parity(first: Sample, second: Sample) -> Iterator[Distinguisher]:
     """The best XOR of any bits of two bytes, by the Walsh transform of their histograms' difference."""
-    best, found = 0.0, None
+    best = 0.0
+    found = None
     for _, view in first.coding.windows:
         excess = _counts(view, first, second)[0]
         spectrum = (_WALSH @ np.pad(excess, (0, (1 << 16) - len(excess))).reshape(256, 256) @ _WALSH).ravel()
         if abs(spectrum[mask := int(np.abs(spectrum).argmax())]) > best:
-            best, found = abs(spectrum[mask]), (view, mask, np.sign(spectrum[mask]))
+            best = abs(spectrum[mask])
+            found = (view, mask, np.sign(spectrum[mask]))
     if found is not None:
         view, mask, sign = found
         entries = sign * np.outer(_WALSH[mask >> 8], _WALSH[mask & 255]).ravel()
@@ -182,7 +192,8 @@ def _moments(first: Sample, second: Sample) -> Iterator[Distinguisher]:
     """Fisher's linear discriminant, and for graded values a quadratic one."""
     whiten = first.coding.whiten
     ones, twos = (whiten(sample.ciphertext[:MOST_MOMENT_EXAMPLES]) for sample in (first, second))
-    middle, shift = (twos.mean(axis=0) + ones.mean(axis=0)) / 2, twos.mean(axis=0) - ones.mean(axis=0)
+    middle = (twos.mean(axis=0) + ones.mean(axis=0)) / 2
+    shift = twos.mean(axis=0) - ones.mean(axis=0)
     yield Distinguisher(
         "a weighted sum of the ciphertext's values", lambda sample: whiten(sample.ciphertext) @ shift - middle @ shift
     )
@@ -207,7 +218,8 @@ def by_reading(read: Reader, messages: ByteArray) -> Distinguisher:
 
 def key_reading(sample: Sample, keys: ByteArray) -> ByteArray:
     """(key bits, 1 + ciphertext bits): each key bit as an XOR of 1 and ciphertext bits, or zeros where it is none."""
-    width, size = 1 + len(sample.bits), len(sample.bits) + keys.shape[1] + 40
+    width = 1 + len(sample.bits)
+    size = len(sample.bits) + keys.shape[1] + 40
     relations = exact_relations(np.vstack([np.ones(size, np.uint8), sample.bits[:, :size], keys[:size].T]))
     single = relations[relations[:, width:].sum(axis=1) == 1]
     reading = np.zeros((keys.shape[1], width), np.uint8)

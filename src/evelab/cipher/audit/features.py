@@ -31,9 +31,11 @@ class Coding:
 
     def __init__(self, ciphertext: Array) -> None:
         values = ciphertext.astype(float)
-        low, high = values.min(axis=0), values.max(axis=0)
+        low = values.min(axis=0)
+        high = values.max(axis=0)
         self.size = np.maximum(np.maximum(-low, high), 1e-200)
-        self.centre, self.whiten = values.mean(axis=0), whitening(values)
+        self.centre = values.mean(axis=0)
+        self.whiten = whitening(values)
         self.graded = np.flatnonzero(((values != low) & (values != high)).any(axis=0))
         """The values that take more than two levels."""
         whole = (values == np.rint(values)).all(axis=0) & ((self.size < 2.0**63) | (ciphertext.dtype.kind != "f"))
@@ -88,7 +90,8 @@ class Coding:
     def _binned(self, measure: Callable[["Sample"], FloatArray]) -> View:
         """Bins of equal width, whose edges avoid the round numbers at which a cipher's levels lie."""
         seen = measure(self._first)
-        low, width = seen.min(), max(np.ptp(seen), 1e-9 * np.abs(seen).max(), 1e-200) / (BINS - 1)
+        low = seen.min()
+        width = max(np.ptp(seen), 1e-9 * np.abs(seen).max(), 1e-200) / (BINS - 1)
         return lambda sample: np.clip((measure(sample) - low) / width + 1.382, 0, BINS + 1).astype(np.uint8)
 
 
@@ -96,7 +99,8 @@ class Sample:
     """Ciphertexts, in the forms that distinguishers read. In these the examples lie along the last axis."""
 
     def __init__(self, coding: Coding, ciphertext: Array) -> None:
-        self.coding, self.ciphertext = coding, ciphertext
+        self.coding = coding
+        self.ciphertext = ciphertext
 
     def __len__(self) -> int:
         return len(self.ciphertext)

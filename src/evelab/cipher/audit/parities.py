@@ -30,10 +30,8 @@ class Parities:
 
     def __call__(self, ciphertext: Array) -> FloatArray:
         """The message bits that a relation gives alone; 0 for the others."""
-        scores, predicted = (
-            np.zeros((len(ciphertext), self.of_message.shape[1])),
-            as_signs(self.predicted(ciphertext)),
-        )
+        scores = np.zeros((len(ciphertext), self.of_message.shape[1]))
+        predicted = as_signs(self.predicted(ciphertext))
         for relation in np.flatnonzero(self.of_message.sum(axis=1) == 1)[::-1]:
             scores[:, self.of_message[relation].argmax()] = predicted[:, relation]
         return scores

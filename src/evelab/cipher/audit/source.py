@@ -33,7 +33,10 @@ class Source:
             raise InputError(
                 f"an audit takes messages and keys of 1 to {2 * MOST_BITS} bits, not {bits} and {key_bits}"
             )
-        self._encrypt, self.bits, self.key_bits, self.rng = encrypt, bits, key_bits, rng
+        self._encrypt = encrypt
+        self.bits = bits
+        self.key_bits = key_bits
+        self.rng = rng
         self._form: str | None = None
 
     def messages(self, count: int) -> ByteArray:
@@ -49,7 +52,8 @@ class Source:
     def encrypt_into(self, keep: Callable[[Array], Array], message: ByteArray, key: ByteArray) -> list[Array]:
         """What `keep` makes of the ciphertexts, a batch at a time."""
         (count,) = np.broadcast_shapes(message.shape[:-1], key.shape[:-1])
-        message, key = np.broadcast_to(message, (count, self.bits)), np.broadcast_to(key, (count, self.key_bits))
+        message = np.broadcast_to(message, (count, self.bits))
+        key = np.broadcast_to(key, (count, self.key_bits))
         batches = spans(count, min(CALL_BITS // (self.bits + self.key_bits), 8192))
         return [keep(self._checked(message[rows], key[rows])) for rows in batches]
 

@@ -40,8 +40,10 @@ class Cipher(ABC):
     """Alice and Bob, and the best Eve that was trained against them. Never use one for real secrets."""
 
     def __init__(self, recipe: Recipe, eve: Eve | None) -> None:
-        self.recipe, self.eve = recipe, eve
-        self.bits, self.key_bits = recipe.bits, recipe.key_bits
+        self.recipe = recipe
+        self.eve = eve
+        self.bits = recipe.bits
+        self.key_bits = recipe.key_bits
         self.width = recipe.bits
         """The number of values in a ciphertext."""
 

@@ -41,7 +41,8 @@ def _part_seeds(turns: int, parts: int, random: Array, steps: Array) -> Array:
 
 def batches(turns: list[int], recipe: Recipe, random: Array, steps: Array) -> Iterator[tuple[int, Array, Array]]:
     """Each turn with the signs of message and key that the kernel draws for it, by SplitMix64."""
-    sizes, message_words = np.diff(_part_bounds(recipe)), tile_count(recipe.bits)
+    sizes = np.diff(_part_bounds(recipe))
+    message_words = tile_count(recipe.bits)
     words = message_words + tile_count(recipe.key_bits)
     draws = -(-sizes // EXAMPLES) * words * EXAMPLES // 4
     counters = np.concatenate([np.arange(1, count + 1, dtype=np.uint64) for count in draws])
@@ -83,7 +84,9 @@ class FusedPlayers:
         return later
 
     def stepped(self, turns: list[int], repeats: int, recipe: Recipe, pool: Pool = NO_POOL) -> Self:
-        state, steps, bounds = self.state.copy(), self.steps.copy(), _part_bounds(recipe)
+        state = self.state.copy()
+        steps = self.steps.copy()
+        bounds = _part_bounds(recipe)
         parts = len(bounds) - 1
         order = np.tile(np.array(turns, np.int64), repeats)
         seeds = _part_seeds(len(order), parts, self.random, self.steps)
@@ -113,7 +116,8 @@ class FusedPlayers:
     ) -> Iterator[Eve]:
         players = self
         if fresh:
-            players, shared = self.redrawn(rng), slice(self.networks.first_of_eve)
+            players = self.redrawn(rng)
+            shared = slice(self.networks.first_of_eve)
             players.state[0, shared] = self.state[0, shared]
         for count in steps:
             players = players.stepped([EVES_TURN], count, recipe, pool)
@@ -134,14 +138,17 @@ class FusedPlayers:
 
     def _revived(self, recipe: Recipe, rng: np.random.Generator) -> Self:
         """Redraw Bob's weights for the few bits on which his output is saturated, and so never learns."""
-        cipher, places = self.cipher(recipe, None), self.networks.places
+        cipher = self.cipher(recipe, None)
+        places = self.networks.places
         message, key = (random_bits(rng, PROBES, bits) for bits in (recipe.bits, recipe.key_bits))
         stuck = (cipher.decrypt(cipher.encrypt(message, key), key) != message).mean(axis=0) > 0.05
         if stuck.mean() > 0.25:
             return self
-        units, state = np.repeat(stuck, 2), self.state.copy()
+        units = np.repeat(stuck, 2)
+        state = self.state.copy()
         redrawn = np.append(places["bob.0.weight"][:, units], places["bob.0.bias"][units])
-        state[0, redrawn], state[1, redrawn] = self.networks.initial(rng)[redrawn], 0
+        state[0, redrawn] = self.networks.initial(rng)[redrawn]
+        state[1, redrawn] = 0
         return replace(self, state=state)
 
 

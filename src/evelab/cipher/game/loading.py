@@ -39,7 +39,8 @@ def load(path: str | PathLike[str], *, alice: Any = None, bob: Any = None, eve: 
         return parameters
 
     with reading(Path(path), "an evelab cipher file"):
-        recipe, needed = Recipe(**stored.settings["recipe"]), stored.settings.get("modules")
+        recipe = Recipe(**stored.settings["recipe"])
+        needed = stored.settings.get("modules")
         if set(given) != set(needed or ()):
             arguments = "".join(f", {name}=..." for name in needed or ())
             raise InputError(

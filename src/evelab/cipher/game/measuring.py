@@ -30,7 +30,8 @@ def measure(run: Run, eve: Eve | None, examples: int, rng: np.random.Generator) 
 
     def wrong(rows: slice) -> FloatArray:
         """(Bob and Eve, soft and hard, rows)"""
-        message, key = as_signs(messages[rows]), as_signs(keys[rows])
+        message = as_signs(messages[rows])
+        key = as_signs(keys[rows])
         ciphertext = cipher.encrypt_signs(message, key)
         estimates = [cipher.estimate(ciphertext, key), *([] if eve is None else [eve(ciphertext)])]
         rounded = (as_signs(estimate > 0) for estimate in estimates)

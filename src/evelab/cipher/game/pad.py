@@ -75,7 +75,8 @@ def gradient(weights: FloatArray, message: FloatArray, key: FloatArray, draws: F
         weights: (Alice, Bob or the third, 2 · bits + 1, 2, bits).
         draws: uniform on −1 … 1, one for each ciphertext bit.
     """
-    alice_inputs, bits = _with_ones(message, key), message.shape[1]
+    alice_inputs = _with_ones(message, key)
+    bits = message.shape[1]
     alice_factors, soft = _respond(weights[0], alice_inputs)
     sent = as_signs(soft > draws)
     inputs = _with_ones(np.array([sent, sent]), np.array([key, message]))
@@ -110,7 +111,9 @@ class PadPlayers:
     def after(self, loops: int, recipe: Recipe, random: Random) -> Self:
         """A copy that has redrawn its stuck outputs, and then taken so many steps."""
         rng = random(3)
-        state, first, horizon = self.state.copy(), int(self.steps[0]), recipe.patience or recipe.max_loops
+        state = self.state.copy()
+        first = int(self.steps[0])
+        horizon = recipe.patience or recipe.max_loops
         if 0 < first < 0.75 * horizon:
             for player, output in np.argwhere(_stuck(state[0], rng)):
                 state[:, player, :, :, output] = 0

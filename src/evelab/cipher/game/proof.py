@@ -11,7 +11,8 @@ ROUNDING = 1e-4
 
 def row_reduce(matrix: Array) -> ByteArray:
     """The nonzero rows of the reduced row echelon form over GF(2)."""
-    rows, rank = matrix.astype(np.uint8), 0
+    rows = matrix.astype(np.uint8)
+    rank = 0
     for column in range(rows.shape[1]):
         if len(candidates := np.flatnonzero(rows[rank:, column])):
             pivot = rows[rank + candidates[0]].copy()
@@ -36,7 +37,8 @@ def affine_form(weights: FloatArray) -> Array | None:
         factors = (2 * cases - 1) @ of_output[order[:count]] + of_output[-1]
         slack = np.abs(of_output[order[count:]]).sum(axis=0) + ROUNDING * (1 + np.abs(of_output).sum(axis=0))
         table = (factors.prod(axis=1) > 0).astype(int)
-        row[order[:count]], row[-1] = table[1 << np.arange(count)] ^ table[0], table[0]
+        row[order[:count]] = table[1 << np.arange(count)] ^ table[0]
+        row[-1] = table[0]
         if not (np.abs(factors) > slack).all() or ((cases @ row[order[:count]] + row[-1]) % 2 != table).any():
             return None
     return form

@@ -111,7 +111,8 @@ def make_recipe(name: str, **options: Any) -> Recipe:
     """A named recipe with some constants changed; None keeps one. The key and thresholds follow `bits`."""
     if name not in RECIPES:
         raise InputError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
-    base, given = RECIPES[name], {option: value for option, value in options.items() if value is not None}
+    base = RECIPES[name]
+    given = {option: value for option, value in options.items() if value is not None}
     if unknown := given.keys() - {option.name for option in fields(base)}:
         raise InputError(f"a recipe has no option {', '.join(sorted(unknown))}")
     bits = given.get("bits", base.bits)

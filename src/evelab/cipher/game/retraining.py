@@ -15,7 +15,8 @@ STEPS_AT_A_TIME = 500
 
 def with_next_eve(run: Run, progress: Progress) -> Run:
     """Train the game's Eve on, or a new one with a fresh optimiser, and keep her if she is the best so far."""
-    recipe, index = run.recipe, len(run.retrained)
+    recipe = run.recipe
+    index = len(run.retrained)
     if index:
         rounds = [recipe.eve_round_steps] * recipe.eve_rounds
     else:
@@ -24,7 +25,8 @@ def with_next_eve(run: Run, progress: Progress) -> Run:
     steps = [count for of_round in pieces for count in of_round]
     eves = run.players.train_eve(steps, recipe, run.random(4, index), fresh=index > 0)
     curve: list[float] = []
-    best, lowest = run.best_eve, min((min(errors) for errors in run.retrained if errors), default=np.inf)
+    best = run.best_eve
+    lowest = min((min(errors) for errors in run.retrained if errors), default=np.inf)
     for of_round in pieces:
         for _ in of_round:
             progress(f"Retraining Eve ({index} of {recipe.eve_resets})", len(curve) / len(rounds))

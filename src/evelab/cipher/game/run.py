@@ -51,7 +51,8 @@ class Run:
     def resumed(self, path: Path) -> Self:
         stored = read_stored(path, "game checkpoint")
         with reading(path, "a checkpoint"):
-            settings, tensors = stored.settings, dict(stored.tensors)
+            settings = stored.settings
+            tensors = dict(stored.tensors)
             if (
                 replace(Recipe(**settings["recipe"]), max_loops=self.recipe.max_loops) != self.recipe
                 or settings["seed"] != self.seed

@@ -5,7 +5,8 @@ from evelab.cipher.game.run import Run
 
 def stalled(run: Run) -> bool:
     """Failed runs sit on a plateau, so drawing afresh is cheaper than waiting."""
-    recipe, began = run.recipe, max(run.restarts, default=0)
+    recipe = run.recipe
+    began = max(run.restarts, default=0)
     if not recipe.patience or run.loops - began < recipe.patience:
         return False
     if run.players.anneals:

@@ -105,7 +105,8 @@ class Batch:
 
 def recipe_loss(batch: Batch, *, averaged: bool) -> Tensor:
     """Bob's bits wrong / N + (1 − Eve's bits wrong / (N/2))², for each example."""
-    bits, eve = batch.message.shape[1], batch.eve_bits_wrong
+    bits = batch.message.shape[1]
+    eve = batch.eve_bits_wrong
     if averaged:
         eve = torch.cat([block.mean().expand(len(block)) for block in eve.split(EXAMPLES)])  # type: ignore[no-untyped-call]
     return batch.bob_bits_wrong / bits + torch.square(1 - eve / (bits / 2))

@@ -84,8 +84,11 @@ class TorchCipher(Cipher):
 
     def __init__(self, recipe: Recipe, players: nn.ModuleDict, width: int, own: list[str], eve: Eve | None) -> None:
         super().__init__(recipe, eve)
-        self._players, self._own, self.width = players, own, width
-        self.alice, self.bob = players["alice"].module, players["bob"].module
+        self._players = players
+        self._own = own
+        self.width = width
+        self.alice = players["alice"].module
+        self.bob = players["bob"].module
 
     def encrypt_signs(self, message: FloatArray, key: FloatArray) -> Array:
         return _responses(self._players["alice"], message, key)
@@ -140,7 +143,8 @@ class TorchPlayers:
         return self.stepped(loop_turns(recipe), loops, recipe)
 
     def stepped(self, turns: list[int], repeats: int, recipe: Recipe) -> Self:
-        (players, optimisers), steps = deepcopy((self.players, self.optimisers)), self.steps.copy()
+        (players, optimisers) = deepcopy((self.players, self.optimisers))
+        steps = self.steps.copy()
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(int(np.random.default_rng([*self.random, *self.steps, 1]).integers(2**63)))
             for turn, *signs in batches(turns * repeats, recipe, self.random, self.steps):
@@ -243,7 +247,8 @@ def _probed_width(players: nn.ModuleDict, experiment: Experiment) -> int:
             )
         return torch.as_tensor(result)
 
-    message, key = torch.ones(PROBED_EXAMPLES, recipe.bits), torch.ones(PROBED_EXAMPLES, recipe.key_bits)
+    message = torch.ones(PROBED_EXAMPLES, recipe.bits)
+    key = torch.ones(PROBED_EXAMPLES, recipe.key_bits)
     ciphertext = output("alice", {"message": message, "key": key}, None)
     output("bob", {"ciphertext": ciphertext, "key": key}, recipe.bits)
     output("eve", {"ciphertext": ciphertext}, recipe.bits)

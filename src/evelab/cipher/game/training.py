@@ -104,7 +104,8 @@ def train(
 def _started(name: str, seed: int, *, loss: Any = None, eve_loss: Any = None, **options: Any) -> Run:
     require_at_least("seed", seed, 0)
     modules = {player: module for player in PLAYERS if (module := options.pop(player, None)) is not None}
-    recipe, rng = make_recipe(name, **options), np.random.default_rng([seed, 0])
+    recipe = make_recipe(name, **options)
+    rng = np.random.default_rng([seed, 0])
     players: Players
     if modules or loss is not None or eve_loss is not None:
         require_torch("networks or a loss of your own")

@@ -24,7 +24,8 @@ def logistic(exponent: Vector) -> Vector:
     rounded = exponent + ROUNDER
     fraction = exponent - (rounded - ROUNDER)
     even = fraction * fraction + 25.0391067
-    above, below = multiply_add(fraction, 8.67783884, even), multiply_add(fraction, -8.67783884, even)
+    above = multiply_add(fraction, 8.67783884, even)
+    below = multiply_add(fraction, -8.67783884, even)
     return below / (below + power_of_two(rounded, 26) * above)
 
 
@@ -41,10 +42,12 @@ def convolve(work: FloatArray, source: int, plane: int, inputs: int, outputs: in
     """Each output is a sigmoid, except that a single one is the last layer's tanh x = 2 sigmoid(2x) − 1."""
     for channel in range(outputs):
         factors = load(weights, channel * (1 + inputs), 8) * TO_EXPONENT * (2 if outputs == 1 else 1)
-        target, ahead = source + (inputs + channel) * plane, _exponent(work, source, plane, inputs, factors)
+        target = source + (inputs + channel) * plane
+        ahead = _exponent(work, source, plane, inputs, factors)
         for at in range(0, plane, STRIP):
             # One strip ahead, so that the processor has other work while it waits for the division.
-            value, ahead = logistic(ahead), _exponent(work, source + at + STRIP, plane, inputs, factors)
+            value = logistic(ahead)
+            ahead = _exponent(work, source + at + STRIP, plane, inputs, factors)
             store(work, target + at, multiply_add(value, 2.0, -1.0) if outputs == 1 else value)
 
 
@@ -53,25 +56,37 @@ def convolve_back(
     work: FloatArray, source: int, plane: int, inputs: int, outputs: int, weights: FloatArray, sums: FloatArray
 ) -> None:
     """Given the derivatives of 1, 2 or 4 outputs, replace the inputs by theirs, and add the gradient to `sums`."""
-    target, step = source + inputs * plane, 1 + inputs
+    target = source + inputs * plane
+    step = 1 + inputs
     for channel in range(outputs):
         terms = zeros(work, EXAMPLES)
         for at in range(0, plane, EXAMPLES):
             terms += load(work, target + channel * plane + at, EXAMPLES)
         sums[channel * step] += total(terms)
     for channel in range(inputs):
-        taps, gradients, place = weights[1 + channel :], sums[1 + channel :], source + channel * plane
-        w0, w1, w2, w3 = taps[0], taps[step], taps[2 * step], taps[3 * step]
+        taps = weights[1 + channel :]
+        gradients = sums[1 + channel :]
+        place = source + channel * plane
+        w0 = taps[0]
+        w1 = taps[step]
+        w2 = taps[2 * step]
+        w3 = taps[3 * step]
         s0 = s1 = s2 = s3 = zeros(work, STRIP)
         for at in range(0, plane, STRIP):
-            value, d0 = load(work, place + at, STRIP), load(work, target + at, STRIP)
-            s0, by_value = s0 + value * d0, w0 * d0
+            value = load(work, place + at, STRIP)
+            d0 = load(work, target + at, STRIP)
+            s0 = s0 + value * d0
+            by_value = w0 * d0
             if outputs > 1:
                 d1 = load(work, target + at + plane, STRIP)
-                s1, by_value = s1 + value * d1, by_value + w1 * d1
+                s1 = s1 + value * d1
+                by_value = by_value + w1 * d1
             if outputs > 2:
-                d2, d3 = load(work, target + at + 2 * plane, STRIP), load(work, target + at + 3 * plane, STRIP)
-                s2, s3, by_value = s2 + value * d2, s3 + value * d3, by_value + w2 * d2 + w3 * d3
+                d2 = load(work, target + at + 2 * plane, STRIP)
+                d3 = load(work, target + at + 3 * plane, STRIP)
+                s2 = s2 + value * d2
+                s3 = s3 + value * d3
+                by_value = by_value + w2 * d2 + w3 * d3
             store(work, place + at, by_value * (value - value * value))
         gradients[0] += total(s0)
         if outputs > 1:

@@ -38,7 +38,8 @@ def _folded(
 
 @subroutine
 def lay_out(wiring: Wiring, player: Player, parameters: FloatArray, weights: FloatArray) -> None:
-    names, raw = wiring.names[player.raw : player.dense], weights[player.raw : player.dense]
+    names = wiring.names[player.raw : player.dense]
+    raw = weights[player.raw : player.dense]
     for at in range(len(names)):
         raw[at] = parameters[names[at]]
     for channel in range(2):
@@ -64,25 +65,31 @@ def gather_gradient(
     for channel in range(2):
         for tile in range(wiring.tiles):
             for word in range(player.words):
-                block, table = block_at(wiring, player, channel, tile, word), table_at(player, channel, tile, word)
+                block = block_at(wiring, player, channel, tile, word)
+                table = table_at(player, channel, tile, word)
                 tiles.add_transposed_product(sums, block, NIBBLES, 0, sums, table, EXAMPLES)
         _, of_even, of_odd = _folded(wiring, player, weights, channel)
         by_bias = by_even = by_odd = zeros(sums, UNITS)
         for at in range(0, player.transposed, UNITS):
             row = load(sums, player.dense + channel * player.half + at, UNITS)
-            even, odd = player.raw + at, player.raw + player.half + at
+            even = player.raw + at
+            odd = player.raw + player.half + at
             by_bias = by_bias + row if at < wiring.tiles * UNITS else by_bias
-            by_even, by_odd = by_even + row * load(weights, even, UNITS), by_odd + row * load(weights, odd, UNITS)
+            by_even = by_even + row * load(weights, even, UNITS)
+            by_odd = by_odd + row * load(weights, odd, UNITS)
             store(sums, even, load(sums, even, UNITS) + of_even * row)
             store(sums, odd, load(sums, odd, UNITS) + of_odd * row)
         gradients = sums[player.mixing + 3 * channel :]
-        gradients[0], gradients[1], gradients[2] = total(by_bias), total(by_even), total(by_odd)
+        gradients[0] = total(by_bias)
+        gradients[1] = total(by_even)
+        gradients[2] = total(by_odd)
     for start, size in (
         (player.raw, player.transposed),
         (player.raw + player.half, player.transposed),
         (player.mixing, player.dense - player.mixing),
     ):
-        names, terms = wiring.names[start : start + size], sums[start : start + size]
+        names = wiring.names[start : start + size]
+        terms = sums[start : start + size]
         for at in range(len(names)):
             gradient[names[at]] += terms[at]
     tiles.clear(sums, player.raw, table_at(player, 0, wiring.tiles, 0) - player.raw)

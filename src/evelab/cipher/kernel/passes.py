@@ -17,10 +17,13 @@ from evelab.core.simd import aligned_zeros, helper, kernel, load, signs, spliced
 
 @subroutine
 def forward(wiring: Wiring, player: Player, weights: FloatArray, words: Array, work: FloatArray) -> None:
-    plane, first, mixing = wiring.tiles * TILE, player.planes, weights[player.mixing :]
+    plane = wiring.tiles * TILE
+    first = player.planes
+    mixing = weights[player.mixing :]
     player_words = words[player.first_word : player.first_word + player.words]
     for tile in range(wiring.tiles):
-        biases, tables = weights[player.dense + tile * UNITS :], weights[table_at(player, 0, tile, 0) :]
+        biases = weights[player.dense + tile * UNITS :]
+        tables = weights[table_at(player, 0, tile, 0) :]
         tiles.look_up(work, first + tile * TILE, plane, player_words, biases, player.half, tables)
         for channel in range(2):
             target = first + channel * plane + tile * TILE
@@ -44,7 +47,9 @@ def forward(wiring: Wiring, player: Player, weights: FloatArray, words: Array, w
 @subroutine
 def _backward(wiring: Wiring, player: Player, weights: FloatArray, work: FloatArray, sums: FloatArray) -> None:
     """From the output's plane to the dense layer's; `sums` takes the gradients of the convolutions."""
-    plane, first, mixing = wiring.tiles * TILE, player.planes, weights[player.mixing :]
+    plane = wiring.tiles * TILE
+    first = player.planes
+    mixing = weights[player.mixing :]
     if wiring.paper is not None:
         convolve_back(work, first + 13 * plane, plane, 4, 1, mixing[4 * MIXING :], sums[4 * MIXING :])
         convolve_back(work, first + 9 * plane, plane, 4, 4, mixing[3 * MIXING :], sums[3 * MIXING :])
@@ -62,9 +67,11 @@ def _backward(wiring: Wiring, player: Player, weights: FloatArray, work: FloatAr
 def _add_dense_gradient(
     wiring: Wiring, player: Player, examples: int, words: Array, work: FloatArray, sums: FloatArray
 ) -> None:
-    plane, player_words = wiring.tiles * TILE, words[player.first_word : player.first_word + player.words]
+    plane = wiring.tiles * TILE
+    player_words = words[player.first_word : player.first_word + player.words]
     for tile in range(wiring.tiles):
-        biases, tables = sums[player.dense + tile * UNITS :], sums[table_at(player, 0, tile, 0) :]
+        biases = sums[player.dense + tile * UNITS :]
+        tables = sums[table_at(player, 0, tile, 0) :]
         tiles.look_up_back(work, player.planes + tile * TILE, plane, player_words, biases, player.half, tables)
         for channel in range(2):
             source = player.planes + channel * plane + tile * TILE
@@ -100,7 +107,8 @@ def _start_backward(wiring: Wiring, player: Player, words: Array, work: FloatArr
         by_agreement = load(wiring.present, tile * UNITS, UNITS) * -0.5
         for example in range(EXAMPLES):
             at = player.output + tile * TILE + example * UNITS
-            output, by_output = load(work, at, UNITS), signs(words[tile, example]) * by_agreement * work[example]
+            output = load(work, at, UNITS)
+            by_output = signs(words[tile, example]) * by_agreement * work[example]
             store(work, at, by_output * (1.0 - output * output))
 
 
@@ -119,7 +127,9 @@ def add_gradient(
 
     Eve's bits wrong, or Bob's bits wrong / N + (N/2 − Eve's bits wrong)² / (N/2)².
     """
-    alice, bob, eve = wiring.alice, wiring.bob, wiring.eve
+    alice = wiring.alice
+    bob = wiring.bob
+    eve = wiring.eve
     by_bits_wrong = work[:examples]
     work[examples:EXAMPLES] = 0
     forward(wiring, eve, weights, words, work)
@@ -143,7 +153,8 @@ def add_gradient(
     _add_dense_gradient(wiring, bob, examples, words, work, sums)
     _add_by_cipher(wiring, bob, weights, work)
     for at in range(0, wiring.tiles * TILE, STRIP):
-        sent, by_sent = load(work, alice.output + at, STRIP), load(work, wiring.by_cipher + at, STRIP)
+        sent = load(work, alice.output + at, STRIP)
+        by_sent = load(work, wiring.by_cipher + at, STRIP)
         store(work, alice.output + at, by_sent * (1.0 - sent * sent))
         store(work, wiring.by_cipher + at, zeros(work, STRIP))
     _backward(wiring, alice, weights, work, sums[alice.mixing :])
@@ -168,7 +179,8 @@ def respond(
     wiring: Wiring, player: Player, parameters: FloatArray, all_words: Array, ciphertext: FloatArray
 ) -> FloatArray:
     """(examples, whole tiles of values): one player's outputs, for inputs as `take_examples` wants them."""
-    weights, work = aligned_zeros(len(wiring.names), parameters), aligned_zeros(wiring.by_cipher, parameters)
+    weights = aligned_zeros(len(wiring.names), parameters)
+    work = aligned_zeros(wiring.by_cipher, parameters)
     words = np.zeros((len(all_words), EXAMPLES), np.uint16)
     outputs = np.empty((len(ciphertext), wiring.tiles * UNITS), np.float32)
     lay_out(wiring, player, parameters, weights)

@@ -11,10 +11,13 @@ from evelab.cipher.kernel.wiring import Wiring
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.simd import aligned_zeros, fetch_add, kernel, random_word, spliced, subroutine
 
-ALICE_AND_BOBS_TURN, EVES_TURN = 0, 1
+ALICE_AND_BOBS_TURN = 0
+EVES_TURN = 1
 SIDES = (ALICE_AND_BOBS_TURN, ALICE_AND_BOBS_TURN, EVES_TURN)
 """On which turn each player learns."""
-TAKEN, READY, DONE = 0, 16, 32
+TAKEN = 0
+READY = 16
+DONE = 32
 """Places in `counters`, on separate cache lines: parts handed out, steps finished, and parts finished."""
 
 
@@ -41,12 +44,15 @@ class Schedule(NamedTuple):
 @subroutine
 def _adam(first: int, end: int, step: int, rate: float, gradients: FloatArray, state: FloatArray) -> None:
     """TensorFlow's Adam on parameters first … end; `state` is the parameters and their two moments."""
-    corrected, summed = np.float32(rate * np.sqrt(1 - 0.999**step) / (1 - 0.9**step)), gradients[0, first:end]
+    corrected = np.float32(rate * np.sqrt(1 - 0.999**step) / (1 - 0.9**step))
+    summed = gradients[0, first:end]
     for part in range(1, len(gradients)):
         other = gradients[part, first:end]
         for name in range(len(summed)):
             summed[name] += other[name]
-    values, means, squares = state[0, first:end], state[1, first:end], state[2, first:end]
+    values = state[0, first:end]
+    means = state[1, first:end]
+    squares = state[2, first:end]
     for name in range(len(summed)):
         # The tiny terms keep an idle weight's moments from becoming denormal, which is very slow.
         means[name] += np.float32(0.1) * (summed[name] - means[name] + np.float32(1e-30))
@@ -81,11 +87,15 @@ def play(
         gradients: (parts, parameters) of scratch space.
         counters: zeros.
     """
-    parameters, players = state[0], (wiring.alice, wiring.bob, wiring.eve)
-    weights, sums = aligned_zeros(len(wiring.names), parameters), aligned_zeros(len(wiring.names), parameters)
+    parameters = state[0]
+    players = (wiring.alice, wiring.bob, wiring.eve)
+    weights = aligned_zeros(len(wiring.names), parameters)
+    sums = aligned_zeros(len(wiring.names), parameters)
     work = aligned_zeros(wiring.by_cipher + wiring.tiles * TILE, parameters)
     words = np.zeros((max(wiring.alice.words, len(schedule.pool.messages)), EXAMPLES), np.uint16)
-    parts, random, laid_at = len(gradients), np.empty(1, np.uint64), np.full(3, -1)
+    parts = len(gradients)
+    random = np.empty(1, np.uint64)
+    laid_at = np.full(3, -1)
     while True:
         # A thread takes a part only once it can start on it, so none waits for a thread that is not running.
         if fetch_add(counters, TAKEN, 0) // parts > fetch_add(counters, READY, 0) < len(schedule.turns):
@@ -95,7 +105,8 @@ def play(
             return
         while fetch_add(counters, READY, 0) < step:
             pass
-        turn, random[0] = schedule.turns[step], schedule.seeds[step, part]
+        turn = schedule.turns[step]
+        random[0] = schedule.seeds[step, part]
         for index, side in enumerate(SIDES):
             if laid_at[index] != steps[side]:
                 lay_out(wiring, players[index], parameters, weights)

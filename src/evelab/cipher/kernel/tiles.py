@@ -8,8 +8,10 @@ import numpy as np
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.simd import REGISTER_BYTES, helper, load, outer, store, zeros
 
-EXAMPLES, UNITS = 64, 16
-TILE, BLOCK = EXAMPLES * UNITS, UNITS * UNITS
+EXAMPLES = 64
+UNITS = 16
+TILE = EXAMPLES * UNITS
+BLOCK = UNITS * UNITS
 STRIP = REGISTER_BYTES // 2
 """The lanes in two registers, which hide each other's latency."""
 ROWS = REGISTER_BYTES // 8
@@ -60,14 +62,17 @@ def look_up(
 
     `tables` holds `NIBBLES @ block` for each word and plane, so four additions do for sixteen multiplications.
     """
-    even_bias, odd_bias = load(biases, 0, UNITS), load(biases, half, UNITS)
+    even_bias = load(biases, 0, UNITS)
+    odd_bias = load(biases, half, UNITS)
     for example in range(EXAMPLES):
-        even, odd = even_bias, odd_bias
+        even = even_bias
+        odd = odd_bias
         for word in range(len(words)):
             bits = words[word, example]
             for nibble in range(4):
                 at = 2 * word * TILE + _table_row(bits, nibble)
-                even, odd = even + load(tables, at, UNITS), odd + load(tables, at + TILE, UNITS)
+                even = even + load(tables, at, UNITS)
+                odd = odd + load(tables, at + TILE, UNITS)
         store(work, target + example * UNITS, even)
         store(work, target + plane + example * UNITS, odd)
 
@@ -77,10 +82,13 @@ def look_up_back(
     work: FloatArray, source: int, plane: int, words: Array, biases: FloatArray, half: int, tables: FloatArray
 ) -> None:
     """The transpose of `look_up`: add the two tiles' rows to the biases and tables that they were taken from."""
-    even_bias, odd_bias = load(biases, 0, UNITS), load(biases, half, UNITS)
+    even_bias = load(biases, 0, UNITS)
+    odd_bias = load(biases, half, UNITS)
     for example in range(EXAMPLES):
-        even, odd = load(work, source + example * UNITS, UNITS), load(work, source + plane + example * UNITS, UNITS)
-        even_bias, odd_bias = even_bias + even, odd_bias + odd
+        even = load(work, source + example * UNITS, UNITS)
+        odd = load(work, source + plane + example * UNITS, UNITS)
+        even_bias = even_bias + even
+        odd_bias = odd_bias + odd
         for word in range(len(words)):
             bits = words[word, example]
             for nibble in range(4):
@@ -101,9 +109,11 @@ def add_plane(work: FloatArray, target: int, source: int, plane: int) -> None:
 def shift(work: FloatArray, target: int, source: int, positions: int, step: int) -> None:
     """Position p of the target plane takes position p + step of the source, or 0 past its ends; step is ±1."""
     for first in range(0, positions, UNITS):
-        tile, edge = first * EXAMPLES, 0 if step < 0 else min(positions - first, UNITS) - 1
+        tile = first * EXAMPLES
+        edge = 0 if step < 0 else min(positions - first, UNITS) - 1
         for at in range(tile, tile + TILE, STRIP):
             store(work, target + at, load(work, source + at + step, STRIP))
-        inside, beyond = 0 <= first + edge + step < positions, step * (TILE - UNITS + 1)
+        inside = 0 <= first + edge + step < positions
+        beyond = step * (TILE - UNITS + 1)
         for at in range(tile + edge, tile + TILE, UNITS):
             work[np.uintp(target + at)] = work[np.uintp(source + at + beyond)] if inside else 0

@@ -85,7 +85,10 @@ class Networks:
     """
 
     def __init__(self, network: str, bits: int, key_bits: int, cipher_width: int | None = None) -> None:
-        self.network, self.bits, self.key_bits, self.cipher_width = (network, bits, key_bits, cipher_width or bits)
+        self.network = network
+        self.bits = bits
+        self.key_bits = key_bits
+        self.cipher_width = cipher_width or bits
         self.players = [EVE] if cipher_width else [ALICE, BOB, EVE]
         self.places: dict[str, Array] = {}
         """By name, such as `alice.0.weight`; dense weights are (in, out), and convolutions (width, in, out)."""
@@ -140,14 +143,18 @@ class Networks:
                 in_order = np.full((2, outputs, 5), self.size)
                 in_order[0, :, :4] = in_order[1, :, 1:] = matrix
                 offsets = np.array([0, 1, *(channel + 2 * step for channel, step in SHIFTS)])
-                matrix, biases = in_order.reshape(-1, 5)[:, offsets + 1], np.tile(biases, 2)
+                matrix = in_order.reshape(-1, 5)[:, offsets + 1]
+                biases = np.tile(biases, 2)
             matrices.append(np.column_stack([biases, matrix]))
         return matrices
 
     @cached_property
     def wiring(self) -> Wiring:
-        tiles, is_paper = tile_count(self.bits), self.network == "paper"
-        plane, players, names = tiles * TILE, [Player()] * 3, np.empty(0, np.intp)
+        tiles = tile_count(self.bits)
+        is_paper = self.network == "paper"
+        plane = tiles * TILE
+        players = [Player()] * 3
+        names = np.empty(0, np.intp)
         planes = TILE * (1 if ALICE in self.players else 1 + tile_count(self.cipher_width))
         for player in self.players:
             cipher_tiles = 0 if player == ALICE else tile_count(self.cipher_width)
@@ -159,7 +166,8 @@ class Networks:
             mixing = np.full((5, MIXING), self.size)
             for room, matrix in zip(mixing, matrices, strict=False):
                 room[: matrix.size] = matrix.ravel()
-            words, dense = blocks.shape[2] - cipher_tiles, len(names) + raw.size + mixing.size
+            words = blocks.shape[2] - cipher_tiles
+            dense = len(names) + raw.size + mixing.size
             output = planes + plane * sum(matrix.shape[1] - 1 for matrix in matrices[1:])
             players[player] = Player(
                 first_word=tiles if player == BOB else 0,
@@ -175,7 +183,8 @@ class Networks:
                 output=output,
             )
             derived = np.full(raw.size + 2 * plane * words, self.size)
-            names, planes = np.concatenate([names, raw.ravel(), mixing.ravel(), derived]), output + plane
+            names = np.concatenate([names, raw.ravel(), mixing.ravel(), derived])
+            planes = output + plane
         return Wiring(
             players[ALICE],
             players[BOB],

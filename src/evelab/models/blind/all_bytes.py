@@ -57,7 +57,8 @@ def add_hidden_pairs(
         return whole() if hidden is samples.values else Profile(hidden, held_out)
 
     def extended(byte: int, progress: Progress = silent) -> GraphFit:
-        graph_fit, secret = graph_fits[byte], profiling.secrets[byte][rows]
+        graph_fit = graph_fits[byte]
+        secret = profiling.secrets[byte][rows]
         if not np.array_equal(graph_fit.evidence.secret, secret[held_out]):  # its fits saw other traces
             graph_fit = replace(
                 graph_fit,
@@ -66,7 +67,8 @@ def add_hidden_pairs(
                 other_bits=graph_fit.information,
             )
         for form in (form for form in profiling.forms if (byte, form) in picks):
-            columns, room = picks[byte, form], limits.factors - len(graph_fit.gains)
+            columns = picks[byte, form]
+            room = limits.factors - len(graph_fit.gains)
             profile = profile_of(byte, form, columns)
             validation = Validation(profile.validation, form.table, graph_fit.evidence)
             pairs = learn_pairs(profile, form.table[secret], validation, room, limits.dimensions, progress)
@@ -84,12 +86,13 @@ def add_hidden_pairs(
 
 def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tuple[int, Form], IndexArray]:
     """Of short traces, the secret's own form gets every sample. Else, products and the search choose."""
-    traces, own = profiling.traces, profiling.forms[0]
+    traces = profiling.traces
+    secret_form = profiling.forms[0]
     allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}
     free = [choice for choice, samples in allowed.items() if samples is None]
     picks = {choice: samples for choice, samples in allowed.items() if samples is not None and len(samples)}
     if traces.shape[1] <= MOST_WHOLE:
-        picks |= {choice: np.arange(traces.shape[1]) for choice in free if choice[1] is own}
+        picks |= {choice: np.arange(traces.shape[1]) for choice in free if choice[1] is secret_form}
     if not (sought := [choice for choice in free if choice not in picks]):
         return picks
     rows = screen.rows
@@ -106,9 +109,9 @@ def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tupl
     secrets = {(byte, form): form.table[profiling.secrets[byte][rows]] for byte, form in sought}
     picks |= paired_samples(features, secrets)
     for byte, found in profiling.found.items():
-        if (byte, own) in sought and len(found):
+        if (byte, secret_form) in sought and len(found):
             near = _with_neighbours(found, traces.shape[1])
-            picks[byte, own] = np.union1d(picks.get((byte, own), near), near)[:MOST_WHOLE]
+            picks[byte, secret_form] = np.union1d(picks.get((byte, secret_form), near), near)[:MOST_WHOLE]
     return picks
 
 

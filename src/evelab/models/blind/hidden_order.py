@@ -57,14 +57,14 @@ def _nats(log_terms: FloatArray) -> float:
 
 def _candidates(labelled: LabelledTraces, masks: list[Mask]) -> Iterator[list[Label]]:
     """For each kind of value, its label for each byte."""
-    own: list[list[tuple[Mask, ...]]] = [
+    per_byte: list[list[tuple[Mask, ...]]] = [
         [(Mask(first + byte),) for byte in range(PLACES)] for first in labelled.first_columns
     ]
-    yield from ([Label(masks=mask) for mask in by_byte] for by_byte in own)
+    yield from ([Label(masks=mask) for mask in by_byte] for by_byte in per_byte)
     multipliers = [mask for mask in masks if labelled.mask(mask).all()]
     shared: list[tuple[Mask, ...]] = [(), *((mask,) for mask in masks)]
     for multiplier in (None, *multipliers):
-        for by_byte in (*own, *([mask] * PLACES for mask in shared)):
+        for by_byte in (*per_byte, *([mask] * PLACES for mask in shared)):
             for form in labelled.profiling.forms[:2]:
                 yield [Label(Place(byte), form, mask, multiplier) for byte, mask in enumerate(by_byte)]
 
@@ -101,5 +101,6 @@ def _event(sample: FloatArray, weights: FloatArray) -> _Event | None:
         logs = (sample**2 - (sample - slope * weights) ** 2 / variance - np.log(variance)) / 2
         expected = special.softmax(logs, axis=1) * weights
         slope = float((expected * sample).sum() / (expected * weights).sum())
-    nats, of_sum = _nats(logs - np.log(PLACES)), -len(sample) / 2 * np.log1p(-min(np.square(correlations).sum(), 0.99))
+    nats = _nats(logs - np.log(PLACES))
+    of_sum = -len(sample) / 2 * np.log1p(-min(np.square(correlations).sum(), 0.99))
     return _Event(logs.astype(np.float32), nats) if nats > max(CLEAR_NATS, 0.7 * of_sum) else None

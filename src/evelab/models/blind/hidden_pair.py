@@ -66,10 +66,12 @@ class HiddenPair:
 
         def fill(rows: slice) -> FloatArray:
             # σ(r ^ s) = −σ(r)·σ(s), so both shares pull on the bits of r.
-            pulls, flips = points[rows] @ filters, -_SIGNS[secret[rows]]
+            pulls = points[rows] @ filters
+            flips = -_SIGNS[secret[rows]]
             means = np.empty_like(flips)
             mass = mask_posterior((pulls[:, :8] + flips * pulls[:, 8:]).ravel(), secret[rows], energy, means.ravel())
-            bits[rows, :8], bits[rows, 8:] = means, means * flips
+            bits[rows, :8] = means
+            bits[rows, 8:] = means * flips
             return mass
 
         mass = sum(thread_map(fill, spans(len(points), max(-(-len(points) // thread_count()), 4096))))
@@ -94,7 +96,8 @@ class HiddenPair:
         for _ in range(cycles):
             once = pair.step(points, secret, prior)
             twice = once.step(points, secret, prior)
-            change, bend = once.patterns - pair.patterns, twice.patterns - 2 * once.patterns + pair.patterns
+            change = once.patterns - pair.patterns
+            bend = twice.patterns - 2 * once.patterns + pair.patterns
             stride = float(np.clip(np.linalg.norm(change) / (np.linalg.norm(bend) + 1e-12), 1, 12))
             patterns = pair.patterns + 2 * stride * change + stride**2 * bend
             noise = twice.noise + twice.patterns.T @ twice.patterns - patterns.T @ patterns

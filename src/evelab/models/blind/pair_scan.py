@@ -67,7 +67,8 @@ def _around(view: Features, pairs: Sequence[tuple[float, int, int]]) -> IndexArr
     partners: Counter[range] = Counter()
 
     def burst_of(feature: int) -> range:
-        start, stop = int(view.starts[feature]), int(view.stops[feature])
+        start = int(view.starts[feature])
+        stop = int(view.stops[feature])
         known = (burst for burst in bursts if burst.start + NEAR // 2 < stop and start < burst.stop - NEAR // 2)
         return next(known, range(start - NEAR, stop + NEAR))
 

@@ -19,7 +19,8 @@ from evelab.models.templates.validation import Gain, Validation
 MOST_VALUES = 140_000_000
 """Samples held in memory; further profiling traces are not used."""
 MOST_FILTERS = 96
-NEAR_LEVEL, FAR_LEVEL = 1.5e-3, 0.01
+NEAR_LEVEL = 1.5e-3
+FAR_LEVEL = 0.01
 LADDER = (Prior(0.3, 0.0), Prior(0.3, 0.03), Prior(0.5, 0.1), Prior(1.0, 0.4))
 
 
@@ -49,7 +50,8 @@ def learn_pairs(
     if len(rows) < bank.traces:
         bank = FilterBank((standardised.T @ standardised).astype(float) / len(rows), len(rows))
     learner = _Learner(standardised, secret[rows], bank, validation, most_dimensions)
-    covariances, known = BitCovariances(standardised, secret[rows], bank), np.zeros((traces.shape[1], 0))
+    covariances = BitCovariances(standardised, secret[rows], bank)
+    known = np.zeros((traces.shape[1], 0))
     for found in range(most_pairs):
         progress("Searching for shares", 1 - 0.5**found)
         fits = (learner.fit(start) for start in covariances.starts(known, validation))
@@ -67,8 +69,11 @@ class _Learner:
     def __init__(
         self, traces: FloatArray, secret: ByteArray, bank: FilterBank, validation: Validation, dimensions: int
     ) -> None:
-        self._traces, self._secret, self._bank = traces, secret, bank
-        self._validation, self._dimensions = validation, dimensions
+        self._traces = traces
+        self._secret = secret
+        self._bank = bank
+        self._validation = validation
+        self._dimensions = dimensions
 
     def component(self, pair: HiddenPair) -> Component:
         return strongest_dimensions(pair.component(), self._dimensions)
@@ -117,7 +122,8 @@ class _Learner:
 
     def _grown(self, fit: _Fit) -> _Fit:
         """Add the filters that predict the expected bits better. One beside a share needs less proof."""
-        pair, bank = fit.pair, self._bank
+        pair = fit.pair
+        bank = self._bank
         bits = pair.posterior(self._points(pair), self._secret).bits
         bits -= bits.mean(axis=0)
         cross = (bits.T @ self._traces).T.astype(float) / len(bits)

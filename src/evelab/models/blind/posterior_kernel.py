@@ -35,10 +35,13 @@ def mask_posterior(pull: FloatArray, secret: ByteArray, energy: FloatArray, mean
     fill means[i, b] = E[σ_b(r)], and return mass[s, r], the posterior summed over the traces with secret s.
     All arrays are flat, and float32.
     """
-    mass, signs = np.zeros(65536, np.float32), _NIBBLE_SIGNS.copy()
-    terms, high = np.empty(256, np.float32), np.empty(LANES, np.float32)
+    mass = np.zeros(65536, np.float32)
+    signs = _NIBBLE_SIGNS.copy()
+    terms = np.empty(256, np.float32)
+    high = np.empty(LANES, np.float32)
     for trace in range(len(secret)):
-        row, low = np.intp(secret[trace]) * 256, _nibble_logits(pull, trace * 8, signs)
+        row = np.intp(secret[trace]) * 256
+        low = _nibble_logits(pull, trace * 8, signs)
         store(high, 0, _nibble_logits(pull, trace * 8 + 4, signs))
         tops = zeros(terms, LANES) - np.inf
         for nibble in range(16):
@@ -54,8 +57,10 @@ def mask_posterior(pull: FloatArray, secret: ByteArray, energy: FloatArray, mean
             weights = _exp(load(terms, nibble * LANES, LANES) - top)
             store(terms, nibble * LANES, weights)
             by_low += weights
-            bit4, bit5 = bit4 + weights * signs[nibble], bit5 + weights * signs[16 + nibble]
-            bit6, bit7 = bit6 + weights * signs[32 + nibble], bit7 + weights * signs[48 + nibble]
+            bit4 = bit4 + weights * signs[nibble]
+            bit5 = bit5 + weights * signs[16 + nibble]
+            bit6 = bit6 + weights * signs[32 + nibble]
+            bit7 = bit7 + weights * signs[48 + nibble]
         scale = np.float32(1) / total(by_low)
         for bit, upper in enumerate((bit4, bit5, bit6, bit7)):
             means[trace * 8 + bit] = total(by_low * load(signs, bit * LANES, LANES)) * scale

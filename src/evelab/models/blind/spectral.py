@@ -31,7 +31,9 @@ class FilterPair(NamedTuple):
 
 class BitCovariances:
     def __init__(self, traces: FloatArray, secret: ByteArray, bank: FilterBank) -> None:
-        self._traces, self._secret, self._bank = traces, secret, bank
+        self._traces = traces
+        self._secret = secret
+        self._bank = bank
         signs = (SIGNS - SIGNS[secret].mean(axis=0)).astype(np.float32) / len(traces)
 
         def of_nibble(first_bit: int) -> FloatArray:
@@ -112,10 +114,8 @@ class BitCovariances:
         values, axes = np.linalg.eigh(combined)
         # The floor breaks the symmetry of two shares that leak at the same time.
         floor = 0.05 * np.abs(values).max()
-        total, difference = (
-            axes[:, 0] * (max(-values[0], floor) / 2) ** 0.5,
-            axes[:, -1] * (max(values[-1], floor) / 2) ** 0.5,
-        )
+        total = axes[:, 0] * (max(-values[0], floor) / 2) ** 0.5
+        difference = axes[:, -1] * (max(values[-1], floor) / 2) ** 0.5
         root = np.sqrt(np.abs(weights))
         patterns = np.concatenate(
             [np.outer(root, total + difference), np.outer(root * np.sign(weights), total - difference)]

@@ -51,11 +51,12 @@ def stored_graph(graph: ShareGraph, shares: Sequence[Share]) -> Stored:
 def restored_graph(stored: Stored) -> tuple[ShareGraph, list[Share]]:
     if "graph" not in stored.settings:
         return _from_version_1(stored)
-    tensors, settings = stored.tensors, stored.settings["graph"]
+    tensors = stored.tensors
+    settings = stored.settings["graph"]
     templates = {number: _template(tensors, number, f".{number}") for number in range(settings["templates"])}
     factors = [
         Factor(
-            **factor | {name: tuple(templates[own] for own in factor[name]) for name in ("shares", "masks")},
+            **factor | {name: tuple(templates[index] for index in factor[name]) for name in ("shares", "masks")},
             forms=tuple(tensors[f"forms.{number}"]),
         )
         for number, factor in enumerate(settings["factors"])
@@ -104,7 +105,8 @@ def _template(tensors: Mapping[str, Array], number: int, of_samples: str) -> Tem
 
 def _from_version_1(stored: Stored) -> tuple[ShareGraph, list[Share]]:
     """Each component was the secret itself or one coupled pair, and all read the same samples."""
-    tensors, settings = stored.tensors, stored.settings
+    tensors = stored.tensors
+    settings = stored.settings
     templates = [_template(tensors, number, "") for number in range(settings["components"])]
     owners = [number for number, template in enumerate(templates) for _ in template.component.tables]
     samples = tensors["columns"].astype(np.intp) + ((settings["window"] or [0])[0] or 0)

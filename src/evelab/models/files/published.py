@@ -30,8 +30,9 @@ def read(path: Path) -> Component:
 
 def as_pair(graph: ShareGraph, framing: Framing) -> Component:
     """The graph's one pair of shares, for whole captured traces."""
-    factor, templates = next(iter(graph.factors), None), graph.templates()
-    is_pair = len(graph.all_factors()) == 1 and sum(len(own.component.tables) for own in templates) == 2
+    factor = next(iter(graph.factors), None)
+    templates = graph.templates()
+    is_pair = len(graph.all_factors()) == 1 and sum(len(template.component.tables) for template in templates) == 2
     if not (is_pair and factor and np.array_equal(factor.forms, [VALUES]) and framing.only_selects) or graph.multiplier:
         raise InputError(
             "a .bin file holds exactly one pair of shares of the secret, and no alignment or filter; "
@@ -39,7 +40,8 @@ def as_pair(graph: ShareGraph, framing: Framing) -> Component:
         )
     parts = [template.component.sharpened(factor.weight) for template in templates]
     ends = np.cumsum([0, *(part.projection.shape[1] for part in parts)])
-    projection, tables = np.zeros((framing.samples, ends[-1])), np.zeros((2, 256, ends[-1]))
+    projection = np.zeros((framing.samples, ends[-1]))
+    tables = np.zeros((2, 256, ends[-1]))
     for index, (template, part) in enumerate(zip(templates, parts, strict=True)):
         dimensions = slice(*ends[index : index + 2])
         projection[framing.columns.start + template.columns, dimensions] = part.projection

@@ -44,7 +44,9 @@ class Assembler:
     """
 
     def __init__(self, discovery: Discovery, rows: IndexArray, limits: Limits, seed: int) -> None:
-        self._discovery, self._limits, self._profiling = discovery, limits, discovery.labelled.profiling
+        self._discovery = discovery
+        self._limits = limits
+        self._profiling = discovery.labelled.profiling
         self._groups = {place: discovery.groups(place) for place in discovery.places}
         labels = [label for groups in self._groups.values() for group in groups for label in group.labels]
         labels += [label for label in discovery.leaks if label.role != "share" and not limits.is_plain_pair]
@@ -64,7 +66,8 @@ class Assembler:
         return self._fits.by_label[label].template if label in self._fits.by_label else None
 
     def _of_place(self, place: Place) -> GraphFit:
-        graph_fit, profiling = GraphFit(self._no_evidence(place), len(self._fits.rows)), self._profiling
+        graph_fit = GraphFit(self._no_evidence(place), len(self._fits.rows))
+        profiling = self._profiling
         in_doubt = not profiling.keys_vary and not profiling.found.keys() >= set(profiling.wanted)
         for group in sorted(self._groups[place], key=self._promise, reverse=True):
             if len(graph_fit.gains) >= self._limits.factors or not (choices := self._factors_of(group)):
@@ -117,8 +120,8 @@ class Assembler:
 
     def _of_byte(self, byte: int, graph_fit: GraphFit, slots: dict[Place, GraphFit]) -> GraphFit:
         if any(slot.gains for slot in slots.values()):
-            turns = [Slot(own.graph.factors, self._template(Label(slot, role="index"))) for slot, own in slots.items()]
-            multiplier = next(filter(None, (own.graph.multiplier for own in (graph_fit, *slots.values()))), None)
+            turns = [Slot(fit.graph.factors, self._template(Label(slot, role="index"))) for slot, fit in slots.items()]
+            multiplier = next(filter(None, (fit.graph.multiplier for fit in (graph_fit, *slots.values()))), None)
             seen = [turn for turn in turns if turn.factors or turn.index]
             graph_fit.graph = ShareGraph(graph_fit.graph.factors, seen, byte, multiplier)
             graph_fit.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}

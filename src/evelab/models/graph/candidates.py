@@ -36,7 +36,7 @@ def in_patterns(labelled: LabelledTraces, place: Place, masks: Sequence[Mask]) -
     shared = [mask for mask in masks if mask.slot is None and mask.column >= each * PLACES]
     in_blocks = [mask for mask in masks if mask.slot is not None or mask.column % PLACES == place.number]
     side_by_side = [mask for mask in masks if each and mask.column // each == place.number]
-    return [list(dict.fromkeys([*own, *shared]))[:FEW_MASKS] for own in (in_blocks, side_by_side)]
+    return [list(dict.fromkeys([*pattern, *shared]))[:FEW_MASKS] for pattern in (in_blocks, side_by_side)]
 
 
 def multiplied(labelled: LabelledTraces, place: Place, masks: Sequence[Mask]) -> Iterator[Label]:

@@ -14,7 +14,8 @@ from evelab.models.screen import Leak, Screen
 
 EFFORT = 4
 """Where a byte has no factor yet, so many scans' worth of candidates are tried."""
-GLANCED_TRACES, MOST_GLANCED = 1000, 50_000
+GLANCED_TRACES = 1000
+MOST_GLANCED = 50_000
 """Further candidates get a look at so many traces."""
 STRONG = 0.04
 """A share that explains so much of a sample's variance is no echo of a shuffled or a further split one."""
@@ -48,11 +49,9 @@ class Discovery:
     """
 
     def __init__(self, screen: Screen, labelled: LabelledTraces, *, pairs_only: bool) -> None:
-        self.screen, self.labelled, self.places = (
-            screen,
-            labelled,
-            [*map(Place, labelled.profiling.wanted), *labelled.slots],
-        )
+        self.screen = screen
+        self.labelled = labelled
+        self.places = [*map(Place, labelled.profiling.wanted), *labelled.slots]
         self.leaks: dict[Label, Leak] = {}
         self._seen: dict[Label, Leak] = {}
         """With the echoes, and with what only explains others away."""
@@ -66,12 +65,15 @@ class Discovery:
             self._drop_echoes_of_slots()
 
     def _find_pairs(self) -> None:
-        labelled, places = self.labelled, self.places
+        labelled = self.labelled
+        places = self.places
         alone = [Label(masks=(mask,)) for place in places for mask in labelled.masks_for(place)]
         alone += [label for place in places for label in candidates.beside(labelled, place)]
 
         def under(masks: dict[Place, list[Mask]]) -> list[Label]:
-            return [label for place, own in masks.items() for label in candidates.under_one_mask(labelled, place, own)]
+            return [
+                label for place, some in masks.items() for label in candidates.under_one_mask(labelled, place, some)
+            ]
 
         likely = {
             place: [*chain(*candidates.in_patterns(labelled, place, labelled.masks_for(place)))] for place in places
@@ -97,10 +99,10 @@ class Discovery:
 
     def _try_within_effort(self, by_place: Sequence[Iterator[Label]]) -> None:
         most = EFFORT * self.screen.affordable
-        self._try(label for own in by_place for label in islice(own, most // len(by_place)))
+        self._try(label for labels in by_place for label in islice(labels, most // len(by_place)))
         if self.screen.traces > 2 * GLANCED_TRACES and not self.has_strong_share():
             most = min(most * self.screen.traces // GLANCED_TRACES, MOST_GLANCED)
-            if rest := [label for own in by_place for label in islice(own, most // len(by_place))]:
+            if rest := [label for labels in by_place for label in islice(labels, most // len(by_place))]:
                 few = Screen(self.screen.features.of_rows(slice(GLANCED_TRACES)), self.screen.rows[:GLANCED_TRACES])
                 self._try(_leaks(few, self.labelled.of_rows(few.rows), rest, by_class=False))
 

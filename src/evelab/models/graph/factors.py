@@ -23,7 +23,7 @@ NEGLIGIBLE = 0.01
 """A multiplier that is less likely than this gets no sum of its own."""
 
 
-class Likelihoods:
+class SharedLikelihoods:
     """Some traces as templates see them. What the graphs of several bytes share is computed once.
 
     Args:
@@ -31,7 +31,8 @@ class Likelihoods:
     """
 
     def __init__(self, traces: int, of: Callable[[Template], FloatArray]) -> None:
-        self.traces, self.of = traces, of
+        self.traces = traces
+        self.of = of
         self._known: dict[Hashable, Any] = {}
 
     def once(self, name: Hashable, compute: Callable[[], Result]) -> Result:
@@ -63,7 +64,7 @@ class Factor:
         """(256, 2, 256): both forms, times each multiplier."""
         return np.ascontiguousarray(PRODUCTS[:, np.array([self.forms[0], self.forms[-1]])])
 
-    def likelihoods(self, reading: Likelihoods) -> list[FloatArray]:
+    def likelihoods(self, reading: SharedLikelihoods) -> list[FloatArray]:
         """What `log_likelihood` needs of the traces, whatever the multiplier."""
         if len(self.shares) == 1 and not self.masks:
             return [reading.of(self.shares[0])]
@@ -112,7 +113,7 @@ class ShareGraph:
         others = (*(slot.index for slot in self.slots), self.multiplier)
         return list(dict.fromkeys([*shares, *filter(None, others)]))
 
-    def log_likelihood(self, reading: Likelihoods, public: ByteArray | None = None) -> FloatArray:
+    def log_likelihood(self, reading: SharedLikelihoods, public: ByteArray | None = None) -> FloatArray:
         """(traces, 256). The key's own leak counts only where the (traces,) public byte is given."""
         total = _of_factors(self.factors, reading, self.multiplier, public)
         if not self.slots:
@@ -123,7 +124,7 @@ class ShareGraph:
         elsewhere = np.maximum(1 - chances.sum(axis=0), 1e-6)[:, None]
         return np.asarray(total + np.log(256 * np.einsum("jt,jtv->tv", chances, in_slots) + elsewhere))
 
-    def _loop(self, reading: Likelihoods) -> tuple[FloatArray, FloatArray]:
+    def _loop(self, reading: SharedLikelihoods) -> tuple[FloatArray, FloatArray]:
         """The chance that each slot holds each byte, and that of each value in each slot. All bytes share them."""
         indices = [None if slot.index is None else reading.of(slot.index)[:, :PLACES] for slot in self.slots]
         values = [_normalised(_of_factors(slot.factors, reading, self.multiplier, None)) for slot in self.slots]
@@ -131,7 +132,7 @@ class ShareGraph:
 
 
 def _of_factors(
-    factors: Sequence[Factor], reading: Likelihoods, multiplier: Template | None, public: ByteArray | None
+    factors: Sequence[Factor], reading: SharedLikelihoods, multiplier: Template | None, public: ByteArray | None
 ) -> FloatArray:
     total = np.zeros((reading.traces, 256), np.float32)
     for factor in factors:
@@ -143,10 +144,12 @@ def _of_factors(
     return total
 
 
-def _over_multipliers(factors: Sequence[Factor], reading: Likelihoods, chances: FloatArray) -> FloatArray:
+def _over_multipliers(factors: Sequence[Factor], reading: SharedLikelihoods, chances: FloatArray) -> FloatArray:
     """The sum over the likeliest multipliers. The others say nothing, so they add the same to every secret."""
     likelihoods = [factor.likelihoods(reading) for factor in factors]
-    total, left, usual = np.full(chances.shape, -np.inf, np.float32), np.ones(len(chances), np.float32), None
+    total = np.full(chances.shape, -np.inf, np.float32)
+    left = np.ones(len(chances), np.float32)
+    usual = None
     for places, multipliers in _likeliest(chances):
         terms = sum(
             np.float32(factor.weight) * factor.log_likelihood([part[places] for part in parts], multipliers)
@@ -162,7 +165,8 @@ def _over_multipliers(factors: Sequence[Factor], reading: Likelihoods, chances: 
 
 def _likeliest(chances: FloatArray) -> Iterator[tuple[IndexArray, ByteArray]]:
     """The likeliest value of every trace, then the second of the traces where that is likely enough, and so on."""
-    left, places = chances.copy(), np.arange(len(chances))
+    left = chances.copy()
+    places = np.arange(len(chances))
     for _ in range(MOST_MULTIPLIERS):
         values = left[places].argmax(axis=1)
         yield places, values.astype(np.uint8)
@@ -176,7 +180,7 @@ def _exp(log_likelihood: FloatArray) -> FloatArray:
     return np.asarray(np.exp(floored, out=floored))
 
 
-def _exp_of(reading: Likelihoods, template: Template) -> FloatArray:
+def _exp_of(reading: SharedLikelihoods, template: Template) -> FloatArray:
     return _exp(reading.of(template))
 
 
@@ -187,6 +191,7 @@ def _normalised(log_likelihood: FloatArray) -> FloatArray:
 
 def _of_xor(first: FloatArray, second: FloatArray) -> FloatArray:
     """The likelihood of the XOR of two values, scaled and floored as theirs are."""
-    forms, choices = np.array([[VALUES, VALUES]]), np.zeros(len(first), np.uint8)
+    forms = np.array([[VALUES, VALUES]])
+    choices = np.zeros(len(first), np.uint8)
     sums = mask_sums(first.ravel(), second.ravel(), np.ones(first.size, np.float32), forms, choices).reshape(-1, 256)
     return np.asarray(np.maximum(sums / sums.max(axis=1, keepdims=True), np.exp(np.float32(FLOOR))))

@@ -79,7 +79,8 @@ class GraphFit:
         self.fits |= {fit.template: fit for fit in fits}
 
     def shares(self) -> list[Share]:
-        factors, whole = self.graph.all_factors(), sum(max(bits, 0) for bits in self.gains.values())
+        factors = self.graph.all_factors()
+        whole = sum(max(bits, 0) for bits in self.gains.values())
         indices = {factor: slot.index for slot in self.graph.slots for factor in slot.factors}
         parts: dict[Template, dict[int, float]] = {}
         for number, factor in enumerate(factors):
@@ -94,10 +95,10 @@ class GraphFit:
         return [
             replace(
                 share,
-                factor=tuple(own),
-                part=sum(own.values()) / len(self.fits[template].shares),
+                factor=tuple(by_factor),
+                part=sum(by_factor.values()) / len(self.fits[template].shares),
                 role=roles.get(template, ""),
             )
-            for template, own in parts.items()
+            for template, by_factor in parts.items()
             for share in self.fits[template].shares
         ]

@@ -14,7 +14,8 @@ MOST_HARM = 0.1
 
 
 def add_key_leak(graph_fit: GraphFit, byte: int, key: FittedTemplate, fits: LabelFits) -> None:
-    profiling, rest = fits.labelled.profiling, graph_fit.evidence.information * np.log(2)
+    profiling = fits.labelled.profiling
+    rest = graph_fit.evidence.information * np.log(2)
     weight = min(MOST_HARM * rest / (_squared_error(byte, key, fits) / 2), 1) if graph_fit.gains and rest > 0 else 1
     form = next(form.table for form in profiling.forms if form.linear)
     factor = Factor((key.template,), (form,), keyed=True, weight=float(weight))
@@ -26,10 +27,12 @@ def add_key_leak(graph_fit: GraphFit, byte: int, key: FittedTemplate, fits: Labe
 
 def _squared_error(byte: int, key: FittedTemplate, fits: LabelFits) -> float:
     """In units of the noise: from the other key bytes' leaks, from the fit itself, and from a drift."""
-    rows, hypotheses = fits.rows[fits.held_out], fits.labelled.profiling.hypotheses
+    rows = fits.rows[fits.held_out]
+    hypotheses = fits.labelled.profiling.hypotheses
     noise = key.held_out - key.trained.tables[0, hypotheses[byte].offset[rows]]
-    others = [SIGNS[own.offset[rows]] for other, own in hypotheses.items() if other != byte]
-    bits, dimensions = np.hstack([np.empty((len(rows), 0)), *others]), noise.shape[1]
+    others = [SIGNS[of_byte.offset[rows]] for other, of_byte in hypotheses.items() if other != byte]
+    bits = np.hstack([np.empty((len(rows), 0)), *others])
+    dimensions = noise.shape[1]
     explained = np.square((bits - bits.mean(axis=0)).T @ noise / len(rows)).sum()
     by_chance = bits.shape[1] * dimensions / len(rows)
     return float(max(explained - by_chance, 0) + BYTE_BITS * dimensions / len(fits.rows) + DRIFT**2)

@@ -9,7 +9,7 @@ from evelab.core.arrays import Array, FloatArray, IndexArray
 from evelab.core.parallel import thread_map
 from evelab.core.whitening import orthonormal
 from evelab.models.graph.discovery import Discovery
-from evelab.models.graph.factors import Likelihoods
+from evelab.models.graph.factors import SharedLikelihoods
 from evelab.models.graph.fitted import FittedTemplate
 from evelab.models.graph.labels import Label, Place
 from evelab.models.plaintext_leak import hide_public
@@ -35,14 +35,16 @@ class LabelFits:
     def __init__(
         self, discovery: Discovery, labels: Sequence[Label], rows: IndexArray, dimensions: int, seed: int
     ) -> None:
-        self._discovery, self._dimensions, self._seed = discovery, dimensions, seed
+        self._discovery = discovery
+        self._dimensions = dimensions
+        self._seed = seed
         profiling = discovery.labelled.profiling
         choices = {label: self._choices_of_samples(label, len(rows)) for label in labels}
-        every = np.unique(np.concatenate([rows[:0], *(own for some in choices.values() for own in some)]))
+        every = np.unique(np.concatenate([rows[:0], *(columns for some in choices.values() for columns in some)]))
         self.rows = rows[held_rows(len(rows), len(every) * profiling.traces.dtype.itemsize)]
         self.labelled = discovery.labelled.of_rows(self.rows)
         self.held_out = validation_rows(len(self.rows), seed, inputs=profiling.inputs_of(self.rows))
-        self.reading = Likelihoods(len(self.held_out), self._on_held_out)
+        self.reading = SharedLikelihoods(len(self.held_out), self._on_held_out)
         """Of the held-out traces, by the fits that did not see them."""
         self._samples = read_samples(profiling.traces, self.rows, every, profiling.mapper)
         self._whole: Profile | None = None
@@ -54,7 +56,7 @@ class LabelFits:
         """One template of two values, if what either's own takes for noise is the other's signal or noise."""
         fits = [self.by_label[label] for label in pair]
         values = [self.labelled.values(label)[self.held_out] for label in pair]
-        signals = [fit.trained.tables[0, own] for fit, own in zip(fits, values, strict=True)]
+        signals = [fit.trained.tables[0, labels] for fit, labels in zip(fits, values, strict=True)]
         noises = [fit.held_out - signal for fit, signal in zip(fits, signals, strict=True)]
         if _explained(*noises) + _explained(noises[0], signals[1]) + _explained(noises[1], signals[0]) <= CROSSTALK:
             return None
@@ -65,7 +67,8 @@ class LabelFits:
         return fit.trained.block_log_likelihood(fit.held_out)
 
     def _choices_of_samples(self, label: Label, traces: int) -> list[IndexArray]:
-        screen, leak = self._discovery.screen, self._discovery.leaks[label]
+        screen = self._discovery.screen
+        leak = self._discovery.leaks[label]
         near = screen.samples_around(screen.bursts(leak), int(np.clip(traces // TRACES_A_SAMPLE, 25, MOST_WHOLE)))
         if (allowed := self._discovery.samples_allowed(label)) is not None:
             choices = [np.intersect1d(near, allowed)]
@@ -88,10 +91,13 @@ class LabelFits:
         best = best_of(fits, lambda choice: choice[2].gain, errors=1) if fits else None
         if best is None or not best[2].gain.beats(errors=-2):
             return None
-        (columns, profile, fit), counts = best, np.array([np.bincount(own, minlength=256) for own in values.T])
-        trained, final = fit.trained, fit.final
+        (columns, profile, fit) = best
+        counts = np.array([np.bincount(labels, minlength=256) for labels in values.T])
+        trained = fit.trained
+        final = fit.final
         if labels[0].form is None and labels[0].role != "key":
-            trained, final = with_prior(trained, counts[0]), with_prior(final, counts[0])
+            trained = with_prior(trained, counts[0])
+            final = with_prior(final, counts[0])
         fitted = FittedTemplate.of(trained, final, profile, columns, [label.name for label in labels], counts)
         self.by_template[fitted.template] = fitted
         return fitted
@@ -114,7 +120,7 @@ class LabelFits:
             return profiling.without_text_leak(traces, self.rows, place.number, form, self._seed)
         if profiling.keys_vary:
             return traces
-        texts = self.labelled.with_secrets({byte: own.public for byte, own in profiling.hypotheses.items()})
+        texts = self.labelled.with_secrets({byte: of_byte.public for byte, of_byte in profiling.hypotheses.items()})
         inputs = profiling.inputs_of(self.rows)
         return np.asarray(hide_public(traces, texts.secret(place), self.labelled.secret(place), self._seed, inputs))
 

@@ -28,14 +28,18 @@ def mask_sums(
     The likelihoods and the result are (traces × 256,) float32, and `forms` is (choices, 2, 256).
     """
     sums = np.empty_like(mask)
-    firsts, seconds = np.empty(16 * 256, np.float32), np.empty(16 * 256, np.float32)
+    firsts = np.empty(16 * 256, np.float32)
+    seconds = np.empty(16 * 256, np.float32)
     for trace in range(len(choices)):
-        row, form = trace * 256, forms[choices[trace]]
+        row = trace * 256
+        form = forms[choices[trace]]
         _in_every_order(first, row, firsts)
         _in_every_order(second, row, seconds)
         for s in range(256):
-            u, v = np.intp(form[0, s]), np.intp(form[1, s])
-            at_first, at_second = (u & 15) * 256 + (u & 240), (v & 15) * 256 + (v & 240)
+            u = np.intp(form[0, s])
+            v = np.intp(form[1, s])
+            at_first = (u & 15) * 256 + (u & 240)
+            at_second = (v & 15) * 256 + (v & 240)
             terms = zeros(mask, LANES)
             for r in range(0, 256, LANES):
                 shares = load(firsts, at_first ^ r, LANES) * load(seconds, at_second ^ r, LANES)

@@ -16,12 +16,13 @@ def slot_posteriors(log_likelihoods: Sequence[FloatArray | None], traces: int) -
     Args:
         log_likelihoods: for each slot, (traces, 16) or None where nothing shows its byte.
     """
-    logs = np.array([np.zeros((traces, PLACES)) if own is None else own for own in log_likelihoods], float)
+    logs = np.array([np.zeros((traces, PLACES)) if of_slot is None else of_slot for of_slot in log_likelihoods], float)
     likelihoods = np.exp(np.maximum(logs - logs.max(axis=2, keepdims=True), -20))
     # The slots that are not seen are all alike, so one stands for them.
     unseen = PLACES - len(likelihoods)
     likelihoods = np.concatenate([likelihoods, np.ones((1, traces, PLACES))])
-    copies, free = np.r_[np.ones(len(logs)), unseen][:, None, None], np.ones_like(likelihoods)
+    copies = np.r_[np.ones(len(logs)), unseen][:, None, None]
+    free = np.ones_like(likelihoods)
     for _ in range(ROUNDS):
         beliefs = likelihoods * free
         claims = likelihoods / np.maximum(beliefs.sum(axis=2, keepdims=True) - beliefs, 1e-30)

@@ -18,8 +18,10 @@ class Builder:
 
     def __init__(self, samples: int, seed: int, *, he: bool) -> None:
         self.layers: list[Layer] = []
-        self.length, self._channels = samples, 1
-        self._rng, self._he = np.random.default_rng(seed), he
+        self.length = samples
+        self._channels = 1
+        self._rng = np.random.default_rng(seed)
+        self._he = he
 
     def _weighted(self, kind: str, shape: tuple[int, ...], activation: str, stride: int = 1) -> Self:
         if np.prod(shape) > MOST_PARAMETERS:

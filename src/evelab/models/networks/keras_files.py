@@ -42,7 +42,8 @@ _USUAL: dict[str, list[Any]] = {
 MOST_SAMPLES = 10_000_000
 
 
-_CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
+_CONFIG = "config.json"
+_WEIGHTS = "model.weights.h5"
 
 
 def is_keras_archive(path: Path) -> bool:
@@ -94,7 +95,8 @@ def _network(model: dict[str, Any], weights: Callable[[dict[str, Any]], list[Flo
         raise InputError(
             f"{path} holds a subclassed model, whose layers are code; give its predictions to evelab score"
         )
-    entries, layers = config if isinstance(config, list) else config["layers"], []
+    entries = config if isinstance(config, list) else config["layers"]
+    layers = []
     for index, entry in enumerate(entries):
         if entry["class_name"] not in _IDLE_WHEN_PREDICTING:
             layers += _layers(entry, weights(entry), path)
@@ -110,7 +112,8 @@ def _network(model: dict[str, Any], weights: Callable[[dict[str, Any]], list[Flo
     if forward(layers, np.zeros((1, samples), np.float32)).shape == (1, BYTE_BITS + 1):
         layers.append(Layer("from_weights"))
     network = Network(path.name)
-    network.layers, network.framing = layers, Framing(samples)
+    network.layers = layers
+    network.framing = Framing(samples)
     return network
 
 
@@ -144,7 +147,8 @@ def _checked(datasets: list[Any], file: Any, name: str, path: Path) -> list[Floa
 
 
 def _layers(entry: dict[str, Any], weights: list[FloatArray], path: Path) -> list[Layer]:
-    kind, config = entry["class_name"], entry["config"]
+    kind = entry["class_name"]
+    config = entry["config"]
 
     def unsupported(what: str) -> InputError:
         return InputError(f"the layer {config['name']} in {path} {what}, which evelab does not support")

@@ -14,7 +14,8 @@ from scipy import special
 from evelab.core.arrays import FloatArray
 from evelab.core.bits import HAMMING_WEIGHT
 
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
 
 
 def _elu(x: FloatArray, alpha: float) -> FloatArray:

@@ -37,7 +37,8 @@ class Network(Model):
 
     def __init__(self, name: str, training: Training | None = None, seed: int = 0) -> None:
         super().__init__(seed)
-        self.name, self._training = name, training or Training()
+        self.name = name
+        self._training = training or Training()
         self.layers: Sequence[Layer] = ()
         self._input: FloatArray = np.array([[0.0], [1.0]])
         """What is taken from each sample, and what it is then multiplied by."""
@@ -67,11 +68,14 @@ class Network(Model):
         if scaling not in SCALINGS:
             raise InputError(f"there is no scaling {scaling!r}; choose from {', '.join(SCALINGS)}")
         matrix = as_rows(traces) if self.framing is None else self.framing.apply(as_rows(traces))
-        sums, lowest, highest = (PowerSums(), np.full(matrix.shape[1], np.inf), np.full(matrix.shape[1], -np.inf))
+        sums = PowerSums()
+        lowest = np.full(matrix.shape[1], np.inf)
+        highest = np.full(matrix.shape[1], -np.inf)
         for rows, block in chunks(matrix):
             require_finite(block, rows.start)
             sums.update(block)
-            lowest, highest = np.minimum(lowest, block.min(axis=0)), np.maximum(highest, block.max(axis=0))
+            lowest = np.minimum(lowest, block.min(axis=0))
+            highest = np.maximum(highest, block.max(axis=0))
         origin, spread = {
             "none": (np.zeros(1), np.ones(1)),
             "standard": (sums.mean(), np.sqrt(sums.central()[2])),

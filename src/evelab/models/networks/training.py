@@ -45,7 +45,11 @@ class Trainer:
         scaled: Callable[[Array], FloatArray],
         seed: int,
     ) -> None:
-        self._name, self._traces, self._secret, self._scaled, self._seed = name, traces, secret, scaled, seed
+        self._name = name
+        self._traces = traces
+        self._secret = secret
+        self._scaled = scaled
+        self._seed = seed
         self._plan = replace(
             published,
             epochs=training.epochs or published.epochs,
@@ -61,7 +65,8 @@ class Trainer:
             if published.optimiser == "adam"
             else torch.optim.RMSprop(self._network.parameters(), alpha=0.9, eps=1e-7)
         )
-        self._step, self._best_loss = 0, float(np.finfo(float).max)
+        self._step = 0
+        self._best_loss = float(np.finfo(float).max)
         self._best: dict[str, torch.Tensor] = {}
         self._checkpoint = training.checkpoints and training.checkpoints / f"{name}-{self._digest()}.checkpoint"
 
@@ -69,7 +74,8 @@ class Trainer:
         if self._checkpoint and self._checkpoint.exists():
             self._resume(self._checkpoint)
         batches = max(len(self._rows) // self._plan.batch_size, 1)
-        steps, saved = batches * self._plan.epochs, time.monotonic()
+        steps = batches * self._plan.epochs
+        saved = time.monotonic()
         for epoch in range(self._step // batches, self._plan.epochs):
             order = np.random.default_rng([self._seed, epoch]).permutation(self._rows)
             for rows in np.array_split(order, batches)[self._step % batches :]:
@@ -110,7 +116,8 @@ class Trainer:
         if not np.isfinite(loss) or not all(tensor.isfinite().all() for tensor in state.values()):
             raise InputError(f"the training of {self._name} diverged; lower --learning-rate")
         if loss <= self._best_loss:
-            self._best_loss, self._best = loss, {name: tensor.clone() for name, tensor in state.items()}
+            self._best_loss = loss
+            self._best = {name: tensor.clone() for name, tensor in state.items()}
 
     def _digest(self) -> str:
         """Differs between trainings that must not resume from each other."""
@@ -136,4 +143,5 @@ class Trainer:
             self._best = groups.pop("best")
             state = {int(index): tensors for index, tensors in groups.items()}
             self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})
-            self._step, self._best_loss = stored.settings["step"], stored.settings["best_loss"]
+            self._step = stored.settings["step"]
+            self._best_loss = stored.settings["best_loss"]

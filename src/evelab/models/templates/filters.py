@@ -60,7 +60,8 @@ class FilterBank:
     @cached_property
     def _local_whitener(self) -> FloatArray:
         """Each sample less its regression on a few before it, which takes far fewer traces to measure."""
-        samples, order = len(self.covariance), int(np.clip(self.traces // 150, 2, 48))
+        samples = len(self.covariance)
+        order = int(np.clip(self.traces // 150, 2, 48))
         padded = np.eye(samples + order)
         padded[order:, order:] = self.covariance + np.eye(samples) * order / self.traces
         near = np.arange(samples)[:, None] + np.arange(order + 1)
@@ -81,8 +82,10 @@ class FilterBank:
             cross: (samples, features) covariance with features that are uncorrelated and of unit variance.
             level: the chance that a filter which predicts nothing is taken; one for all, or one each.
         """
-        filters, threshold = self.filters, special.chdtri(cross.shape[1], level)
-        through, explained = self.covariance @ basis, basis.T @ cross
+        filters = self.filters
+        threshold = special.chdtri(cross.shape[1], level)
+        through = self.covariance @ basis
+        explained = basis.T @ cross
         variance = 1 - np.square(through.T @ filters).sum(axis=0)
         left = np.eye(cross.shape[1]) - explained.T @ explained
         unexplained = (cross - through @ explained) @ whitener(left, 1e-4, keep_all=True)
@@ -99,7 +102,8 @@ class FilterBank:
             share = float(shares[best])
             new = filters[:, best] - basis @ (basis.T @ (self.covariance @ filters[:, best]))
             norm = np.sqrt(new @ self.covariance @ new)
-            basis, step = np.column_stack([basis, new / norm]), (residual[best] / norm).astype(np.float32)
+            basis = np.column_stack([basis, new / norm])
+            step = (residual[best] / norm).astype(np.float32)
             overlap = (self.covariance @ basis[:, -1]) @ filters
             variance -= overlap**2
             residual -= np.outer(overlap.astype(np.float32), step)

@@ -43,7 +43,8 @@ def fit_labelled(profile: Profile, labels: ByteArray, most_dimensions: int) -> L
     Args:
         labels: (traces, 1), or (traces, 2) for values that leak at the same time.
     """
-    (training, whole), held = profile.moments(labels), labels[profile.held_out]
+    (training, whole) = profile.moments(labels)
+    held = labels[profile.held_out]
     bases = list(_bases(profile.bank, training))
 
     @cache
@@ -73,7 +74,8 @@ def _gain(component: Component, traces: FloatArray, labels: ByteArray, counts: F
 
     Unlike the labels' own probability, this needs no sum over their values.
     """
-    weights, points = counts / counts.sum(axis=1, keepdims=True), traces @ component.projection.astype(np.float32)
+    weights = counts / counts.sum(axis=1, keepdims=True)
+    points = traces @ component.projection.astype(np.float32)
     spread = np.eye(points.shape[1]) + sum(
         table.T @ (table * weight[:, None]) for table, weight in zip(component.tables, weights, strict=True)
     )

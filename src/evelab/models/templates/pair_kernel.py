@@ -24,11 +24,9 @@ def xor_sums(first: FloatArray, second: FloatArray, coupling: FloatArray) -> Flo
     """
     traces = len(first)
     sums = np.empty_like(first)
-    a, b, out = (
-        np.ones(256 * LANES, first.dtype),
-        np.ones(256 * LANES, first.dtype),
-        np.empty(256 * LANES, first.dtype),
-    )
+    a = np.ones(256 * LANES, first.dtype)
+    b = np.ones(256 * LANES, first.dtype)
+    out = np.empty(256 * LANES, first.dtype)
     for start in range(0, traces, LANES):
         count = min(LANES, traces - start)
         for lane in range(count):
@@ -39,9 +37,13 @@ def xor_sums(first: FloatArray, second: FloatArray, coupling: FloatArray) -> Flo
         for s in range(0, 256, 4):
             sum0 = sum1 = sum2 = sum3 = zeros(a, LANES)
             for r in range(0, 256, 2):
-                even, odd, x = load(a, r * LANES, LANES), load(a, (r + 1) * LANES, LANES), r ^ s
-                b0, b1 = load(b, x * LANES, LANES), load(b, (x + 1) * LANES, LANES)
-                b2, b3 = load(b, (x ^ 2) * LANES, LANES), load(b, (x ^ 3) * LANES, LANES)
+                even = load(a, r * LANES, LANES)
+                odd = load(a, (r + 1) * LANES, LANES)
+                x = r ^ s
+                b0 = load(b, x * LANES, LANES)
+                b1 = load(b, (x + 1) * LANES, LANES)
+                b2 = load(b, (x ^ 2) * LANES, LANES)
+                b3 = load(b, (x ^ 3) * LANES, LANES)
                 sum0 += _two_terms(even, odd, b0, b1, coupling, at)
                 sum1 += _two_terms(even, odd, b1, b0, coupling, at + 1)
                 sum2 += _two_terms(even, odd, b2, b3, coupling, at + 2)

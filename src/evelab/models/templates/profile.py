@@ -36,9 +36,12 @@ class Profile:
     """
 
     def __init__(self, traces: Array, held_out: IndexArray) -> None:
-        self.traces, self.held_out, self.count = traces, held_out, len(traces)
+        self.traces = traces
+        self.held_out = held_out
+        self.count = len(traces)
         sums = PowerSums().update(traces)
-        mean, deviation = sums.mean(), np.sqrt(np.maximum(sums.central()[2], 0))
+        mean = sums.mean()
+        deviation = np.sqrt(np.maximum(sums.central()[2], 0))
         mean = mean.astype(np.float32).astype(float) if traces.dtype.itemsize <= 2 else mean
         self.scaling = Scaling(mean, np.divide(1, deviation, out=np.zeros_like(mean), where=deviation > 0))
         self.covariance = np.zeros((traces.shape[1],) * 2)
@@ -51,13 +54,15 @@ class Profile:
 
     @cached_property
     def bank(self) -> FilterBank:
-        held, count = self.validation, self.count - len(self.held_out)
+        held = self.validation
+        count = self.count - len(self.held_out)
         second = (self.covariance * self.count - held.T @ held) / count
         return FilterBank(second - np.outer(self._training_mean, self._training_mean), count)
 
     def moments(self, labels: ByteArray) -> tuple[ShareMoments, ShareMoments]:
         """With (traces, shares) labels: of the traces that do not validate, and of all."""
-        classes, held = ClassSums().update(self.traces, labels), labels[self.held_out]
+        classes = ClassSums().update(self.traces, labels)
+        held = labels[self.held_out]
         sums = np.array([classes.deviations(share, self.scaling.mean) for share in range(labels.shape[1])])
         covariance = self.covariance + VARIANCE_FLOOR * np.eye(len(self.covariance))
         whole = ShareMoments(covariance, sums * self.scaling.scale, _counts(labels))

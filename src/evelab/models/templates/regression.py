@@ -20,7 +20,8 @@ RUNGS = {"weight": 1, "bits": 8, "pairs": 36, "values": 255}
 def _features() -> FloatArray:
     """(256, 255) orthonormal: the weight, the bits' deviations from it, its square, pairs of bits, the rest."""
     parities = 1 - 2.0 * (HAMMING_WEIGHT[VALUES[:, None] & VALUES] & 1)
-    first, second = parities[:, HAMMING_WEIGHT == 1], parities[:, HAMMING_WEIGHT == 2]
+    first = parities[:, HAMMING_WEIGHT == 1]
+    second = parities[:, HAMMING_WEIGHT == 2]
     columns = [first.sum(axis=1), first[:, 1:], second.sum(axis=1), second[:, 1:], parities[:, HAMMING_WEIGHT > 2]]
     return np.asarray(16 * np.linalg.qr(np.column_stack(columns))[0])
 
@@ -54,7 +55,8 @@ class ShareMoments:
 
 def feature_covariance(counts: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
     """The mean and covariance of the first `size` features of each share, side by side."""
-    features, weights = FEATURES[:, :size], counts / counts.sum()
+    features = FEATURES[:, :size]
+    weights = counts / counts.sum()
     margins = [weights] if counts.ndim == 1 else [weights.sum(axis=1), weights.sum(axis=0)]
     within = [features.T @ (features * margin[:, None]) for margin in margins]
     mean = np.concatenate([margin @ features for margin in margins])
@@ -94,7 +96,8 @@ def noise_whitener(noise: FloatArray) -> FloatArray:
 
 def regress(moments: ShareMoments, size: int) -> Component:
     """Least squares on the first `size` features, with each group of coefficients shrunk by its own noise."""
-    traces, dimensions = moments.traces, len(moments.covariance)
+    traces = moments.traces
+    dimensions = len(moments.covariance)
     mean, gram = feature_covariance(moments.counts, size)
     # Where some values never occur, the least error in the traces' mean would throw their means far out.
     cross = np.concatenate(FEATURES[:, :size].T @ moments.sums) - np.outer(mean, moments.sums[0].sum(axis=0))
@@ -106,7 +109,8 @@ def regress(moments: ShareMoments, size: int) -> Component:
     shrunk = np.array([_shrunk(share) for share in by_share]) / traces**0.5
     if len(gram) < dimensions:  # the tables span no more directions than there are coefficients
         span = np.linalg.qr(np.concatenate(shrunk).T)[0]
-        projection, shrunk = projection @ span, shrunk @ span
+        projection = projection @ span
+        shrunk = shrunk @ span
     return Component(projection, (FEATURES[:, :size] - mean.reshape(-1, 1, size)) @ shrunk)
 
 

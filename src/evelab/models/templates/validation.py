@@ -39,11 +39,13 @@ def best_of(options: Iterable[Choice], gain: Callable[[Choice], Gain], errors: f
 
 def tempered(gain_with: Callable[[float], Gain], plain: Gain | None = None) -> tuple[float, Gain]:
     """The factor that cures overconfidence, and the gain with it: 1, unless less is clearly better."""
-    best, gain = 1.0, plain or gain_with(1)
+    best = 1.0
+    gain = plain or gain_with(1)
     for factor in SHARPNESS:
         if not (other := gain_with(factor)).beats(gain, 1):
             break
-        best, gain = factor, other
+        best = factor
+        gain = other
     return best, gain
 
 
@@ -53,7 +55,8 @@ class HeldOutBeliefs:
     def __init__(self, secret: ByteArray, held_out: IndexArray, inputs: Array | None) -> None:
         # An input that was measured many times says nothing of how often the secret takes its values.
         distinct = secret if inputs is None else secret[np.unique(inputs, return_index=True)[1]]
-        self.secret, counts = secret[held_out], np.bincount(distinct, minlength=256)
+        self.secret = secret[held_out]
+        counts = np.bincount(distinct, minlength=256)
         prior = np.ones(256) if is_uniform(counts) else counts + 0.01
         self._log_prior = np.log(prior / prior.sum()).astype(np.float32)
         self._total = np.tile(self._log_prior, (len(held_out), 1))
@@ -105,7 +108,8 @@ class Validation:
 
 def validation_rows(traces: int, seed: int, share: float = 0.2, inputs: Array | None = None) -> IndexArray:
     """A random part of the profiling traces, on which every choice is made."""
-    rng, count = np.random.default_rng(seed), min(int(traces * share), MOST_VALIDATION)
+    rng = np.random.default_rng(seed)
+    count = min(int(traces * share), MOST_VALIDATION)
     if inputs is None or inputs.max() + 1 == traces:
         return np.sort(rng.choice(traces, count, replace=False))
     # An input that fills much of the set, as in a fixed-against-random test, comes last.

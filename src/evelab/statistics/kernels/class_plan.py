@@ -37,9 +37,13 @@ def plan_groups(labels: Array, classes: int, slot_rows: int, scale: int) -> Plan
     variables, traces = labels.shape
     chunks = (traces + CHUNK_ROWS - 1) // CHUNK_ROWS
     most = variables * (traces // GROUP + min(traces, chunks * classes))
-    rows, slots = np.empty(most * GROUP + CHUNK_ROWS, np.uint16), np.empty(most, np.uint32)
-    targets, sizes, starts = np.empty(most, np.int64), np.empty(most, np.int64), np.zeros(chunks + 1, np.int64)
-    latest, place = np.full(variables * classes, -1), np.empty(classes + 1, np.uint32)
+    rows = np.empty(most * GROUP + CHUNK_ROWS, np.uint16)
+    slots = np.empty(most, np.uint32)
+    targets = np.empty(most, np.int64)
+    sizes = np.empty(most, np.int64)
+    starts = np.zeros(chunks + 1, np.int64)
+    latest = np.full(variables * classes, -1)
+    place = np.empty(classes + 1, np.uint32)
     group = slot_count = 0
     for chunk in range(chunks):
         for variable in range(variables):
@@ -48,11 +52,14 @@ def plan_groups(labels: Array, classes: int, slot_rows: int, scale: int) -> Plan
             for label in chunk_labels:
                 place[np.uintp(min(label, classes))] += 1
             for label in range(classes):
-                size, target = np.intp(place[label]), variable * classes + label
+                size = np.intp(place[label])
+                target = variable * classes + label
                 place[label] = group * GROUP
                 for done in range(0, size, GROUP):
                     if latest[target] < 0 or sizes[latest[target]] + GROUP > slot_rows:
-                        latest[target], targets[slot_count], sizes[slot_count] = slot_count, target, 0
+                        latest[target] = slot_count
+                        targets[slot_count] = target
+                        sizes[slot_count] = 0
                         slot_count += 1
                     slots[group] = latest[target]
                     sizes[latest[target]] += min(size - done, GROUP)

@@ -38,17 +38,21 @@ def add_class_sums(block: Array, labels: Array, sums: Array) -> None:
     Labels past the last class of `sums` are left out. A tile of a few columns and a chunk of rows stays in
     the cache, while every variable gathers its classes from it.
     """
-    dtype, width = flatten(block[:1]).values.dtype, block.shape[1]
-    lanes, whole = ROW_BYTES // dtype.itemsize, dtype.kind != "f"
+    dtype = flatten(block[:1]).values.dtype
+    width = block.shape[1]
+    lanes = ROW_BYTES // dtype.itemsize
+    whole = dtype.kind != "f"
     if width < lanes:
         block = np.pad(block, ((0, 0), (0, lanes - width)))
-    add_tiles, like = _tile_kernel(dtype.itemsize, whole), np.empty(0, f"u{2 * dtype.itemsize}" if whole else float)
+    add_tiles = _tile_kernel(dtype.itemsize, whole)
+    like = np.empty(0, f"u{2 * dtype.itemsize}" if whole else float)
     offset, slot_rows = (-np.iinfo(dtype).min, 256**dtype.itemsize) if whole else (0, MOST_LABELS)
     for rows in spans(len(block), max(MOST_LABELS // labels.shape[1], CHUNK_ROWS)):
         by_variable = np.ascontiguousarray(labels[rows].T, np.uint16)
         plan = plan_groups(by_variable, sums.shape[1], slot_rows, ROW_BYTES // ROW_STEP)
         values, stride = flatten(block[rows])
-        samples, taken = values.view(f"u{dtype.itemsize}") if whole else values, np.zeros(1, np.int64)
+        samples = values.view(f"u{dtype.itemsize}") if whole else values
+        taken = np.zeros(1, np.int64)
         work = partial(add_tiles, samples, stride, offset, plan, like, taken, sums.reshape(-1, width))
         thread_map(operator.call, [work] * min(thread_count(), -(-width // lanes)))
 
@@ -60,15 +64,19 @@ def _tile_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
     One sum takes the words as they are, and wraps around; another takes their upper halves. The difference
     gives the sum of the lower halves, as long as that fits in a word.
     """
-    lanes, step, bits = ROW_BYTES // itemsize, ROW_STEP // itemsize, 8 * itemsize
+    lanes = ROW_BYTES // itemsize
+    step = ROW_STEP // itemsize
+    bits = 8 * itemsize
     half = lanes // 2
 
     @kernel
     def add_tiles(values: Array, stride: int, offset: int, plan: Plan, like: Array, taken: Array, sums: Array) -> None:
         """`like` has the type of the running sums, and `taken` counts the columns that any thread has begun."""
         traces, rows, slots, starts, targets, sizes = plan
-        width, flat_sums = sums.shape[1], sums.reshape(-1)
-        tile, carried = aligned_zeros((CHUNK_ROWS + 1) * lanes, values), aligned_zeros(len(targets) * lanes, like)
+        width = sums.shape[1]
+        flat_sums = sums.reshape(-1)
+        tile = aligned_zeros((CHUNK_ROWS + 1) * lanes, values)
+        carried = aligned_zeros(len(targets) * lanes, like)
         finished = aligned_zeros(lanes, sums)
         while True:
             first_column = fetch_add(taken, 0, lanes)
@@ -88,12 +96,15 @@ def _tile_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
                     if ahead < last_ahead:  # memory would otherwise be idle until the next chunk is copied
                         prefetch(values, ahead)
                         ahead += stride
-                    slot, first = slots[group] * lanes, group * np.uintp(GROUP)
+                    slot = slots[group] * lanes
+                    first = group * np.uintp(GROUP)
                     if whole:
-                        both, upper = load(carried, slot, half), load(carried, slot + half, half)
+                        both = load(carried, slot, half)
+                        upper = load(carried, slot + half, half)
                         for index in range(GROUP):
                             words = reinterpret(load(tile, rows[first + np.uintp(index)] * step, lanes), like)
-                            both, upper = both + words, upper + shift_right(words, bits)
+                            both = both + words
+                            upper = upper + shift_right(words, bits)
                         store(carried, slot, both)
                         store(carried, slot + half, upper)
                     else:
@@ -105,7 +116,8 @@ def _tile_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
                 for line in range(0, lanes + 1, 64 // sums.itemsize):
                     prefetch(flat_sums, targets[min(slot + 8, len(targets) - 1)] * width + origin + line)
                 if whole:
-                    both, upper = load(carried, slot * lanes, half), load(carried, slot * lanes + half, half)
+                    both = load(carried, slot * lanes, half)
+                    upper = load(carried, slot * lanes + half, half)
                     added = convert(interleave(both - upper * (1 << bits), upper), sums) - offset * sizes[slot]
                 else:
                     added = load(carried, slot * lanes, lanes)

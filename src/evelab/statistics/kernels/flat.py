@@ -22,7 +22,8 @@ def flatten(block: Array) -> Flat:
     block = block.astype(native if native in KERNEL_TYPES else np.float64, copy=False)
     row_step, sample_step = block.strides
     if sample_step != block.itemsize or row_step <= 0 or row_step % block.itemsize:
-        block, row_step = np.ascontiguousarray(block), block.shape[1] * block.itemsize
+        row_step = block.shape[1] * block.itemsize
+        block = np.ascontiguousarray(block)
     stride = row_step // block.itemsize
     length = (len(block) - 1) * stride + block.shape[1]
     return Flat(as_strided(block, (length,), (block.itemsize,), writeable=False), stride)

@@ -49,8 +49,10 @@ def _sweep(powers: int, lanes: int, moved: bool) -> Callable[..., None]:
         values: Array, starts: IndexArray, ends: IndexArray, centre: Array, sums: Array, by_part: Array
     ) -> None:
         """`sums` has a row for each power. When a part ends, the first is moved to one more row after them."""
-        width, last = len(centre), len(starts) - 1
-        vector_width, line = width - width % lanes, 64 // values.itemsize
+        width = len(centre)
+        last = len(starts) - 1
+        vector_width = width - width % lanes
+        line = 64 // values.itemsize
 
         def add_rows(first: int, group: int) -> None:
             for t in range(0, vector_width, lanes):
@@ -64,8 +66,12 @@ def _sweep(powers: int, lanes: int, moved: bool) -> Callable[..., None]:
                     d = d - middle if moved else d
                     square = d * d
                     cube = square * d
-                    s1, s2, s3, s4 = s1 + d, s2 + square, s3 + cube, s4 + square * square
-                    s5, s6 = s5 + cube * square, s6 + cube * cube
+                    s1 = s1 + d
+                    s2 = s2 + square
+                    s3 = s3 + cube
+                    s4 = s4 + square * square
+                    s5 = s5 + cube * square
+                    s6 = s6 + cube * cube
                 # The compiler unrolls this, and drops the powers that are not asked for.
                 for power, terms in enumerate((s1, s2, s3, s4, s5, s6)):
                     if power < powers:
@@ -78,7 +84,9 @@ def _sweep(powers: int, lanes: int, moved: bool) -> Callable[..., None]:
                         sums[power * width + t] += product
                         product *= difference
 
-        begin, current, finished = 0, sums[:width], sums[powers * width :]
+        begin = 0
+        current = sums[:width]
+        finished = sums[powers * width :]
         for part in range(len(ends)):
             count = min(ends[part], len(starts)) - begin
             if count <= 0:

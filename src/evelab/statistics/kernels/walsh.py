@@ -14,8 +14,10 @@ def transform(rows: FloatArray) -> None:
         span = step * rows.shape[1]
         for first in range(0, rows.size, 4 * span):
             for at in range(first, first + span, LANES):
-                a, b = load(rows, at, LANES), load(rows, at + span, LANES)
-                c, d = load(rows, at + 2 * span, LANES), load(rows, at + 3 * span, LANES)
+                a = load(rows, at, LANES)
+                b = load(rows, at + span, LANES)
+                c = load(rows, at + 2 * span, LANES)
+                d = load(rows, at + 3 * span, LANES)
                 store(rows, at, (a + b) + (c + d))
                 store(rows, at + span, (a - b) + (c - d))
                 store(rows, at + 2 * span, (a + b) - (c + d))

@@ -32,7 +32,8 @@ class Parts(Protocol):
 
 def assembled(parts: Parts, chosen: Sequence[Series], options: ReadOptions) -> Contents:
     """The chosen traces with their fields, and an account of all the rest."""
-    contents, used = Contents([]), {series.name for series in chosen}
+    contents = Contents([])
+    used = {series.name for series in chosen}
     rivals = {*used, *(name for name in parts.series if role_of(name) == "traces")}
     for series in parts.series.values():
         if any(not picked.whole and picked.first in series.members.values() for picked in chosen):
@@ -56,7 +57,8 @@ def _add_fields(
     contents: Contents, parts: Parts, traces: Series, names: list[str], rivals: set[str], options: ReadOptions
 ) -> set[str]:
     """Complete the set with what lies beside its traces, and return the names that are accounted for."""
-    (raw,), accounted = contents.sets, set()
+    (raw,) = contents.sets
+    accounted = set()
     for role in [role for role in FIELDS if role not in raw.fields]:
         name = None
         try:
@@ -83,7 +85,8 @@ def _is_needed(role: str, name: str | None, traces: str, options: ReadOptions) -
 def _field(parts: Parts, series: Series, role: str, traces: Series) -> Field:
     if len(series.members) > 1:
         return {number: _table(parts.field(member, role)) for number, member in series.members.items()}
-    values, folder = parts.field(series.first, role), series.first.rpartition("/")[0]
+    values = parts.field(series.first, role)
+    folder = series.first.rpartition("/")[0]
     beside = [number for number, member in traces.members.items() if member.startswith(f"{folder}/")]
     # What lies in the folder of one run says nothing of the other runs.
     return {beside[0]: _table(values)} if len(beside) == 1 < len(traces.members) else values
@@ -92,7 +95,8 @@ def _field(parts: Parts, series: Series, role: str, traces: Series) -> Field:
 def _read_series(parts: Parts, series: Series, options: ReadOptions) -> Contents:
     if len(series.members) == 1 and series.whole:
         return parts.traces(series.first)
-    label, contents = parts.label(series.name), Contents([])
+    label = parts.label(series.name)
+    contents = Contents([])
     sets: dict[Number, RawSet] = {}
     for number, member in series.members.items():
         part = parts.traces(member)

@@ -83,7 +83,8 @@ def _cells(line: str, separator: str | None) -> list[str]:
 
 def _picked(lines: Sequence[str], separator: str | None, header: int, places: list[int]) -> list[str]:
     """Those columns alone. Other lines are left blank, so that messages give the right number."""
-    separator, picked = _separator(lines, separator), [""] * (header + 1)
+    separator = _separator(lines, separator)
+    picked = [""] * (header + 1)
     for line in lines[header + 1 :]:
         cells = _cells(line, separator) if has_content(line) else None
         picked.append("" if cells is None else "\t".join(dict(enumerate(cells)).get(place) or "?" for place in places))

@@ -43,7 +43,8 @@ def parse_bytes(
         raise InputError(f"{where} holds no line of hex or decimal bytes")
     table = [rows[number] for number in numbers]
     if titled and len(table) > 2 and len(table[0]) + 1 == len(table[1]) and counts_up(table[0]):
-        table, numbers = table[1:], numbers[1:]  # pandas numbers the columns
+        table = table[1:]
+        numbers = numbers[1:]  # pandas numbers the columns
     for number, row in zip(numbers, table, strict=True):
         if wrong := [cell for cell in row if not valid.fullmatch(cell)]:
             raise InputError(f"line {number} of {where} holds {_shown(wrong[0])}, which is not hex or decimal bytes")

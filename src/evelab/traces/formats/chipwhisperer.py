@@ -54,7 +54,8 @@ def _settings(path: Path) -> dict[str, str]:
 
 
 def _configs(path: Path, contents: Contents) -> list[Path]:
-    settings, configs = _settings(path), []
+    settings = _settings(path)
+    configs = []
     for name, value in settings.items():
         if not (listed := re.fullmatch(r"tracefile(\d+)", name)):
             continue

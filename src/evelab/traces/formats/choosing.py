@@ -86,10 +86,12 @@ def choose_field(role: str, traces: str, names: Collection[str], rivals: Collect
     Args:
         rivals: the names of all traces. A field that is closer to one of the others is not taken.
     """
-    shared, wanted_set = set(words_of(traces)), set_of(traces)
+    shared = set(words_of(traces))
+    wanted_set = set_of(traces)
     ranks = {}
     for name in names:
-        meaning, its_set = meaning_of(name, shared), set_of(name)
+        meaning = meaning_of(name, shared)
+        its_set = set_of(name)
         if meaning.role != role or its_set not in (None, wanted_set or PROFILING):
             continue
         if all(_closeness(name, rival) <= _closeness(name, traces) for rival in rivals):

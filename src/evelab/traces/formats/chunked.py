@@ -30,7 +30,9 @@ class ChunkedRows(FileRows):
 
     def __init__(self, path: Path, dataset: Any, shape: tuple[int, int], *, keep: bool) -> None:
         super().__init__(path, shape, dataset.dtype)
-        self._name, self._rank, self._keep = dataset.name, dataset.ndim, keep
+        self._name = dataset.name
+        self._rank = dataset.ndim
+        self._keep = keep
         self._axes = [axis for axis, size in enumerate(dataset.shape) if size != 1 or dataset.ndim == 2]
         chunk = [1, 1, *((dataset.chunks or (1,) * dataset.ndim)[axis] for axis in self._axes)][-2:]
         chunks_a_tile = max(TILE_BYTES // (prod(chunk) * self.dtype.itemsize), 1)
@@ -39,7 +41,8 @@ class ChunkedRows(FileRows):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._lock, self._unpacked = Lock(), set[tuple[int, int]]()
+        self._lock = Lock()
+        self._unpacked = set[tuple[int, int]]()
         self._copy: _Copy | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,7 +72,8 @@ class ChunkedRows(FileRows):
         with reading(self.path, "an HDF5 file"), h5py.File(self.path, rdcc_nbytes=0) as file:
             dataset = file[self._name]
             for piece in _blocks(rows, columns, self._piece, (rows.stop, columns.stop)):
-                top, left = max(piece[0].start, rows.start), max(piece[1].start, columns.start)
+                top = max(piece[0].start, rows.start)
+                left = max(piece[1].start, columns.start)
                 spans = dict(zip(reversed(self._axes), np.s_[left : piece[1].stop, top : piece[0].stop], strict=False))
                 values = np.atleast_2d(dataset[tuple(spans.get(axis, 0) for axis in range(self._rank))])
                 block[top - rows.start :, left - columns.start :][: len(values), : values.shape[1]] = values
@@ -94,7 +98,8 @@ class _Copy:
     """Room for an unpacked matrix."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._shape, self._dtype = shape, dtype
+        self._shape = shape
+        self._dtype = dtype
         size = prod(shape) * dtype.itemsize
         self._held = np.empty(shape, dtype) if size <= MOST_HELD_BYTES else None
         if self._held is None:

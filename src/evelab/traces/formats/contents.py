@@ -110,7 +110,8 @@ class RawSet:
     """Whether `key` is known to be a single key, even if its length would fit one for each trace."""
 
     def put(self, role: str, values: Field, origin: str) -> None:
-        self.fields[role], self.origins[role] = values, origin
+        self.fields[role] = values
+        self.origins[role] = origin
 
 
 @dataclass

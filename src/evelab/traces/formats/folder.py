@@ -43,7 +43,8 @@ def read_folder(path: Path, options: ReadOptions, name: str | None = None) -> Co
         files.withdraw(one)
     contents = assembled(files, chosen, options)
     # A ChipWhisperer segment reads the files beside its traces itself.
-    others, read = series_of(listing.others), set(contents.sources)
+    others = series_of(listing.others)
+    read = set(contents.sources)
     taken = {label for label, one in (files.series | others).items() if path / one.first in read}
     contents.unused = [label for label in (*contents.unused, *others) if label not in taken]
     contents.sources += files.read
@@ -63,7 +64,9 @@ def _project(files: list[str], variable: str | None, where: object) -> str | Non
 
 class _Files:
     def __init__(self, path: Path, series: dict[str, Series], options: ReadOptions) -> None:
-        self.path, self.series, self._options = path, dict(series), options
+        self.path = path
+        self.series = dict(series)
+        self._options = options
         self.read: list[Path] = []
         self._inner: dict[str, Location] = {}
         """The arrays of files such as metadata.npz, which stand in `series` in the place of those files."""
@@ -117,7 +120,8 @@ class _Files:
         """`variable` is FILES, ARRAY or FILES:ARRAY. The array is then looked for in each file."""
         files, _, array = variable.partition(":")
         if not array and not self._names_files(files):
-            files, array = "", files
+            array = files
+            files = ""
         self._options = replace(self._options, variable=array or None)
         return files
 
@@ -138,7 +142,8 @@ class _Files:
         self.series = {name: one for name, one in self.series.items() if not name.startswith(f"{chosen.name}:")}
 
     def _by_name(self, name: str) -> Meaning:
-        meaning, suffix = meaning_of(name), PurePosixPath(name).suffix.lower()
+        meaning = meaning_of(name)
+        suffix = PurePosixPath(name).suffix.lower()
         if suffix in (".trc", ".trs") and meaning.role != "traces":
             return Meaning("traces")
         if suffix in (*KNOWN_SUFFIXES, ".dat", ".bin", ".raw") or not suffix.strip(".*").isalnum():

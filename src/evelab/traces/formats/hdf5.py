@@ -49,7 +49,8 @@ def _holds_bytes(attribute: Array) -> bool:
 
 def walk(root: Any) -> Iterator[tuple[str, Any]]:
     """Each group and dataset under every name that it has. h5py's visitors pass over links."""
-    seen, groups = {root}, [("", root)]
+    seen = {root}
+    groups = [("", root)]
     yield "", root
     for prefix, group in groups:
         for name in group:

@@ -15,7 +15,9 @@ from evelab.traces.formats.rates import rates_among
 class _Volts(LazyRows):
     def __init__(self, counts: Rows, gain: float, offset: float) -> None:
         super().__init__(counts.shape, np.float32)
-        self._counts, self._gain, self._offset = counts, gain, offset
+        self._counts = counts
+        self._gain = gain
+        self._offset = offset
 
     def read(self, rows: slice, columns: slice) -> Array:
         return np.asarray(self._counts[rows, columns] * self._gain - self._offset, np.float32)
@@ -32,7 +34,9 @@ def read_trc(path: Path) -> Contents:
 
         dtype = np.dtype(order + {0: "i1", 1: "i2"}[at(32, "h")[0]])
         *blocks_before_data, data_bytes = at(36, "7I")
-        (values,), (segments,), (gain, offset) = at(116, "I"), at(144, "I"), at(156, "2f")
+        (values,) = at(116, "I")
+        (segments,) = at(144, "I")
+        (gain, offset) = at(156, "2f")
         rates = rates_among({"sample interval": at(176, "f")[0]})
     segments = max(segments, 1)
     first = start + sum(blocks_before_data)

@@ -28,7 +28,8 @@ class Listing:
 
 
 def list_folder(path: Path) -> Listing:
-    listing, folders = Listing(), [("", 0)]
+    listing = Listing()
+    folders = [("", 0)]
     for prefix, depth in folders:
         with os.scandir(path / prefix) as scan:
             entries = sorted(

@@ -25,7 +25,8 @@ class Location:
     @classmethod
     def parse(cls, given: str | PathLike[str]) -> Self:
         """A file that exists wins, since its name may hold colons and brackets."""
-        text, columns = os.fspath(given), None
+        text = os.fspath(given)
+        columns = None
         if not os.path.lexists(text) and (found := _COLUMNS.fullmatch(text)) and (found[2] or found[3]):
             text, start, colon, stop = found.groups()
             columns = slice(int(start or 0), (int(stop) if stop else None) if colon else int(start) + 1)

@@ -34,7 +34,8 @@ class MappedRows(FileRows):
     def read(self, rows: slice, columns: slice) -> Array:
         shape = (int(rows.stop - rows.start), int(columns.stop - columns.start))
         first = int(self._offset + rows.start * self._strides[0] + columns.start * self._strides[1])
-        span, lead = self._span(*shape), first % mmap.ALLOCATIONGRANULARITY
+        span = self._span(*shape)
+        lead = first % mmap.ALLOCATIONGRANULARITY
         with self.path.open("rb") as file:
             if file.seek(0, 2) < first + span:
                 raise InputError(f"{self.path} was cut short while it was being read")

@@ -21,7 +21,10 @@ from evelab.traces.formats.series import Series, alone, series_of
 
 class NamedArrays:
     def __init__(self, path: Path, arrays: Arrays, columns: slice | None = None, *, oriented: bool = True) -> None:
-        self.path, self._arrays, self._columns, self._oriented = path, arrays, columns, oriented
+        self.path = path
+        self._arrays = arrays
+        self._columns = columns
+        self._oriented = oriented
         self.series = {series.name: series for series in self._series()}
         self._in_series = {
             name for one in self.series.values() if len(one.members) > 1 for name in one.members.values()
@@ -48,9 +51,12 @@ class NamedArrays:
 
     def candidates(self) -> dict[str, Meaning]:
         """What could be the traces. A vector could be a setting or an axis, unless it is plainly named or alone."""
-        matrices, vectors, unusable = {}, {}, {}
+        matrices = {}
+        vectors = {}
+        unusable = {}
         for name, series in self.series.items():
-            array, meaning = self._arrays[series.first], meaning_of(name)
+            array = self._arrays[series.first]
+            meaning = meaning_of(name)
             if len(series.members) > 1 or (isinstance(array, Unreadable) and meaning.role == "traces"):
                 matrices[name] = meaning
             elif isinstance(array, Unreadable) or not prod(array.shape):

@@ -72,18 +72,25 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
     if separator is None:
         separator = _separator(sample, decimal, path)
     else:
-        separator, decimal = separator.strip(" ") or None, decimal or ("." if separator == "," else None)
+        decimal = decimal or ("." if separator == "," else None)
+        separator = separator.strip(" ") or None
     in_hex, worded = _columns_without_numbers(sample, separator)
-    lines, inner, dropped = whole, separator, {*in_hex, *worded}
+    lines = whole
+    inner = separator
+    dropped = {*in_hex, *worded}
     if dropped:
-        lines, inner = {number: _without(dropped, line, separator) for number, line in whole.items()}, "\t"
+        lines = {number: _without(dropped, line, separator) for number, line in whole.items()}
+        inner = "\t"
     listed = list(lines.values())
     start, header = _start_of_numbers(listed, inner, path)
     above = start - 1
     if start + 1 < len(listed) and _names_texts(cells_of(list(whole.values())[start], separator), in_hex):
-        above, header, start = start, cells_of(listed[start], inner), start + 1  # the samples are named by numbers
+        above = start
+        header = cells_of(listed[start], inner)
+        start = start + 1  # the samples are named by numbers
     elif header and start > 1 and _holds_units(header, cells_of(listed[start - 2], inner)):
-        above, header = start - 2, cells_of(listed[start - 2], inner)
+        above = start - 2
+        header = cells_of(listed[start - 2], inner)
     body = dict(list(lines.items())[start:])
     first_line = next(iter(body))
     first = cells_of(body[first_line], inner)
@@ -91,7 +98,8 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
     if len(used) <= used[-1] - used[0] or (len(header) == len(first) and any(header[used[-1] + 1 :])):
         raise InputError(f"line {first_line} of {path} has an empty cell")
     span = slice(used[0], used[-1] + 1)
-    values, names = _numbers(body, inner, decimal, span, path), header[span]
+    values = _numbers(body, inner, decimal, span, path)
+    names = header[span]
     preamble = text[: first_line - 1]
     title = list(whole.values())[above] if header else "".join(preamble[-1:]).lstrip("#% ")
     return Table(
@@ -179,7 +187,8 @@ def _numbers(body: dict[int, str], separator: str | None, decimal: str | None, u
     edge = f" \t{separator or ''}"
     rows = [line.replace('""', "").strip(edge) for line in body.values()]
     if separator == "," and any('"' in row for row in rows):
-        rows, separator = [";".join(cells_of(row, ",")) for row in rows], ";"
+        rows = [";".join(cells_of(row, ",")) for row in rows]
+        separator = ";"
     if separator != ",":
         if decimal is None:
             _refuse_mixed_marks(rows, path)

@@ -10,7 +10,8 @@ from evelab.traces.formats.mapped import MappedRows
 
 def read_raw(path: Path, options: ReadOptions) -> Contents:
     """Without a number of samples, the file is one trace."""
-    size, dtype = path.stat().st_size, options.sample_type
+    size = path.stat().st_size
+    dtype = options.sample_type
     samples = options.samples or max(size // dtype.itemsize, 1)
     traces, spare = divmod(size, samples * dtype.itemsize)
     if spare:

@@ -34,10 +34,13 @@ def open_trs(path: Path) -> Arrays:
         trsfile.open(str(path), "r", engine="TrsEngine", ignore_unknown_tags=True) as file,
     ):
         header = file.get_headers()
-        count, samples = header[Header.NUMBER_TRACES], header[Header.NUMBER_SAMPLES]
-        title, length = header.get(Header.TITLE_SPACE, 0), header.get(Header.LENGTH_DATA, 0)
+        count = header[Header.NUMBER_TRACES]
+        samples = header[Header.NUMBER_SAMPLES]
+        title = header.get(Header.TITLE_SPACE, 0)
+        length = header.get(Header.LENGTH_DATA, 0)
         dtype = np.dtype(SAMPLE_TYPES[header[Header.SAMPLE_CODING].name])
-        places, set_key = _named_places(header), (header.get(Header.TRACE_SET_PARAMETERS) or {}).get("KEY")
+        places = _named_places(header)
+        set_key = (header.get(Header.TRACE_SET_PARAMETERS) or {}).get("KEY")
         rates = _rates(header)
         key = None if set_key is None else np.array([list(set_key.value)])
     stride = title + length + samples * dtype.itemsize
@@ -83,7 +86,8 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
         del arrays["data"]
     contents = from_named(arrays, options, path)
     for index, role in enumerate(TEXTS[:blocks]):
-        start, stop = 16 * index, 16 * index + 16
+        start = 16 * index
+        stop = 16 * index + 16
         contents.sets[0].put(role, np.asarray(stored["data"])[:, start:stop], f"{path.name}:data[{start}:{stop}]")
         notes.append(
             f"The file does not name its {stored['data'].shape[1]} data bytes, so the usual order was assumed."
@@ -119,5 +123,6 @@ def _unpredicted(block: Array) -> float:
     centred = block - block.mean(axis=0 if len(block) > 1 else None)
     windows = sliding_window_view(centred, min(PREDICTING_SAMPLES, block.shape[1] // 4) + 1, axis=1)
     rows = windows.reshape(-1, windows.shape[2])
-    earlier, last = rows[:, :-1], rows[:, -1]
+    earlier = rows[:, :-1]
+    last = rows[:, -1]
     return float(np.square(last - earlier @ np.linalg.lstsq(earlier.T @ earlier, earlier.T @ last)[0]).mean())

@@ -40,7 +40,8 @@ class Series:
 
 
 def series_of(names: Collection[str]) -> dict[str, Series]:
-    found, groups = _counted_in_hex(names), defaultdict(list)
+    found = _counted_in_hex(names)
+    groups = defaultdict(list)
     taken = {name for series in found for name in series.members.values()}
     for name in names:
         if name not in taken:
@@ -80,7 +81,8 @@ def _ordered(names: list[str]) -> list[Series]:
     if len(names) == 1:
         return [alone(names[0])]
     places = zip(*([found for found in _VARYING.findall(name) if any(found)] for name in names), strict=True)
-    counters, texts = [], []
+    counters = []
+    texts = []
     for place in places:
         if all(digits or text.isdecimal() for text, digits in place):
             counters.append([int(digits or text) for text, digits in place])
@@ -120,7 +122,8 @@ class Numbering:
     @property
     def unbroken(self) -> bool:
         """Whether the traces are known to be the first of their capture, without a gap."""
-        counters, counts = self.counters, list(self.counts.values())
+        counters = self.counters
+        counts = list(self.counts.values())
         if counters is None or counters[0] > 1 or not self.whole or 0 in np.trim_zeros(counts, "b"):
             return False
         steps = np.diff(counters)
@@ -128,12 +131,15 @@ class Numbering:
 
     def rows_in(self, length: int, role: str, numbered_from: int | None) -> IndexArray:
         """Each trace's row in a table that also has rows for the parts that are missing."""
-        counters, counts = self.counters, list(self.counts.values())
+        counters = self.counters
+        counts = list(self.counts.values())
         mismatch = f"the {role} has {length:,} rows, but there are {sum(counts):,} traces"
         size = max(counts)
         if counters is None or not self.whole or set(counts[:-1]) - {0, size}:
             raise InputError(f"{mismatch}, and their names do not say which rows are theirs")
-        lowest, highest, parts = counters[0], counters[-1], -(-length // size)
+        lowest = counters[0]
+        highest = counters[-1]
+        parts = -(-length // size)
         mismatch += f", in parts numbered from {lowest} to {highest}"
         if numbered_from is None:
             starts = [start for start in (0, 1) if start <= lowest and highest - start < parts]

@@ -53,7 +53,8 @@ def _without_other_columns(
     contents: Contents, table: Table, path: Path, options: ReadOptions
 ) -> tuple[Array, list[str]]:
     """Beside columns that are named like s0, s1, s2, those with words for names are fields or remarks."""
-    groups, raw = grouped(table.names), contents.sets[0]
+    groups = grouped(table.names)
+    raw = contents.sets[0]
     fields = [name for name in groups if role_of(name) in FIELDS]
     most = max(groups.keys() - fields, key=lambda name: (len(groups[name]), name), default="")
     if "*" not in most or len(groups[most]) < FEWEST_NUMBERED_COLUMNS or options.variable:
@@ -78,7 +79,8 @@ def _take_samples(
     raw = contents.sets[0]
     if len(times := [index for index, name in enumerate(names) if is_time(name)]) == 1 and times[0]:
         order = [*times, *(index for index in range(len(names)) if index not in times)]
-        values, names = values[:, order], [names[index] for index in order]
+        values = values[:, order]
+        names = [names[index] for index in order]
     if not names and not raw.oriented and len(values) > 1 and values.shape[1] >= 4 and _counts_up(values[0]):
         values = values[1:]
         contents.notes.append("Took the first row as column numbers.")
@@ -90,16 +92,19 @@ def _take_samples(
         if timed and options.traces_in is None and not raw.oriented:
             contents.rates = rate_of_times(values[:, 0], [*names[:1], *preamble[-2:]]) | contents.rates
         if timed or numbered or names[:1] == [""]:
-            values, names = values[:, 1:], names[1:]
+            values = values[:, 1:]
+            names = names[1:]
             contents.notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
     if options.variable is not None and names:
         chosen = traces_named_by(options.variable, {name: alone(name) for name in names}, path)[0].first
         contents.unused += [f"{path.name}:{name}" for name in names if name != chosen]
-        values, raw.origins["traces"] = values[:, [names.index(chosen)]], f"{path.name}:{chosen}"
+        values = values[:, [names.index(chosen)]]
+        raw.origins["traces"] = f"{path.name}:{chosen}"
     elif len(names) > 1 and all(map(_CHANNEL.fullmatch, names)):
         raise InputError(f"in {path}, any of {listed(names)} could be the traces; name one with --variable")
     if timed and options.traces_in is None and not raw.oriented:
-        values, raw.oriented = np.ascontiguousarray(values.T), True
+        values = np.ascontiguousarray(values.T)
+        raw.oriented = True
     raw.traces = values
 
 
