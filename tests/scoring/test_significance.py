@@ -6,7 +6,7 @@ from support import KEY, random_bytes
 from evelab.algorithms.aes import INVERSE_SBOX
 from evelab.algorithms.targets import FIRST_ROUND
 from evelab.attacks.scoring.significance import KeyTest
-from evelab.core.bits import HAMMING_WEIGHT
+from evelab.core.bits import HAMMING_WEIGHT, SIGNS
 from evelab.evidence.checks import untestable
 from evelab.evidence.tails import sum_tail
 from evelab.preparation.design import Design
@@ -39,6 +39,13 @@ def test_a_model_of_the_plaintexts_leak_alone_is_no_leak(rng, shape):
     plaintext = random_bytes(rng, 10_000, 16)
     observed = shape(HAMMING_WEIGHT[plaintext[:, :1]]) + rng.normal(size=(10_000, 1))
     assert p_value(-0.5 * (observed - shape(HAMMING_WEIGHT[INVERSE_SBOX ^ KEY[0]])) ** 2, plaintext) > 0.01
+
+
+def test_nor_is_a_model_of_its_unequal_bits_in_a_saturating_probe(rng):
+    levels = np.tanh(SIGNS @ rng.uniform(0.3, 1.7, 8) / 2)
+    plaintext = random_bytes(rng, 10_000, 16)
+    observed = levels[plaintext[:, :1]] + rng.normal(size=(10_000, 1))
+    assert p_value(-0.5 * (observed - levels[INVERSE_SBOX ^ KEY[0]]) ** 2, plaintext) > 0.1
 
 
 def test_a_leak_of_five_thousandths_of_a_bit_is_found(rng):

@@ -1,0 +1,56 @@
+"""Predictions that each need one of the rules for what a model's success proves."""
+
+import numpy as np
+from support import KEY, random_bytes
+
+import evelab
+from evelab.algorithms.aes import INVERSE_SBOX, SBOX
+from evelab.algorithms.targets import FIRST_ROUND
+from evelab.attacks.scoring.score import Background, ScoreOptions, score_predictions
+from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES
+from evelab.evidence.doubts import Cause
+
+OPTIONS = ScoreOptions(runs=1)
+
+
+def predictions(rng, levels, values, noise):
+    """Of the true model, where each of 256 values leaks a row of `levels`."""
+    levels = np.reshape(levels, (256, -1)).astype(float)
+    observed = levels[values] + rng.normal(0, noise, (len(values), levels.shape[1]))
+    log_proba = -0.5 * np.square(observed[:, None] - levels).sum(axis=2) / noise**2
+    return log_proba - np.logaddexp.reduce(log_proba, axis=1, keepdims=True)
+
+
+def test_a_model_that_recalls_its_profiling_key_does_not_doubt_the_stated_one(rng):
+    plaintext = random_bytes(rng, 3000, 16)
+    profiling_guess = int(KEY[0]) ^ 0x35
+    log_proba = predictions(rng, rng.normal(size=256), SBOX[plaintext[:, 0] ^ profiling_guess], 3)
+    hypotheses = FIRST_ROUND.hypotheses(plaintext, KEY[None], 0)
+    explained = score_predictions(log_proba, hypotheses, OPTIONS, Background(profiling_guess, public_is_nonlinear=True))
+    assert (explained.leaks, explained.stands_out, explained.doubt) == (False, False, None)
+    assert score_predictions(log_proba, hypotheses, OPTIONS, Background(profiling_guess)).doubt.cause is Cause.WRONG_KEY
+
+
+def test_a_model_of_the_keys_own_leak_succeeds_though_its_neighbours_come_close(rng):
+    plaintext = random_bytes(rng, 2000, 16)
+    of_key = predictions(rng, SIGNS, np.full(2000, KEY[0]), 4)
+    log_proba = np.take_along_axis(of_key, INVERSE_SBOX[VALUES] ^ plaintext[:, :1], axis=1)
+    background = Background(found=True, profiling_keys_vary=True)
+    assert score_predictions(log_proba, FIRST_ROUND.hypotheses(plaintext, KEY[None], 0), OPTIONS, background).leaks
+
+
+def test_under_random_keys_a_leak_of_the_sbox_input_needs_no_decoys(rng):
+    plaintext = random_bytes(rng, 3000, 16)
+    hypotheses = FIRST_ROUND.hypotheses(plaintext, random_bytes(rng, 3000, 16), 0)
+    log_proba = predictions(rng, HAMMING_WEIGHT[INVERSE_SBOX], hypotheses.secret(), 2)
+    assert score_predictions(log_proba, hypotheses, OPTIONS).leaks
+
+
+def test_of_few_guesses_the_right_one_stands_out_by_the_error_of_its_lead(rng):
+    target = evelab.Target(
+        "XOR", 1, 16, lambda blocks, part, guess: (blocks[:, 0] ^ guess) & 15, lambda keys, part: keys[:, 0] & 15
+    )
+    hypotheses = target.hypotheses(random_bytes(rng, 2000, 1), np.uint8([[6]]), 0)
+    log_proba = predictions(rng, SIGNS[:, :4] * [1, 1, 1, 0.4], hypotheses.secret(), 1)
+    score = score_predictions(log_proba, hypotheses, OPTIONS, Background(found=True, linear=True))
+    assert (score.best_guess, score.stands_out) == (6, True)
