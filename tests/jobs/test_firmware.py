@@ -119,6 +119,46 @@ def test_affine_masking_leaks_and_its_masked_plaintext_does_not(one_key):
         assert evelab.evaluate(data, 0, runs=10).verdict != "leaks"
 
 
+def test_under_one_key_a_masked_value_convicts_beside_an_odd_leak_of_the_plaintext():
+    device = Firmware(one_key=True)
+    device.masks[:, 9] = multiplier = np.maximum(device.masks[:, 9], 1)
+    mask = device.masks[:, 4]
+    table = PRODUCTS[multiplier[:, None], [1, 2, 4, 8, 16, 32, 64, 128]]
+    share = PRODUCTS[multiplier, device.y[:, 0]] ^ mask
+    odd = device.rng.permutation(256).astype(np.uint8)[device.plaintext[:, 0]]
+    assert result_of(device.dataset(table, mask, share, odd, noise=0.3)).recovered
+
+
+def test_a_loud_share_has_no_echo_on_the_other_side_of_the_sbox():
+    device = Firmware(20_000)
+    mask = device.masks[:, 0]
+    result = result_of(device.dataset(mask, device.y[:, 0] ^ mask, noise=0.1))
+    assert names(result) == {"mask 0", "S-box output ^ mask 0"}
+
+
+def test_the_slots_of_a_loop_have_no_echo_in_its_bytes():
+    device = Firmware(12_000, 500)
+    masks = device.masks[:, :16]
+    shares = [device.in_slots(table, 16) for table in (masks, device.y ^ masks)]
+    result = result_of(device.dataset(*shares, device.order, noise=0.3, without=[], gap=1), 6)
+    assert len(names(result)) == 3 * 16
+    assert all("slot" in name for name in names(result))
+
+
+def test_an_unmasked_device_is_not_searched_for_hidden_shares(monkeypatch):
+    monkeypatch.setattr("evelab.models.learning.add_hidden_pairs", None)
+    device = Firmware()
+    assert result_of(device.dataset(device.y[:, 0], without=["masks"])).recovered
+
+
+def test_a_neighbour_in_the_leak_of_the_key_does_not_mislead():
+    device = Firmware(attack=2000)
+    mask = device.masks[:, 0]
+    data = device.dataset(mask, device.y[:, 0] ^ mask, device.key[:, 0])
+    device.traces[:, 7] += HAMMING_WEIGHT[device.key[:, 1]]
+    assert result_of(data).traces_to_disclosure < 130
+
+
 @pytest.mark.parametrize("order", ["recorded", "missing", "inverted"])
 def test_a_shuffled_loop_is_attacked_with_or_without_its_order(order):
     device = Firmware(3000, 2500)
@@ -126,7 +166,7 @@ def test_a_shuffled_loop_is_attacked_with_or_without_its_order(order):
     values = [device.in_slots(table, 4) for table in (own, device.x ^ own, device.y ^ own)]
     index = device.order[:, :4]
     device.order = np.argsort(device.order, axis=1) if order == "inverted" else device.order
-    data = device.dataset(*values, index, index & 3, noise=0.3, without=["permutation"] * (order == "missing"))
+    data = device.dataset(*values, index, index & 3, noise=0.3, without=["permutation"] if order == "missing" else [])
     result = result_of(data, 6)
     assert result.recovered
     assert result.perceived_information > (0.025 if order == "recorded" else 0.01)

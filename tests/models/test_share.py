@@ -56,6 +56,15 @@ def test_shares_spread_over_all_samples_are_found_without_masks(rng):
     assert held_out_information(evelab.ShareModel(), traces, secret) > 0.6 * known > 0.02
 
 
+def test_a_faint_tail_in_all_samples_adds_to_a_burst(rng):
+    secret = random_bytes(rng, 8000)
+    slopes = rng.choice([-0.018, 0.018], 200)
+    slopes[5] = 0.15
+    traces = rng.normal(size=(8000, 200)) + np.outer(HAMMING_WEIGHT[secret], slopes)
+    burst = held_out_information(evelab.ShareModel(), traces[:, :10], secret)
+    assert held_out_information(evelab.ShareModel(), traces, secret) > 1.7 * burst
+
+
 def test_bits_that_leak_with_opposite_signs_are_found_without_masks(rng):
     secret, mask = random_bytes(rng, 2, 12_000)
     traces = rng.normal(size=(12_000, 30))
