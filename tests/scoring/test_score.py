@@ -26,9 +26,10 @@ def test_a_model_that_recalls_its_profiling_key_does_not_doubt_the_stated_one(rn
     profiling_guess = int(KEY[0]) ^ 0x35
     log_proba = predictions(rng, rng.normal(size=256), SBOX[plaintext[:, 0] ^ profiling_guess], 3)
     hypotheses = FIRST_ROUND.hypotheses(plaintext, KEY[None], 0)
-    explained = score_predictions(log_proba, hypotheses, OPTIONS, Background(profiling_guess, public_is_nonlinear=True))
+    profiling = FIRST_ROUND.hypotheses(plaintext, KEY[None] ^ 0x35, 0)
+    explained = score_predictions(log_proba, hypotheses, OPTIONS, Background(profiling, public_is_nonlinear=True))
     assert (explained.leaks, explained.stands_out, explained.doubt) == (False, False, None)
-    assert score_predictions(log_proba, hypotheses, OPTIONS, Background(profiling_guess)).doubt.cause is Cause.WRONG_KEY
+    assert score_predictions(log_proba, hypotheses, OPTIONS, Background(profiling)).doubt.cause is Cause.WRONG_KEY
 
 
 def test_a_model_of_the_keys_own_leak_succeeds_though_its_neighbours_come_close(rng):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from devices import Rig, weight
+from devices import ODD_LEAKS, ORDINARY_LEAKS, Rig, weight
 
 import evelab
 from evelab.preparation.design import Design
@@ -49,6 +49,52 @@ def test_keys_that_were_each_captured_at_another_level_convict_no_device(keys):
     rig.key = rig.bytes()[which]
     rig.add(0, rig.rng.normal(0, 2, (keys, 12))[which] + weight(rig.plaintext[:, :12]))
     assert evelab.run_leakage(rig.dataset()).verdict != "leaks"
+
+
+def zeros_then_random(rig):
+    return np.where(np.arange(rig.count)[:, None] < 3000, 0, rig.bytes())
+
+
+def mostly_one(rig):
+    return np.where(rig.rng.random((rig.count, 1)) < 0.7, rig.key, rig.bytes())
+
+
+def few_ones(rig):
+    return rig.bytes() & rig.bytes() & rig.bytes()
+
+
+def counter(rig):
+    keys = np.tile(rig.key, (rig.count, 1))
+    keys[:, 14], keys[:, 15] = np.divmod(np.arange(rig.count), 256)
+    return keys
+
+
+@pytest.mark.parametrize(
+    ("keys", "leak", "gain"),
+    [
+        (zeros_then_random, "weights", 2),
+        (mostly_one, "tables everywhere", 2),
+        (few_ones, "saturation", 1),
+        (few_ones, "a table", 2),
+        (counter, "a running sum", 7),
+    ],
+)
+def test_keys_that_vary_but_not_at_random_make_no_leak_of_the_text_a_leak_of_the_key(keys, leak, gain):
+    rig = Rig(2, samples=32)
+    rig.key = keys(rig)
+    (ORDINARY_LEAKS | ODD_LEAKS)[leak](rig, gain)
+    assert evelab.evaluate(rig.dataset(), runs=1).verdict != "leaks"
+
+
+@pytest.mark.parametrize("keys", [zeros_then_random, mostly_one, few_ones, counter])
+def test_under_such_keys_a_leak_is_still_found(keys):
+    rig = Rig(2, samples=32)
+    rig.key = keys(rig)
+    rig.leak(3, rig.after(1)[:, 15])
+    rig.add(9, weight(rig.before(1)).sum(axis=1))
+    found = [finding.variable for finding in evelab.run_leakage(rig.dataset()).search.findings]
+    assert "S-box output 15" in found
+    assert keys is counter or "S-box input 0 to 15" in found
 
 
 @pytest.mark.parametrize(("leak", "verdict"), [("text", "no-leak-found"), ("input", "leaks"), ("output", "leaks")])

@@ -14,15 +14,13 @@ from evelab.core.bits import BYTE_BITS, SIGNS
 from evelab.core.views import select_rows
 from evelab.core.whitening import orthonormal
 from evelab.evidence.nuisances import TEXT_SHAPES
-from evelab.preparation.design import is_uniform
+from evelab.preparation.design import has_random_keys, keys_are_unrelated
 from evelab.search.explain import NEAR
 from evelab.statistics.moments import ClassSums
 from evelab.statistics.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
 FRACTION_BITS = 5
-CHANCE_MARGIN = 1.5
-"""Keys count as unrelated if they agree at most so many times as often as random ones."""
 CLEAR_LEAD = 12
 """In squared standard errors."""
 
@@ -69,20 +67,12 @@ def traces_to_fit(
         found: whether the search found that this byte leaks, so that no verdict hangs on the model.
         foreign: whether the model is the user's. It is then not helped either, and scores as its predictions would.
     """
-    if profiling.key_varies and is_uniform(profiling.offset, profiling.guesses):  # the text says nothing of the secret
+    if has_random_keys(profiling):  # the text says nothing of the secret
         return traces
-    if found and foreign and _keys_are_unrelated(profiling, attack):
+    if found and foreign and keys_are_unrelated(profiling, attack):
         return traces
     key = profiling.truth if found and not profiling.key_varies and profiling.guesses <= 256 else None
     return hide_public(traces, profiling.public, profiling.secret(), seed, inputs, key)
-
-
-def _keys_are_unrelated(profiling: Hypotheses, attack: Hypotheses) -> bool:
-    if profiling.truth is None or attack.truth is None:
-        return False
-    first = np.bincount(profiling.offset ^ profiling.truth, minlength=profiling.guesses) / len(profiling)
-    second = np.bincount(attack.offset ^ attack.truth, minlength=attack.guesses) / len(attack)
-    return bool(first @ second <= CHANCE_MARGIN / profiling.guesses)
 
 
 def hide_public(

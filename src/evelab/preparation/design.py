@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import scipy
 
+from evelab.algorithms.hypotheses import Hypotheses
 from evelab.core.arrays import Array, ByteArray, IndexArray, distinct_rows
 from evelab.traces.dataset import TraceSet
 
@@ -16,6 +17,8 @@ FEWEST_KEYS = 16
 """Under fewer, a leak of the key cannot be told from a difference between captures."""
 FEWEST_INPUTS = 500
 """With fewer, even two shares without any noise would often be missed."""
+CHANCE_MARGIN = 1.5
+"""Keys count as unrelated if they agree at most so many times as often as random ones."""
 STEADY_INPUTS = 256
 """Over so many inputs, the level of the traces is taken as steady."""
 
@@ -138,6 +141,19 @@ def is_uniform(values: Array, count: int) -> bool:
     by_value = scipy.special.chdtrc(count - 1, np.square(deviations).sum() / counts.mean())
     by_bit = scipy.special.chdtrc(bits, np.square(deviations @ signs).sum() / len(values))
     return bool(min(by_value, by_bit) > 1e-4)
+
+
+def has_random_keys(hypotheses: Hypotheses) -> bool:
+    return hypotheses.key_varies and is_uniform(hypotheses.offset, hypotheses.guesses)
+
+
+def keys_are_unrelated(profiling: Hypotheses, attack: Hypotheses) -> bool:
+    """Whether the subkeys of two sets are known, and agree about as seldom as random ones."""
+    if profiling.truth is None or attack.truth is None:
+        return False
+    first = np.bincount(profiling.offset ^ profiling.truth, minlength=profiling.guesses) / len(profiling)
+    second = np.bincount(attack.offset ^ attack.truth, minlength=attack.guesses) / len(attack)
+    return bool(first @ second <= CHANCE_MARGIN / profiling.guesses)
 
 
 def common_columns(tables: Sequence[ByteArray]) -> ByteArray:

@@ -82,7 +82,8 @@ class Executions:
     def under_decoys(self, count: int, rng: np.random.Generator) -> Values:
         """(count, traces) values under wrong keys that vary just as the true ones do.
 
-        Each key is exchanged for a random one of the capture, and each subkey is then moved by a random offset.
+        The keys are rotated among themselves, which keeps their course in time, such as that of a counter.
+        Each subkey is then moved by a random offset.
         """
         lenders = self._lenders(count, rng)
 
@@ -98,7 +99,8 @@ class Executions:
         if len(self.fields["key"]) == 1:
             return None
         keys = self._keys
-        return np.asarray(rng.choice(keys.firsts, (count, len(keys.firsts)))[:, keys.numbers])
+        turns = rng.integers(len(keys.firsts), size=(count, 1))
+        return np.asarray(keys.firsts.take(keys.numbers + turns, mode="wrap"))
 
     @cached_property
     def _keys(self) -> Repeats:

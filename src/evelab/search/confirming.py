@@ -53,7 +53,7 @@ def against_decoys(hits: Sequence[Hit], executions: Executions, seed: int) -> li
     for hit in hits:
         if not _has_few_guesses(hit, executions):
             rows = _rows(hit, executions, AMPLE_Z)
-            groups.setdefault((len(rows), hit.hypothesis.resembles_text), (rows, []))[1].append(hit)
+            groups.setdefault((len(rows), hit.hypothesis.needs_rare_keys), (rows, []))[1].append(hit)
     tested: dict[Hit, Tested] = {}
     for rows, group in groups.values():
         tested |= _among_many(group, executions, rows, seed)
@@ -67,9 +67,8 @@ def _has_few_guesses(hit: Hit, executions: Executions) -> bool:
 
 
 def _rows(hit: Hit, executions: Executions, ample_z: float) -> IndexArray:
-    """A value that resembles a text differs from it only where the key is rare."""
     design = executions.design
-    usable = np.flatnonzero(design.has_rare_key) if hit.hypothesis.resembles_text else np.arange(len(design))
+    usable = np.flatnonzero(design.has_rare_key) if hit.hypothesis.needs_rare_keys else np.arange(len(design))
     if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):  # these rest on a 256th of the traces
         ample_z *= 3
     return np.asarray(usable[ample_rows(len(usable), hit.z, ample_z)])
@@ -87,6 +86,9 @@ def _observed(hit: Hit, executions: Executions, rows: IndexArray) -> FloatArray:
         # Under varying keys, no function of the text is one of the value.
         text = executions.values[hit.candidate.text]
         observed = observed - (np.bincount(text, observed) / np.maximum(np.bincount(text), 1))[text]
+    elif hit.hypothesis.resembles_text:
+        # Where the keys' bits are biased, a word's weight follows the bits of its text.
+        observed = Nuisances(hit.candidate.public_bits(executions.values)).removed_from(observed)
     if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):
         return normal_scores(observed)
     return centred(observed)

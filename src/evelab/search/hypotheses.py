@@ -44,6 +44,11 @@ class Hypothesis:
         """Whether, under one key, a plain leak of the text could match it by chance: one key byte in 256 does."""
         return self.candidate.variable.is_linear or (self.leakage is ZERO and self.candidate.text is not None)
 
+    @property
+    def needs_rare_keys(self) -> bool:
+        """Whether the traces of a common key show nothing of it: there it is a text, or a constant."""
+        return self.resembles_text or self.candidate.variable.is_key
+
     def has_decoys(self, executions: Executions) -> bool:
         return not self.resembles_text or executions.key_varies(self.candidate.variable)
 

@@ -44,7 +44,7 @@ def background_of(
     known = profiling.key is not None and target.field in profiling.fields
     hypotheses = profiling.hypotheses(target, value.byte) if known else None
     return Background(
-        None if hypotheses is None or hypotheses.key_varies else hypotheses.truth,
+        hypotheses,
         bool(value.findings),
         target.linear,
         (target.field, value.byte) in found.nonlinear_bytes,

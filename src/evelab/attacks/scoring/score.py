@@ -23,7 +23,7 @@ from evelab.core.information import FLOOR, Estimate
 from evelab.evidence.checks import ENOUGH_TRACES, ONE_CLASS, untestable
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.verdict import LEVEL
-from evelab.preparation.design import Design
+from evelab.preparation.design import Design, has_random_keys, keys_are_unrelated
 
 CONFIDENTLY_WRONG = -0.5
 """Bits a trace."""
@@ -55,8 +55,8 @@ class ScoreOptions:
 class Background:
     """What else is known of one key byte, and decides what a model's success proves."""
 
-    profiling_guess: int | None = None
-    """The key byte of the profiling traces, if they had only one."""
+    profiling: Hypotheses | None = None
+    """Of the profiling traces, if their keys are known."""
     found: bool = False
     """Whether the search found that this byte leaks."""
     linear: bool = False
@@ -64,6 +64,20 @@ class Background:
     public_is_nonlinear: bool = False
     """Whether the public byte leaks in a way that a model could learn to invert."""
     profiling_keys_vary: bool = False
+
+    def profiling_class(self, attack: Hypotheses) -> int | None:
+        """Of the profiling traces' key, if they had only one."""
+        if self.profiling is None or self.profiling.key_varies or self.profiling.truth is None:
+            return None
+        return attack.class_of(self.profiling.truth)
+
+    def shares_keys_with(self, attack: Hypotheses) -> bool:
+        """Whether both sets favour the same keys, so that a model of the text's leak would succeed."""
+        if self.profiling is None or attack.truth is None or any(map(has_random_keys, (self.profiling, attack))):
+            return False
+        if self.profiling.key_varies or attack.key_varies:
+            return not keys_are_unrelated(self.profiling, attack)
+        return self.profiling_class(attack) == attack.class_of(attack.truth)
 
 
 @dataclass(frozen=True)
@@ -171,11 +185,8 @@ def score_predictions(
 def _tested(prediction: Prediction, design: Design, tests: float, background: Background) -> Score:
     log_proba, hypotheses = prediction
     count = len(hypotheses)
-    truth = hypotheses.truth
-    profiling_guess = background.profiling_guess
-    truth, profiling_guess = (
-        None if guess is None else hypotheses.class_of(guess) for guess in (truth, profiling_guess)
-    )
+    truth = None if hypotheses.truth is None else hypotheses.class_of(hypotheses.truth)
+    profiling_guess = background.profiling_class(hypotheses)
     if reason := untestable(hypotheses, design):
         return Score(1.0, 0, 0.0, False, count, reason)
     if len(hypotheses.classes) == 1:
@@ -195,7 +206,7 @@ def _tested(prediction: Prediction, design: Design, tests: float, background: Ba
         return score.doubted(Cause.UNKNOWN_KEY, "the key of the attack traces is unknown, and no guess stands out")
     score = replace(score, p_value=min(1.0, (best if best.guess == truth else test.evidence(truth)).p_value * tests))
     if score.leaks:
-        proven = background.found or profiling_guess != truth
+        proven = background.found or not background.shares_keys_with(hypotheses)
         return score if proven else _under_the_profiling_key(score, test.bitwise_lead(truth), background)
     if stands_out:
         return score.doubted(Cause.WRONG_KEY, "a guess stands out that is not the stated key; check the key")
