@@ -66,8 +66,6 @@ class Explanation:
         return list(kept.values())
 
     def _adds_to(self, hit: Hit, others: Sequence[Hit], threshold: float) -> bool:
-        if hit.hypothesis.leakage is ANY_FUNCTION and any(other.ranges == hit.ranges for other in others):
-            return False
         values = self._executions.values
         rows = ample_rows(len(self._executions), hit.z, LOCATING_Z)
         observed = centred(hit.observed()[rows])

@@ -1,0 +1,137 @@
+"""Devices that each need one rule of the search, and get another answer without it."""
+
+import numpy as np
+import pytest
+from devices import BITS, NOISES, Rig, weight
+
+import evelab
+from evelab.algorithms import aes
+
+VALUES = np.arange(256)
+
+
+def centred(values):
+    return values - values.mean()
+
+
+def add_spikes(rig, share, height):
+    signs = rig.rng.choice([-height, height], rig.traces.shape)
+    rig.traces += np.where(rig.rng.random(rig.traces.shape) < share, signs, 0)
+
+
+def a_comparator_on_the_texts_bits(rig):
+    rig.add(0, 4 * np.sign(centred(BITS @ rig.rng.uniform(0.2, 2, 8)))[rig.plaintext])
+
+
+def four_comparators_whose_sum_looks_odd(rig):
+    for sample in range(4):
+        rig.add(sample, 6 * np.sign(centred(BITS @ rig.rng.normal(size=8)))[rig.plaintext[:, 0]])
+
+
+def a_weight_that_is_slightly_uneven(rig):
+    rig.add(0, (3 * weight(VALUES) + rig.rng.normal(0, 0.7, 256))[rig.plaintext])
+
+
+def a_silent_bit_where_the_key_has_its_only_one(rig):
+    rig.key = (1 << rig.rng.integers(0, 8, 16)).astype(np.uint8)
+    rig.leak(0, rig.plaintext & ~rig.key)
+
+
+def that_bit_with_a_trace_of_the_other_sign(rig):
+    a_silent_bit_where_the_key_has_its_only_one(rig)
+    rig.add(0, -0.015 * weight(rig.plaintext & rig.key))
+
+
+def the_last_text_still_on_the_bus(rig):
+    rig.add(0, 2 * weight(rig.plaintext) + 0.5 * weight(np.roll(rig.plaintext, 1, axis=0)))
+
+
+def a_counting_byte_under_drift(rig):
+    rig.plaintext[:, 0] = np.arange(rig.count) // 3 % 256
+    rig.add(0, np.outer(np.cumsum(rig.rng.normal(0, 0.5, rig.count)), rig.rng.normal(size=40)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        a_comparator_on_the_texts_bits,
+        four_comparators_whose_sum_looks_odd,
+        a_weight_that_is_slightly_uneven,
+        a_silent_bit_where_the_key_has_its_only_one,
+        that_bit_with_a_trace_of_the_other_sign,
+        the_last_text_still_on_the_bus,
+        a_counting_byte_under_drift,
+    ],
+)
+def test_a_clean_device_passes(build):
+    rig = Rig(0)
+    build(rig)
+    assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
+
+
+def causes(rig):
+    return [doubt.cause for doubt in evelab.run_leakage(rig.dataset()).doubts]
+
+
+def findings(rig):
+    return evelab.run_leakage(rig.dataset()).search.findings
+
+
+def test_spikes_are_no_leak_of_the_masks():
+    rig = Rig(0, 1600, 300)
+    rig.recorded["masks"] = rig.bytes(18)
+    add_spikes(rig, 0.01, 8)
+    assert "unexplained-masks" not in causes(rig)
+
+
+def test_classes_of_a_trace_or_two_are_no_odd_leak():
+    rig = Rig(0, 400, 300)
+    rig.leak(0, rig.plaintext)
+    assert causes(rig) == ["too-few-inputs"]
+
+
+def test_a_table_of_the_only_byte_that_varies_is_noticed_by_its_repeats():
+    rig = Rig(0, 300)
+    rig.plaintext[:, 1:] = 0
+    rig.add(0, 3 * rig.rng.normal(size=256)[rig.plaintext[:, 0]])
+    assert "public-or-key" in causes(rig)
+
+
+def test_shares_are_found_among_spikes():
+    rig = Rig(0)
+    rig.leak_shares(rig.after(1)[:, 2])
+    add_spikes(rig, 0.03, 40)
+    assert [finding.variable for finding in findings(rig)] == ["S-box output 2"]
+
+
+def test_shares_are_found_behind_a_louder_pair_of_the_text():
+    rig = Rig(0, 20_000, noise=0.2)
+    bit = rig.bytes(1)[:, 0] & 1
+    table = 0.12 * (weight(aes.SBOX[VALUES ^ rig.key[2]]) - 4) + rig.rng.normal(size=256)
+    rig.add(3, 2.0 * bit)
+    rig.add(9, 3 * (2.0 * bit - 1) * table[rig.plaintext[:, 2]])
+    mask = rig.bytes(1)[:, 0]
+    rig.add(20, 0.08 * weight(mask))
+    rig.add(30, 0.08 * weight(mask ^ rig.after(1)[:, 2]))
+    assert findings(rig)[0].samples == (20, 30)
+
+
+def test_bytes_in_neighbouring_samples_are_no_word():
+    rig = Rig(0)
+    rig.add(8, 0.3 * weight(rig.after(1)[:, :4]))
+    assert {finding.variable for finding in findings(rig)} == {f"S-box output {byte}" for byte in range(4)}
+
+
+def test_a_masked_word_is_named_before_its_bytes():
+    rig = Rig(0, 20_000, noise=0.3)
+    masks = rig.bytes(4)
+    rig.add(2, weight(masks).sum(axis=1))
+    rig.add(20, weight(masks ^ rig.after(1)[:, :4]).sum(axis=1))
+    assert findings(rig)[0].variable == "S-box output 0 to 3"
+
+
+def test_a_leak_over_most_of_the_trace_is_located_under_hum():
+    rig = Rig(0)
+    rig.add(4, np.outer(weight(rig.after(1)[:, 3]), np.ones(34)))
+    NOISES["hum"](rig)
+    assert findings(rig)[0].sample_ranges == ((4, 37),)
