@@ -47,6 +47,30 @@ def test_under_random_keys_a_leak_of_the_sbox_input_needs_no_decoys(rng):
     assert score_predictions(log_proba, hypotheses, OPTIONS).leaks
 
 
+def test_after_random_profiling_keys_a_faint_leak_keeps_its_ordinary_shapes(rng):
+    plaintext = random_bytes(rng, 5000, 16)
+    hypotheses = FIRST_ROUND.hypotheses(plaintext, KEY[None], 0)
+    background = Background(FIRST_ROUND.hypotheses(plaintext, random_bytes(rng, 5000, 16), 0))
+    gains = []
+    for _ in range(6):
+        log_proba = predictions(rng, HAMMING_WEIGHT, hypotheses.secret(), 20)
+        chances = [score_predictions(log_proba, hypotheses, OPTIONS, one).p_value for one in (Background(), background)]
+        gains.append(chances[0] / chances[1])
+    assert np.median(gains) > 3
+
+
+def test_after_random_profiling_keys_predictions_that_follow_the_text_keep_the_level(rng):
+    plaintext = random_bytes(rng, 1000, 16)
+    hypotheses = FIRST_ROUND.hypotheses(plaintext, KEY[None], 0)
+    background = Background(FIRST_ROUND.hypotheses(plaintext, random_bytes(rng, 1000, 16), 0))
+    shape = np.square(HAMMING_WEIGHT - 4.0)[plaintext[:, :1]]
+    chances = [
+        score_predictions(shape * rng.normal(0, 0.01, 256), hypotheses, OPTIONS, background).p_value for _ in range(150)
+    ]
+    assert np.mean(np.array(chances) <= 0.05) <= 0.1
+    assert min(chances) > 1e-3
+
+
 def test_of_few_guesses_the_right_one_stands_out_by_the_error_of_its_lead(rng):
     target = evelab.Target(
         "XOR", 1, 16, lambda blocks, part, guess: (blocks[:, 0] ^ guess) & 15, lambda keys, part: keys[:, 0] & 15

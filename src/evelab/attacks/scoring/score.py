@@ -195,7 +195,14 @@ def _tested(prediction: Prediction, design: Design, tests: float, background: Ba
     own_leak = background.profiling_keys_vary and background.found and _best_class(prediction) == truth
     keeps_public = own_leak or (background.found and background.linear)
     known_leak = keeps_public or (background.found and hypotheses.is_narrow)
-    test = KeyTest(log_proba, hypotheses, design.repeats, known_leak=known_leak, keeps_public=keeps_public)
+    test = KeyTest(
+        log_proba,
+        hypotheses,
+        design.repeats,
+        known_leak=known_leak,
+        keeps_public=keeps_public,
+        random_profiling_keys=background.profiling is not None and has_random_keys(background.profiling),
+    )
     best = test.evidence(int(test.totals.argmax()))
     p_best = min(1.0, best.p_value * len(test.totals) * tests)
     # A model that has learned the public byte's leak names its profiling key on any device.

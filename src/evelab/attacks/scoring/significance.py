@@ -51,11 +51,13 @@ class KeyTest:
         *,
         known_leak: bool = False,
         keeps_public: bool = False,
+        random_profiling_keys: bool = False,
     ) -> None:
         """
         Args:
             known_leak: the search has shown that the secret leaks, so a guess need not stand out.
             keeps_public: take nothing public out, as where the secret is the public byte XOR the key.
+            random_profiling_keys: the model cannot have learned the public byte's leak, so only its bits go.
         """
         self._known_leak = known_leak
         self._is_narrow = hypotheses.is_narrow
@@ -68,7 +70,8 @@ class KeyTest:
         linear = Nuisances(drift) if keeps_public else Nuisances(drift, 2.0 * self._hypotheses.public_bits().T - 1)
         self._nonlinear = linear.basis[:0]
         public = self._hypotheses.public
-        if not keeps_public and len(np.unique(public)) > 2 * ORDINARY.shape[1] and len(public) >= 4 * ORDINARY.shape[1]:
+        has_room = len(np.unique(public)) > 2 * ORDINARY.shape[1] and len(public) >= 4 * ORDINARY.shape[1]
+        if has_room and not (keeps_public or random_profiling_keys):
             self._nonlinear = span(linear.removed_from(ORDINARY[public].T))
         self._nonlinear_part = self._nonlinear @ self._terms
         self._basis = np.vstack([linear.basis, self._nonlinear])
@@ -153,12 +156,17 @@ class KeyTest:
     def _against_random_secrets(self, guess: int) -> float:
         secret = self._secret(guess)
         total = float(self.totals[guess])
-        # A leak through the S-box spreads evenly over the functions of the public byte. Where the pairs of
-        # bits hold more than their share, the public byte itself leaks, and may reach higher degrees too.
+        total -= self._excess_of_public(secret, total)
+        return sum_tail(self._terms, np.bincount(secret, minlength=256) / len(secret), total)
+
+    def _excess_of_public(self, secret: Array, total: float) -> float:
+        """A leak through the S-box spreads evenly over the functions of the public byte.
+
+        Where the ordinary shapes hold more than their share, the public byte itself leaks, and may reach others too.
+        """
         shapes = len(self._nonlinear)
-        in_pairs = float(np.vecdot(self._nonlinear.T, self._nonlinear_part.T[secret]).sum(dtype=float))
-        excess = max(0.0, in_pairs - max(total, 0) * shapes / (NONLINEAR_FUNCTIONS - shapes))
-        return sum_tail(self._terms, np.bincount(secret, minlength=256) / len(secret), total - excess)
+        ordinary = float(np.vecdot(self._nonlinear.T, self._nonlinear_part.T[secret]).sum(dtype=float))
+        return max(0.0, ordinary - max(total, 0) * shapes / (NONLINEAR_FUNCTIONS - shapes))
 
 
 def bounded(log_proba: FloatArray, taken: Array) -> FloatArray:
