@@ -148,10 +148,13 @@ def _misfits(first: FloatArray, by_phase: list[FloatArray], reach: int, noise: f
     first = first[None] - first.mean()
     second = np.array(by_phase) - np.mean(by_phase)
     ones = np.ones_like(first)
+    lags = np.arange(-reach, reach + 1)
+    size = scipy.fft.next_fast_len(samples + reach, real=True)
 
     def average(of_first: FloatArray, of_second: FloatArray) -> FloatArray:
-        sums = scipy.signal.fftconvolve(of_second, of_first[:, ::-1], axes=1)[:, samples - 1 - reach : samples + reach]
-        return np.asarray(sums / (samples - np.abs(np.arange(-reach, reach + 1))))
+        # Not by scipy.signal, whose import takes longer than the whole fit.
+        sums = scipy.fft.irfft(scipy.fft.rfft(of_second, size) * scipy.fft.rfft(of_first, size).conj(), size)
+        return np.asarray(sums[:, lags] / (samples - np.abs(lags)))
 
     first_level = average(first, ones)
     second_level = average(ones, second)

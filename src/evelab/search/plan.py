@@ -165,7 +165,8 @@ class SearchPlan:
             return Evidence()
         tables = [part.masks for part in self._sets if part.masks is not None and part.masks.shape[1] == first.shape[1]]
         shares = self._sweeps.shares(np.concatenate(tables), self._level(Stage.RECORDED_MASKS))
-        if not self._size.is_small and (findings := shares.findings(self._candidates, in_detail=False)):
+        is_large = self._width > 1 or not self._size.is_small
+        if is_large and (findings := shares.findings(self._candidates, in_detail=False)):
             return Evidence(tuple(findings))
         # Any byte may explain the masks, also one that was not asked about.
         findings = shares.findings(self._testable, in_detail=True)
