@@ -126,7 +126,8 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     centred = (examples - mean).astype(np.float32)
     errors = np.abs(mean - first.mean)[live] / first.deviation[live] / chance
     if averaged:
-        errors = np.maximum(errors, 2**0.5 * np.abs(centred.std(axis=0)[live] / first.deviation[live] - 1) / chance)
+        ratios = np.maximum(centred.std(axis=0)[live] / first.deviation[live], 1e-30)
+        errors = np.maximum(errors, 2**0.5 * np.abs(np.log(ratios)) / chance)
     if errors.max() < (-scipy.special.ndtri(1e-3 / 4 / len(mean)) if averaged else SIGNIFICANT):
         return None
 
