@@ -21,7 +21,7 @@ from evelab.evidence.decoys import (
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import normal_scores, two_sided_chance
 from evelab.preparation.executions import Executions
-from evelab.search.hits import Hit, ample_rows, centred, classes_z
+from evelab.search.hits import Hit, ample_rows, centred, class_means, classes_z
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 
 AMPLE_Z = 20
@@ -30,7 +30,7 @@ AMPLE_Z_AMONG_FEW = 100
 BATCH_VALUES = 1 << 18
 SUGGESTIVE_FIT = 2e-3
 """Among few decoys, so good a fit of a clear leak is worth a doubt."""
-CLEAR_Z = 5.2
+SUGGESTIVE_Z = 5.2
 BIT_DECOYS = 24
 
 
@@ -85,7 +85,7 @@ def _observed(hit: Hit, executions: Executions, rows: IndexArray) -> FloatArray:
     if hit.hypothesis.resembles_text and hit.candidate.text is not None:
         # Under varying keys, no function of the text is one of the value.
         text = executions.values[hit.candidate.text]
-        observed = observed - (np.bincount(text, observed) / np.maximum(np.bincount(text), 1))[text]
+        observed = observed - class_means(text, observed)
     elif hit.hypothesis.resembles_text:
         # Where the keys' bits are biased, a word's weight follows the bits of its text.
         observed = Nuisances(hit.candidate.public_bits(executions.values)).removed_from(observed)
@@ -161,7 +161,7 @@ def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
         with_any_weights = chance_of_bits(bits_of(executions.values[candidate.variable][None]), decoy_bits, observed)
         fit = replace(fit, any_shape=min(2 * as_predicted, 2 * with_any_weights, 1))
     noise = two_sided_chance(score)
-    is_suggestive = abs(score) >= CLEAR_Z and fit.any_shape <= SUGGESTIVE_FIT and fit.like_a_guess < 0.5
+    is_suggestive = abs(score) >= SUGGESTIVE_Z and fit.any_shape <= SUGGESTIVE_FIT and fit.like_a_guess < 0.5
     return Tested(hit, max(noise, fit.chance, SMALLEST_P), is_suggestive)
 
 

@@ -15,7 +15,7 @@ from evelab.evidence.nuisances import Nuisances
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import Features
-from evelab.search.hits import Hit, ample_rows, centred, z_scores
+from evelab.search.hits import Hit, ample_rows, centred, class_means, z_scores
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 
 NEAR = 12
@@ -87,7 +87,7 @@ class Explanation:
         labels = hit.hypothesis.predict(self._executions.values)[rows]
         if hit.hypothesis.leakage is not ANY_FUNCTION:
             return centred(labels)
-        return centred((np.bincount(labels, observed) / np.maximum(np.bincount(labels), 1))[labels])
+        return centred(class_means(labels, observed))
 
     def finding(self, hit: Hit, p_value: float) -> Finding:
         candidate = hit.candidate

@@ -63,6 +63,11 @@ def ample_rows(traces: int, z: float, ample_z: float) -> IndexArray:
     return evenly_spaced(traces, size)
 
 
+def class_means(labels: Array, observed: FloatArray) -> FloatArray:
+    """For each trace, the mean of those with its label."""
+    return np.asarray((np.bincount(labels, observed) / np.maximum(np.bincount(labels), 1))[labels])
+
+
 def classes_z(labels: Array, observed: FloatArray) -> float:
     """How clearly the class means of a standardised feature differ."""
     counts = np.bincount(labels)
