@@ -64,6 +64,15 @@ def test_an_outer_value_under_tables_of_the_text(leakage, values):
     assert_no_more_often_small_than_they_say(chances)
 
 
+def test_a_text_of_so_few_values_that_faint_tables_may_leave_the_decoys_nothing():
+    chances = []
+    for seed in range(2):
+        rig = Rig(seed, 500, 150)
+        rig.plaintext %= 4
+        chances += decoy_chances(Aes(), with_tables(rig, rig.plaintext[:, 0], gain=0.15), "S-box output 0", 1, WEIGHT)
+    assert_no_more_often_small_than_they_say(chances)
+
+
 @pytest.mark.parametrize("varying_bytes", [1, 16])
 def test_any_function_of_an_inner_value(varying_bytes):
     rig = Rig(0, 3000, 100)

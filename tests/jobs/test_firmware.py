@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from devices import clean_device
-from scipy import special
+from devices import INPUTS, ORDINARY_LEAKS, Rig, clean_device
+from scipy import ndimage, special
 from support import KEY, random_bytes
 
 import evelab
@@ -13,6 +13,8 @@ from evelab.algorithms.targets import FIRST_ROUND
 from evelab.core.bits import HAMMING_WEIGHT, XOR
 from evelab.core.information import perceived_information
 from evelab.jobs.train import train
+from evelab.models import learning
+from evelab.models.graph import discovery
 from evelab.search.stages import Stage
 
 
@@ -145,6 +147,72 @@ def test_the_slots_of_a_loop_have_no_echo_in_its_bytes():
     assert all("slot" in name for name in names(result))
 
 
+def test_a_mask_that_is_recorded_twice_does_not_count_twice():
+    device = Firmware(3000)
+    mask = device.masks[:, 0]
+    device.masks[:, 1] = mask ^ 1 ^ device.masks[:, 1] & 2
+    assert result_of(device.dataset(mask, device.y[:, 0] ^ mask)).perceived_information > 0.075
+
+
+def test_the_levels_of_captures_that_each_have_their_key_are_no_leak_of_the_key():
+    device = Firmware()
+    capture = np.arange(4000) // 100
+    device.key[:4000] = device.key[capture]
+    mask = device.masks[:, 0]
+    data = device.dataset(mask, aes.SBOX[device.plaintext[:, 0] ^ device.key[:, 0]] ^ mask, gap=9)
+    device.traces[:4000] += device.rng.normal(0, 0.5, (40, 20))[capture]
+    assert names(result_of(data)) == {"mask 0", "S-box output ^ mask 0"}
+
+
+def test_a_byte_that_is_explained_is_not_tried_under_the_masks_of_the_others(monkeypatch):
+    tried = []
+    leaks = discovery._leaks
+
+    def counted(screen, labelled, labels, by_class):
+        tried.extend(labels)
+        return leaks(screen, labelled, labels, by_class=by_class)
+
+    monkeypatch.setattr(discovery, "_leaks", counted)
+    device = Firmware(2000, 100)
+    masks = device.masks[:, :16]
+    evelab.evaluate(device.dataset(masks, device.y ^ masks), "all", runs=1)
+    assert 0 < len(tried) < 400
+
+
+@pytest.mark.parametrize("leak", ["one byte", "the sum of all"])
+def test_a_faint_leak_is_not_taken_for_a_shuffled_loop(monkeypatch, leak):
+    orders = []
+    hidden_order = learning.hidden_order
+    monkeypatch.setattr(learning, "hidden_order", lambda *arguments: orders.append(hidden_order(*arguments)))
+    device = Firmware(20_000, 100)
+    data = device.dataset(device.masks[:, 0], noise=1, without=["masks", "permutation"])
+    if leak == "one byte":
+        device.traces[:, 3] += 0.7 * HAMMING_WEIGHT[device.y[:, 5]]
+    else:
+        device.traces[:, 3] += 0.03 * HAMMING_WEIGHT[device.y].sum(axis=1)
+    result_of(data)
+    assert [order is None for order in orders] == [True]
+
+
+def test_where_the_scan_of_pairs_sees_nothing_in_long_traces_the_model_starts_from_the_search(monkeypatch):
+    monkeypatch.setattr("evelab.models.blind.all_bytes.paired_samples", lambda *_: {})
+    device = Firmware(2000, 500)
+    mask = device.masks[:, 0]
+    result = result_of(device.dataset(mask, device.y[:, 0] ^ mask, noise=0.3, without=["masks"], gap=750))
+    assert sorted(share.peak for share in result.shares) == [1, 751]
+
+
+def test_where_only_the_attack_traces_are_misaligned_the_model_aligns():
+    rig = Rig(0, 1500, 120)
+    rig.attack_from = 1000
+    rig.leak(60, rig.after(1)[:, 2])
+    rig.traces += 2 * ndimage.gaussian_filter1d(rig.rng.normal(size=120), 1.5)
+    for trace in rig.traces[1000:]:
+        trace[:] = np.roll(trace, rig.rng.integers(-8, 9))
+    result = result_of(rig.dataset(), 2)
+    assert (result.aligned, result.recovered) == (True, True)
+
+
 def test_an_unmasked_device_is_not_searched_for_hidden_shares(monkeypatch):
     monkeypatch.setattr("evelab.models.learning.add_hidden_pairs", None)
     device = Firmware()
@@ -236,6 +304,13 @@ def test_the_emulated_firmware_needs_few_traces(measured, name, most):
     data = evelab.open_dataset(measured / f"firmware/{name}.h5")
     model = train(data, evelab.ShareModel(), 2)[0]
     assert evelab.score(model.log_proba(data.attack.traces), data, 2, runs=200).results[0].traces_to_disclosure <= most
+
+
+def test_the_luck_of_a_few_repeated_inputs_in_validation_is_no_promise():
+    rig = Rig(1, 1600, 32)
+    INPUTS["each thrice in a row"](rig)
+    ORDINARY_LEAKS["unequal bits, in pulses"](rig, 4.3)
+    assert evelab.evaluate(rig.dataset(), runs=1).verdict == "no-leak-found"
 
 
 def test_a_repeated_input_is_no_prior_that_a_model_could_seem_to_beat():

@@ -88,6 +88,32 @@ def test_hidden_shares_that_are_spread_out_are_learned(rng):
     assert without_masks(traces, secret) > 0.043
 
 
+def test_those_are_learned_under_louder_noise_that_is_spread_out_too(rng):
+    secret, mask = random_bytes(rng, 2, 16_000 + FRESH)
+    traces = rng.normal(size=(len(secret), 100)) + rng.normal(0, 0.5, (len(secret), 10)) @ rng.normal(size=(10, 100))
+    for share in (mask, mask ^ secret):
+        traces += np.outer(HAMMING_WEIGHT[share], rng.normal(0, 0.11, 100))
+    assert without_masks(traces, secret) > 0.02
+
+
+def test_hidden_shares_whose_bits_each_leak_in_another_shape_are_learned(rng):
+    secret, mask = random_bytes(rng, 2, 5000 + FRESH)
+    traces = rng.normal(size=(len(secret), 100))
+    for first, share in ((25, mask), (70, mask ^ secret)):
+        traces[:, first : first + 8] += SIGNS[share] @ rng.normal(0.2, 0.25, (8, 8))
+    assert without_masks(traces, secret) > 0.65
+
+
+def test_hidden_pulses_are_learned_from_few_traces(rng):
+    found = []
+    for secret, mask in random_bytes(rng, 6, 2, 800 + FRESH):
+        traces = rng.normal(size=(len(secret), 100))
+        for centre, share in ((25, mask), (70, mask ^ secret)):
+            traces += 1.2 * np.outer(HAMMING_WEIGHT[share], np.exp(-np.square(np.arange(100) - centre) / 8))
+        found.append(without_masks(traces, secret))
+    assert np.median(found) > 0.15
+
+
 def test_an_input_that_fills_half_of_the_set_does_not_validate(rng):
     inputs = rng.permutation(np.maximum(np.arange(-500, 500), 0))
     for seed in range(20):

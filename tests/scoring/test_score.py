@@ -79,3 +79,12 @@ def test_of_few_guesses_the_right_one_stands_out_by_the_error_of_its_lead(rng):
     log_proba = predictions(rng, SIGNS[:, :4] * [1, 1, 1, 0.4], hypotheses.secret(), 1)
     score = score_predictions(log_proba, hypotheses, OPTIONS, Background(found=True, linear=True))
     assert (score.best_guess, score.stands_out) == (6, True)
+
+
+def test_under_the_profiling_key_a_model_of_a_table_is_a_doubt_and_one_of_the_bits_a_leak(rng):
+    hypotheses = FIRST_ROUND.hypotheses(random_bytes(rng, 3000, 16), KEY[None], 0)
+    of_table, of_bits = (
+        score_predictions(predictions(rng, levels, hypotheses.secret(), 3), hypotheses, OPTIONS, Background(hypotheses))
+        for levels in (rng.normal(size=256), HAMMING_WEIGHT)
+    )
+    assert (of_table.leaks, of_table.doubt.cause, of_bits.leaks) == (False, Cause.PUBLIC_OR_KEY, True)

@@ -43,12 +43,12 @@ def test_a_pass_says_truly_whether_it_tested_the_key_schedule(keys, tested):
 
 
 @pytest.mark.parametrize("keys", [20, 50])
-def test_keys_that_were_each_captured_at_another_level_convict_no_device(keys):
+def test_keys_that_were_each_captured_at_another_level_pass(keys):
     rig = Rig(1, 3000, 12)
     which = np.arange(3000) * keys // 3000
     rig.key = rig.bytes()[which]
     rig.add(0, rig.rng.normal(0, 2, (keys, 12))[which] + weight(rig.plaintext[:, :12]))
-    assert evelab.run_leakage(rig.dataset()).verdict != "leaks"
+    assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
 
 
 def zeros_then_random(rig):

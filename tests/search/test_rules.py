@@ -3,9 +3,14 @@
 import numpy as np
 import pytest
 from devices import BITS, NOISES, Rig, weight
+from scipy import stats
+from small_ciphers import PRESENT, PRESENT_SBOX, PresentRig, nibbles
 
 import evelab
 from evelab.algorithms import aes
+from evelab.preparation.capture import prepare
+from evelab.search.question import question_of
+from evelab.search.search import search
 
 VALUES = np.arange(256)
 
@@ -135,3 +140,124 @@ def test_a_leak_over_most_of_the_trace_is_located_under_hum():
     rig.add(4, np.outer(weight(rig.after(1)[:, 3]), np.ones(34)))
     NOISES["hum"](rig)
     assert findings(rig)[0].sample_ranges == ((4, 37),)
+
+
+def searched(rig, target=None):
+    """By the search alone, so that no later step makes up for it."""
+    capture = prepare(rig.dataset(), align=False)
+    return search(capture, question_of(None, target, capture.algorithm), 0).decision
+
+
+def variables(rig):
+    return [finding.variable for finding in searched(rig).findings]
+
+
+def nibble_tables(rig):
+    """An ordinary leak that is far from linear."""
+    low, high = rig.rng.normal(0, 3, (2, 16))
+    return low[VALUES & 15] + high[VALUES >> 4]
+
+
+def spikes_in_classes_of_a_few_traces():
+    rig = Rig(0, 700, 200)
+    add_spikes(rig, 0.006, 30)
+    return rig
+
+
+def twelve_equal_bytes_under_a_key_of_zeros():
+    rig = Rig(1)
+    rig.plaintext[:, :12] = rig.plaintext[:, :1]
+    rig.key[:] = 0
+    return rig
+
+
+def zeros_of_the_text_under_keys_with_many_zeros():
+    rig = Rig(0, samples=16)
+    rig.key = rig.bytes() & rig.bytes() & rig.bytes()
+    rig.add(0, 10.0 * (rig.plaintext == 0))
+    return rig
+
+
+def a_loud_leak_of_the_text_that_matches_its_own_row():
+    rig = Rig(0, 15_000, 16)
+    rig.add(0, (weight(rig.plaintext) - 4) ** 2)
+    return rig
+
+
+def slopes_that_point_at_the_key_and_explain_little():
+    rig = Rig(1, samples=16)
+    table = nibble_tables(rig)
+    rig.key[3] = ((BITS - 0.5).T @ table < 0) @ (1 << np.arange(8))
+    rig.add(0, table[rig.plaintext])
+    return rig
+
+
+def a_peak_at_the_key_that_explains_little():
+    rig = Rig(1, samples=16)
+    table = nibble_tables(rig)
+    linear = np.column_stack([BITS, np.ones(256)])
+    rest = table - linear @ np.linalg.lstsq(linear, table)[0]
+    rig.key[:] = np.argsort(-np.abs(rest))[rig.rng.integers(0, 2, 16)]
+    rig.add(0, table[rig.plaintext])
+    return rig
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        spikes_in_classes_of_a_few_traces,
+        twelve_equal_bytes_under_a_key_of_zeros,
+        zeros_of_the_text_under_keys_with_many_zeros,
+        a_loud_leak_of_the_text_that_matches_its_own_row,
+        slopes_that_point_at_the_key_and_explain_little,
+        a_peak_at_the_key_that_explains_little,
+    ],
+)
+def test_the_search_finds_nothing_and_has_no_doubt(device):
+    decision = searched(device())
+    assert (decision.findings, decision.doubts) == ([], [])
+
+
+def test_with_few_traces_the_texts_bits_do_not_absorb_a_leak():
+    rig = Rig(0, 250, noise=0.3)
+    rig.leak(0, np.hstack([rig.plaintext, rig.ciphertext]))
+    rig.leak(3, rig.after(5)[:, 7])
+    assert variables(rig) == ["S-box output 7"]
+
+
+def test_a_faint_leak_is_found_beside_loud_tables_of_its_text():
+    rig = Rig(1, 30_000)
+    rig.add(0, 5 * rig.rng.normal(size=(256, 8))[rig.plaintext[:, 0]])
+    rig.add(35, 0.042 * weight(rig.after(1)[:, 0]))
+    assert variables(rig) == ["S-box output 0"]
+
+
+def test_three_shares_are_found_in_the_quiet_samples_of_a_short_trace():
+    rig = Rig(0, 30_000, 60, noise=0.3)
+    rig.traces[:, 6:] *= 10
+    masks = rig.bytes(2)
+    rig.leak(3, np.column_stack([masks, rig.after(1)[:, 8] ^ masks[:, 0] ^ masks[:, 1]]))
+    assert variables(rig) == ["S-box output 8"]
+
+
+def test_the_luck_of_one_table_does_not_count_again_in_each_part_under_equal_subkeys():
+    rig = PresentRig(0)
+    rig.key[:] = 0
+    tables = stats.zscore(rig.rng.normal(size=(20_000, 16)), axis=1)
+    luckiest = tables[(tables @ weight(PRESENT_SBOX)).argmax()]
+    rig.add(0, luckiest[nibbles(rig.plaintext)])
+    assert searched(rig, PRESENT).verdict == "inconclusive"
+
+
+def test_one_masked_nibble_is_a_doubt():
+    rig = PresentRig(0, noise=1.2)
+    mask = rig.bytes(1)[:, 0] & 15
+    rig.leak(0, mask)
+    rig.leak(20, mask ^ rig.substituted[:, 3])
+    assert [doubt.cause for doubt in searched(rig, PRESENT).doubts] == ["public-or-key"]
+
+
+def test_a_weight_of_nibbles_that_is_slightly_uneven_is_no_doubt():
+    rig = PresentRig(0, 8000)
+    rig.add(0, (3 * weight(VALUES[:16]) + rig.rng.normal(0, 0.5, 16))[nibbles(rig.plaintext)])
+    assert searched(rig, PRESENT).verdict == "no-leak-found"

@@ -95,9 +95,9 @@ def disclosure_range(scores: FloatArray, truth: int, traces: int, runs: int) -> 
         return traces, None
     variance = lead.var() / len(lead) / lead.mean() ** 2 + RIVALS_LUCK**2 * traces / len(lead) + RUNS_LUCK**2 / runs
     margin = float(special.ndtri(0.95) * variance**0.5)
-    return max(math.floor(traces / (1 + margin) ** 2), 1), math.ceil(
-        traces / (1 - margin) ** 2
-    ) if margin < 0.9 else None
+    fewest = max(math.floor(traces / (1 + margin) ** 2), 1)
+    most = math.ceil(traces / (1 - margin) ** 2) if margin < 0.9 else None
+    return fewest, most
 
 
 def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]:
@@ -112,7 +112,7 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
 
 @kernel
 def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> tuple[Array, Array, Array]:
-    (traces, guesses) = scores.shape
+    traces, guesses = scores.shape
     length = marks[-1]
     ranks = np.zeros(length)
     wins = np.zeros(length)

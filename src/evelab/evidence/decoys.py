@@ -6,13 +6,11 @@ more decoy, whatever the shape of that leak, the drift or the repeats. So its sc
 | Regime | Function | Because |
 |---|---|---|
 | many unlike guesses | `chance_among_many` | the decoys' scores show how large chance is |
-| few or alike guesses | `fit_among_few` | a true leak lifts the decoys too, but leaves them nothing to explain |
+| few or alike guesses | `chance_among_few` | a true leak lifts the decoys too, but leaves them nothing to explain |
 | linear in the text | `chance_of_ranks` | only the key's rank among all guesses is left, over several parts |
 
 Scores are standard normal where nothing leaks. A decoy's likeness is the correlation of its prediction with the key's.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -53,46 +51,27 @@ def chance_among_many(score: float, decoys: FloatArray, likeness: FloatArray | N
     return _student(score / variance**0.5, freedom)
 
 
-@dataclass(frozen=True)
-class Fit:
-    """The chances that a public leak of random shape fits one given guess so well."""
+def chance_among_few(score: float, decoys: FloatArray, likeness: FloatArray, gram: FloatArray) -> float:
+    """Of a public leak fitting the key so well, if all shapes that the guesses span are equally likely.
 
-    any_shape: float = 1.0
-    """If all shapes that the guesses span are equally likely."""
-    like_a_guess: float = 1.0
-    """If shapes are as likely as they are common among the guesses."""
-
-    @property
-    def chance(self) -> float:
-        """A simple leak, such as a product of two bits, is an unlikely shape and yet fits every guess alike.
-
-        The second chance catches that. It has about half the degrees of freedom, and so is squared.
-        """
-        return max(self.any_shape, self.like_a_guess**2)
-
-
-def fit_among_few(score: float, decoys: FloatArray, likeness: FloatArray, gram: FloatArray) -> Fit:
-    """Student's t of the key's score over what it leaves to the decoys.
+    It is Student's t of the key's score over what it leaves to the decoys, and 1 if a decoy does better.
 
     Args:
         gram: the correlations of the decoys' predictions with each other.
     """
     unlike = (np.abs(likeness) < SAME) & (np.diag(gram) > 0.5)
     if not unlike.any() or np.abs(decoys[unlike]).max() >= abs(score):
-        return Fit()
+        return 1.0
     likeness = likeness[unlike]
     left = _left_to_decoys(score, decoys[unlike], likeness)
     rest = np.sqrt(1 - np.square(likeness))
     gram = (gram[np.ix_(unlike, unlike)] - np.outer(likeness, likeness)) / np.outer(rest, rest)
     independent = whitener(gram.astype(float), SMALLEST_SHAPE).T @ left
-    return Fit(
-        _student(score / _root_mean_square(independent), len(independent)),
-        _student(score / _root_mean_square(left), len(left) ** 2 / np.square(gram).sum()),
-    )
+    return _student(score / _root_mean_square(independent), len(independent))
 
 
 def chance_of_bits(true_bits: FloatArray, decoy_bits: FloatArray, observed: FloatArray) -> float:
-    """`Fit.any_shape` for bits with any weights: Fisher's F of the key's (bits, traces) against the decoys'."""
+    """The same for bits with any weights: Fisher's F of the key's (bits, traces) against the decoys'."""
     inside = span(true_bits)
     outside = span(without(inside, decoy_bits))
     if not len(inside) or not len(outside):

@@ -21,7 +21,7 @@ from evelab.statistics.streaming import Pass, column_blocks
 
 TRACES_FOR_CLASS_MEANS = 2560
 FRACTION_BITS = 5
-CLEAR_LEAD = 12
+CLEAR_MISFIT = 12
 """In squared standard errors."""
 
 
@@ -135,8 +135,8 @@ def _follows_key(weights: FloatArray, key: int) -> Array:
 
     of_key = misfit(weights * SIGNS[key][:, None])
     of_public = misfit(weights)
-    keyed = (of_public - of_key > CLEAR_LEAD) & (of_key < CLEAR_LEAD + 0.02 * np.square(weights).sum(axis=0))
-    other = ~keyed & (of_key - np.minimum(of_public, CLEAR_LEAD) > CLEAR_LEAD)
+    keyed = (of_public - of_key > CLEAR_MISFIT) & (of_key < CLEAR_MISFIT + 0.02 * np.square(weights).sum(axis=0))
+    other = ~keyed & (of_key - np.minimum(of_public, CLEAR_MISFIT) > CLEAR_MISFIT)
     if not keyed.any():
         return np.asarray(keyed)
     distance = scipy.ndimage.distance_transform_edt

@@ -82,7 +82,8 @@ class ShareModel(Model):
         for byte, model in models.items():
             graph_fit = graph_fits.get(byte)
             model._take(graph_fit.graph if graph_fit else ShareGraph())
-            model.shares, model.masks_used = (graph_fit.shares(), graph_fit.masks_used) if graph_fit else ([], False)
+            model.shares = graph_fit.shares() if graph_fit else []
+            model.masks_used = bool(graph_fit and graph_fit.masks_used)
             model.tells_key = bool(graph_fit and graph_fit.tells_key)
             model.validation_information = graph_fit.information if graph_fit else 0.0
         return min((graph_fit.traces for graph_fit in graph_fits.values()), default=len(profiling.traces))

@@ -11,6 +11,7 @@ import scipy
 
 from evelab.algorithms.hypotheses import Hypotheses
 from evelab.core.arrays import Array, ByteArray, IndexArray, distinct_rows
+from evelab.statistics.uniformity import is_uniform
 from evelab.traces.dataset import TraceSet
 
 FEWEST_KEYS = 16
@@ -132,19 +133,8 @@ class Design:
         return stretches
 
 
-def is_uniform(values: Array, count: int) -> bool:
-    """Whether numbers below a count look uniformly random, in their values and in each bit."""
-    counts = np.bincount(values, minlength=count)
-    deviations = counts - counts.mean()
-    bits = (count - 1).bit_length()
-    signs = 2.0 * (np.arange(count)[:, None] >> np.arange(bits) & 1) - 1
-    by_value = scipy.special.chdtrc(count - 1, np.square(deviations).sum() / counts.mean())
-    by_bit = scipy.special.chdtrc(bits, np.square(deviations @ signs).sum() / len(values))
-    return bool(min(by_value, by_bit) > 1e-4)
-
-
 def has_random_keys(hypotheses: Hypotheses) -> bool:
-    return hypotheses.key_varies and is_uniform(hypotheses.offset, hypotheses.guesses)
+    return hypotheses.key_varies and is_uniform(np.bincount(hypotheses.offset, minlength=hypotheses.guesses))
 
 
 def keys_are_unrelated(profiling: Hypotheses, attack: Hypotheses) -> bool:

@@ -158,7 +158,7 @@ def transmission_document(sent: Transmission) -> Document:
 
 def _draw_learning(game: Game, figure: "Figure") -> None:
     axes = figure.subplots()
-    (loops, bob, eve) = np.array(game.history, float).T
+    loops, bob, eve = np.array(game.history, float).T
     for index, (name, errors, threshold) in enumerate(
         (("Bob", bob, game.recipe.bob_threshold), ("Eve", eve, game.recipe.eve_threshold))
     ):

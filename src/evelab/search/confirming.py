@@ -1,7 +1,7 @@
 """Putting the hits of a scan to the test against decoy keys."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from evelab.core.parallel import thread_map
 from evelab.evidence.decoys import (
     DECOYS,
     are_many,
+    chance_among_few,
     chance_among_many,
     chance_of_bits,
-    fit_among_few,
     unit_rows,
 )
 from evelab.evidence.nuisances import Nuisances
@@ -28,9 +28,6 @@ AMPLE_Z = 20
 AMPLE_Z_AMONG_FEW = 100
 """A hit is tested on no more traces than give it this z-score. Student's law with few decoys has long tails."""
 BATCH_VALUES = 1 << 18
-SUGGESTIVE_FIT = 2e-3
-"""Among few decoys, so good a fit of a clear leak is worth a doubt."""
-SUGGESTIVE_Z = 5.2
 BIT_DECOYS = 24
 
 
@@ -39,8 +36,8 @@ class Tested:
     hit: Hit
     chance: float
     """Of so high a score on this one feature, if only public data leaks."""
-    is_suggestive: bool = False
-    """Whether it has the shape of a leak of the key, though its decoys may be too few for a proof."""
+    among_few: bool = False
+    """Whether its decoys were so few that even a true leak may get no proof."""
 
 
 def against_decoys(hits: Sequence[Hit], executions: Executions, seed: int) -> list[Tested]:
@@ -69,8 +66,6 @@ def _has_few_guesses(hit: Hit, executions: Executions) -> bool:
 def _rows(hit: Hit, executions: Executions, ample_z: float) -> IndexArray:
     design = executions.design
     usable = np.flatnonzero(design.has_rare_key) if hit.hypothesis.needs_rare_keys else np.arange(len(design))
-    if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):  # these rest on a 256th of the traces
-        ample_z *= 3
     return np.asarray(usable[ample_rows(len(usable), hit.z, ample_z)])
 
 
@@ -149,8 +144,8 @@ def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
     true = unit_rows(nuisances.removed_from(hit.hypothesis.predict(executions.values)))
     observed = unit_rows(nuisances.removed_from(_observed(hit, executions, rows))) * len(rows) ** 0.5
     score = float(true @ observed)
-    fit = fit_among_few(score, decoys @ observed, decoys @ true, decoys @ decoys.T)
-    if candidate.in_detail:
+    of_shape = chance_among_few(score, decoys @ observed, decoys @ true, decoys @ decoys.T)
+    if candidate.in_detail and of_shape < 1:
 
         def bits_of(values: Array) -> FloatArray:
             bits = BITS[values, : candidate.variable.domain.bits].transpose(0, 2, 1)
@@ -159,10 +154,8 @@ def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
         decoy_bits = bits_of(_distinct(decoy_values)[:BIT_DECOYS])
         as_predicted = chance_of_bits(true[None] * len(rows) ** 0.5, decoy_bits, observed)
         with_any_weights = chance_of_bits(bits_of(executions.values[candidate.variable][None]), decoy_bits, observed)
-        fit = replace(fit, any_shape=min(2 * as_predicted, 2 * with_any_weights, 1))
-    noise = two_sided_chance(score)
-    is_suggestive = abs(score) >= SUGGESTIVE_Z and fit.any_shape <= SUGGESTIVE_FIT and fit.like_a_guess < 0.5
-    return Tested(hit, max(noise, fit.chance, SMALLEST_P), is_suggestive)
+        of_shape = min(2 * as_predicted, 2 * with_any_weights, 1)
+    return Tested(hit, max(two_sided_chance(score), of_shape, SMALLEST_P), among_few=True)
 
 
 def _public_bits(hit: Hit, executions: Executions) -> Array:

@@ -13,13 +13,15 @@ from evelab.evidence.findings import Finding
 from evelab.evidence.tails import fisher, two_sided_chance, z_at
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.executions import Executions
-from evelab.search.confirming import against_decoys
+from evelab.search.confirming import Tested, against_decoys
 from evelab.search.explain import Explanation
 from evelab.search.hits import FEWEST_ROWS, Hit, centred
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis
 
 NAMED_CHANCE = 0.05
 """Of a pooled finding, the bytes that are so significant alone are named."""
+DOUBT_LEVEL = 0.01
+"""Few decoys may prove nothing. But of a stage's clear hits, one that fits the key's shape so well is a doubt."""
 RELATED = 0.3
 """Predictions that correlate so strongly would repeat the same luck."""
 
@@ -76,9 +78,7 @@ class Judge:
         if pool:
             settled = {hit.candidate for hit in chances}
             findings += self._pooled([hit for hit in hits if hit.candidate not in settled], named, budget)
-        suggestive = [one.hit for one in tested if one.is_suggestive and one.hit not in chances]
-        doubts = [too_few_guesses(max(suggestive, key=lambda hit: hit.z))] if suggestive else []
-        return Evidence(tuple(findings), tuple(doubts))
+        return Evidence(tuple(findings), _unproven(tested, budget))
 
     def _pooled(self, hits: Sequence[Hit], named: Sequence[Hit], budget: Budget) -> Iterator[Finding]:
         families = best_by_family([hit for hit in hits if hit.hypothesis.leakage in (WEIGHT, ZERO)])
@@ -113,6 +113,12 @@ class Judge:
             else:
                 by_subkeys[hit] = hit
         return list(by_subkeys.values())
+
+
+def _unproven(tested: Sequence[Tested], budget: Budget) -> tuple[Doubt, ...]:
+    unproven = [one for one in tested if one.chance > budget.single_level and one.among_few]
+    fitting = [one.hit for one in unproven if one.chance <= DOUBT_LEVEL / len(unproven)]
+    return (too_few_guesses(max(fitting, key=lambda hit: hit.z)),) if fitting else ()
 
 
 def clearest(chances: dict[Hit, float]) -> list[Hit]:

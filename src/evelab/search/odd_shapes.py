@@ -53,16 +53,11 @@ def odd_leaks(features: Features, executions: Executions, candidates: Sequence[C
         value = executions.values[candidate.variable]
         if len(bits) > MOST_PUBLIC_BITS or len(rows) < TRACES_A_CLASS * len(np.unique(value)):
             continue
+        texts = executions.texts[text_bytes_near([candidate], executions)]
         classes = value == np.unique(value)[:, None]
         for column in _suspects(features.values, Nuisances(bits).removed_from(classes), threshold):
             observed = features.values[:, column].astype(np.float32)
-            if _is_odd(
-                observed - observed.mean(),
-                classes,
-                bits,
-                executions.texts[text_bytes_near([candidate], executions)],
-                threshold,
-            ):
+            if _is_odd(observed - observed.mean(), classes, bits, texts, threshold):
                 found[candidate] = int(features.starts[column])
                 break
     return found

@@ -58,7 +58,7 @@ def _energies(counts: Array, sums: FloatArray) -> FloatArray:
 
 def _public_leak(scan: Scan, text: ByteArray, energies: FloatArray, threshold: float) -> PublicLeak:
     counts = np.bincount(text, minlength=len(VALUES))
-    (linear, ordinary, whole) = energies
+    linear, ordinary, whole = energies
     traces = len(text)
     classes = int(np.count_nonzero(counts))
     linear_size, ordinary_size = (on_classes(shapes, counts).shape[1] for shapes in (SIGNS, ORDINARY))

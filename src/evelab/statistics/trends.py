@@ -28,9 +28,7 @@ def follows_time(values: Array) -> bool:
         rest = traces - 1 - freedom
         if rest <= 0 or freedom == 0:
             continue
-        if (
-            1 - (1 - share) * (traces - 1) / rest > 0.25
-            and scipy.special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6
-        ):
+        beyond_chance = 1 - (1 - share) * (traces - 1) / rest
+        if beyond_chance > 0.25 and scipy.special.betainc(rest / 2, freedom / 2, 1 - share) < 1e-6:
             return True
     return False

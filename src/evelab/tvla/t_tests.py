@@ -63,7 +63,7 @@ def run_t_tests(traces: Rows, groupings: Sequence[Grouping], options: TTestOptio
 
 
 def _of_single_samples(traces: Rows, groupings: Sequence[Grouping], level: float, options: TTestOptions) -> list[TTest]:
-    (count, samples) = traces.shape
+    count, samples = traces.shape
     orders = options.orders
     steps = stages(count, STAGES)
     powers = 2 * max(orders)
@@ -126,7 +126,7 @@ def _judged(
 def _smallest_effect(test: TTest, both: Sequence[MeanAndVariance]) -> float | None:
     """None where the smaller group is too small to show any."""
     needed = test.threshold + NINE_IN_TEN
-    (first, second) = test.sizes
+    first, second = test.sizes
     if test.order == 1:
         return float(needed * (1 / first + 1 / second) ** 0.5)
     spread = both[0].variance + both[1].variance

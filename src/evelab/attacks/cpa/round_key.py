@@ -15,14 +15,14 @@ from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, a
 from evelab.core.chances import SMALLEST_P
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.evidence.decoys import SAME, chance_among_many, fit_among_few, unit_rows
+from evelab.evidence.decoys import SAME, chance_among_few, chance_among_many, unit_rows
 from evelab.evidence.tails import fisher
 from evelab.statistics.products import CentredProducts
 from evelab.statistics.streaming import Runner, locally, stages
 
 FOUND_LEVEL = 0.0001
 """For each attack, so that the ten that `cpa` may try stay within 0.1%."""
-CLEAR_LEAD = np.log(1000)
+LEAD_NATS = np.log(1000)
 FITTING_CHANCE = 0.1
 """Where the parts together show the target's shape, each needs to fit only so well."""
 MOST_RIVALS = 256
@@ -190,7 +190,7 @@ def _judged(
             among_decoys = _corrected(min(among_decoys, together if fits else 1), 2)
         p_value = max(part.noise_chance, among_decoys)
         rivals = np.delete(part.scores, [part.best_guess, *part.ties])
-        ahead = part.scores[part.best_guess] - rivals.max(initial=0) >= CLEAR_LEAD
+        ahead = part.scores[part.best_guess] - rivals.max(initial=0) >= LEAD_NATS
         judged.append(replace(part, p_value=p_value, found=bool(p_value <= FOUND_LEVEL and ahead)))
     return judged
 
@@ -235,9 +235,7 @@ def _among_few(peaks: Peaks, predictions: FloatArray, samples: int) -> float:
     best = int(peaks.partial.argmax())
     rivals = evenly_spaced(len(predictions), MOST_RIVALS)
     decoys = predictions[rivals]
-    chance = fit_among_few(
-        peaks.at_best[best], peaks.at_best[rivals], decoys @ predictions[best], decoys @ decoys.T
-    ).chance
+    chance = chance_among_few(peaks.at_best[best], peaks.at_best[rivals], decoys @ predictions[best], decoys @ decoys.T)
     # Where other guesses do about as well at other samples, the best fit was chosen among many leaks.
     elsewhere = (peaks.partial - np.abs(peaks.at_best)) * peaks.traces**0.5 > RIVAL_Z
     return _corrected(chance, samples) if (elsewhere & (peaks.partial > 0.7 * peaks.partial[best])).any() else chance

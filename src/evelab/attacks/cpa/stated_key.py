@@ -105,6 +105,8 @@ def _judged(trial: Trial, data: TraceSet, found: Search, tests: float, *, key_co
         tests: what a p-value of one attack is multiplied by.
     """
     result = trial.result
+    if _names_the_text(result):
+        return Evidence()
     target = result.target
     noun = found.algorithm.part_name
     hits = [part for part in result.bytes if part.found]
@@ -140,6 +142,12 @@ def _judged(trial: Trial, data: TraceSet, found: Search, tests: float, *, key_co
         )
         return Evidence((finding,), tuple(doubts))
     return Evidence(doubts=(*doubts, *_unproven(result, hits, data, noun)))
+
+
+def _names_the_text(result: Cpa) -> bool:
+    """The guess 0 at a linear target is the text itself, so any device gives away a key of zeros."""
+    zeros = sum(0 in (part.best_guess, *part.ties) for part in result.bytes)
+    return result.target.linear and bool(result.confirmed) and 2 * zeros > len(result.bytes)
 
 
 def _unproven(result: Cpa, hits: Sequence[ByteGuess], data: TraceSet, noun: str) -> Iterator[Doubt]:

@@ -24,6 +24,7 @@ from evelab.evidence.doubts import Cause
 from evelab.models.base import columns_read
 from evelab.models.learning import FEWEST_BLIND
 from evelab.models.templates.samples import held_rows, read_samples
+from evelab.models.templates.validation import validation_count
 from evelab.preparation.capture import Capture
 from evelab.preparation.design import Design
 from evelab.preparation.sets import seen_before
@@ -33,9 +34,8 @@ from evelab.traces.dataset import TraceSet
 
 PREDICTED_TRACES = 400_000
 """Of all bytes together, so many predictions are held at once."""
-SMALLEST_VALIDATED_BITS = 0.01
 NOTICEABLE_BITS = 25
-"""Over all attack traces, so much information passes the test 9 times in 10."""
+"""Over all inputs of a set, so much information passes the test 9 times in 10."""
 
 
 def background_of(
@@ -218,7 +218,7 @@ class Attacks:
         # Under one key, a model of a value of few bits learns from any leak of the text.
         learns_text = not (target.has_many_guesses or self._design.keys_vary)
         learns_text |= (target.field, result.byte) in self.found.nonlinear_bytes
-        if not learns_text and _lost_on_attack(model.validation_information, score):
+        if not learns_text and self._is_lost_on_attack(model.validation_information, score):
             reason = (
                 "a model works on held-out profiling traces but not on the attack traces; "
                 "check their texts, key and scale"
@@ -235,6 +235,13 @@ class Attacks:
             public_hidden=fitted.public_hidden,
             shares=[share.moved(fitted.framing.columns.start) for share in model.shares],
         )
+
+    def _is_lost_on_attack(self, validated_bits: float, score: Score) -> bool:
+        """Whether validation clearly promised more than the attack traces show, and those were enough to show it."""
+        inputs = min(validation_count(len(self._design.repeats.counts)), score.tested_traces)
+        if score.information is None or validated_bits * inputs < NOTICEABLE_BITS:
+            return False
+        return score.information.value < validated_bits / 4
 
     def _scored(
         self,
@@ -275,12 +282,3 @@ def _too_little_to_fit(profiling: Hypotheses) -> str | None:
     if (values := len(np.unique(profiling.secret()))) < min(FEWEST_VALUES, int(np.count_nonzero(profiling.prior))):
         return f"the secret takes only {values} of its values in the profiling traces"
     return None
-
-
-def _lost_on_attack(validated_bits: float, score: Score) -> bool:
-    """Whether the attack traces were enough to show what validation promised, and did not."""
-    if score.information is None or validated_bits < max(
-        SMALLEST_VALIDATED_BITS, NOTICEABLE_BITS / score.tested_traces
-    ):
-        return False
-    return score.information.value < validated_bits / 4

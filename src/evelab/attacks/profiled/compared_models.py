@@ -45,11 +45,10 @@ def compared_models(
 ) -> list[ComparedModel]:
     if isinstance(models, Mapping):
         named: list[tuple[str | None, ModelLike]] = list(models.items())
+    elif isinstance(models, str) or not isinstance(models, Sequence):
+        named = [(None, models)]
     else:
-        named = [
-            (None, given)
-            for given in ([models] if isinstance(models, str) or not isinstance(models, Sequence) else models)
-        ]
+        named = [(None, given) for given in models]
     if not named:
         raise InputError("give at least one model")
     compared: list[ComparedModel] = []

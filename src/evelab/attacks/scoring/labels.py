@@ -10,14 +10,14 @@ from evelab.core.bits import VALUES
 from evelab.core.information import perceived_information
 from evelab.evidence.checks import ENOUGH_TRACES
 from evelab.evidence.tails import sum_tail
-from evelab.preparation.design import is_uniform
 from evelab.statistics.trends import follows_time
+from evelab.statistics.uniformity import is_uniform
 
 
 def label_prior(labels: ByteArray) -> FloatArray:
     """(256,): uniform over all numbers of their width if the labels look so, and otherwise their frequencies."""
     count = 1 << int(labels.max()).bit_length()
-    if count > 1 and is_uniform(labels, count):
+    if count > 1 and is_uniform(np.bincount(labels, minlength=count)):
         return np.asarray((count > VALUES) / count)
     return np.bincount(labels, minlength=len(VALUES)) / len(labels)
 

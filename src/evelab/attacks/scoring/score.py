@@ -16,7 +16,7 @@ from evelab.attacks.ranks import (
     rank_curve,
 )
 from evelab.attacks.scoring.prior import Prediction, predictions_of
-from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC, KeyTest
+from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC, KeyTest, Removed
 from evelab.core.arrays import FloatArray, IndexArray, require_rows
 from evelab.core.errors import InputError, require_at_least
 from evelab.core.information import FLOOR, Estimate
@@ -141,9 +141,8 @@ def score_predictions(
     result = min(tested, key=lambda score: (not score.leaks, score.p_value))
     scores = key_scores(predictions)
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.
-    best = (
-        result.best_guess if result.stands_out and len(predictions) == 1 else scores.sum(axis=0, dtype=float).argmax()
-    )
+    is_singled_out = result.stands_out and len(predictions) == 1
+    best = result.best_guess if is_singled_out else scores.sum(axis=0, dtype=float).argmax()
     result = replace(result, best_guess=int(classes[best]))
     if hypotheses.truth is None:
         return result
@@ -157,11 +156,9 @@ def score_predictions(
     whole = curve_to_disclosure(scores, truth, options.runs, options.seed) if result.leaks else None
     disclosure = whole.traces_to_disclosure if whole else None
     length = min(options.traces or (len(whole.mean_rank) if whole else USUAL_LENGTH), len(scores))
-    curve = (
-        whole
-        if whole and len(whole.mean_rank) >= length
-        else rank_curve(scores, truth, options.runs, length, options.seed)
-    )
+    curve = whole
+    if curve is None or len(curve.mean_rank) < length:
+        curve = rank_curve(scores, truth, options.runs, length, options.seed)
     steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
     checkpoints = np.unique(np.minimum(np.append(steps, options.traces or 1), len(scores)))
     totals = np.full((len(checkpoints), hypotheses.guesses), NEVER)
@@ -191,18 +188,9 @@ def _tested(prediction: Prediction, design: Design, tests: float, background: Ba
         return Score(1.0, 0, 0.0, False, count, reason)
     if len(hypotheses.classes) == 1:
         return Score(1.0, 0, 0.0, False, count).doubted(Cause.UNTESTABLE_TARGET, ONE_CLASS)
-    # A model of the key's own leak favours some wrong guesses steadily, so the right one leads without standing out.
-    own_leak = background.profiling_keys_vary and background.found and _best_class(prediction) == truth
-    keeps_public = own_leak or (background.found and background.linear)
-    known_leak = keeps_public or (background.found and hypotheses.is_narrow)
-    test = KeyTest(
-        log_proba,
-        hypotheses,
-        design.repeats,
-        known_leak=known_leak,
-        keeps_public=keeps_public,
-        random_profiling_keys=background.profiling is not None and has_random_keys(background.profiling),
-    )
+    removed = _nuisances(prediction, truth, background)
+    known_leak = background.found and (removed is Removed.DRIFT or hypotheses.is_narrow)
+    test = KeyTest(log_proba, hypotheses, design.repeats, removed, known_leak=known_leak)
     best = test.evidence(int(test.totals.argmax()))
     p_best = min(1.0, best.p_value * len(test.totals) * tests)
     # A model that has learned the public byte's leak names its profiling key on any device.
@@ -221,6 +209,18 @@ def _tested(prediction: Prediction, design: Design, tests: float, background: Ba
         return score.doubted(Cause.UNTESTABLE_TARGET, FOLLOWS_FROM_PUBLIC)
     too_few = f"there are only {count} traces to test on" if count < ENOUGH_TRACES else None
     return replace(score, untestable=test.obstacle(truth) or too_few)
+
+
+def _nuisances(prediction: Prediction, truth: int | None, background: Background) -> Removed:
+    # A model of the key's own leak favours some wrong guesses steadily, so the right one leads without standing out.
+    if background.found and (
+        background.linear or (background.profiling_keys_vary and _best_class(prediction) == truth)
+    ):
+        return Removed.DRIFT
+    # Under random keys, a model cannot have learned the public byte's leak.
+    if background.profiling is not None and has_random_keys(background.profiling):
+        return Removed.PUBLIC_BITS
+    return Removed.ORDINARY_SHAPES
 
 
 def _best_class(prediction: Prediction) -> int:

@@ -1,6 +1,7 @@
 """Whether predictions depend on the key, and not only on the plaintext or on time."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
@@ -12,14 +13,22 @@ from evelab.core.chances import SMALLEST_P
 from evelab.evidence.decoys import chance_among_many
 from evelab.evidence.nuisances import ORDINARY, Nuisances, span
 from evelab.evidence.tails import sum_tail
-from evelab.preparation.design import Repeats, is_uniform
+from evelab.preparation.design import Repeats, has_random_keys
 from evelab.statistics.trends import slow_waves
 
 FEWEST_FREE_TRACES = 16
 LARGEST_GAP = 100.0
-CLEAR_LEAD = 3
+LEAD_ERRORS = 3
 FOLLOWS_FROM_PUBLIC = "the secret follows from the public byte's bits, so their leaks cannot be told apart"
 NONLINEAR_FUNCTIONS = len(VALUES) - 1 - BYTE_BITS
+
+
+class Removed(Enum):
+    """What is regressed out of the predictions. Each holds those before it."""
+
+    DRIFT = auto()
+    PUBLIC_BITS = auto()
+    ORDINARY_SHAPES = auto()
 
 
 @dataclass(frozen=True)
@@ -38,9 +47,9 @@ class Support:
 class KeyTest:
     """Tests of any guess against one set of predictions.
 
-    The log-probabilities are centred and capped. Traces with the same input are averaged. Then all that
-    the public byte's ordinary shapes and slow drift explain is regressed out. A guess must score higher
-    than random secrets would, and stand out from the other guesses. Guesses are numbered by their class.
+    The log-probabilities are centred and capped. Traces with the same input are averaged. Then the
+    nuisances are regressed out. A guess must score higher than random secrets would, and stand out from the
+    other guesses. Guesses are numbered by their class.
     """
 
     def __init__(
@@ -48,16 +57,13 @@ class KeyTest:
         log_proba: FloatArray,
         hypotheses: Hypotheses,
         repeats: Repeats,
+        removed: Removed = Removed.ORDINARY_SHAPES,
         *,
         known_leak: bool = False,
-        keeps_public: bool = False,
-        random_profiling_keys: bool = False,
     ) -> None:
         """
         Args:
             known_leak: the search has shown that the secret leaks, so a guess need not stand out.
-            keeps_public: take nothing public out, as where the secret is the public byte XOR the key.
-            random_profiling_keys: the model cannot have learned the public byte's leak, so only its bits go.
         """
         self._known_leak = known_leak
         self._is_narrow = hypotheses.is_narrow
@@ -67,11 +73,12 @@ class KeyTest:
         self._terms = repeats.averaged(bounded(log_proba, self._taken))
         self._flat = not self._terms.any()
         drift = repeats.averaged(slow_waves(len(log_proba), min(8, len(log_proba) // 50))).T
-        linear = Nuisances(drift) if keeps_public else Nuisances(drift, 2.0 * self._hypotheses.public_bits().T - 1)
+        bits = [] if removed is Removed.DRIFT else [2.0 * self._hypotheses.public_bits().T - 1]
+        linear = Nuisances(drift, *bits)
         self._nonlinear = linear.basis[:0]
         public = self._hypotheses.public
         has_room = len(np.unique(public)) > 2 * ORDINARY.shape[1] and len(public) >= 4 * ORDINARY.shape[1]
-        if has_room and not (keeps_public or random_profiling_keys):
+        if has_room and removed is Removed.ORDINARY_SHAPES:
             self._nonlinear = span(linear.removed_from(ORDINARY[public].T))
         self._nonlinear_part = self._nonlinear @ self._terms
         self._basis = np.vstack([linear.basis, self._nonlinear])
@@ -122,7 +129,7 @@ class KeyTest:
             among_decoys = chance_among_many(lead, others - others.mean(), noise=0) / 2 if len(others) > 2 else 1
             p_value = max(p_value, among_decoys, SMALLEST_P)
         if self._known_leak and self._is_narrow:
-            spread = CLEAR_LEAD * self._lead_error(guess)
+            spread = LEAD_ERRORS * self._lead_error(guess)
         return Support(guess, p_value, float(self.totals[guess] - others.max()) / spread)
 
     def _lead_error(self, guess: int) -> float:
@@ -135,7 +142,7 @@ class KeyTest:
     def _keys_are_uniform(self) -> bool:
         """And whether that makes the secret independent of the text, which it does not behind every function."""
         hypotheses = self._hypotheses
-        if not is_uniform(hypotheses.offset, hypotheses.guesses):
+        if not has_random_keys(hypotheses):
             return False
         by_trace = np.sort(hypotheses.secrets_of(hypotheses.examples), axis=1)
         return bool((by_trace == by_trace[0]).all())

@@ -225,7 +225,7 @@ def _chance(right: Array | int, trials: int, bits: int) -> float:
 
 def _scored(name: str, read: Reader, fresh: Examples, calibration: Examples | None) -> Attack:
     scores = read(fresh.ciphertext)
-    (count, bits) = fresh.message.shape
+    count, bits = fresh.message.shape
     right = (scores > 0) == fresh.message
     p_value = min(_chance(right.sum(axis=0), count, bits), _chance(int(right.sum()), right.size, bits))
     information = None

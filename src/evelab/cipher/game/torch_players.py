@@ -143,7 +143,7 @@ class TorchPlayers:
         return self.stepped(loop_turns(recipe), loops, recipe)
 
     def stepped(self, turns: list[int], repeats: int, recipe: Recipe) -> Self:
-        (players, optimisers) = deepcopy((self.players, self.optimisers))
+        players, optimisers = deepcopy((self.players, self.optimisers))
         steps = self.steps.copy()
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(int(np.random.default_rng([*self.random, *self.steps, 1]).integers(2**63)))

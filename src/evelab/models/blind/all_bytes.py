@@ -36,7 +36,7 @@ def add_hidden_pairs(
     seed: int,
     progress: Progress,
 ) -> dict[int, GraphFit]:
-    """The drafts with the pairs of shares that add to them."""
+    """The graphs with the pairs of shares that add to them."""
     traces = profiling.traces
     progress("Searching for shares", 0)
     picks = _picks(profiling, list(graph_fits), screen)
@@ -116,4 +116,4 @@ def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tupl
 
 
 def _with_neighbours(samples: Array, count: int) -> IndexArray:
-    return np.unique(np.clip(samples[:, None] + np.arange(-NEAR + 1), 0, count - 1))
+    return np.unique(np.clip(samples[:, None] + np.arange(-NEAR, NEAR + 1), 0, count - 1))

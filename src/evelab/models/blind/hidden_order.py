@@ -15,7 +15,6 @@ from evelab.models.graph.shuffling import PLACES, slot_posteriors
 from evelab.models.screen import Screen
 
 MOST_EVENTS = 256
-CLEAR_NATS = 12
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def hidden_order(screen: Screen, labelled: LabelledTraces, masks: list[Mask], se
         alone = _nats(event.log_likelihood - np.log(PLACES))
         if links and max(links) > alone:
             slots[int(np.argmax(links))] += event.log_likelihood
-        elif len(slots) < PLACES and max(links, default=-np.inf) < alone - 3:
+        elif len(slots) < PLACES:
             slots.append(event.log_likelihood.copy())
     if not slots:
         return None
@@ -75,12 +74,10 @@ def _events(screen: Screen, labelled: LabelledTraces, masks: list[Mask]) -> Iter
     def weights(kind: int) -> Array:
         return np.asarray(np.bitwise_count([labelled.values(label) for label in kinds[kind]]))
 
-    scores = screen.linear_scores(np.array([weights(kind).sum(axis=0, dtype=np.uint8) for kind in range(len(kinds))]))[
-        :, : screen.count
-    ]
+    sums = np.array([weights(kind).sum(axis=0, dtype=np.uint8) for kind in range(len(kinds))])
+    scores = screen.linear_scores(sums)[:, : screen.count]
     peaks = (scores == ndimage.maximum_filter1d(scores, 5)) & (scores > np.log(scores.size * 1e3))
-    # Of kinds that show in one sample, the weaker may be an echo.
-    found = np.argwhere(peaks & (16 * scores > scores.max(axis=0)))
+    found = np.argwhere(peaks)
     found = found[np.argsort(-scores[tuple(found.T)], kind="stable")[:MOST_EVENTS]]
     for kind in np.unique(found[:, 0]):
         by_byte = weights(kind).T.astype(np.float32)
@@ -103,4 +100,4 @@ def _event(sample: FloatArray, weights: FloatArray) -> _Event | None:
         slope = float((expected * sample).sum() / (expected * weights).sum())
     nats = _nats(logs - np.log(PLACES))
     of_sum = -len(sample) / 2 * np.log1p(-min(np.square(correlations).sum(), 0.99))
-    return _Event(logs.astype(np.float32), nats) if nats > max(CLEAR_NATS, 0.7 * of_sum) else None
+    return _Event(logs.astype(np.float32), nats) if nats > 0.7 * of_sum else None

@@ -59,10 +59,9 @@ def learn_pairs(
         if fit is None:
             return
         component = learner.component(fit.pair)
-        sharpness, gain = validation.sharpness(component, fit.gain)
-        validation.evidence.accept(validation.log_likelihood(component.sharpened(sharpness)))
+        validation.evidence.accept(validation.log_likelihood(component))
         known = bank.orthonormal(np.hstack([known, component.projection]))
-        yield component.sharpened(sharpness), learner.component(learner.refitted(fit)).sharpened(sharpness), gain.mean
+        yield component, learner.component(learner.refitted(fit)), fit.gain.mean
 
 
 class _Learner:
@@ -142,9 +141,4 @@ class _Learner:
             if share_cross.size:
                 level = np.where(near, NEAR_LEVEL, FAR_LEVEL / len(near))
                 basis = bank.pursue(basis, share_cross, level, MOST_FILTERS - basis.shape[1])
-        sparse = self._moved(fit, basis)
-        dense = self._moved(fit, bank.orthonormal(np.hstack([basis, bank.matched(np.hstack(by_signal))])))
-        return dense if dense.gain.beats(sparse.gain, 1.5) else sparse
-
-    def _moved(self, fit: _Fit, basis: FloatArray) -> _Fit:
-        return self._scored(fit.pair.extended(basis, fit.pair.basis.T @ self._bank.covariance @ basis), fit.prior)
+        return self._scored(pair.extended(basis, pair.basis.T @ bank.covariance @ basis), fit.prior)

@@ -127,9 +127,8 @@ class Assembler:
             graph_fit.gains |= {factor: bits / PLACES for slot in slots.values() for factor, bits in slot.gains.items()}
             graph_fit.tells_key |= any(slot.tells_key for slot in slots.values())
             graph_fit.masks_used |= any(slot.masks_used for slot in slots.values())
-        if (
-            graph_fit.graph.slots or graph_fit.graph.multiplier
-        ):  # so far, those were validated with the truth about them
+        # So far, slots and multipliers were validated with the truth about them.
+        if graph_fit.graph.slots or graph_fit.graph.multiplier:
             graph_fit.evidence = self._no_evidence(Place(byte))
             graph_fit.evidence.accept(graph_fit.graph.log_likelihood(self._fits.reading))
         if key := self._fits.by_label.get(Label(Place(byte), role="key")):

@@ -91,7 +91,7 @@ class LabelFits:
         best = best_of(fits, lambda choice: choice[2].gain, errors=1) if fits else None
         if best is None or not best[2].gain.beats(errors=-2):
             return None
-        (columns, profile, fit) = best
+        columns, profile, fit = best
         counts = np.array([np.bincount(labels, minlength=256) for labels in values.T])
         trained = fit.trained
         final = fit.final

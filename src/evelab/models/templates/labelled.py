@@ -16,11 +16,11 @@ from evelab.models.templates.regression import (
     RUNGS,
     ShareMoments,
     feature_whitener,
-    is_uniform,
     regress,
     strongest_dimensions,
 )
 from evelab.models.templates.validation import Gain, best_of
+from evelab.statistics.uniformity import is_uniform
 
 AMPLE_EVIDENCE = 15
 """Traces × explained variance, for each sample that is fitted. With so much, sparse filters gain nothing."""
@@ -43,7 +43,7 @@ def fit_labelled(profile: Profile, labels: ByteArray, most_dimensions: int) -> L
     Args:
         labels: (traces, 1), or (traces, 2) for values that leak at the same time.
     """
-    (training, whole) = profile.moments(labels)
+    training, whole = profile.moments(labels)
     held = labels[profile.held_out]
     bases = list(_bases(profile.bank, training))
 

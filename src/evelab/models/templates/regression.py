@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
 from scipy.linalg import lapack
 
 from evelab.core.arrays import FloatArray
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
 from evelab.core.whitening import whitener
 from evelab.models.templates.component import Component
+from evelab.statistics.uniformity import is_uniform
 
 GROUP_ENDS = (1, 8, 9, 36, 255)
 RUNGS = {"weight": 1, "bits": 8, "pairs": 36, "values": 255}
@@ -64,11 +64,6 @@ def feature_covariance(counts: FloatArray, size: int) -> tuple[FloatArray, Float
         return mean, within[0] - np.outer(mean, mean)
     mixed = features.T @ weights @ features
     return mean, np.block([[within[0], mixed], [mixed.T, within[1]]]) - np.outer(mean, mean)
-
-
-def is_uniform(counts: FloatArray) -> bool:
-    """Whether the (256,) counts of a byte's values could be those of a uniform one."""
-    return bool(special.chdtrc(255, np.square(counts - counts.mean()).sum() / counts.mean()) > 1e-6)
 
 
 def feature_whitener(counts: FloatArray, size: int) -> FloatArray:

@@ -9,11 +9,12 @@ import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray
 from evelab.models.templates.component import Component
-from evelab.models.templates.regression import is_uniform
+from evelab.statistics.uniformity import is_uniform
 
 Choice = TypeVar("Choice")
+VALIDATION_SHARE = 0.2
 MOST_VALIDATION = 5000
-SHARPNESS = (0.9, 0.75, 0.55, 0.35, 0.15)
+LOWER_WEIGHTS = (0.9, 0.75, 0.55, 0.35, 0.15)
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,6 @@ def best_of(options: Iterable[Choice], gain: Callable[[Choice], Gain], errors: f
     return reduce(lambda best, other: other if gain(other).beats(gain(best), errors) else best, options)
 
 
-def tempered(gain_with: Callable[[float], Gain], plain: Gain | None = None) -> tuple[float, Gain]:
-    """The factor that cures overconfidence, and the gain with it: 1, unless less is clearly better."""
-    best = 1.0
-    gain = plain or gain_with(1)
-    for factor in SHARPNESS:
-        if not (other := gain_with(factor)).beats(gain, 1):
-            break
-        best = factor
-        gain = other
-    return best, gain
-
-
 class HeldOutBeliefs:
     """What the factors accepted so far say about the secret of each held-out trace."""
 
@@ -70,8 +59,15 @@ class HeldOutBeliefs:
         return Gain(self._bits_of(self._total + log_likelihood) - self._bits)
 
     def weight(self, log_likelihood: FloatArray) -> tuple[float, Gain]:
-        """What to multiply it by, and the gain then."""
-        return tempered(lambda factor: self.gain(log_likelihood * np.float32(factor)))
+        """What to multiply it by, and the gain then. It is 1, unless the factor repeats what others have said."""
+        best = 1.0
+        gain = self.gain(log_likelihood)
+        for weight in LOWER_WEIGHTS:
+            if not (other := self.gain(log_likelihood * np.float32(weight))).beats(gain, 1):
+                break
+            best = weight
+            gain = other
+        return best, gain
 
     def accept(self, log_likelihood: FloatArray) -> None:
         self._total += log_likelihood
@@ -102,14 +98,15 @@ class Validation:
     def gain(self, component: Component) -> Gain:
         return self.evidence.gain(self.log_likelihood(component))
 
-    def sharpness(self, component: Component, gain: Gain) -> tuple[float, Gain]:
-        return tempered(lambda factor: self.gain(component.sharpened(factor)), gain)
+
+def validation_count(traces: int, share: float = VALIDATION_SHARE) -> int:
+    return min(int(traces * share), MOST_VALIDATION)
 
 
-def validation_rows(traces: int, seed: int, share: float = 0.2, inputs: Array | None = None) -> IndexArray:
+def validation_rows(traces: int, seed: int, share: float = VALIDATION_SHARE, inputs: Array | None = None) -> IndexArray:
     """A random part of the profiling traces, on which every choice is made."""
     rng = np.random.default_rng(seed)
-    count = min(int(traces * share), MOST_VALIDATION)
+    count = validation_count(traces, share)
     if inputs is None or inputs.max() + 1 == traces:
         return np.sort(rng.choice(traces, count, replace=False))
     # An input that fills much of the set, as in a fixed-against-random test, comes last.

@@ -36,7 +36,7 @@ def read_trc(path: Path) -> Contents:
         *blocks_before_data, data_bytes = at(36, "7I")
         (values,) = at(116, "I")
         (segments,) = at(144, "I")
-        (gain, offset) = at(156, "2f")
+        gain, offset = at(156, "2f")
         rates = rates_among({"sample interval": at(176, "f")[0]})
     segments = max(segments, 1)
     first = start + sum(blocks_before_data)
