@@ -30,6 +30,13 @@ def test_a_model_of_version_2_predicts_what_it_did(name):
     np.testing.assert_allclose(predicted, np.load(SECOND / "expected.npz")[name], atol=1e-2)
 
 
+def test_the_model_of_a_wide_value_predicts_each_of_its_bytes_as_it_did():
+    stored = np.load(SECOND / "wide.npz")
+    predicted = evelab.load_model(SECOND / "wide.safetensors").log_proba(stored["traces"])
+    assert predicted.shape == (3, 2 * 256)
+    np.testing.assert_allclose(predicted, stored["expected"], atol=1e-2)
+
+
 def test_traces_and_accumulators_of_version_2_open_whole():
     expected, data = np.load(SECOND / "expected.npz"), evelab.open_dataset(SECOND / "traces.h5")
     np.testing.assert_array_equal(data.attack.permutation, expected["permutation"])
