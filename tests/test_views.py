@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evelab.core.arrays import evenly_spaced
 from evelab.core.views import select_columns, select_rows, stack_rows, transposed
 
 
@@ -13,3 +15,12 @@ def test_nested_lazy_views_slice_like_an_array(seed, rows, columns):
     view = select_columns(select_rows(stacked, chosen), kept)
     np.testing.assert_array_equal(view[rows, columns], matrix[chosen][:, kept][rows, columns])
     np.testing.assert_array_equal(transposed(view)[columns, rows], matrix[chosen][:, kept].T[columns, rows])
+
+
+@pytest.mark.parametrize(("total", "most"), [(0, 5), (7, 0), (7, 9), (300, 200), (4096, 256), (12_000, 1000)])
+def test_evenly_spaced_rows_are_distinct_and_cover_every_turn_of_a_period(total, most):
+    rows = evenly_spaced(total, most)
+    assert len(rows) == min(total, most)
+    assert (np.diff(rows, prepend=-1, append=total) > 0).all()
+    for period in (2, 3, 4) if len(rows) > 100 else ():
+        assert np.bincount(rows % period, minlength=period).min() > 0.7 * len(rows) / period

@@ -56,3 +56,11 @@ def test_one_byte_that_fits_the_shorter_schedule_does_not_tell_the_keys_length()
     rig.leak(0, np.column_stack([rig.after(1), rig.after(2)[:, 0]]))
     rig.recorded = {"key": None, "ciphertext": None}
     assert evelab.run_cpa(rig.dataset()).cpa.length_assumed
+
+
+@pytest.mark.parametrize("traces", [2560, 4096])
+def test_a_fixed_text_in_every_second_trace_does_not_hide_which_bits_are_public(traces):
+    rig = PresentRig(0, traces, 16)
+    rig.plaintext[::2] = rig.plaintext[0]
+    rig.leak(0, nibbles(rig.plaintext))
+    assert not any(evelab.cpa(rig.traces, rig.plaintext, target=PRESENT).found)

@@ -53,7 +53,7 @@ def leakage(
     fail_on_leak: options.FailOnLeak = False,
     seed: options.Seed = 0,
 ) -> None:
-    """Search for values that leak, with Welch's t-tests and the SNR."""
+    """Welch's t-tests and the SNR; with a key, the verdict of evaluate too."""
     from evelab import api
     from evelab.traces.formats.fields import read_groups
 

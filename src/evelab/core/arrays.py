@@ -128,9 +128,13 @@ def distinct_rows(table: ByteArray) -> tuple[IndexArray, IndexArray, IndexArray]
 
 
 def evenly_spaced(total: int, most: int) -> IndexArray:
-    """At most `most` indices spread over range(total)."""
+    """At most `most` indices, one from each of so many equal parts of range(total), and always the same.
+
+    A fixed step would meet only one kind of trace where two kinds take turns, such as a fixed and a random text.
+    """
     count = min(total, most)
-    return np.arange(count) * total // max(count, 1)
+    edges = np.arange(count + 1) * total // max(count, 1)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
 def as_rows(traces: Any, name: str = "traces") -> Rows:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.core.arrays import Array, LazyRows, Rows, evenly_spaced
+from evelab.core.arrays import Array, LazyRows, Rows
 from evelab.core.errors import InputError, require_at_least
 from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.progress import Progress, silent
@@ -104,7 +104,8 @@ def _identity(data: Dataset) -> str:
     for part in data.sets.values():
         digest.update(np.asarray(part.traces[:1]).tobytes())
     files = [file for file in data.sources if file.is_relative_to(data.sources[0]) and file.is_file()]
-    for index in evenly_spaced(len(files), 16):
+    # Converted files hold this digest, so the choice of files must never change.
+    for index in np.unique(np.arange(16) * len(files) // 16) if files else ():
         digest.update(sampled_digest(files[index]).encode())
     return digest.hexdigest()
 

@@ -1,4 +1,4 @@
-"""The `leakage` job: the search, t-tests, and the SNR of the known values."""
+"""The `leakage` job: the verdict of `evaluate`, t-tests, and the SNR of the known values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
