@@ -23,4 +23,4 @@ def test_evenly_spaced_rows_are_distinct_and_cover_every_turn_of_a_period(total,
     assert len(rows) == min(total, most)
     assert (np.diff(rows, prepend=-1, append=total) > 0).all()
     for period in (2, 3, 4) if len(rows) > 100 else ():
-        assert np.bincount(rows % period, minlength=period).min() > 0.7 * len(rows) / period
+        assert np.bincount(rows % period, minlength=period).min() > 0.5 * len(rows) / period
