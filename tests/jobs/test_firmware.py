@@ -213,6 +213,25 @@ def test_where_only_the_attack_traces_are_misaligned_the_model_aligns():
     assert (result.aligned, result.recovered) == (True, True)
 
 
+def test_the_shares_of_the_input_are_found_without_masks_under_hum():
+    device = Firmware(6000)
+    masks = device.masks[:, :2]
+    shares = masks[:, 0], device.x[:, 0] ^ masks[:, 0], masks[:, 1], device.y[:, 0] ^ masks[:, 1]
+    data = device.dataset(*shares, noise=0.3, without=["masks"], gap=50)
+    device.traces += device.rng.normal(0, 20, (7000, 1))
+    assert "S-box input, pair 1, one share" in names(result_of(data))
+
+
+def test_where_the_overview_has_few_traces_the_pairs_are_sought_in_more(monkeypatch):
+    monkeypatch.setattr("evelab.models.screen.OVERVIEW_VALUES", 400 * 1502)
+    monkeypatch.setattr("evelab.models.screen.FEWEST_TRACES", 400)
+    device = Firmware(6000, 10)
+    mask = device.masks[:, 0]
+    traces = device.dataset(mask, device.y[:, 0] ^ mask, noise=1.2, gap=750).profiling.traces
+    model = evelab.ShareModel().fit(traces, device.y[:6000, 0])
+    assert sorted(share.peak for share in model.shares) == [1, 751]
+
+
 def test_an_unmasked_device_is_not_searched_for_hidden_shares(monkeypatch):
     monkeypatch.setattr("evelab.models.learning.add_hidden_pairs", None)
     device = Firmware()

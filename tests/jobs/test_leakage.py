@@ -5,7 +5,12 @@ import pytest
 from support import KEY, capture, masked, only_plaintext, random_bytes, unmasked, without
 
 import evelab
+from evelab.algorithms.targets import FIRST_ROUND
+from evelab.core.progress import silent
+from evelab.statistics.streaming import locally
 from evelab.traces.timing import Timing
+from evelab.tvla.groups import Grouping, fixed_text
+from evelab.tvla.t_tests import TTestOptions, run_t_tests
 
 
 def run(data, *arguments, **options):
@@ -218,3 +223,54 @@ def test_the_snr_shows_the_mask_and_the_masked_value(rng):
 def test_groups_that_do_not_fit_are_refused(rng):
     with pytest.raises(evelab.InputError, match="99 rows, but there are 100"):
         run(rng.normal(size=(100, 5)), np.arange(99) % 2)
+
+
+def test_two_fixed_texts_are_the_groups(rng):
+    texts = random_bytes(rng, 2, 16)[GROUPS]
+    test = run(evelab.TraceSet(leaking_at(rng, 7), texts)).tests[0]
+    assert (test.name, test.leaking_samples.tolist()) == ("fixed against fixed", [7])
+
+
+def test_two_keys_are_groups_only_if_they_take_turns(rng):
+    keys = random_bytes(rng, 2, 16)
+    assert run(evelab.TraceSet(leaking_at(rng, 7), key=keys[GROUPS])).tests[0].name == "fixed against fixed key"
+    with pytest.raises(evelab.InputError, match="two groups"):
+        run(evelab.TraceSet(leaking_at(rng, 7), key=keys[BLOCKS]))
+
+
+def test_a_fixed_text_counts_with_its_fixed_key(rng):
+    texts, keys = fixed_and_random(rng, 2000), np.where(GROUPS[:, None], random_bytes(rng, 2000, 16), KEY)
+    both = np.count_nonzero((texts == KEY ^ 0x7D).all(axis=1) & (GROUPS == 0))
+    assert fixed_text(evelab.TraceSet(np.zeros((2000, 1)), texts, keys)).sizes == (both, 2000 - both)
+
+
+@pytest.mark.parametrize(("sizes", "words"), [((40, 40), "only 80 traces"), ((20, 980), "one group has only 20")])
+def test_small_groups_get_no_pass(rng, sizes, words):
+    result = run(rng.normal(size=(sum(sizes), 10)), rng.permutation(np.repeat([0, 1], sizes)))
+    assert result.verdict == "inconclusive"
+    assert words in result.doubts[0].reason
+
+
+@pytest.mark.parametrize("of_secret", [True, False])
+def test_a_bit_that_shows_in_the_variance_counts_if_it_beats_the_decoys(rng, of_secret):
+    hypotheses = FIRST_ROUND.hypotheses(random_bytes(rng, 40_000, 16), KEY[None], 0)
+    bit = hypotheses.secret() & 1
+    spreads = 1 + 0.3 * bit[:, None] if of_secret else rng.uniform(0.2, 3, (256, 20))[hypotheses.public]
+    options = TTestOptions([2], False, 1e-3, None, locally, silent)
+    (test,) = run_t_tests(spreads * rng.normal(size=spreads.shape), [Grouping("bit 0", bit, hypotheses)], options)
+    assert test.largest_t > test.threshold
+    assert test.leaks == of_secret
+
+
+def test_a_second_set_is_aligned_on_the_first_and_keeps_its_own_doubts(rng):
+    pattern = 10 * rng.normal(size=120)
+
+    def jittered(delay):
+        traces = pattern + rng.normal(size=(2000, 120))
+        traces[:, 60] += 0.6 * GROUPS
+        return np.array([np.roll(trace, delay + rng.integers(-3, 4)) for trace in traces])
+
+    assert run(jittered(0), GROUPS, 1, confirm=bare(jittered(5))).verdict == "leaks"
+    dead = rng.normal(size=(2000, 40)) * (np.arange(40) < 30)
+    (doubt,) = run(rng.normal(size=(2000, 40)), GROUPS, 1, confirm=bare(dead)).doubts
+    assert doubt.reason.startswith("in the second set, the capture is dead")

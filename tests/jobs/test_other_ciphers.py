@@ -231,6 +231,21 @@ def test_labels_without_a_key_get_their_information_and_convict_only_by_their_ow
         assert result["results"][0]["perceived_information"] == pytest.approx(np.log2(3) / 2, abs=0.1)
 
 
+@pytest.mark.parametrize("job", [evelab.evaluate, evelab.run_leakage])
+@pytest.mark.parametrize(
+    ("kind", "verdict"), [("weights", "leaks"), ("the text's bits", "inconclusive"), ("in order", "inconclusive")]
+)
+def test_labels_convict_unless_the_text_or_the_time_explains_them(job, kind, verdict):
+    rig = Rig(0, 2000, 8)
+    labels = {
+        "weights": np.bitwise_count(rig.after(1)[:, 0]),
+        "the text's bits": rig.plaintext[:, 0] ^ 0x35,
+        "in order": np.sort(rig.after(1)[:, 0]),
+    }[kind]
+    rig.add(0, labels / labels.std())
+    assert job(evelab.Dataset(evelab.TraceSet(rig.traces, rig.plaintext, labels=labels))).verdict == verdict
+
+
 def test_measured_hardware_des(cli, measured):
     assert cli("cpa", measured / "des-hardware", "--algorithm", "des")["key"] == "6a65786a65786a65"
     assert evelab.evaluate(evelab.open_dataset(measured / "des-hardware"), 0, runs=1).verdict == "leaks"

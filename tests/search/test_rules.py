@@ -9,7 +9,7 @@ from small_ciphers import PRESENT, PRESENT_SBOX, PresentRig, nibbles
 import evelab
 from evelab.algorithms import aes
 from evelab.preparation.capture import prepare
-from evelab.search.question import question_of
+from evelab.search.question import Question, question_of
 from evelab.search.search import search
 
 VALUES = np.arange(256)
@@ -261,3 +261,13 @@ def test_a_weight_of_nibbles_that_is_slightly_uneven_is_no_doubt():
     rig = PresentRig(0, 8000)
     rig.add(0, (3 * weight(VALUES[:16]) + rig.rng.normal(0, 0.5, 16))[nibbles(rig.plaintext)])
     assert searched(rig, PRESENT).verdict == "no-leak-found"
+
+
+@pytest.mark.parametrize(("gain", "traces"), [(4, 1200), (0, 1300)])
+def test_a_glance_at_raw_traces_ends_the_search_only_if_it_shows_a_leak(monkeypatch, gain, traces):
+    monkeypatch.setattr("evelab.search.search.GLANCED_SAMPLES", 8)
+    rig = Rig(0, 1300, 100)
+    rig.add(50, gain * weight(rig.after(1)[:, 3]))
+    rig.leak(70, rig.after(5)[:, 3])
+    found = search(prepare(rig.dataset()), Question(), 0)
+    assert (found.traces, [finding.round for finding in found.findings]) == (traces, [1 if gain else 5])

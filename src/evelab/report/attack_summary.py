@@ -64,7 +64,7 @@ def model_sentences(evaluation: Evaluation, whole_keys: Mapping[str, WholeKey]) 
     most = f"{hardest.traces_to_disclosure:,}" if hardest.traces_to_disclosure else f"more than the {available}"
     words = f"{opening} finds {leaking}. Of the {len(results)} that leak, the median takes {need}"
     words += f", and the hardest {most}."
-    keys = [key for name, key in whole_keys.items() if name.startswith(typical.model) and key.text == typical.text]
+    keys = [key for key in whole_keys.values() if (key.model, key.text) == (typical.model, typical.text)]
     return " ".join(
         [words, *(_key_sentence(key, evaluation.search.algorithm, evaluation.settings["traces"]) for key in keys[:1])]
     )

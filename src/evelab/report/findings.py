@@ -46,12 +46,10 @@ def attack_sentence(found: Search) -> str:
     if (attack := next((finding for finding in found.findings if finding.is_attack), None)) is None:
         return ""
     what = (
-        f"the whole key, {attack.key},"
-        if attack.key
-        else f"{len(attack.leaking_bytes)} of the {found.algorithm.parts} parts of a round key"
-        if found.algorithm.part_name != "byte"
-        else f"{counted(len(attack.leaking_bytes), 'byte')} of a round key"
+        f"{len(attack.leaking_bytes)} of the {counted(found.algorithm.parts, found.algorithm.part_name)} of a round key"
     )
+    if attack.key:
+        what = f"the whole key, {attack.key},"
     if attack.traces_needed is None:
         return f"Without profiling, {attack.method} finds {what} with all the traces and a search among the best keys."
     return f"Without profiling, {attack.method} finds {what} from about {counted(attack.traces_needed, 'trace')}."

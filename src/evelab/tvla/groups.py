@@ -45,11 +45,11 @@ def fixed_text(data: TraceSet) -> Grouping | None:
 
 
 def fixed_key(data: TraceSet) -> Grouping | None:
-    found = None if data.key is None else _commonest(data.key, " key")
-    # Two keys one after the other are two captures in one file, and no test.
-    if found and found.name.endswith("fixed key") and comes_in_blocks(found.groups):
+    if data.key is None or (found := _commonest(data.key, " key")) is None:
         return None
-    return found
+    # Two keys one after the other are two captures in one file, and no test.
+    has_two_keys = len(distinct_rows(data.key)[0]) == 2
+    return None if has_two_keys and comes_in_blocks(found.groups) else found
 
 
 def _commonest(inputs: Array, noun: str) -> Grouping | None:

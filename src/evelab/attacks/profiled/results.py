@@ -113,6 +113,7 @@ def evidence_of(results: Sequence[ModelResult]) -> Evidence:
 class WholeKey:
     """One model on all bytes of a round key."""
 
+    model: str
     text: str
     ranks: Mapping[int, KeyRank]
     """By number of traces, in their stored order."""
@@ -174,14 +175,14 @@ class Evaluation:
                 if (result.model, result.text) == (model, text) and result.score.totals is not None
             ]
             if len(scores) == self.search.algorithm.parts and any(score.leaks for score in scores):
-                keys[f"{model}, other end" if model in keys else model] = _whole_key(text, scores)
+                keys[f"{model}, other end" if model in keys else model] = _whole_key(model, text, scores)
         return keys
 
     def key_ranks(self) -> dict[str, Mapping[int, KeyRank]]:
         return {model: key.ranks for model, key in self.whole_keys().items()}
 
 
-def _whole_key(text: str, scores: Sequence[Score]) -> WholeKey:
+def _whole_key(model: str, text: str, scores: Sequence[Score]) -> WholeKey:
     totals = np.array([score.totals for score in scores])
     key = np.array([score.truth for score in scores])
     counts = scores[0].checkpoints
@@ -189,4 +190,4 @@ def _whole_key(text: str, scores: Sequence[Score]) -> WholeKey:
     ranks = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
     curves = [score.whole_curve for score in scores if score.whole_curve]
     success = success_of_all(curves) if len(curves) == len(scores) else (np.empty(0, np.intp), np.empty(0))
-    return WholeKey(text, ranks, *success)
+    return WholeKey(model, text, ranks, *success)

@@ -40,19 +40,12 @@ def value_of(
         for finding in findings
         if finding.target and finding.target.field == target.field and byte in finding.leaking_bytes
     ]
-    found = list(dict.fromkeys(_modelled(finding, algorithm) for finding in related))
+    found = list(dict.fromkeys(finding.target for finding in related if finding.target))
     if found and not exactly:
         return ModelledPart(byte, [other for other in found if not other.linear] or found, related)
     # Hardware leaks the last round's transition, and software its value.
     both = algorithm.targets("last-round", "last-round-value")
     return ModelledPart(byte, both if target is both[0] else [target], related)
-
-
-def _modelled(finding: Finding, algorithm: Algorithm) -> Target:
-    assert finding.target is not None
-    if finding.rare and finding.target.linear:  # one value stands out on either side of the S-box
-        return algorithm.target("first-round" if finding.target.field == "plaintext" else "last-round-value")
-    return finding.target
 
 
 def _with_what_was_found(
@@ -69,11 +62,7 @@ def _with_what_was_found(
     by_field = {finding.target.field: finding.target for finding in findings if finding.target}
     if by_field and target.field not in by_field and not (labelled or asked):
         (other,) = by_field.values()
-        target = (
-            found.algorithm.target("first-round")
-            if other.field == "plaintext"
-            else _modelled(findings[0], found.algorithm)
-        )
+        target = found.algorithm.target("first-round") if other.field == "plaintext" else findings[0].target or other
     wanted = {(target.field, byte): target for byte in key_bytes}
     for finding in findings:
         assert finding.target is not None
