@@ -47,7 +47,8 @@ class Alignment:
         """The same alignment, with a longer reach if these traces stray further than those it was made from."""
         examples = take_rows(traces, evenly_spaced(len(traces), 100)).astype(float)
         longest = Alignment(self.reference, max(longest_reach(traces.shape[1], most), self.reach))
-        if (reach := longest.needed_reach(examples, 0.95)) <= self.reach:
+        reach = longest.needed_reach(examples)
+        if reach <= self.reach:
             return self
         # In a loop, the next iteration matches as well as the right one.
         longer = replace(self, reach=reach)
@@ -55,9 +56,9 @@ class Alignment:
             return self
         return longer if 1 - self.gain(examples) > CLEARLY_WORSE * (1 - longer.gain(examples)) else self
 
-    def needed_reach(self, examples: FloatArray, share: float) -> int:
-        """What covers the shifts of that share of the examples, with a margin."""
-        spread = int(np.quantile(np.abs(self.shifts(examples)), share))
+    def needed_reach(self, examples: FloatArray) -> int:
+        """What covers the shifts of nearly all examples, with a margin."""
+        spread = int(np.quantile(np.abs(self.shifts(examples)), 0.99))
         return min(self.reach, spread + spread // 4 + 8)
 
     def with_gaps(self, examples: FloatArray, shifts: Array) -> FloatArray:
@@ -70,15 +71,18 @@ class Alignment:
 
     def held_out_gain(self, examples: FloatArray) -> float:
         """The same on samples that had no part in choosing the shifts, so that matching noise gains nothing."""
+        return max(self._cross_validated_gain(examples, stretches) for stretches in (4, 16))
+
+    def _cross_validated_gain(self, examples: FloatArray, stretches: int) -> float:
+        """Each piece is cut into so many stretches, of which every second one is held out."""
         samples = examples.shape[1]
+        length = max(samples // self.pieces // stretches, 6)  # neighbouring samples share their noise
+        odd = np.arange(samples) // length % 2 == 1
         gains = []
-        for stretches in (4, 16):
-            length = max(samples // self.pieces // stretches, 6)  # neighbouring samples share their noise
-            odd = np.arange(samples) // length % 2 == 1
-            for held in (odd, ~odd):
-                shown = np.where(held, examples[:, ~held].mean(axis=1, keepdims=True), examples)
-                gains.append(self._gain_on(examples, self.shifts(shown), held))
-        return float(max(np.mean(gains[:2]), np.mean(gains[2:])))
+        for held in (odd, ~odd):
+            shown = np.where(held, examples[:, ~held].mean(axis=1, keepdims=True), examples)
+            gains.append(self._gain_on(examples, self.shifts(shown), held))
+        return float(np.mean(gains))
 
     def _gain_on(self, examples: FloatArray, shifts: Array, judged: Array) -> float:
         """Before and after are measured on the same samples of each trace, since some samples are noisier."""
@@ -123,7 +127,8 @@ class Alignment:
             around = slice(start, stop + 2 * reach)
             piece = (piece - piece.mean()) / scale
             trace_energy = (energy[:, stop : stop + lags] - energy[:, start : start + lags]).astype(np.float32)
-            first, end = (np.clip(room + edge - start, 0, len(piece)) for edge in (0, block.shape[1]))
+            first = np.clip(room - start, 0, len(piece))
+            end = np.clip(room + block.shape[1] - start, 0, len(piece))
             piece_energy = np.concatenate([[0], np.cumsum(piece**2)])
             overlap = (piece_energy[end] - piece_energy[first]).astype(np.float32)
             scores[:] = _correlate(padded[:, around], piece.astype(np.float32), lags)
@@ -174,9 +179,9 @@ class _Shifted(LazyRows):
             if start < reach or stop > samples - reach:
                 times = np.arange(start, stop, dtype=np.int32)
                 filler = self._alignment.reference[start:stop]
+                if self.dtype.kind != "f":
+                    filler = filler.round()
                 outside = (times < -shifts[:, None]) | (times >= samples - shifts[:, None])
-                np.copyto(
-                    part, (filler if self.dtype.kind == "f" else filler.round()).astype(self.dtype), where=outside
-                )
+                np.copyto(part, filler.astype(self.dtype), where=outside)
             block[:, start - columns.start : stop - columns.start] = part
         return block

@@ -59,7 +59,7 @@ def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:
         block = aligned[:, start:stop]
         part = shapes[:, start:stop]
         # Where the pattern is flat, the fit would take the leak for it.
-        if _slope_share(aligned, shapes, (start, stop)) < SLOPE_SHARE / 2:
+        if _slope_share(aligned, shapes, (start, stop)) < SLOPE_SHARE:
             part[1:] = 0
             continue
         part[1] *= 2  # a difference over two samples understates a sharp slope

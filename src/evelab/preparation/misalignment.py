@@ -7,11 +7,12 @@ import numpy as np
 from evelab.core.arrays import FloatArray, Rows, evenly_spaced, take_rows
 from evelab.preparation.alignment import CLEARLY_WORSE, SMALLEST_GAIN, Alignment, longest_reach
 from evelab.preparation.fine_timing import find_fine_timing
-from evelab.preparation.glitches import MOST_SHARE
 
 SHORTEST_TRACE = 16
 PIECE_LENGTHS = (1600, 400, 100, 40)
 MOST_PIECES = 256
+MOST_PIECE_SHIFT = 200
+"""Beyond the reach of the whole trace. It bounds the work."""
 NOTICED_SAMPLES = 8192
 """Of far longer traces, so many show whether the rest is worth trying."""
 OBVIOUS_GAIN = 0.5
@@ -48,12 +49,12 @@ def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:
     few = _few(examples)
     longest = longest_reach(examples.shape[1], most)
     whole = _refined(_best_start(examples, few, longest), examples)
-    whole = replace(whole, reach=whole.needed_reach(examples, 0.99))
+    whole = replace(whole, reach=whole.needed_reach(examples))
     scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - whole.gain(examples))
     if whole.reference.var() <= _by_chance(examples) * scatter:
         return None
     helps = _helps(whole, examples)
-    if not helps:  # its reach is noise, and would make every piece dear
+    if not helps:  # its shifts follow the noise, and the pieces would too
         whole = Alignment(examples.mean(axis=0), 1)
     alignment = _in_pieces(whole, examples, few, longest)
     if alignment is not whole:
@@ -72,8 +73,6 @@ def _by_chance(examples: FloatArray) -> float:
 
 
 def _helps(alignment: Alignment, examples: FloatArray) -> bool:
-    if np.mean(alignment.shifts(examples) != 0) <= MOST_SHARE:  # so few strays are not worth a second analysis
-        return False
     obvious = alignment.gain(examples) > OBVIOUS_GAIN + _by_chance(examples) / 2
     return obvious or alignment.held_out_gain(examples) > SMALLEST_GAIN
 
@@ -90,7 +89,8 @@ def _examples(traces: Rows) -> FloatArray:
 
 def _best_start(examples: FloatArray, few: FloatArray, reach: int) -> Alignment:
     """Jitter can wash the pattern out of the mean, so single traces are tried too."""
-    starts = [Alignment(row, reach) for row in (examples.mean(axis=0), *examples[evenly_spaced(len(examples), 4)])]
+    references = [examples.mean(axis=0), *examples[evenly_spaced(len(examples), 4)]]
+    starts = [Alignment(reference, reach) for reference in references]
     return max(starts, key=lambda start: _match(_refined(start, few, rounds=1), few))
 
 
@@ -102,7 +102,9 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
     # Jitter has its bounds, but the traces of a loop roam over any reach, and gain a little by what they push out.
     roams = alignment.reach >= longest_reach(few.shape[1]) and _repeats(alignment)
     allowed = AS_GOOD_AS_ROAMING if roams else CLEARLY_WORSE
-    for reach in (reach for reach in SHORT_REACHES if 1.5 * reach <= alignment.reach):
+    for reach in SHORT_REACHES:
+        if 1.5 * reach > alignment.reach:
+            break
         # Over so many samples, the shifts are sure. If the traces were a loop, a short reach would fit them too.
         if few.shape[1] > NOTICED_SAMPLES and 1 - replace(alignment, reach=reach).gain(few[:8]) > 3 * scatter:
             continue
@@ -110,10 +112,8 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
         # Smooth noise drives shifts to the end of any reach.
         if np.mean(np.abs(shorter.shifts(few)) == reach) > MOST_AT_REACH:
             continue
-        if (
-            1 - shorter.gain(few) <= CLEARLY_WORSE * scatter
-            and shorter.held_out_gain(few) >= held_out - SMALLEST_GAIN / 4
-        ):
+        fits_as_well = 1 - shorter.gain(few) <= CLEARLY_WORSE * scatter
+        if fits_as_well and shorter.held_out_gain(few) >= held_out - SMALLEST_GAIN / 4:
             return shorter
         # Among a loop's iterations, one always suits a trace's fraction of a sample best. That is no reason to jump.
         if (roams or has_fine_timing) and _steadied_scatter(shorter, few)[0] <= allowed * steadied:
@@ -146,12 +146,17 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
         if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone would follow the noise
             break
-        finer = replace(whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, 200)))
-        if 1 - finer.gain(few) < 0.95 * whole_scatter:
-            finer = _refined(finer, examples)
-            if (finer_scatter := 1 - finer.gain(few)) < 0.9 * scatter:
-                best = finer
-                scatter = finer_scatter
+        finer = replace(
+            whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, MOST_PIECE_SHIFT))
+        )
+        # Refining would fit the reference to smooth noise, so the pieces must gain something before it.
+        if 1 - finer.gain(few) >= 0.95 * whole_scatter:
+            continue
+        finer = _refined(finer, examples)
+        finer_scatter = 1 - finer.gain(few)
+        if finer_scatter < 0.9 * scatter:
+            best = finer
+            scatter = finer_scatter
     return best
 
 
