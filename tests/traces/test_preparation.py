@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import small_device
+from support import KEY, random_bytes, small_device
 
 import evelab
 from evelab.algorithms import aes
 from evelab.preparation.cleaning import clean, fingerprints_of
 from evelab.preparation.glitches import glitched
+from evelab.preparation.identification import identify
 from evelab.preparation.misalignment import find_alignment
 
 
@@ -144,3 +145,37 @@ def test_glitches_are_rare_and_far_off_among_many_traces(rng, traces, thrown, by
     values = rng.normal(size=(traces, 100))
     values[np.arange(thrown), np.arange(thrown)] += by
     assert glitched(values).sum() == glitches
+
+
+def test_one_step_of_a_nearly_constant_sample_is_no_glitch(rng):
+    values = rng.integers(0, 50, (900, 20))
+    values[:, 0] = rng.random(900) < 0.02
+    assert not glitched(values).any()
+
+
+def identified(name=None, **texts):
+    return identify([evelab.TraceSet(np.zeros((200, 1)), key=KEY, **texts)], name)
+
+
+@pytest.mark.parametrize(("garbled", "confirmed"), [(2, True), (20, False)])
+def test_a_few_garbled_texts_leave_the_key_confirmed(rng, garbled, confirmed):
+    plaintext = random_bytes(rng, 200, 16)
+    ciphertext = aes.encrypt(plaintext, KEY)
+    ciphertext[:garbled] ^= 1
+    assert identified(plaintext=plaintext, ciphertext=ciphertext).key_confirmed == confirmed
+
+
+def test_an_output_that_was_never_filled_in_says_nothing_about_the_key(rng):
+    assert identified(plaintext=random_bytes(rng, 200, 16), ciphertext=np.zeros((200, 16), np.uint8)).matching is None
+
+
+def test_a_fixed_input_that_was_chosen_to_give_zeros_confirms_the_key():
+    zeros = np.zeros((200, 16), np.uint8)
+    assert identified(plaintext=aes.decrypt(zeros, KEY), ciphertext=zeros).key_confirmed
+
+
+def test_a_named_decryption_takes_the_ciphertexts_as_its_input(rng):
+    plaintext = random_bytes(rng, 200, 16)
+    ciphertext = aes.encrypt(plaintext, KEY)
+    assert identified("aes-decrypt", ciphertext=ciphertext).swaps_texts
+    assert identified("aes-decrypt", plaintext=plaintext, ciphertext=ciphertext).swaps_texts

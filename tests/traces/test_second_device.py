@@ -182,3 +182,44 @@ def test_the_mean_of_a_few_traces_or_texts_is_kept(rng, traces, texts):
     attack = device(rng, traces, KEY, offset=7)
     attack = evelab.TraceSet(attack.traces, attack.plaintext[np.arange(traces) % texts])
     assert not matched(device(rng, 2000), attack).match.by_sample
+
+
+def test_a_delay_that_only_the_spread_shows_is_found():
+    rng = np.random.default_rng(1)
+    profiling = device(rng, 1000, pattern=0)
+    attack = device(rng, 1000, KEY, gain=1.15, offset=7, delay=1.5, pattern=0)
+    assert matched(profiling, attack).match.delay == pytest.approx(1.5, abs=0.3)
+
+
+def test_without_a_pattern_the_spread_gives_the_gain(rng):
+    assert match_of(rng, flat(rng), 2 * flat(rng)).gain == pytest.approx(2, rel=0.03)
+
+
+def test_a_fixed_keys_strong_leak_does_not_bend_the_gain(rng):
+    first = PATTERN[:160] + flat(rng)
+    second = PATTERN[:160] + flat(rng)
+    second[:, np.argsort(PATTERN[:160])[-8:]] += 20
+    assert match_of(rng, first, 1.5 * second).gain == pytest.approx(1.5, rel=0.02)
+
+
+def test_glitches_of_the_profiling_traces_are_no_second_device(rng):
+    first = flat(rng)
+    first[::50] += rng.normal(0, 60, (40, 160))
+    assert match_of(rng, first, flat(rng)) is None
+
+
+@pytest.mark.parametrize(("gain", "offset", "is_matched"), [(1, 1.5, False), (0.6, 0, True)])
+def test_under_a_fixed_text_only_what_no_single_trace_could_show_is_matched(rng, gain, offset, is_matched):
+    pattern = PATTERN[:160] / 2
+    attack = evelab.TraceSet(gain * (pattern + flat(rng)) + offset, np.tile(KEY, (2000, 1)))
+    found = Framing(160).signed(with_texts(rng, pattern + flat(rng))).matched(attack).match
+    assert (found is not None) == is_matched
+
+
+def test_a_spread_that_is_low_by_chance_is_no_fixed_text(rng):
+    attack = evelab.TraceSet(flat(rng, 40) + 7)
+    assert Framing(160).signed(with_texts(rng, flat(rng))).matched(attack).match.by_sample
+
+
+def test_a_dead_attack_set_is_not_matched(rng):
+    assert match_of(rng, flat(rng), np.full((100, 160), 3.0)) is None

@@ -46,7 +46,9 @@ def fit_mismatch(first: Outline, second: FloatArray, reach: int, chance: float, 
     """
     mean = second.mean(axis=0, dtype=float)
     centred = (second - mean).astype(np.float32)
-    delay = _coarse_delay(first, mean, centred if inputs_vary else None, reach, chance) if reach else 0.0
+    delay = 0.0
+    if reach:
+        delay = _coarse_delay(first, mean, centred if inputs_vary else None, reach, chance)
     shared = shared_samples(first, delay)
     pattern = _smoothed(first.mean)[shared]
     second_mean = _smoothed(mean)
@@ -54,8 +56,10 @@ def fit_mismatch(first: Outline, second: FloatArray, reach: int, chance: float, 
     deviation = first.deviation[shared]
     if not _same_pattern(pattern, second_pattern, SIGNIFICANT * chance * np.median(deviation)):
         # Only a last resort, since added noise widens the spread too.
-        gain = np.median(advanced(centred, delay).std(axis=0)[shared] / deviation) if inputs_vary else 1
-        return Mismatch(float(gain), float(np.median(second_pattern - gain * pattern)), delay)
+        gain = 1.0
+        if inputs_vary:
+            gain = float(np.median(advanced(centred, delay).std(axis=0)[shared] / deviation))
+        return Mismatch(gain, float(np.median(second_pattern - gain * pattern)), delay)
 
     def errors(changes: FloatArray) -> FloatArray:
         gain, level, later = changes
@@ -114,7 +118,6 @@ def _coarse_delay(first: Outline, mean: FloatArray, centred: FloatArray | None, 
     noise = chance**2 * np.mean(first.deviation**2)
     cost = _misfits(_smoothed(first.mean)[inner], means, reach, noise)
     tried = _dips(cost) | (delays == 0)
-    spread_cost = np.zeros(len(delays))
     if centred is not None:
         # Under heavy tails, single traces would lift the deviations of some samples.
         centred = np.clip(centred, *np.quantile(centred, [0.03, 0.97], axis=0, method="nearest"))
@@ -122,8 +125,7 @@ def _coarse_delay(first: Outline, mean: FloatArray, centred: FloatArray | None, 
         spread = np.log(first.deviation + floor)
         spreads = [np.log(advanced(centred, phase).std(axis=0, dtype=float) + floor) for phase in phases]
         noise = chance**2 / 2
-        spread_cost = _misfits(spread, spreads, reach, noise)
-        tried |= _dips(spread_cost)
+        tried |= _dips(_misfits(spread, spreads, reach, noise))
         cost[tried] += np.log1p(_excess(spread, spreads, delays[tried]) / noise)
     cost[~tried] = np.inf
     # Some delay fits better by chance, the more so on few samples, and a periodic trace fits a whole cycle later too.
@@ -132,7 +134,7 @@ def _coarse_delay(first: Outline, mean: FloatArray, centred: FloatArray | None, 
     if not nearest:
         return 0.0
     around = np.abs(delays - nearest) <= 1
-    return float(delays[around][np.argmin((cost + spread_cost)[around])])
+    return float(delays[around][np.argmin(cost[around])])
 
 
 def _dips(misfits: FloatArray) -> Array:

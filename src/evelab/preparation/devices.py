@@ -98,7 +98,8 @@ def inputs_vary(data: TraceSet) -> bool | None:
     """Whether the data averages out of the mean trace. None where the texts are unknown."""
     if len(data) < FEWEST_TRACES:
         return False
-    if (text := data.ciphertext if data.plaintext is None else data.plaintext) is None:
+    text = data.ciphertext if data.plaintext is None else data.plaintext
+    if text is None:
         return None
     counts = [np.bincount(values).astype(float) for values in text[evenly_spaced(len(text), 4000)].T if np.ptp(values)]
     return bool(counts) and all(part @ (part - 1) < MOST_COLLISIONS * part.sum() ** 2 for part in counts)
@@ -128,7 +129,9 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     if averaged:
         ratios = np.maximum(centred.std(axis=0)[live] / first.deviation[live], 1e-30)
         errors = np.maximum(errors, 2**0.5 * np.abs(np.log(ratios)) / chance)
-    if errors.max() < (-scipy.special.ndtri(1e-3 / 4 / len(mean)) if averaged else SIGNIFICANT):
+    # Bonferroni's threshold for the means and the spreads spares the same device a fit.
+    threshold = -scipy.special.ndtri(1e-3 / 4 / len(mean)) if averaged else SIGNIFICANT
+    if errors.max() < threshold:
         return None
 
     stretch = _most_different(np.flatnonzero(live), errors, len(mean))

@@ -85,4 +85,4 @@ def matching_share(sets: Sequence[TraceSet], algorithm: Algorithm) -> float | No
 def _blank_output(data: TraceSet) -> bool:
     if data.plaintext is None or data.ciphertext is None:
         return False
-    return bool(data.plaintext.any() and not data.ciphertext.any() and np.ptp(data.plaintext, axis=0).any())
+    return bool(not data.ciphertext.any() and np.ptp(data.plaintext, axis=0).any())
