@@ -11,6 +11,7 @@ from evelab.core.bits import HAMMING_WEIGHT
 from evelab.hardening.forecast import Forecast, ShareInformation, fewest_traces
 from evelab.hardening.noisy import Noisy
 from evelab.hardening.plan import least_noise, scaled_to
+from evelab.hardening.ranges import ranked_ranges
 from evelab.models.shares import Share
 from evelab.traces.timing import Timing
 
@@ -23,10 +24,10 @@ def forecast(rng, factors, traces, masks=0):
     mixing = rng.normal(size=(12, 30)) / 4
     covariance = mixing @ mixing.T + sum(own @ own.T for own in patterns)
     shares = [
-        Share("share", np.arange(12), np.ones(12), own, factor, role="mask" * (index < masks))
+        Share("share", np.arange(12), np.ones(12), own, factor, role="mask" if index < masks else "")
         for index, (own, factor) in enumerate(zip(patterns, factors, strict=True))
     ]
-    leakage = ShareInformation(shares, np.linalg.inv(covariance), np.zeros(12))
+    leakage = ShareInformation(shares, np.linalg.inv(covariance))
     return Forecast(0, "plaintext", leakage, traces, leakage.information(np.zeros(12))[0]), patterns, covariance
 
 
@@ -36,7 +37,7 @@ def test_the_information_and_its_slopes_follow_the_formula(rng):
     def information(variances):
         r = [np.linalg.eigvalsh(own.T @ np.linalg.solve(covariance + np.diag(variances), own)) for own in patterns]
         known = [(own + own**6).sum() for own in r]
-        return ((known[0] * sum(known[1:4]) + known[1] * known[2]) / 8 - np.log(1 - 0.97 * r[4]).sum()) / 4
+        return (known[0] * sum(known[1:4]) + known[1] * known[2]) / 8 - np.log(1 - 0.97 * r[4]).sum()
 
     variances = rng.random(12) * (np.arange(12) % 3 > 0)
     found, slopes = eve.leakage.information(variances)
@@ -98,11 +99,70 @@ def test_the_weakest_byte_decides_and_a_stronger_one_gets_no_noise():
 
 
 def test_a_file_too_small_for_the_factor_says_so():
-    result = harden(device({1: (6, 0.7)}, 2000), 1, 1000)
+    result = harden(device({1: (6, 0.7)}, 2000, seed=5), 1, 1000)
     assert (result.verdict, result.checked_factor) == ("not-checked", None)
     assert "too small" in result.document().headline
     assert result.check.factor < 20
+    assert result.check.traces is not None
     assert result.plan.power > 30 * result.check.power
+    # The formula alone asks for 2,640, and one short check must not take the plan far from that.
+    assert result.plan.power < 7000
+
+
+def test_a_slight_factor_is_not_bent_by_the_error_of_a_measurement():
+    assert harden(device({1: (6, 1)}, 2000), 1, 1.1).plan.power < 0.25
+
+
+def test_the_forecast_holds_for_a_weight_that_is_read_exactly():
+    result = harden(device({1: (6, 30)}, 2000), 1, 10)
+    assert result.plan.attempts[0].traces > 8 * result.traces_before
+
+
+def test_a_quiet_masked_devices_plan_is_corrected_until_it_fits():
+    quiet = evelab.Device(profiling=3000, attack=1500, samples=40, noise=0.03, nuisance=0, bit_skew=1.5)
+    assert harden(evelab.simulate(quiet), 2, 20).checked_factor < 35
+
+
+def test_a_faint_leak_that_eve_turns_to_under_noise_is_covered_too():
+    data = device({}).profiling
+    weight = HAMMING_WEIGHT[SBOX[data.plaintext[:, 1] ^ KEY[1]]]
+    traces = np.random.default_rng(9).normal(size=(4000, 300))
+    traces[:, 3] += 10 * weight
+    traces[:, -6:] += 0.15 * weight[:, None]
+    assert harden(evelab.Dataset(data.with_traces(traces)), 1, 30).verdict == "checked"
+
+
+def unmasked(byte, pattern, traces=10):
+    """An Eve on the samples where `pattern` is not 0, in white noise."""
+    samples = np.flatnonzero(pattern)
+    column = pattern[samples, None]
+    share = Share("secret", samples, pattern[samples] ** 2, column, (0,))
+    leakage = ShareInformation([share], np.linalg.inv(np.eye(len(samples)) + column @ column.T))
+    return Forecast(byte, "plaintext", leakage, traces, leakage.information(np.zeros(len(pattern)))[0])
+
+
+def test_a_byte_that_needs_a_tiny_part_of_the_noise_keeps_it():
+    eves = [unmasked(0, np.array([100.0, 0])), unmasked(1, np.array([0, 1.0]))]
+    assert fewest_traces(eves, least_noise(eves, 100, np.ones(2))) == pytest.approx(100, rel=0.01)
+
+
+def test_samples_that_need_next_to_no_noise_get_none():
+    data = evelab.simulate(evelab.Device(profiling=6000, attack=4000, samples=40, shares=1))
+    assert np.count_nonzero(harden(data, 2, 10).noise) < 20
+
+
+def test_an_eve_who_fails_to_learn_earns_the_plan_only_so_much():
+    eve = unmasked(0, np.ones(1))
+    noise = np.array([3.0])
+    assert fewest_traces([eve.corrected(noise, 100_000, 0.1)], noise) < 3 * fewest_traces([eve], noise)
+
+
+def test_ranges_bridge_the_dips_of_a_clock_cycle_and_part_where_the_shares_do():
+    times = np.arange(60)
+    first = np.exp(-(((times - 15) / 8) ** 2)) * (times % 3 == 0)
+    second = 2 * np.exp(-(((times - 42) / 8) ** 2)) * (times % 3 == 0)
+    ranges = ranked_ranges([unmasked(0, first, 50), unmasked(1, second)], first + second, 0)
+    assert [part.shares for part in ranges] == [[(1, "secret")], [(0, "secret")]]
 
 
 def test_a_device_without_a_leak_gets_no_plan():

@@ -25,8 +25,6 @@ MOST_EXPLAINED = 0.97
 """Of an unmasked secret, since an exact Hamming weight holds only 2.5 bits."""
 UNKNOWN_INDEX = 0.25
 """Added to what Eve knows of the index of a shuffled loop: of its 4 bits' worth, a guess has a sixteenth."""
-MEASURED_WEIGHT = 0.75
-"""How far the factors are weighed by what they gave in validation, and not by the formula."""
 EXPONENTS = (0.4, 1.6)
 """The bounds of a forecast's exponent. The upper keeps a plan from relying on Eve's failing to learn."""
 
@@ -54,11 +52,10 @@ def columns_of(shares: Sequence[Share]) -> IndexArray:
 class ShareInformation:
     """The shares of one fitted model, on the samples that it reads."""
 
-    def __init__(self, shares: Sequence[Share], precision: FloatArray, variances: FloatArray) -> None:
+    def __init__(self, shares: Sequence[Share], precision: FloatArray) -> None:
         """
         Args:
             precision: of the traces without added noise, on `columns_of(shares)`.
-            variances: of the noise under which the model was fitted, for all samples.
         """
         self.shares = shares
         self.columns = columns_of(shares)
@@ -70,28 +67,11 @@ class ShareInformation:
             patterns[np.searchsorted(self.columns, share.samples), part] = share.patterns
         self._filters = precision @ patterns
         self._explained = [patterns[:, part].T @ self._filters[:, part] for part in self._parts]
-        for index, part in enumerate(self._parts):
-            # Patterns and covariance are estimated apart, and a share cannot explain more than all.
-            shrink = min(1, 1 / np.linalg.eigvalsh(self._explained[index]).max(initial=1e-300))
-            self._explained[index] *= shrink
-            self._filters[:, part] *= shrink**0.5
         numbers = sorted({number for share in shares for number in share.factor})
-        self._factors = [_products(shares, number) for number in numbers]
-        formula = np.maximum(self._by_factor(variances)[0], 1e-300)
-        measured = [
-            sum((share.part or 0) / len(share.factor) for share in shares if number in share.factor)
-            for number in numbers
-        ]
-        self._weights = 1 - MEASURED_WEIGHT + MEASURED_WEIGHT * np.array(measured) * formula.sum() / formula
+        self._products = [members for number in numbers for members in _products(shares, number)]
 
     def information(self, variances: FloatArray) -> tuple[float, FloatArray]:
         """Up to a constant; and for each sample with noise, how fast it falls with the log of that variance."""
-        informations, falls = self._by_factor(variances)
-        slopes = np.zeros(len(variances))
-        slopes[self.columns[variances[self.columns] > 0]] = self._weights @ falls
-        return max(float(self._weights @ informations), 1e-300), slopes
-
-    def _by_factor(self, variances: FloatArray) -> tuple[FloatArray, FloatArray]:
         noisy = np.flatnonzero(variances[self.columns])
         deviations = np.sqrt(variances[self.columns[noisy]])[:, None]
         # By Woodbury's identity, only the noisy samples need a new inverse.
@@ -107,19 +87,20 @@ class ShareInformation:
         known = np.array([(r + r**6).sum() for r in explained])
         known[[share.role == "index" for share in self.shares]] += UNKNOWN_INDEX
         lost = np.array([loss @ (1 + 6 * r**5) for loss, r in zip(losses, explained, strict=True)]) / known[:, None]
-        informations = np.zeros(len(self._factors))
-        falls = np.zeros((len(self._factors), len(noisy)))
-        for number, products in enumerate(self._factors):
-            for members in products:
-                if len(members) == 1:
-                    r = MOST_EXPLAINED * explained[members[0]]
-                    informations[number] -= np.log1p(-r).sum()
-                    falls[number] += losses[members[0]] @ (MOST_EXPLAINED / (1 - r))
-                else:
-                    product = BYTE_BITS * (known[members] / BYTE_BITS).prod()
-                    informations[number] += product
-                    falls[number] += product * lost[members].sum(axis=0)
-        return informations, falls
+        information = 0.0
+        falls = np.zeros(len(noisy))
+        for members in self._products:
+            if len(members) == 1:
+                r = MOST_EXPLAINED * explained[members[0]]
+                information -= np.log1p(-r).sum()
+                falls += losses[members[0]] @ (MOST_EXPLAINED / (1 - r))
+            else:
+                product = BYTE_BITS * (known[members] / BYTE_BITS).prod()
+                information += product
+                falls += product * lost[members].sum(axis=0)
+        slopes = np.zeros(len(variances))
+        slopes[self.columns[noisy]] = falls
+        return max(float(information), 1e-300), slopes
 
 
 def _products(shares: Sequence[Share], factor: int) -> list[list[int]]:
@@ -128,7 +109,8 @@ def _products(shares: Sequence[Share], factor: int) -> list[list[int]]:
     Where two values of the secret have the same masks, each does with those masks, and the two do without them.
     """
     members = [index for index, share in enumerate(shares) if factor in share.factor]
-    masks, masked = ([index for index in members if shares[index].role == role] for role in ("mask", ""))
+    masks = [index for index in members if shares[index].role == "mask"]
+    masked = [index for index in members if not shares[index].role]
     if not masks or len(masked) != 2:
         return [members]
     return [[index for index in members if index not in spared] for spared in (masked[:1], masked[1:], masks)]
@@ -155,17 +137,14 @@ class Forecast:
         return float(np.log(self.traces) + self.exponent * gain), slopes * (self.exponent / information)
 
     def corrected(self, variances: FloatArray, traces: float, error: float) -> Self:
-        """With its exponent moved towards a measurement, whose log has this standard error.
-
-        An attack that does far better than the forecast is believed outright.
-        """
+        """With its exponent moved towards a measurement, whose log has this standard error."""
         expected = self.log_traces(variances)[0]
         gain = (expected - np.log(self.traces)) / self.exponent
         miss = np.log(traces) - expected
-        if gain < 0.2:
+        if gain < 0.2:  # so little noise says nothing about the exponent
             return self
         spread = float(np.hypot(self.error, error))
-        weight = 1 if miss < -2 * spread else (self.error / spread) ** 2
+        weight = (self.error / spread) ** 2
         exponent = float(np.clip(self.exponent + weight * miss / gain, *EXPONENTS))
         return replace(self, exponent=exponent, error=self.error * error / spread)
 

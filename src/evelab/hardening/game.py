@@ -19,13 +19,14 @@ from evelab.preparation.framing import Framing
 from evelab.statistics.moments import PowerSums
 from evelab.traces.dataset import Dataset, TraceSet
 
-EVALUATIONS = 3
-"""Under noise, at most."""
+CHECKS = 2
+"""At most."""
 ACCEPTED = (0.8, 1.5)
 """A check within these multiples of what was asked for stands."""
 CHECKABLE = 2
-SURELY_CHECKABLE = 4
 """Attack traces for each that the attack is expected to need."""
+SURELY_CHECKABLE = 4
+"""The same where the factor is ours to choose, so that the check ends in a disclosure."""
 CURVE_POINTS = 24
 
 
@@ -67,7 +68,9 @@ class NoiseGame:
         needed = [result.traces_to_disclosure or attack_traces for result in leaking]
         silence = np.zeros(self.profiling.samples)
         offset = self.framing.columns.start
-        self.forecasts = [self._forecast(*pair, silence, offset) for pair in zip(leaking, needed, strict=True)]
+        self.forecasts = [
+            self._forecast(result, traces, silence, offset) for result, traces in zip(leaking, needed, strict=True)
+        ]
         base = min(needed)
         if CHECKABLE * factor * base <= attack_traces:
             return self._described(self._checked(factor, base), base)
@@ -76,20 +79,20 @@ class NoiseGame:
         return self._described(self._planned(factor * base), base)
 
     def _checked(self, factor: float, base: int) -> FloatArray:
-        """The plan that was checked last. Eve answers on the profiling traces first, and again if she surprises."""
+        """The plan that was checked last. Eve answers on the profiling traces first."""
         goal = factor * base
-        held_out = False
-        while True:
-            variances = self._planned(goal)
-            results = self._attempted(factor, variances, held_out=held_out)
-            measured = self.attempts[-1].traces
-            left = EVALUATIONS - len(self.attempts)
-            if held_out and (not left or measured is None or ACCEPTED[0] < measured / goal < ACCEPTED[1]):
-                return variances
+        variances = self._planned(goal)
+        results = self._attempted(factor, variances, held_out=False)
+        for _ in range(CHECKS):
             with one_blas_thread():
                 for result in results:
                     self._learn(result, variances)
-                held_out = held_out or left == 1 or fewest_traces(self.forecasts, variances) > goal / 2
+            variances = self._planned(goal)
+            results = self._attempted(factor, variances, held_out=True)
+            measured = self.attempts[-1].traces
+            if measured is None or ACCEPTED[0] < measured / goal < ACCEPTED[1]:
+                break
+        return variances
 
     def _planned(self, traces: float) -> FloatArray:
         self.progress("Placing the noise", 0)
@@ -140,7 +143,7 @@ class NoiseGame:
         name = columns.tobytes()
         if name not in self._precisions:
             self._precisions[name] = precision_of(self.profiling.traces, columns)
-        leakage = ShareInformation(shares, self._precisions[name], variances)
+        leakage = ShareInformation(shares, self._precisions[name])
         return Forecast(result.byte, result.text, leakage, traces, leakage.information(variances)[0])
 
     @one_blas_thread()

@@ -71,11 +71,11 @@ def ranked_ranges(forecasts: Sequence[Forecast], variances: FloatArray, offset: 
 
 
 def _runs(variances: FloatArray) -> list[slice]:
-    """Stretches of noisy samples, cut at gaps and valleys that are longer than the dips within a clock cycle."""
+    """Stretches of noisy samples, cut at valleys that are longer than the dips within a clock cycle."""
     noisy = np.flatnonzero(variances)
     envelope = ndimage.maximum_filter1d(variances, LONGEST_GAP + 1)
     valleys = signal.find_peaks(-np.log(envelope + 1e-9 * envelope.max()), prominence=np.log(VALLEY))[0]
-    cuts = np.union1d(np.flatnonzero(np.diff(noisy) > LONGEST_GAP + 1) + 1, np.searchsorted(noisy, valleys))
+    cuts = np.searchsorted(noisy, valleys)
     return [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(noisy, cuts) if len(run)]
 
 
