@@ -103,7 +103,7 @@ def test_a_file_too_small_for_the_factor_says_so():
     assert (result.verdict, result.checked_factor) == ("not-checked", None)
     assert "too small" in result.document().headline
     assert result.check.factor < 20
-    assert result.check.traces is not None
+    assert all(attempt.traces for attempt in result.plan.attempts)
     assert result.plan.power > 30 * result.check.power
     # The formula alone asks for 2,640, and one short check must not take the plan far from that.
     assert result.plan.power < 7000

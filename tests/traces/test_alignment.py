@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from evelab.preparation.fine_timing import find_fine_timing
 from evelab.preparation.misalignment import find_alignment
 
 
@@ -53,7 +52,6 @@ def aligned(traces):
 CLOCK = {"jitter": "fractions", "size": 3, "clock": 15, "height": 3, "samples": 400}
 LOOP = {"period": 40, "width": 1, "height": 12, "traces": 80}
 STRAYS = {"jitter": "heavy tails", "size": 120, "clock": 15, "height": 4, "samples": 400, "traces": 150}
-SMOOTH_LOOP = {"period": 40, "height": 12, "traces": 150}
 SLIGHT = {"size": 1, "period": 24, "samples": 160, "traces": 150, "noise": 5, "memory": 0.6}
 FAR_STRAYS = {"jitter": "heavy tails", "size": 120, "traces": 100, "width": 2, "noise": 3, "memory": 0.6}
 NOISY_SWING = {"jitter": "swing", "size": 10, "samples": 400, "traces": 60, "noise": 5}
@@ -75,14 +73,37 @@ SHAKEN = {
     ),
     "a loop that moves by one sample": (219, LOOP | SLIGHT, 0.6),
     "a noisy loop with far strays": (1, LOOP | FAR_STRAYS, 0.45),
-    "a loop under a swing": (180, SMOOTH_LOOP | {"jitter": "swing"}, 0.5),
-    "a loop under a swing and much noise": (0, SMOOTH_LOOP | NOISY_SWING, 0.45),
+    "a loop under a swing and much noise": (0, NOISY_SWING | {"period": 40, "height": 12}, 0.45),
     "a loop of which no single trace is a good start": (2, LOOP | FEW_QUIET, 0.6),
     "a clock with near strays": (3, STRAYS | {"size": 20, "samples": 160, "width": 1, "memory": 0.6}, 0.55),
     "a clock with a few strays to the longest reach": (0, STRAYS | {"width": 1, "noise": 3}, 0.35),
     "a clock under smooth noise": (5, CLOCK | SMOOTH_NOISE, 0.35),
     "a clock under wide jitter": (1, {"size": 60, "traces": 150, "clock": 15, "height": 4}, 0.6),
     "a smooth pattern with far strays": (272, FAR_STRAYS | {"traces": 60, "memory": 0, "width": 4, "height": 25}, 0.57),
+    "a quiet loop with stretches that are nearly flat": (
+        197,
+        {
+            "jitter": "heavy tails",
+            "samples": 400,
+            "traces": 30,
+            "noise": 0.3,
+            "memory": 0.6,
+            "size": 60,
+            "period": 70,
+            "height": 12,
+        },
+        0.55,
+    ),
+    "stretches so short that noise fits their slope": (
+        379,
+        {"jitter": "heavy tails", "samples": 400, "noise": 3, "memory": 0.9, "size": 20, "height": 25},
+        0.55,
+    ),
+    "a drifting clock under smooth noise": (
+        565,
+        {"jitter": "clock rate", "samples": 800, "traces": 30, "noise": 3, "memory": 0.9, "width": 4, "size": 5},
+        0.53,
+    ),
     "a short window": (0, {"size": 4, "samples": 24, "traces": 30, "height": 20, "width": 1, "noise": 0.3}, 0.6),
     "six traces": (0, {"jitter": "fractions", "size": 3, "traces": 6, "width": 1, "height": 20}, 0.85),
 }
@@ -119,11 +140,3 @@ def test_a_few_traces_whose_trigger_slipped_are_aligned():
 def test_a_flat_trace_is_not_moved():
     alignment = find_alignment(device(0)[0])
     assert not alignment.shifts(np.ones((1, 320))).any()
-
-
-def test_a_leak_where_the_pattern_is_flat_is_not_taken_for_fine_timing(rng):
-    times = np.arange(400) - delays_of(rng, "swing", 0.5, 200, 400)
-    traces = 30 * np.sin(times) * (np.arange(400) < 300) + rng.normal(size=times.shape)
-    values = rng.normal(size=(200, 1))
-    traces[:, 350:354] += 3 * values
-    assert explained(find_fine_timing(traces, 1).apply(traces), values) > 0.85

@@ -20,8 +20,6 @@ OBVIOUS_GAIN = 0.5
 FEW_EXAMPLES = 48
 FEW_VALUES = 500_000
 MOST_AT_REACH = 0.15
-AS_GOOD_AS_ROAMING = 2.0
-"""In a loop, a shorter reach may leave so many times the variance."""
 LOOP_LIKENESS = 0.85
 SHORT_REACHES = (4, 8, 16, 32, 64, 128)
 
@@ -101,7 +99,6 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
     steadied, has_fine_timing = _steadied_scatter(alignment, few)
     # Jitter has its bounds, but the traces of a loop roam over any reach, and gain a little by what they push out.
     roams = alignment.reach >= longest_reach(few.shape[1]) and _repeats(alignment)
-    allowed = AS_GOOD_AS_ROAMING if roams else CLEARLY_WORSE
     for reach in SHORT_REACHES:
         if 1.5 * reach > alignment.reach:
             break
@@ -116,7 +113,7 @@ def _shortest(alignment: Alignment, examples: FloatArray, few: FloatArray) -> Al
         if fits_as_well and shorter.held_out_gain(few) >= held_out - SMALLEST_GAIN / 4:
             return shorter
         # Among a loop's iterations, one always suits a trace's fraction of a sample best. That is no reason to jump.
-        if (roams or has_fine_timing) and _steadied_scatter(shorter, few)[0] <= allowed * steadied:
+        if (roams or has_fine_timing) and _steadied_scatter(shorter, few)[0] <= CLEARLY_WORSE * steadied:
             return shorter
     return alignment
 
@@ -144,7 +141,7 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
     whole_scatter = 1 - whole.gain(few)
     scatter = whole_scatter
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
-        if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone would follow the noise
+        if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone may follow smooth noise
             break
         finer = replace(
             whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, MOST_PIECE_SHIFT))
