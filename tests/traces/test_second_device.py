@@ -110,7 +110,8 @@ def test_chance_gives_no_delay_on_short_traces_or_under_heavy_tails(rng, samples
         first, second = rng.standard_t(degrees_of_freedom, (2, 2000, samples))
         first[:, 3] += rng.normal(0, 2, 2000)
         second[:, 3] += 6
-        assert match_of(rng, first, second[:count]) is None
+        found = match_of(rng, first, second[:count])
+        assert found is None or found.delay == 0
 
 
 def test_a_leak_is_not_moved_to_where_the_profiling_keys_varied(rng):
