@@ -325,6 +325,11 @@ def test_the_emulated_firmware_needs_few_traces(measured, name, most):
     assert evelab.score(model.log_proba(data.attack.traces), data, 2, runs=200).results[0].traces_to_disclosure <= most
 
 
+def test_the_affine_firmware_gets_no_templates_on_all_samples_for_a_slight_gain(measured):
+    data = evelab.open_dataset(measured / "firmware/affine.h5")
+    assert result_of(data, 2).perceived_information > 0.0106
+
+
 def test_the_luck_of_a_few_repeated_inputs_in_validation_is_no_promise():
     rig = Rig(1, 1600, 32)
     INPUTS["each thrice in a row"](rig)

@@ -21,8 +21,8 @@ OVERVIEW_VALUES = 64_000_000
 FEWEST_TRACES = 5000
 MOST_WHOLE = 1400
 """Up to so many features, their whole covariance is used."""
-FAINTEST_PART = 0.005
-"""Of a value's best score; features under that add too little to be worth fitting."""
+LEAST_GAIN = 0.015
+"""Of what a value's own samples show. For less, a template on all samples adds more noise than signal."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Screen:
     def bursts(self, leak: Leak) -> IndexArray:
         """The features that show a leak, the best first; none if only filters do."""
         scores = leak.scores[: self.count]
-        shown = np.flatnonzero(scores > max(np.log(self.count * 10), FAINTEST_PART * scores.max()))
+        shown = np.flatnonzero(scores > np.log(self.count * 10))
         return shown[np.argsort(-scores[shown], kind="stable")]
 
     def samples_around(self, features: IndexArray, most: int) -> IndexArray:
@@ -193,7 +193,7 @@ class Screen:
         worth = -np.log1p(-np.minimum(local, 0.98)).sum()
         chance = others / self.traces
         return any(
-            gains[:size].sum() - size * chance > max(4 * (2 * size / others) ** 0.5 * chance, 0.015 * worth)
+            gains[:size].sum() - size * chance > max(4 * (2 * size / others) ** 0.5 * chance, LEAST_GAIN * worth)
             for size in (1, len(gains))
         )
 
