@@ -132,6 +132,17 @@ def test_a_faint_leak_that_eve_turns_to_under_noise_is_covered_too():
     assert harden(evelab.Dataset(data.with_traces(traces)), 1, 30).verdict == "checked"
 
 
+def test_hiding_a_shuffled_loops_index_protects_only_so_far(rng):
+    plaintext = rng.integers(0, 256, (8000, 16), np.uint8)
+    order = rng.permuted(np.tile(np.arange(16, dtype=np.uint8), (8000, 1)), axis=1)
+    slots = HAMMING_WEIGHT[np.take_along_axis(SBOX[plaintext ^ KEY], order, axis=1)]
+    index_bits = (order[:, :, None] >> np.arange(4) & 1).reshape(8000, -1)
+    cheap_to_hide = 0.01 * rng.normal(index_bits, 0.1)
+    traces = np.hstack([rng.normal(slots, 0.5), cheap_to_hide])
+    data = evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY, permutation=order))
+    assert harden(data, 2, 30).verdict == "checked"
+
+
 def unmasked(byte, pattern, traces=10):
     """An Eve on the samples where `pattern` is not 0, in white noise."""
     samples = np.flatnonzero(pattern)

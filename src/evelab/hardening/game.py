@@ -126,14 +126,14 @@ class NoiseGame:
         likely = result.traces_to_disclosure_range
         if not (traces and likely and result.shares):
             return
-        error = float(np.log((traces + 0.5) / likely[0]) / 1.645)
         of_byte = [
             forecast for forecast in self.forecasts if (forecast.text, forecast.byte) == (result.text, result.byte)
         ]
         moved = not any(np.isin(columns_of(result.shares), forecast.leakage.columns).all() for forecast in of_byte)
-        if not of_byte or (moved and np.log(fewest_traces(of_byte, variances) / traces) > error):
+        if not of_byte or (moved and traces < fewest_traces(of_byte, variances)):
             self.forecasts.append(self._forecast(result, traces, variances, 0))
             return
+        error = float(np.log((traces + 0.5) / likely[0]) / 1.645)
         best = min(of_byte, key=lambda forecast: forecast.log_traces(variances)[0])
         self.forecasts[self.forecasts.index(best)] = best.corrected(variances, traces, error)
 
