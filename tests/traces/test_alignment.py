@@ -104,6 +104,7 @@ SHAKEN = {
         {"jitter": "clock rate", "samples": 800, "traces": 30, "noise": 3, "memory": 0.9, "width": 4, "size": 5},
         0.53,
     ),
+    "a drifting clock in a short trace": (0, {"jitter": "clock rate", "samples": 190}, 0.57),
     "a short window": (0, {"size": 4, "samples": 24, "traces": 30, "height": 20, "width": 1, "noise": 0.3}, 0.6),
     "six traces": (0, {"jitter": "fractions", "size": 3, "traces": 6, "width": 1, "height": 20}, 0.85),
 }

@@ -54,10 +54,10 @@ def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:
     helps = _helps(whole, examples)
     if not helps:  # its shifts follow the noise, and the pieces would too
         whole = Alignment(examples.mean(axis=0), 1)
-    alignment = _in_pieces(whole, examples, few, longest)
-    if alignment is not whole:
-        helps = _helps(alignment, examples)
-    return alignment if helps else None
+    in_pieces = _in_pieces(whole, examples, few, longest)
+    if in_pieces is not whole and _helps(in_pieces, examples):
+        return in_pieces
+    return whole if helps else None
 
 
 def _few(examples: FloatArray) -> FloatArray:
@@ -141,8 +141,6 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
     whole_scatter = 1 - whole.gain(few)
     scatter = whole_scatter
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
-        if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone may follow smooth noise
-            break
         finer = replace(
             whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, MOST_PIECE_SHIFT))
         )
