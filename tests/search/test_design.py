@@ -106,3 +106,10 @@ def test_key_bytes_that_stay_while_others_vary_are_under_one_key(leak, verdict):
     else:
         rig.leak(0, (rig.before(1) if leak == "input" else rig.after(1))[:, :8])
     assert evelab.run_leakage(rig.dataset()).verdict == verdict
+
+
+@pytest.mark.parametrize("keys", [20, 128])
+def test_any_function_of_a_value_is_found_under_a_few_dozen_keys(keys):
+    rig = with_keys(keys, traces=2000)
+    rig.add(5, rig.rng.normal(size=256)[rig.after(1)[:, 0]])
+    assert evelab.run_leakage(rig.dataset()).search.findings

@@ -104,7 +104,6 @@ SHAKEN = {
         {"jitter": "clock rate", "samples": 800, "traces": 30, "noise": 3, "memory": 0.9, "width": 4, "size": 5},
         0.53,
     ),
-    "a drifting clock in a short trace": (0, {"jitter": "clock rate", "samples": 190}, 0.57),
     "a short window": (0, {"size": 4, "samples": 24, "traces": 30, "height": 20, "width": 1, "noise": 0.3}, 0.6),
     "six traces": (0, {"jitter": "fractions", "size": 3, "traces": 6, "width": 1, "height": 20}, 0.85),
 }
@@ -141,3 +140,11 @@ def test_a_few_traces_whose_trigger_slipped_are_aligned():
 def test_a_flat_trace_is_not_moved():
     alignment = find_alignment(device(0)[0])
     assert not alignment.shifts(np.ones((1, 320))).any()
+
+
+def test_short_pieces_do_not_follow_the_leak(rng):
+    times = np.arange(120) * rng.normal(1, 0.015, (2000, 1)) + rng.uniform(-2, 2, (2000, 1))
+    values = rng.normal(size=(2000, 1))
+    traces = 1.5 * np.sin(times[:, :, None] * rng.uniform(0.12, 1.25, 12) + rng.uniform(0, 7, 12)).sum(axis=2)
+    traces += 0.5 * values * np.exp(-0.5 * ((times - 80) / 1.3) ** 2) + rng.normal(size=times.shape)
+    assert explained(aligned(traces), values) > 0.16

@@ -14,7 +14,7 @@ from evelab.preparation.capture import Capture
 from evelab.preparation.design import FEWEST_INPUTS, Design
 from evelab.preparation.identification import Identification
 from evelab.preparation.sets import joined, keyed, known_text
-from evelab.statistics.trends import follows_time
+from evelab.statistics.trends import follows_time, long_runs
 from evelab.traces.dataset import TraceSet
 
 ENOUGH_TRACES = 100
@@ -116,12 +116,19 @@ def input_doubts(sets: Sequence[TraceSet], design: Design, text_bytes: Sequence[
         yield Doubt(Cause.TOO_FEW_INPUTS, f"there are only {inputs} {what}, and a pass needs {FEWEST_INPUTS}")
     if len(whole) >= FEWEST_INPUTS and (few := [byte for byte, values in with_key.items() if _hardly_varies(values)]):
         yield Doubt(Cause.TOO_FEW_INPUTS, f"the input takes under {FEWEST_VALUES} values in {numbered('byte', few)}")
-    if ordered := [byte for byte, values in with_key.items() if follows_time(values[design.new_inputs])]:
+    if ordered := [byte for byte, values in with_key.items() if _comes_in_order(values, design)]:
         reason = (
             f"the inputs come in order in {numbered('byte', ordered)}, so a leak cannot be told from a drift; "
             "capture them in random order"
         )
         yield Doubt(Cause.DRIFT, reason)
+
+
+def _comes_in_order(values: ByteArray, design: Design) -> bool:
+    """Also where it changes from one long run to another, since the search takes each epoch's mean out."""
+    values = values[design.new_inputs]
+    starts, _ = long_runs(values)
+    return len(np.unique(values[starts])) > 1 or follows_time(values)
 
 
 def _hardly_varies(values: ByteArray) -> bool:
@@ -139,7 +146,7 @@ def untestable(hypotheses: Hypotheses, design: Design) -> str | None:
         return f"there are only {len(hypotheses)} traces to test on"
     if distinct < min(FEWEST_VALUES, 2**bits):
         return f"the public byte takes only {distinct} values"
-    if follows_time(keyed[design.new_inputs]):
+    if _comes_in_order(keyed, design):
         return "the inputs come in order, so a drift would look like a leak; capture them in random order"
     return None
 

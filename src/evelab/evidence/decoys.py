@@ -25,6 +25,8 @@ SAME = 0.999
 """Predictions that correlate so strongly, with either sign, cannot be told apart."""
 MANY = 40
 """Decoys that span so many directions are many."""
+UNLIKE_SHARE = 0.75
+"""Decoys that often repeat the key's prediction repeat each other's as often, and so are few."""
 SMALLEST_SHAPE = 0.02
 """Of one guess's variance; what all guesses together hold less of is left out."""
 
@@ -32,7 +34,7 @@ SMALLEST_SHAPE = 0.02
 def are_many(likeness: FloatArray, traces: int) -> bool:
     """Whether decoys are unlike enough, beyond the likeness that so few traces give any two. Some may be the key."""
     unlike = likeness[np.abs(likeness) < SAME]
-    return 2 * len(unlike) > len(likeness) and 1 / _directions(unlike) - 1 / traces <= 1 / MANY
+    return len(unlike) > UNLIKE_SHARE * len(likeness) and 1 / _directions(unlike) - 1 / traces <= 1 / MANY
 
 
 def chance_among_many(score: float, decoys: FloatArray, likeness: FloatArray | None = None, noise: float = 1) -> float:

@@ -151,13 +151,15 @@ def _linear(sums: ClassSums, joint: Array) -> tuple[FloatArray, FloatArray, Floa
     within = [SIGNS.T @ (SIGNS * counts[:, None]) for counts in sums.counts]
     gram = np.block([[within[0], mixed.T], [mixed, within[1]]]) - np.outer(totals, totals) / count
     cross = np.concatenate([SIGNS.T @ sums.deviations(variable, sums.total.mean()) for variable in (0, 1)])
-    both = np.linalg.pinv(gram, 1e-10) @ cross
+    inverse = np.linalg.pinv(gram, 1e-10)
+    both = inverse @ cross
     alone = np.linalg.pinv(gram[:BYTE_BITS, :BYTE_BITS], 1e-10) @ cross[:BYTE_BITS]
     energy = sums.total.central()[2] * count
     rest, without = (energy - np.einsum("ij,ij->j", fit, cross[: len(fit)]) for fit in (both, alone))
     noise = np.maximum(rest, 0) + 1e-9 * energy
     freedom = count - 1 - len(gram)
-    errors = np.sqrt(np.outer(np.diag(np.linalg.pinv(gram, 1e-10))[BYTE_BITS:], noise / freedom))
+    variances = np.diag(inverse)[BYTE_BITS:].clip(0)  # that of a constant bit may be rounded below 0
+    errors = np.sqrt(np.outer(variances, noise / freedom))
     return _chance(without - rest, BYTE_BITS, noise, freedom), both[BYTE_BITS:], np.where(errors > 0, errors, np.inf)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import scipy
 
 from evelab.algorithms.hypotheses import Hypotheses
-from evelab.core.arrays import Array, ByteArray, IndexArray, distinct_rows
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, distinct_rows
+from evelab.statistics.trends import long_runs
 from evelab.statistics.uniformity import is_uniform
 from evelab.traces.dataset import TraceSet
 
@@ -22,6 +23,7 @@ CHANCE_MARGIN = 1.5
 """Keys count as unrelated if they agree at most so many times as often as random ones."""
 STEADY_INPUTS = 256
 """Over so many inputs, the level of the traces is taken as steady."""
+SHORTEST_EPOCH = 16
 
 
 class Repeats:
@@ -61,6 +63,8 @@ class Design:
     """Whether so many traces have a rare key that a text XOR the key no longer looks like the text."""
     varying_bytes: int
     """How many bytes of the text do."""
+    epochs: IndexArray
+    """Each trace's number of a time in which the slow parts of the input stay, such as a counter's second byte."""
 
     @classmethod
     def of(cls, sets: Sequence[TraceSet]) -> Self:
@@ -75,10 +79,11 @@ class Design:
         has_rare_key = np.bincount(key_numbers)[key_numbers] <= max(traces / FEWEST_KEYS, 1)
         keys_vary = np.count_nonzero(has_rare_key) >= min(traces / 5, FEWEST_INPUTS)
         if texts is None:
-            return cls(key_numbers, np.arange(traces), has_rare_key, bool(keys_vary), 0)
+            return cls(key_numbers, np.arange(traces), has_rare_key, bool(keys_vary), 0, np.zeros(traces, np.intp))
         input_numbers = _row_numbers(np.hstack([texts, key_numbers.astype(np.uint32)[:, None].view(np.uint8)]))
         varying_bytes = int(np.count_nonzero(np.ptp(texts, axis=0)))
-        return cls(key_numbers, input_numbers, has_rare_key, bool(keys_vary), varying_bytes)
+        epochs = _epochs(texts if keys is None or keys_vary else np.hstack([texts, keys]), input_numbers)
+        return cls(key_numbers, input_numbers, has_rare_key, bool(keys_vary), varying_bytes, epochs)
 
     def __len__(self) -> int:
         return len(self.key_numbers)
@@ -90,6 +95,7 @@ class Design:
             key_numbers=self.key_numbers[rows],
             input_numbers=self.input_numbers[rows],
             has_rare_key=self.has_rare_key[rows],
+            epochs=self.epochs[rows],
         )
 
     @cached_property
@@ -97,9 +103,22 @@ class Design:
         return Repeats(self.input_numbers)
 
     @cached_property
+    def _by_epoch(self) -> Repeats:
+        return Repeats(self.epochs)
+
+    def within_epochs(self, values: Array) -> FloatArray:
+        """(..., traces) values less each epoch's mean, in which a drift cannot be told from a leak."""
+        centred = values.astype(np.float32)
+        if len(self._by_epoch.counts) == 1:
+            centred -= centred.mean(axis=-1, keepdims=True)
+        else:
+            centred -= self._by_epoch.averaged(centred.T)[self._by_epoch.numbers].T
+        return centred
+
+    @cached_property
     def new_inputs(self) -> IndexArray:
         """The traces whose input differs from the one before."""
-        return np.flatnonzero(np.diff(self.input_numbers, prepend=-1))
+        return _new_inputs(self.input_numbers)
 
     @property
     def is_one_byte(self) -> bool:
@@ -156,6 +175,19 @@ def _field(sets: Sequence[TraceSet], name: str) -> ByteArray | None:
     if all(name in part.fields for part in sets):
         return common_columns([part.fields[name] for part in sets])
     return None
+
+
+def _epochs(table: Array, input_numbers: IndexArray) -> IndexArray:
+    """From (traces, columns) of the inputs. A new one begins wherever a long run of one column begins or ends."""
+    new_inputs = _new_inputs(input_numbers)
+    cuts = np.unique(np.hstack([long_runs(column) for column in table[new_inputs].T]))
+    # A short epoch's mean would hold much of any leak.
+    cuts = cuts[np.diff(cuts, append=len(new_inputs)) >= SHORTEST_EPOCH]
+    return np.searchsorted(new_inputs[cuts], np.arange(len(table)), side="right")
+
+
+def _new_inputs(input_numbers: IndexArray) -> IndexArray:
+    return np.flatnonzero(np.diff(input_numbers, prepend=-1))
 
 
 def _row_numbers(table: Array) -> IndexArray:

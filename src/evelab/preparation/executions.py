@@ -99,7 +99,8 @@ class Executions:
         if len(self.fields["key"]) == 1:
             return None
         keys = self._keys
-        turns = rng.integers(len(keys.firsts), size=(count, 1))
+        # Without a turn, an offset only renames the classes of a value, and any function of them fits as before.
+        turns = rng.integers(1, max(len(keys.firsts), 2), size=(count, 1))
         return np.asarray(keys.firsts.take(keys.numbers + turns, mode="wrap"))
 
     @cached_property

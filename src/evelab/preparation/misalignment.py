@@ -141,6 +141,8 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
     whole_scatter = 1 - whole.gain(few)
     scatter = whole_scatter
     for pieces in sorted({min(samples // length, MOST_PIECES) for length in PIECE_LENGTHS} - {0, 1}):
+        if samples // pieces < PIECE_LENGTHS[-2] and best is whole:  # so short a piece alone may follow the leak
+            break
         finer = replace(
             whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, MOST_PIECE_SHIFT))
         )

@@ -76,14 +76,15 @@ def _decoy_batches(executions: Executions, seed: int) -> list[tuple[int, np.rand
 
 def _observed(hit: Hit, executions: Executions, rows: IndexArray) -> FloatArray:
     """Sums over a rare event are normal only if the feature is; weighted by a Hamming weight, they always are."""
-    observed = hit.observed()[rows]
+    within_epochs = executions.design.within_epochs
+    observed = within_epochs(hit.observed()[rows])
     if hit.hypothesis.resembles_text and hit.candidate.text is not None:
         # Under varying keys, no function of the text is one of the value.
         text = executions.values[hit.candidate.text]
         observed = observed - class_means(text, observed)
     elif hit.hypothesis.resembles_text:
         # Where the keys' bits are biased, a word's weight follows the bits of its text.
-        observed = Nuisances(hit.candidate.public_bits(executions.values)).removed_from(observed)
+        observed = Nuisances(within_epochs(hit.candidate.public_bits(executions.values))).removed_from(observed)
     if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):
         return normal_scores(observed)
     return centred(observed)
@@ -94,9 +95,10 @@ class _Comparison:
 
     def __init__(self, hit: Hit, executions: Executions, rows: IndexArray) -> None:
         self._hypothesis = hit.hypothesis
+        self._within_epochs = executions.design.within_epochs
         observed = _observed(hit, executions, rows)
         self._observed = observed / max(float(observed.std()), 1e-9)
-        self._true = unit_rows(centred(hit.hypothesis.predict(executions.values)))
+        self._true = unit_rows(self._within_epochs(hit.hypothesis.predict(executions.values)))
         self.score = float(self.under(executions.values)[0, 0])
 
     def under(self, values: Values) -> FloatArray:
@@ -104,9 +106,12 @@ class _Comparison:
         predicted = np.atleast_2d(self._hypothesis.predict(values))
         if self._hypothesis.leakage is ANY_FUNCTION:
             return np.array([[classes_z(labels, self._observed) for labels in predicted], np.zeros(len(predicted))])
-        unit = centred(predicted)
+        unit = self._within_epochs(predicted)
         lengths = np.maximum(np.sqrt(np.vecdot(unit, unit)), 1e-3)
-        return np.asarray(np.array([unit @ self._observed, unit @ self._true]) / lengths)
+        scores, likeness = np.array([unit @ self._observed, unit @ self._true]) / lengths
+        # A constant prediction, as of a zero that never occurs, says as little about chance as the key's own.
+        likeness[lengths <= 1e-3] = 1
+        return np.array([scores, likeness])
 
 
 def _among_many(hits: Sequence[Hit], whole: Executions, rows: IndexArray, seed: int) -> dict[Hit, Tested]:
@@ -132,7 +137,12 @@ def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
     rows = _rows(hit, whole, AMPLE_Z_AMONG_FEW)
     executions = whole.take(rows)
     candidate = hit.candidate
-    nuisances = Nuisances(_public_bits(hit, executions))
+    within_epochs = executions.design.within_epochs
+    nuisances = Nuisances(within_epochs(_public_bits(hit, executions)))
+
+    def cleared(values: Array) -> FloatArray:
+        return nuisances.removed_from(within_epochs(values))
+
     predictions = []
     decoy_values: list[Array] = []
     for batch in _decoy_batches(executions, seed):
@@ -140,16 +150,16 @@ def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
         predictions += list(hit.hypothesis.predict(values))
         if candidate.in_detail and len(decoy_values) < BIT_DECOYS:
             decoy_values += list(values[candidate.variable])
-    decoys = unit_rows(nuisances.removed_from(_distinct(predictions)))
-    true = unit_rows(nuisances.removed_from(hit.hypothesis.predict(executions.values)))
-    observed = unit_rows(nuisances.removed_from(_observed(hit, executions, rows))) * len(rows) ** 0.5
+    decoys = unit_rows(cleared(_distinct(predictions)))
+    true = unit_rows(cleared(hit.hypothesis.predict(executions.values)))
+    observed = unit_rows(cleared(_observed(hit, executions, rows))) * len(rows) ** 0.5
     score = float(true @ observed)
     of_shape = chance_among_few(score, decoys @ observed, decoys @ true, decoys @ decoys.T)
     if candidate.in_detail and of_shape < 1:
 
         def bits_of(values: Array) -> FloatArray:
             bits = BITS[values, : candidate.variable.domain.bits].transpose(0, 2, 1)
-            return nuisances.removed_from(bits.reshape(-1, len(rows)))
+            return cleared(bits.reshape(-1, len(rows)))
 
         decoy_bits = bits_of(_distinct(decoy_values)[:BIT_DECOYS])
         as_predicted = chance_of_bits(true[None] * len(rows) ** 0.5, decoy_bits, observed)

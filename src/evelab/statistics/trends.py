@@ -3,14 +3,24 @@
 import numpy as np
 import scipy
 
-from evelab.core.arrays import Array, FloatArray
+from evelab.core.arrays import Array, FloatArray, IndexArray
 from evelab.core.bits import BITS
 from evelab.core.whitening import whitener
+
+LONG_RUN = 32
+"""A value that stays for so many inputs is no different from a drift."""
 
 
 def slow_waves(traces: int, count: int) -> FloatArray:
     """(traces, count) cosines that span a slow drift."""
     return np.asarray(np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1))))
+
+
+def long_runs(values: Array) -> IndexArray:
+    """(2, runs): where each long run of one value starts, and where it stops."""
+    edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+    runs = np.flatnonzero(np.diff(edges) >= LONG_RUN)
+    return np.array([edges[runs], edges[runs + 1]])
 
 
 def follows_time(values: Array) -> bool:
