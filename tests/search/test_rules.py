@@ -271,3 +271,12 @@ def test_a_glance_at_raw_traces_ends_the_search_only_if_it_shows_a_leak(monkeypa
     rig.leak(70, rig.after(5)[:, 3])
     found = search(prepare(rig.dataset()), Question(), 0)
     assert (found.traces, [finding.round for finding in found.findings]) == (traces, [1 if gain else 5])
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_decoys_whose_value_is_never_zero_say_nothing_about_chance(seed):
+    rig = Rig(seed, 2000, 8)
+    rig.plaintext[:, :14] = 0
+    rig.plaintext[:, 15] &= 15
+    rig.add(0, rig.rng.normal(0, 2, (16, 4))[rig.plaintext[:, 15]])
+    assert searched(rig).findings == []
