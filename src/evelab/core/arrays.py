@@ -137,6 +137,13 @@ def evenly_spaced(total: int, most: int) -> IndexArray:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
+def centred(values: FloatArray) -> FloatArray:
+    """Along the last axis, as float32."""
+    result = values.astype(np.float32)
+    result -= result.mean(axis=-1, keepdims=True)
+    return result
+
+
 def as_rows(traces: Any, name: str = "traces") -> Rows:
     """Check that `traces` is a non-empty matrix of real numbers, without reading or copying it."""
     matrix: Rows = traces if isinstance(getattr(traces, "dtype", None), np.dtype) else np.asarray(traces)

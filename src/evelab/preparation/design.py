@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from evelab.algorithms.hypotheses import Hypotheses
-from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, distinct_rows
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, distinct_rows
 from evelab.statistics.trends import long_runs
 from evelab.statistics.uniformity import is_uniform
 from evelab.traces.dataset import TraceSet
@@ -24,6 +24,7 @@ CHANCE_MARGIN = 1.5
 STEADY_INPUTS = 256
 """Over so many inputs, the level of the traces is taken as steady."""
 SHORTEST_EPOCH = 16
+"""In inputs. The mean of fewer would hold much of any leak."""
 
 
 class Repeats:
@@ -64,7 +65,7 @@ class Design:
     varying_bytes: int
     """How many bytes of the text do."""
     epochs: IndexArray
-    """Each trace's number of a time in which the slow parts of the input stay, such as a counter's second byte."""
+    """For each trace, its epoch: a time in which no slow part of the input changes, like a counter's second byte."""
 
     @classmethod
     def of(cls, sets: Sequence[TraceSet]) -> Self:
@@ -108,12 +109,11 @@ class Design:
 
     def within_epochs(self, values: Array) -> FloatArray:
         """(..., traces) values less each epoch's mean, in which a drift cannot be told from a leak."""
-        centred = values.astype(np.float32)
         if len(self._by_epoch.counts) == 1:
-            centred -= centred.mean(axis=-1, keepdims=True)
-        else:
-            centred -= self._by_epoch.averaged(centred.T)[self._by_epoch.numbers].T
-        return centred
+            return centred(values)
+        result = values.astype(np.float32)
+        result -= self._by_epoch.averaged(result.T)[self._by_epoch.numbers].T
+        return result
 
     @cached_property
     def new_inputs(self) -> IndexArray:
@@ -181,7 +181,6 @@ def _epochs(table: Array, input_numbers: IndexArray) -> IndexArray:
     """From (traces, columns) of the inputs. A new one begins wherever a long run of one column begins or ends."""
     new_inputs = _new_inputs(input_numbers)
     cuts = np.unique(np.hstack([long_runs(column) for column in table[new_inputs].T]))
-    # A short epoch's mean would hold much of any leak.
     cuts = cuts[np.diff(cuts, append=len(new_inputs)) >= SHORTEST_EPOCH]
     return np.searchsorted(new_inputs[cuts], np.arange(len(table)), side="right")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evelab.algorithms.values import Values
-from evelab.core.arrays import Array, FloatArray, IndexArray, spans
+from evelab.core.arrays import Array, FloatArray, IndexArray, centred, spans
 from evelab.core.bits import BITS
 from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
@@ -21,7 +21,7 @@ from evelab.evidence.decoys import (
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import normal_scores, two_sided_chance
 from evelab.preparation.executions import Executions
-from evelab.search.hits import Hit, ample_rows, centred, class_means, classes_z
+from evelab.search.hits import Hit, ample_rows, class_means, classes_z
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 
 AMPLE_Z = 20

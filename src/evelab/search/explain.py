@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.domain import BYTE
-from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, spans
+from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, centred, spans
 from evelab.core.bits import SIGNS
 from evelab.core.words import numbered
 from evelab.evidence.findings import Finding
@@ -15,7 +15,7 @@ from evelab.evidence.nuisances import Nuisances
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import Features
-from evelab.search.hits import Hit, ample_rows, centred, class_means, z_scores
+from evelab.search.hits import Hit, ample_rows, class_means, z_scores
 from evelab.search.hypotheses import ANY_FUNCTION, ZERO
 
 NEAR = 12

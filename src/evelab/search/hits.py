@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evelab.algorithms.candidates import Candidate
-from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced
+from evelab.core.arrays import Array, FloatArray, IndexArray, centred, evenly_spaced
 from evelab.evidence.tails import chi_square_as_z
 from evelab.preparation.design import Repeats
 from evelab.search.features import Features
@@ -39,13 +39,6 @@ class Hit:
         for column in self.columns[1:]:
             product *= self.features.by_column[column]
         return centred(product if self.repeats is None else self.repeats.averaged(product))
-
-
-def centred(values: FloatArray) -> FloatArray:
-    """Along the last axis, as float32."""
-    result = values.astype(np.float32)
-    result -= result.mean(axis=-1, keepdims=True)
-    return result
 
 
 def z_scores(predicted: FloatArray, observed: FloatArray) -> FloatArray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import evenly_spaced
+from evelab.core.arrays import centred, evenly_spaced
 from evelab.core.chances import SMALLEST_P
 from evelab.evidence.decoys import unit_rows
 from evelab.evidence.doubts import Cause, Doubt
@@ -15,7 +15,7 @@ from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.executions import Executions
 from evelab.search.confirming import Tested, against_decoys
 from evelab.search.explain import Explanation
-from evelab.search.hits import FEWEST_ROWS, Hit, centred
+from evelab.search.hits import FEWEST_ROWS, Hit
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis
 
 NAMED_CHANCE = 0.05

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from evelab.core.arrays import FloatArray
+from evelab.core.arrays import FloatArray, centred
 from evelab.evidence.tails import z_at
 from evelab.search.features import Features
-from evelab.search.hits import centred
 
 WORK = 20_000_000
 """Values to transform; it decides how many features are looked at."""

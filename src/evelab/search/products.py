@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.arrays import Array, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.core.parallel import thread_map
 from evelab.evidence.tails import z_at
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import CACHED_VALUES, UNIT, Features
-from evelab.search.hits import Hit, centred, z_scores
+from evelab.search.hits import Hit, z_scores
 from evelab.search.hypotheses import ZERO, Hypothesis
 from evelab.search.stages import Size, Stage
 from evelab.statistics.product_sums import chosen_product_sums, product_sums

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.algorithms.hypotheses import Hypotheses
-from evelab.core.arrays import Array, FloatArray, IndexArray, Rows
+from evelab.core.arrays import Array, FloatArray, IndexArray, Rows, centred
 from evelab.core.views import select_columns
 from evelab.evidence.decoys import DECOYS, are_many, chance_among_many, unit_rows
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import sum_tail
-from evelab.search.hits import centred
 from evelab.statistics.ttest import MeanAndVariance, ttest
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest, past

@@ -8,12 +8,11 @@ from typing import TypeVar
 import numpy as np
 from scipy import ndimage
 
-from evelab.core.arrays import ByteArray, IndexArray
+from evelab.core.arrays import ByteArray, IndexArray, centred
 from evelab.core.bits import HAMMING_WEIGHT
 from evelab.core.parallel import thread_map
 from evelab.search.explain import NEAR
 from evelab.search.features import Features
-from evelab.search.hits import centred
 from evelab.search.products import Products, bounded
 from evelab.search.stages import Stage
 

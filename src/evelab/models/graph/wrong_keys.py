@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from evelab.core.arrays import centred
 from evelab.evidence.decoys import DECOYS, are_many, chance_among_many, unit_rows
 from evelab.models.graph.discovery import Discovery
 from evelab.models.graph.labels import Label, LabelledTraces
-from evelab.search.hits import centred
 
 CERTAIN = 1e-10
 """Small enough for all the labels and features that a screen tries."""
