@@ -27,7 +27,7 @@ def leakage(
         bool, Option("--interleaved", help="The groups are one capture in random order, and were split afterwards.")
     ] = False,
     order: Annotated[
-        str | None, Option(help="Of the t-tests: 1, 2 or 3, or several. By default 1,2; for bits of the target, 1.")
+        str | None, Option(help="Of the t-tests: 1, 2 or 3, or several. By default all; for bits of the target, 1.")
     ] = None,
     pairs: Annotated[
         bool | None,

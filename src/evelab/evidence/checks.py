@@ -45,7 +45,8 @@ def key_doubts(capture: Capture, text_bytes: Sequence[int] | None, *, is_custom:
     """
     sets = keyed([part.data for part in capture.sets])
     if capture.design is None:
-        return [Doubt(Cause.UNKNOWN_KEY, "the key is unknown, so no value could be searched for; give it with --key")]
+        reason = "the key is unknown, so no value could be searched for; give it with --key"
+        return [Doubt(Cause.UNKNOWN_KEY, reason, of_values=True)]
     doubts = list(input_doubts(sets, capture.design, text_bytes))
     if is_custom:
         return doubts
@@ -86,7 +87,7 @@ def text_doubts(found: Identification) -> Iterator[Doubt]:
         yield Doubt(Cause.ROWS_OUT_OF_STEP, reason)
     else:
         reason = "the texts do not match the stated key; check the key, the algorithm and the order of the rows"
-        yield Doubt(Cause.WRONG_KEY, reason)
+        yield Doubt(Cause.WRONG_KEY, reason, of_values=True)
 
 
 def size_doubts(data: TraceSet, algorithm: Algorithm) -> Iterator[Doubt]:
@@ -95,7 +96,7 @@ def size_doubts(data: TraceSet, algorithm: Algorithm) -> Iterator[Doubt]:
     for name, values in data.fields.items():
         if name in usual and values.shape[1] not in (1, *usual[name]):
             reason = f"the {name} has {values.shape[1]} bytes, so the device may not run {algorithm.name}"
-            yield Doubt(Cause.WRONG_ALGORITHM, reason)
+            yield Doubt(Cause.WRONG_ALGORITHM, reason, of_values=True)
             return
 
 

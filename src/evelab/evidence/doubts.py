@@ -13,6 +13,7 @@ class Cause(StrEnum):
     ROWS_OUT_OF_STEP = "rows-out-of-step"
     DEAD_SAMPLES = "dead-samples"
     PINNED_SAMPLES = "pinned-samples"
+    MISALIGNED = "misaligned"
     TOO_FEW_INPUTS = "too-few-inputs"
     DRIFT = "drift"
     UNCONFIRMED = "unconfirmed"
@@ -20,6 +21,8 @@ class Cause(StrEnum):
     UNEXPLAINED_MASKS = "unexplained-masks"
     WRONG_MODEL = "wrong-model"
     UNTESTABLE_TARGET = "untestable-target"
+    NO_CONTROL = "no-control"
+    UNCONFIRMED_KEY = "unconfirmed-key"
 
 
 @dataclass(frozen=True)
@@ -29,3 +32,5 @@ class Doubt:
     """A clause that names the cause and, where there is one, the cure."""
     refuted_rounds: frozenset[int | None] = frozenset()
     """Those whose stated key an attack has shown not to be the device's."""
+    of_values: bool = False
+    """Whether it says only that the values which were computed may not be the device's."""

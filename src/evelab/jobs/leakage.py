@@ -73,7 +73,7 @@ def run_leakage(
 
     Args:
         groups: 0 or 1 for each trace of both sets, or of the first.
-        order: of the t-tests. By default 1 and 2, and for bits of the target 1.
+        order: of the t-tests. By default 1, 2 and 3, and for bits of the target 1.
         pairs: whether to test the products of all pairs of samples. By default they go with order 2.
         threshold: the |t| of a leak at a single sample, in place of the corrected one.
         against: the random group, where `data` holds the fixed one.
@@ -133,7 +133,7 @@ def _tested(grouped: GroupedData, capture: Capture, request: _Request) -> Leakag
     # Here CPA and the share model run only as long as they could change the verdict.
     if evaluates and all(finding.may_match_by_chance for finding in found.findings):
         found = with_cpa(found, capture, question, progress)
-    orders = request.orders or ([1] if grouping is None else [1, 2])
+    orders = request.orders or ([1] if grouping is None else [1, 2, 3])
     pairs = grouping is not None and (2 in orders if request.pairs is None else request.pairs)
     options = replace(request.options, orders=orders, pairs=pairs, level=Stage.T_TESTS.level if evaluates else LEVEL)
     if grouping is None:
