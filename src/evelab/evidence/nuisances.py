@@ -3,8 +3,11 @@
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray
-from evelab.core.bits import BIT_PAIRS, SIGNS, VALUES, WEIGHT_CLASSES
+from evelab.core.bits import BIT_PAIRS, HAMMING_WEIGHT, SIGNS, VALUES, WEIGHT_CLASSES
 from evelab.core.whitening import whitener
+
+HEX_WEIGHTS = HAMMING_WEIGHT[np.frombuffer(b"0123456789abcdef", np.uint8)]
+"""Of each digit's character, for a text that is sent as hex."""
 
 
 class Nuisances:

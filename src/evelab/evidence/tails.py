@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from evelab.core.arrays import FloatArray, spans
+from evelab.core.arrays import Array, FloatArray, spans
 from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
 
@@ -26,7 +26,7 @@ def z_at(chance: float) -> float:
     return float(-special.ndtri(chance / 2))
 
 
-def chi_square_as_z(statistic: FloatArray, freedom: float) -> FloatArray:
+def chi_square_as_z(statistic: FloatArray, freedom: float | Array) -> FloatArray:
     """The normal score with the same upper tail, after Wilson and Hilferty."""
     spread = 2 / (9 * freedom)
     return np.asarray((np.cbrt(statistic / freedom) - 1 + spread) / spread**0.5)

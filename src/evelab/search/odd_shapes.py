@@ -10,8 +10,8 @@ import numpy as np
 
 from evelab.algorithms.candidates import Candidate
 from evelab.core.arrays import Array, ByteArray, FloatArray, evenly_spaced, spans
-from evelab.core.bits import BITS, HAMMING_WEIGHT, WEIGHT_CLASSES
-from evelab.evidence.nuisances import Nuisances, span
+from evelab.core.bits import BITS, WEIGHT_CLASSES
+from evelab.evidence.nuisances import HEX_WEIGHTS, Nuisances, span
 from evelab.evidence.tails import chi_square_as_z, z_at
 from evelab.evidence.verdict import LEVEL
 from evelab.preparation.executions import Executions
@@ -29,7 +29,6 @@ UNEXPLAINED_SHARE = 0.1
 LEAKING_Z = 4
 NARROWEST_BUS = 4
 MOST_PAIRS = 128
-HEX_WEIGHTS = HAMMING_WEIGHT[np.frombuffer(b"0123456789abcdef", np.uint8)]
 
 
 def odd_leaks(features: Features, executions: Executions, candidates: Sequence[Candidate]) -> dict[Candidate, int]:
