@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from evelab.algorithms.alive import Lifetimes
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.targets import Target, TargetLike, as_target
 from evelab.core.arrays import Array, ByteArray, FloatArray
@@ -106,6 +107,11 @@ class Algorithm(ABC):
     @abstractmethod
     def own_candidates(self) -> Iterable[Candidate]:
         """Those that follow from the cipher's graph."""
+
+    @property
+    def lifetimes(self) -> Lifetimes:
+        """From which the distances between any values follow, and those to the block before."""
+        return Lifetimes()
 
     def inputs_of(self, plaintext: ByteArray | None, ciphertext: ByteArray | None, key: ByteArray) -> ByteArray:
         """The (traces, bytes) texts from which the states follow."""

@@ -7,6 +7,8 @@ import numpy as np
 from evelab.algorithms.variable import Column, Subkey, Variable, side_by_side
 from evelab.core.arrays import Array
 
+LARGEST_WEIGHT = 255
+
 
 class Values:
     """The variables of some runs of a cipher. Each is computed when it is asked for, and all shapes broadcast.
@@ -40,7 +42,7 @@ class Values:
         Args:
             keep: False where nothing more will be asked, which saves memory.
         """
-        order = _in_order(variables, self._kept, self._operands)
+        order = in_order(variables, self._kept, self._operands)
         last_user = {operand: variable for variable in order for operand in self._operands(variable)}
         wanted = set(variables)
         fresh: dict[Variable, Array] = {}
@@ -58,15 +60,17 @@ class Values:
         return [value(variable) for variable in variables]
 
     def weight(self, variable: Variable) -> Array:
-        """The Hamming weight, as uint8."""
+        """The Hamming weight, as uint8. That of a very wide word is moved down, so that all likely ones fit."""
         if variable.operation is not side_by_side:
             return np.asarray(np.bitwise_count(self[variable]))
-        first, *others = (np.bitwise_count(self[part]) for part in variable.operands)
-        return np.asarray(sum(others, first))
+        first, *others = map(np.bitwise_count, self.of(variable.operands))
+        if (excess := variable.domain.bits - LARGEST_WEIGHT) <= 0:
+            return np.asarray(sum(others, first))
+        return np.asarray(np.clip(sum(others, first.astype(np.int16)) - excess // 2, 0, LARGEST_WEIGHT), np.uint8)
 
     def knows(self, variable: Variable) -> bool:
         """Whether the fields are wide enough for it."""
-        read = [needed.operation for needed in _in_order([variable], (), self._operands)]
+        read = [needed.operation for needed in in_order([variable], (), self._operands)]
         return all((one.index or 0) < self._fields[one.field].shape[-1] for one in read if isinstance(one, Column))
 
     def _operands(self, variable: Variable) -> tuple[Variable, ...]:
@@ -75,7 +79,7 @@ class Values:
     def _computed(self, variable: Variable, operands: Sequence[Array]) -> Array:
         operation = variable.operation
         if isinstance(operation, Column):
-            return operation(self._fields[operation.field])
+            return operation(self._fields[operation.source])
         if self._decoy and isinstance(operation, Subkey):
             return self._decoy(variable)
         return operation(*operands)
@@ -88,7 +92,7 @@ def computed(variables: Sequence[Variable], **fields: Array) -> Array:
     return np.asarray(side_by_side(*values)[0])
 
 
-def _in_order(
+def in_order(
     variables: Sequence[Variable], known: Container[Variable], operands: Callable[[Variable], Sequence[Variable]]
 ) -> list[Variable]:
     """All that the variables need, each after its operands. Triple DES is too deep for a recursion."""

@@ -17,12 +17,22 @@ Field: TypeAlias = Literal["plaintext", "ciphertext"]
 TEXTS: tuple[Field, Field] = ("plaintext", "ciphertext")
 
 
+def previous_field(field: str) -> str:
+    return f"previous {field}"
+
+
 @dataclass(frozen=True)
 class Column:
     """The operation that reads one byte of a field of the data, or without an index all of them."""
 
     field: str
     index: int | None
+    of_previous: bool = False
+    """Whether it is that of the block before."""
+
+    @property
+    def source(self) -> str:
+        return previous_field(self.field) if self.of_previous else self.field
 
     def __call__(self, table: Array) -> Array:
         return table if self.index is None else table[..., self.index].copy()
@@ -88,7 +98,7 @@ class Variable:
     @cached_property
     def is_key(self) -> bool:
         """Whether it follows from the key alone."""
-        return len(self.subkeys) == len(self.leaves)
+        return all(isinstance(leaf.operation, Subkey) for leaf in self.leaves)
 
     @cached_property
     def is_linear(self) -> bool:

@@ -39,6 +39,7 @@ def leakage(
     second_groups: Annotated[Path | None, _second("As --groups, for that set.")] = None,
     second_against: Annotated[Path | None, _second("As --against, for that set.")] = None,
     second_plaintext: Annotated[Path | None, _second("As --plaintext, for that set.")] = None,
+    control: options.Control = None,
     byte: options.Bytes = None,
     bit: Annotated[
         int | None, Option(help="Test only this bit of the target. Without groups, all 8 are tested.")
@@ -71,6 +72,8 @@ def leakage(
         for role, path in others.items()
         if path is not None
     }
+    if control is not None:
+        opened["control"] = source.open_beside(dataset, data, control, None, None)
     result = api.run_leakage(
         dataset,
         groups and read_groups(groups),
@@ -83,6 +86,7 @@ def leakage(
         compare=opened.get("compare"),
         second_groups=second_groups and read_groups(second_groups),
         second_against=opened.get("second_against"),
+        control=opened.get("control"),
         byte=parse_bytes(byte),
         bit=bit,
         algorithm=algorithm,

@@ -48,6 +48,12 @@ AlignOrNot = Annotated[
     bool | None,
     Option("--align/--no-align", help="By default, misaligned traces are tried both ways.", show_default=False),
 ]
+Control = Annotated[
+    Path | None,
+    Option(
+        metavar="DATA", help="A capture from the same bench with the protection off, which shows that it sees leaks."
+    ),
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
 
 

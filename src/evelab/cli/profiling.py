@@ -57,6 +57,7 @@ def evaluate(
     traces: options.CurveLength = None,
     window: options.Window = None,
     align: options.AlignOrNot = None,
+    control: options.Control = None,
     out: options.ReportFolder = REPORT_FOLDER,
     force: options.Force = False,
     fail_on_leak: options.FailOnLeak = False,
@@ -71,6 +72,7 @@ def evaluate(
 
     output.claim_folder(out, force=force)
     dataset = source.open(data)
+    unprotected = control and source.open_beside(dataset, data, control, None, None)
     names = model or ["share"]
     columns = parse_window(window)
     result = api.evaluate(
@@ -85,12 +87,14 @@ def evaluate(
         window=columns,
         align=align,
         training=schedule.training(out),
+        control=unprotected,
         scheduler=scheduler,
         seed=seed,
         seeds=seeds,
         progress=output.progress,
     )
-    output.report(result.document(), [*dataset.sources, *map(Path, names)], fail_on_leak=fail_on_leak)
+    sources = [*dataset.sources, *(unprotected.sources if unprotected else ()), *map(Path, names)]
+    output.report(result.document(), sources, fail_on_leak=fail_on_leak)
 
 
 def train(
@@ -207,6 +211,7 @@ def score(
     target: options.Target = None,
     runs: options.Runs = 1000,
     traces: options.CurveLength = None,
+    control: options.Control = None,
     out: options.ReportFolder = REPORT_FOLDER,
     force: options.Force = False,
     fail_on_leak: options.FailOnLeak = False,
@@ -219,6 +224,7 @@ def score(
     output.claim_folder(out, force=force)
     given = open_predictions(predictions)
     dataset = source.open(data)
+    unprotected = control and source.open_beside(dataset, data, control, None, None)
     result = api.score(
         given,
         dataset,
@@ -228,7 +234,9 @@ def score(
         target=target,
         runs=runs,
         traces=traces,
+        control=unprotected,
         seed=seed,
         progress=output.progress,
     )
-    output.report(result.document(), [predictions, *dataset.sources], fail_on_leak=fail_on_leak)
+    sources = [predictions, *dataset.sources, *(unprotected.sources if unprotected else ())]
+    output.report(result.document(), sources, fail_on_leak=fail_on_leak)

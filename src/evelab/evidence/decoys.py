@@ -8,6 +8,7 @@ more decoy, whatever the shape of that leak, the drift or the repeats. So its sc
 | many unlike guesses | `chance_among_many` | the decoys' scores show how large chance is |
 | few or alike guesses | `chance_among_few` | a true leak lifts the decoys too, but leaves them nothing to explain |
 | linear in the text | `chance_of_ranks` | only the key's rank among all guesses is left, over several parts |
+| no prediction at all | `chance_of_agreeing` | only the true key makes several parts leak alike |
 
 Scores are standard normal where nothing leaks. A decoy's likeness is the correlation of its prediction with the key's.
 """
@@ -18,7 +19,7 @@ from scipy import special
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.whitening import whitener
 from evelab.evidence.nuisances import span, without
-from evelab.evidence.tails import sum_tail, two_sided_chance
+from evelab.evidence.tails import sum_tail
 
 DECOYS = 100
 SAME = 0.999
@@ -37,20 +38,23 @@ def are_many(likeness: FloatArray, traces: int) -> bool:
     return len(unlike) > UNLIKE_SHARE * len(likeness) and 1 / _directions(unlike) - 1 / traces <= 1 / MANY
 
 
-def chance_among_many(score: float, decoys: FloatArray, likeness: FloatArray | None = None, noise: float = 1) -> float:
+def chance_among_many(
+    score: float, decoys: FloatArray, likeness: FloatArray | None = None, noise: float = 1, dimensions: int = 1
+) -> float:
     """Student's t of the key's score over the decoys', from which their share of a true leak is taken first.
 
     Args:
         noise: the part of the decoys' variance that is known, so that only the rest is an estimate (Satterthwaite).
             It is 0 for scores of unknown scale.
+        dimensions: of the shapes from which the key's prediction was fitted. With several, the law is Fisher's F.
     """
     likeness = np.zeros(len(decoys)) if likeness is None else likeness
     unlike = np.abs(likeness) < SAME
     variance = float(np.mean(np.square(_left_to_decoys(score, decoys[unlike], likeness[unlike]))))
     if variance <= noise:
-        return two_sided_chance(score / noise**0.5) if noise else 1.0
+        return float(special.chdtrc(dimensions, score**2 / noise)) if noise else 1.0
     freedom = _directions(likeness[unlike]) * (variance / (variance - noise)) ** 2
-    return _student(score / variance**0.5, freedom)
+    return float(special.fdtrc(dimensions, freedom, score**2 / variance / dimensions))
 
 
 def chance_among_few(score: float, decoys: FloatArray, likeness: FloatArray, gram: FloatArray) -> float:
@@ -98,6 +102,19 @@ def chance_of_ranks(surprise: FloatArray, truth: Array) -> float:
     uniform = np.full(surprise.shape[1], 1 / surprise.shape[1])
     observed = float(surprise[np.arange(len(truth)), truth].sum()) - 1e-3
     return max(sum_tail(terms.astype(np.float32), uniform, observed) for terms in (surprise, grouped))
+
+
+def chance_of_agreeing(scores: FloatArray) -> float:
+    """Of the right guesses scoring so well, where each part is scored against those before it.
+
+    With the earlier subkeys given, a random one is any of its guesses. So its likelihood ratio over their mean has
+    the expectation 1, and so has the product over the parts, whatever the scores are. Markov's inequality bounds it.
+
+    Args:
+        scores: (models, parts, guesses) log-likelihoods, with the right guess first. The models are averaged.
+    """
+    ratios = scores[..., 0] - special.logsumexp(scores, axis=-1, b=1 / scores.shape[-1])
+    return float(np.exp(-max(special.logsumexp(ratios.sum(axis=1), b=1 / len(scores)), 0)))
 
 
 def unit_rows(rows: FloatArray) -> FloatArray:

@@ -5,6 +5,19 @@ from dataclasses import dataclass, field
 
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.targets import Target
+from evelab.core.arrays import Array, ByteArray, FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class LeakingFeature:
+    """What an attack on a finding needs."""
+
+    observed: FloatArray
+    """(traces,)"""
+    fields: Mapping[str, ByteArray]
+    """The texts and keys of those traces."""
+    shapes: Array | None
+    """(256, shapes): what leaks of each value, such as one bit; None for its weight."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ class Finding:
     key: str | None = None
     """The whole cipher key as hex, if an attack recovered it."""
     traces_needed: int | None = None
-    """By that attack."""
+    """By that attack, or for a part of the key by one on the finding's own feature."""
     ranges_by_byte: Mapping[int, tuple[tuple[int, int], ...]] = field(default_factory=dict)
     """Where bytes were pooled: the ranges of each."""
     used_masks: bool = False
@@ -42,6 +55,9 @@ class Finding:
     may_match_by_chance: bool = False
     """Whether its subkeys are so small that a wrongly stated key could have the right ones."""
     candidate: Candidate | None = None
+    correlation: float = 0.0
+    """Of the feature with the prediction. Unlike `z`, it does not depend on how many traces were searched."""
+    feature: LeakingFeature | None = field(default=None, repr=False)
     leaks = True
 
     def ranges_of(self, byte: int) -> tuple[tuple[int, int], ...]:

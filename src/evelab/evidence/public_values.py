@@ -25,7 +25,7 @@ _OF_A_BYTE = [
     np.column_stack([HEX_WEIGHTS[VALUES & 15], HEX_WEIGHTS[VALUES >> 4]]),
     ORDINARY,
 ]
-"""The ordinary shapes, the commonest first. Each is tested by itself, so that a faint one is not lost among the rest."""
+"""The ordinary shapes, the commonest first. Each is tested alone, lest a faint one be lost among the rest."""
 _OF_A_WORD = [VALUES[:, None]]
 
 
@@ -71,8 +71,11 @@ def of_texts(texts: Sequence[ByteArray]) -> list[PublicValue]:
 
 
 def of_previous_texts(texts: Sequence[ByteArray]) -> list[PublicValue]:
-    """Where the texts replace those of the row before."""
-    return [value for text in texts for other in texts for value in of_distances(text, np.roll(other, 1, axis=0))]
+    """Those of the row before, and what changes where the texts replace them."""
+    values = []
+    for earlier in (np.roll(text, 1, axis=0) for text in texts):
+        values += [value for text in (np.zeros_like(earlier), *texts) for value in of_distances(text, earlier)]
+    return values
 
 
 def _words(table: ByteArray) -> Iterator[PublicValue]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from evelab.algorithms.targets import TargetLike
 from evelab.attacks.cpa.stated_key import with_cpa
+from evelab.attacks.on_feature import with_counts
 from evelab.attacks.profiled.compared_models import (
     ComparedModel,
     ModelLike,
@@ -22,10 +23,13 @@ from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.jobs.cluster import workers
+from evelab.jobs.control import require_same_bench, with_control
 from evelab.models.networks.schedule import Training
-from evelab.preparation.capture import prepare
+from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Framing, Window
 from evelab.search.question import Bytes, check_question, question_of
+from evelab.search.repeats import has_repeats
+from evelab.search.result import Search
 from evelab.search.search import search
 from evelab.traces.dataset import Dataset
 
@@ -43,6 +47,7 @@ def evaluate(
     window: Window | None = None,
     align: bool | None = None,
     training: Training | None = None,
+    control: Dataset | None = None,
     scheduler: str | None = None,
     seed: int = 0,
     seeds: int = 1,
@@ -63,6 +68,8 @@ def evaluate(
         window: (start, stop) of the samples to use.
         align: True aligns and False does not; by default, misaligned traces are tried both ways.
         training: options for the networks.
+        control: a capture from the same bench with the protection off. A pass needs one where no text leaks, or
+            where no pair of texts confirms the key.
         scheduler: the address of a Dask cluster, whose workers then make the passes of the checks and the models.
         seeds: fit and attack with so many seeds, from `seed` on, and report the spread.
 
@@ -80,15 +87,19 @@ def evaluate(
     check_seeds(seeds)
     require_unseen_traces(compared, data)
     _refuse_early(data, compared, window)
+    require_same_bench(data, control)
     check_question(data, byte, algorithm, target)
     progress("Checking the traces", 0)
     with workers(scheduler) as (_, mapper):
         capture = prepare(data, algorithm, window, align, mapper)
         question = question_of(byte, target, capture.algorithm)
         found = search(capture, question, seed, progress, masks_last=ignore_masks)
-        found = with_cpa(found, capture, question, progress)
+        found = with_cpa(with_counts(found, seed), capture, question, progress)
+        found = with_control(found, capture, control, algorithm, question, progress)
         if has_only_labels(data):
             return evaluate_labels(capture, found, compared, seed, progress)
+        if data.profiling.key is None and not any(one.trained for one in compared):
+            return _without_models(capture, found, window, seed)
         values = chosen_values(capture, found, compared, byte, target)
         results, notes, counts = attack_with(capture, found, compared, values, options, progress, mapper, seeds)
     settings = {
@@ -114,8 +125,15 @@ def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window
         if compared.trained:
             blank = np.zeros((1, data.profiling.samples), data.profiling.traces.dtype)
             compared.model.log_proba(input_framing(compared.model, framing).apply(blank))
-        elif not has_only_labels(data):
+        elif data.profiling.key is None and not has_only_labels(data) and not has_repeats(data.profiling):
             require_key(data)
+
+
+def _without_models(capture: Capture, found: Search, window: Window | None, seed: int) -> Evaluation:
+    """Repeated inputs need no key."""
+    data = capture.dataset
+    settings = {"profiling_traces": 0, "attack_traces": 0, "samples": data.profiling.samples, "window": window}
+    return Evaluation(data.name, [], found, capture.notes, settings | {"seed": seed}, capture.framings[0])
 
 
 def require_key(data: Dataset) -> None:

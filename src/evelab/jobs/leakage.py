@@ -15,6 +15,7 @@ from evelab.core.parallel import Mapper
 from evelab.core.progress import Progress, silent
 from evelab.evidence.verdict import LEVEL, decide
 from evelab.jobs.cluster import workers
+from evelab.jobs.control import require_same_bench, with_control
 from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Window
 from evelab.preparation.sets import joined
@@ -40,6 +41,8 @@ class _Request:
     bit: int | None
     target: TargetLike | None
     interleaved: bool
+    algorithm: str | None
+    control: Dataset | None
     seed: int
     options: TTestOptions
     mapper: Mapper
@@ -58,6 +61,7 @@ def run_leakage(
     compare: Dataset | None = None,
     second_groups: Any = None,
     second_against: Dataset | None = None,
+    control: Dataset | None = None,
     algorithm: str | None = None,
     byte: Bytes = None,
     bit: int | None = None,
@@ -82,6 +86,7 @@ def run_leakage(
         confirm: an independent set. A leak then counts where both show it, at the same samples with the same sign.
         compare: another version of the device, whose results are shown beside these. It leaves the verdict alone.
         second_groups, second_against: the groups of `confirm` or `compare`, which is prepared as `data` is.
+        control: as for `evaluate`.
         bit: t-test only this bit of the target, even where the data has a fixed input.
 
     Returns:
@@ -103,11 +108,12 @@ def run_leakage(
         raise InputError("give at least one order of t-tests")
     for chosen_order in orders or ():
         check_order(chosen_order)
+    require_same_bench(data, control)
     first = GroupedData.of(data, groups, against)
     second = second_set(first, confirm, compare, second_groups, second_against)
     with workers(scheduler) as (runner, mapper):
         options = TTestOptions([], False, LEVEL, threshold, runner, progress)
-        request = _Request(orders, pairs, byte, bit, target, interleaved, seed, options, mapper)
+        request = _Request(orders, pairs, byte, bit, target, interleaved, algorithm, control, seed, options, mapper)
         progress("Checking the traces", 0)
         capture = prepare(first.data, algorithm, window, align or None, mapper)
         if second is None:
@@ -133,6 +139,7 @@ def _tested(grouped: GroupedData, capture: Capture, request: _Request) -> Leakag
     # Here CPA and the share model run only as long as they could change the verdict.
     if evaluates and all(finding.may_match_by_chance for finding in found.findings):
         found = with_cpa(found, capture, question, progress)
+    found = with_control(found, capture, request.control, request.algorithm, question, progress)
     orders = request.orders or ([1] if grouping is None else [1, 2, 3])
     pairs = grouping is not None and (2 in orders if request.pairs is None else request.pairs)
     options = replace(request.options, orders=orders, pairs=pairs, level=Stage.T_TESTS.level if evaluates else LEVEL)

@@ -7,6 +7,7 @@ import numpy as np
 
 from evelab.algorithms.targets import TargetLike
 from evelab.attacks.cpa.stated_key import with_cpa
+from evelab.attacks.on_feature import with_counts
 from evelab.attacks.profiled.attacks import background_of
 from evelab.attacks.profiled.compared_models import compared_models
 from evelab.attacks.profiled.comparing import attack_with
@@ -18,6 +19,7 @@ from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_columns
+from evelab.jobs.control import require_same_bench, with_control
 from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
 from evelab.preparation.capture import prepare
 from evelab.preparation.design import Design
@@ -38,6 +40,7 @@ def score(
     target: TargetLike | None = None,
     runs: int = 1000,
     traces: int | None = None,
+    control: Dataset | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Evaluation:
@@ -48,7 +51,7 @@ def score(
     Of (traces, bytes, 256) predictions, those of `byte` are scored.
 
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
-    what was predicted, and do not narrow that.
+    what was predicted, and do not narrow that. `control` is as for `evaluate`.
 
     Returns:
         An `EvaluationResult`.
@@ -60,6 +63,7 @@ def score(
     1
     """
     options = ScoreOptions(runs, traces, seed)
+    require_same_bench(data, control)
     attacked = data.attack or data.profiling
     if np.ndim(predictions) == 3:
         if byte is None or not 0 <= byte < np.shape(predictions)[1]:
@@ -83,7 +87,8 @@ def score(
     chosen = default_target(target, attack, capture.algorithm)
     key_byte = one_byte(attack if attack.key is not None else profiling, byte, chosen)
     question = Question(target=chosen if chosen.is_custom else None)
-    found = with_cpa(search(capture, question, seed, progress), capture, question, progress)
+    found = with_cpa(with_counts(search(capture, question, seed, progress), seed), capture, question, progress)
+    found = with_control(found, capture, control, algorithm, question, progress)
     value = value_of(key_byte, chosen, found.algorithm, found.findings, exactly=True)
     hypotheses = attack.hypotheses(chosen, key_byte)
     if narrow and columns < (needed := int(np.flatnonzero(hypotheses.prior)[-1]) + 1):

@@ -10,7 +10,7 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.values import Values
-from evelab.algorithms.variable import Variable
+from evelab.algorithms.variable import Variable, previous_field
 from evelab.core.arrays import Array, ByteArray, IndexArray
 from evelab.preparation.design import Design, Repeats, common_columns
 from evelab.traces.dataset import TraceSet
@@ -35,7 +35,9 @@ class Executions:
             key = key[:1]
         is_whole = all(map(algorithm.can_run, texts, keys))
         outputs = algorithm.run(inputs, key) if is_whole else inputs[:, :0]
-        return cls(algorithm, {"plaintext": inputs, "ciphertext": outputs, "key": key}, design)
+        fields = {"plaintext": inputs, "ciphertext": outputs, "key": key}
+        fields |= {previous_field(name): np.roll(table, 1, axis=0) for name, table in fields.items()}
+        return cls(algorithm, fields, design)
 
     def __len__(self) -> int:
         return len(self.design)
@@ -86,11 +88,13 @@ class Executions:
         Each subkey is then moved by a random offset.
         """
         lenders = self._lenders(count, rng)
+        offsets: dict[object, Array] = {}  # a subkey has the same in the previous block
 
         def decoy(subkey: Variable) -> Array:
             true = self.values[subkey]
-            offsets = rng.integers(subkey.domain.size, size=(count, 1), dtype=subkey.domain.dtype)
-            return subkey.domain.add(true if lenders is None else true.take(lenders), offsets)
+            if subkey.operation not in offsets:
+                offsets[subkey.operation] = rng.integers(subkey.domain.size, size=(count, 1), dtype=subkey.domain.dtype)
+            return subkey.domain.add(true if lenders is None else true.take(lenders), offsets[subkey.operation])
 
         return Values(self.fields, decoy)
 
@@ -106,3 +110,12 @@ class Executions:
     @cached_property
     def _keys(self) -> Repeats:
         return Repeats(self.design.key_numbers)
+
+
+def both_texts(data: TraceSet, algorithm: Algorithm) -> list[ByteArray]:
+    """The input and the output, as far as they are recorded or follow from the key."""
+    texts = [text for text in (data.plaintext, data.ciphertext) if text is not None]
+    if len(texts) == 1 and data.key is not None and algorithm.can_run(texts[0], data.key):
+        inputs = algorithm.inputs_of(data.plaintext, data.ciphertext, data.key)
+        return [inputs, algorithm.run(inputs, data.key)]
+    return texts

@@ -1,5 +1,6 @@
 """The report of `evaluate`, `score` and `demo`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,8 +79,15 @@ def _headline(evaluation: Evaluation, keys: Mapping[str, WholeKey]) -> str:
     if evaluation.verdict == "inconclusive":
         return findings.doubt_sentence(found, evaluation.doubts)
     if evaluation.verdict == "no-leak-found":
-        return f"{findings.pass_sentence(found)} {findings.not_tested_sentence(evaluation.not_tested)}"
-    attacks = " ".join(filter(None, [findings.attack_sentence(found), model_sentences(evaluation, keys)]))
+        scope = findings.scope_sentence(evaluation.evidence)
+        return f"{findings.pass_sentence(found)} {scope} {findings.not_tested_sentence(evaluation.not_tested)}"
+    by_models = min((result.traces_to_disclosure or math.inf for result in evaluation.results), default=math.inf)
+    sentences = [
+        findings.attack_sentence(found),
+        findings.feature_sentence(found, by_models),
+        model_sentences(evaluation, keys),
+    ]
+    attacks = " ".join(filter(None, sentences))
     unexploited = "The known key shows this; no attack that was tried exploits it, so there is no count of traces."
     if any(run.leaks for result in evaluation.results for run in result.repeats):
         unexploited = "A model exploits it with some of the seeds, but not with the first."
@@ -227,6 +235,8 @@ def _assumptions(evaluation: Evaluation) -> list[str]:
         lines.append(
             f"For {attack.method}: the {text} of each trace, and no profiling. One pair of texts confirms a key."
         )
+    if not evaluation.results:
+        return lines
     lines.append(
         f"For the models: the {texts} of each of the {counted(settings['attack_traces'], 'attack trace')}, "
         "but neither their key nor their masks."

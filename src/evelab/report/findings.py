@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evelab.core.words import sentence
+from evelab.core.words import numbered, sentence
 from evelab.evidence.doubts import Doubt
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence, decide
@@ -17,8 +17,10 @@ _ORDERS = {1: "one sample", 2: "the product of two"}
 
 
 def search_data(found: Search, evidence: Evidence) -> dict[str, Any]:
-    doubts = decide(evidence).doubts
+    decision = decide(evidence)
+    doubts = decision.doubts
     return {
+        "scope": decision.scope,
         "reasons": [doubt.reason for doubt in doubts],
         "doubts": [{"cause": doubt.cause, "reason": doubt.reason} for doubt in doubts],
         "tested": list(dict.fromkeys(evidence.tested)),
@@ -55,6 +57,19 @@ def attack_sentence(found: Search) -> str:
     return f"Without profiling, {attack.method} finds {what} from about {counted(attack.traces_needed, 'trace')}."
 
 
+def feature_sentence(found: Search, by_models: float) -> str:
+    """What an attack on a single feature achieves, where that beats the models' fewest traces."""
+    counted_ones = [one for one in found.findings if one.traces_needed and not one.is_attack]
+    best = min(counted_ones, key=lambda finding: finding.traces_needed or 0, default=None)
+    if best is None or (needed := best.traces_needed or 0) >= by_models:
+        return ""
+    noun = found.algorithm.part_name
+    parts = numbered(noun, best.leaking_bytes) if len(best.leaking_bytes) <= 2 else f"one {noun}"
+    return (
+        f"A template of one feature ({best.test}) finds {parts} of its round key from about {counted(needed, 'trace')}."
+    )
+
+
 def doubt_sentence(found: Search, doubts: Sequence[Doubt]) -> str:
     subject = f" of {found.algorithm.name}" if found.traces else ""
     reasons = ". Also, ".join(doubt.reason for doubt in doubts[:IN_HEADLINE])
@@ -68,6 +83,12 @@ def pass_sentence(found: Search) -> str:
     limits = " or ".join(f"{value:.2g} with {_ORDERS[order]}" for order, value in found.weakest_leak.items())
     value = "a first-round S-box output or a last-round input"
     return f"{words} A correlation of {limits}, by the weight of {value}, would have been found 9 times in 10."
+
+
+def scope_sentence(evidence: Evidence) -> str:
+    if decide(evidence).scope == "any-dependence":
+        return "Traces of one input resemble each other no more than the texts explain, whatever value might leak."
+    return "That holds for the listed values; to test for any dependence, capture with the inputs of evelab plan."
 
 
 def not_tested_sentence(not_tested: Sequence[str]) -> str:

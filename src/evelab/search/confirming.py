@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.algorithms.values import Values
 from evelab.core.arrays import Array, FloatArray, IndexArray, centred, spans
-from evelab.core.bits import BITS
+from evelab.core.bits import BITS, BYTE_BITS
 from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
 from evelab.evidence.decoys import (
@@ -21,8 +21,8 @@ from evelab.evidence.decoys import (
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import normal_scores, two_sided_chance
 from evelab.preparation.executions import Executions
-from evelab.search.hits import Hit, ample_rows, class_means, classes_z
-from evelab.search.hypotheses import ANY_FUNCTION, ZERO
+from evelab.search.hits import Hit, ample_rows, class_means, classes_z, fitted_levels
+from evelab.search.hypotheses import ANY_FUNCTION, ANY_WEIGHTS, ZERO, Hypothesis
 
 AMPLE_Z = 20
 AMPLE_Z_AMONG_FEW = 100
@@ -98,8 +98,17 @@ class _Comparison:
         self._within_epochs = executions.design.within_epochs
         observed = _observed(hit, executions, rows)
         self._observed = observed / max(float(observed.std()), 1e-9)
-        self._true = unit_rows(self._within_epochs(hit.hypothesis.predict(executions.values)))
-        self.score = float(self.under(executions.values)[0, 0])
+        true = hit.hypothesis.predict(executions.values)
+        self.dimensions = 1
+        if hit.hypothesis.leakage is ANY_WEIGHTS:
+            # What the fitted bits leave shows how large chance is, on the decoys' plain weights.
+            true = fitted_levels(ANY_WEIGHTS, true, self._observed)
+            self._hypothesis = Hypothesis(hit.candidate)
+            self.dimensions = BYTE_BITS
+        self._true = unit_rows(self._within_epochs(true))
+        self.score = float(self._true @ self._observed)
+        if hit.hypothesis.leakage is ANY_FUNCTION:
+            self.score = classes_z(true, self._observed)
 
     def under(self, values: Values) -> FloatArray:
         """(2, keys): the scores, and their likeness to the true key's."""
@@ -128,12 +137,15 @@ def _among_many(hits: Sequence[Hit], whole: Executions, rows: IndexArray, seed: 
     for hit, comparison, *parts in zip(hits, comparisons, *batches, strict=True):
         decoys, likeness = np.hstack(parts)
         if are_many(likeness, len(rows)):
-            tested[hit] = Tested(hit, max(chance_among_many(comparison.score, decoys, likeness), SMALLEST_P))
+            chance = chance_among_many(comparison.score, decoys, likeness, dimensions=comparison.dimensions)
+            tested[hit] = Tested(hit, max(chance, SMALLEST_P))
     return tested
 
 
 def _among_few(hit: Hit, whole: Executions, seed: int) -> Tested:
     """Few decoys repeat, and resemble the true key and the public bits."""
+    if hit.hypothesis.leakage is ANY_WEIGHTS:  # eight bits would span much of what so few decoys do
+        return Tested(hit, 1.0)
     rows = _rows(hit, whole, AMPLE_Z_AMONG_FEW)
     executions = whole.take(rows)
     candidate = hit.candidate

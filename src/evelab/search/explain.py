@@ -10,13 +10,13 @@ from evelab.algorithms.domain import BYTE
 from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, centred, spans
 from evelab.core.bits import SIGNS
 from evelab.core.words import numbered
-from evelab.evidence.findings import Finding
+from evelab.evidence.findings import Finding, LeakingFeature
 from evelab.evidence.nuisances import Nuisances
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import Features
-from evelab.search.hits import Hit, ample_rows, class_means, z_scores
-from evelab.search.hypotheses import ANY_FUNCTION, ZERO
+from evelab.search.hits import Hit, ample_rows, fitted_levels, z_scores
+from evelab.search.hypotheses import ANY_FUNCTION, WEIGHT, ZERO
 
 NEAR = 12
 """Samples. A leak spreads about so far."""
@@ -84,30 +84,42 @@ class Explanation:
 
     def _predicted(self, hit: Hit, observed: FloatArray, rows: IndexArray | slice) -> FloatArray:
         """Centred, for the observations of the given rows."""
-        labels = hit.hypothesis.predict(self._executions.values)[rows]
-        if hit.hypothesis.leakage is not ANY_FUNCTION:
-            return centred(labels)
-        return centred(class_means(labels, observed))
+        return fitted_levels(hit.hypothesis.leakage, hit.hypothesis.predict(self._executions.values)[rows], observed)
 
     def finding(self, hit: Hit, p_value: float) -> Finding:
         candidate = hit.candidate
         self.named.append(hit)
         peaks, ranges = zip(*sorted(self._burst(hit, factor) for factor in range(len(hit.columns))), strict=True)
+        method = hit.hypothesis.leakage.name
+        if derivation := hit.features.derivation:
+            method += f", on {derivation.name(hit.columns[0])}"
         return Finding(
             candidate.name,
             candidate.round,
-            len(hit.columns),
+            hit.features.order * len(hit.columns),
             peaks,
             ranges,
             p_value,
             hit.z,
-            hit.hypothesis.leakage.name,
-            tuple(sorted(candidate.key_parts)),
+            method,
+            tuple(sorted(set(candidate.key_parts))),
             candidate.target,
             rare=hit.hypothesis.leakage is ZERO,
             may_match_by_chance=candidate.target is not None and candidate.target.guesses < BYTE.size,
             candidate=candidate,
+            correlation=hit.z / len(self._executions) ** 0.5,
+            feature=self._feature(hit),
         )
+
+    def _feature(self, hit: Hit) -> LeakingFeature | None:
+        """Of a leak that an attacker can guess at."""
+        if not hit.candidate.key_parts or hit.candidate.variable.is_key:
+            return None
+        rows = ample_rows(len(self._executions), hit.z, LOCATING_Z)
+        leakage = hit.hypothesis.leakage
+        shapes = SIGNS if leakage.is_fitted else leakage.table[:, None]
+        fields = self._executions.take(rows).fields
+        return LeakingFeature(hit.observed_once()[rows], fields, None if leakage is WEIGHT else shapes)
 
     def pooled_finding(self, members: Sequence[Hit], p_value: float, method: str) -> Finding:
         """Of several bytes that are significant only together; the samples are those of the strongest."""
@@ -129,10 +141,13 @@ class Explanation:
             method=f"{strongest.method}, {method}",
             leaking_bytes=tuple(sorted(by_byte)),
             ranges_by_byte=by_byte,
+            feature=None,
         )
 
     def _burst(self, hit: Hit, factor: int) -> Burst:
         start, stop = hit.ranges[factor]
+        if hit.features.derivation:
+            return (start + stop - 1) // 2, (start, stop - 1)
         weights = self._predicted(hit, hit.observed(), slice(None))
         if self._repeats is not None:
             weights = self._repeats.spread(weights)

@@ -33,6 +33,19 @@ CACHED_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
+class Derivation:
+    """How features were made that are no sums of samples."""
+
+    words: str
+    """With a place for a feature's number, such as its lag."""
+    numbers: Array
+    order: int
+
+    def name(self, column: int) -> str:
+        return self.words.format(self.numbers[column])
+
+
+@dataclass(frozen=True)
 class Features:
     """Each column is the sum of the samples from its start up to its stop."""
 
@@ -42,10 +55,27 @@ class Features:
     stops: IndexArray
     deviation: FloatArray
     """What UNIT stands for, in the units of the traces."""
+    derivation: Derivation | None = None
+    of_firsts: "Features | None" = None
+    """Where each row is the mean of an input's traces: the first of those alone."""
 
     @property
     def count(self) -> int:
         return len(self.starts)
+
+    @property
+    def order(self) -> int:
+        return self.derivation.order if self.derivation else 1
+
+    def ranges(self, columns: Sequence[int]) -> list[tuple[int, int]]:
+        return [(int(self.starts[column]), int(self.stops[column])) for column in columns]
+
+    def product(self, columns: Sequence[int]) -> FloatArray:
+        """(traces,)"""
+        product = self.by_column[columns[0]].astype(np.float32)
+        for column in columns[1:]:
+            product *= self.by_column[column]
+        return np.asarray(product)
 
     @cached_property
     def by_column(self) -> Array:
@@ -59,7 +89,7 @@ class Features:
         return type(self)(values, self.starts[columns], self.stops[columns], self.deviation[columns])
 
     def of_rows(self, rows: IndexArray | slice) -> Self:
-        return replace(self, values=self.values[rows])
+        return replace(self, values=self.values[rows], of_firsts=None)
 
     def pooled(self, width: int) -> Self:
         """Sums of neighbours, which suit a leak that is wider than one sample."""
@@ -81,7 +111,7 @@ class Features:
             means = repeats.averaged(self.values[:, columns].astype(np.float32))
             means -= means.mean(axis=0)
             values[:, columns] = _quantised(means, _deviation(means[evenly_spaced(len(means), 1000)]))
-        return replace(self, values=values)
+        return replace(self, values=values, of_firsts=self.of_rows(repeats.firsts))
 
     def over_whole_trace(self, values: FloatArray) -> Self:
         """Features with these (traces, features) values."""
@@ -93,9 +123,9 @@ class Features:
 
 
 def joined_features(parts: Sequence[Features]) -> Features:
-    return Features(
-        *(np.hstack([getattr(part, name) for part in parts]) for name in ("values", "starts", "stops", "deviation"))
-    )
+    names = ("values", "starts", "stops", "deviation")
+    values, starts, stops, deviation = (np.hstack([getattr(part, name) for part in parts]) for name in names)
+    return Features(values, starts, stops, deviation)
 
 
 def _sums(block: FloatArray, width: int) -> FloatArray:

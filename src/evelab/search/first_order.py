@@ -7,10 +7,11 @@ import numpy as np
 
 from evelab.algorithms.candidates import Candidate
 from evelab.core.arrays import Array, FloatArray, spans
+from evelab.core.bits import BYTE_BITS
 from evelab.evidence.tails import chi_square_as_z
 from evelab.preparation.executions import Executions
 from evelab.search.hits import Hit
-from evelab.search.hypotheses import ANY_FUNCTION, Hypothesis, LeakageModel, leakages_of
+from evelab.search.hypotheses import ANY_FUNCTION, ANY_WEIGHTS, SINGLE_BITS, Hypothesis, LeakageModel, leakages_of
 from evelab.search.scan import BATCH_VARIABLES, Scan, between_classes, unit_tables
 
 STRETCHES = 4
@@ -41,6 +42,11 @@ def _of_candidate(models: Sequence[Sequence[LeakageModel]], index: int, counts: 
 def z_scores_of_classes(models: Sequence[LeakageModel], counts: Array, sums: FloatArray) -> FloatArray:
     """(models, features) magnitudes."""
     scores = np.abs(unit_tables(np.array([model.table for model in models]), counts) @ sums)
+    if ANY_WEIGHTS in models:
+        # It counts only where it explains far more than the weight, or than any one bit, does.
+        simpler = scores[[not model.is_fitted for model in models]].max(axis=0)
+        energy = np.square(scores[[model in SINGLE_BITS for model in models]]).sum(axis=0)
+        scores[models.index(ANY_WEIGHTS)] = np.where(energy > 2 * simpler**2, chi_square_as_z(energy, BYTE_BITS), 0)
     if models[-1] is ANY_FUNCTION:
         freedom = max(int(np.count_nonzero(counts)) - 1, 1)
         scores[-1] = np.maximum(chi_square_as_z(between_classes(counts, sums), freedom), 0)

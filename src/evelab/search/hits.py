@@ -6,10 +6,12 @@ import numpy as np
 
 from evelab.algorithms.candidates import Candidate
 from evelab.core.arrays import Array, FloatArray, IndexArray, centred, evenly_spaced
+from evelab.core.bits import SIGNS
+from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import chi_square_as_z
 from evelab.preparation.design import Repeats
 from evelab.search.features import Features
-from evelab.search.hypotheses import Hypothesis
+from evelab.search.hypotheses import ANY_FUNCTION, ANY_WEIGHTS, Hypothesis, LeakageModel
 from evelab.search.scan import between_classes
 
 FEWEST_ROWS = 2048
@@ -31,14 +33,18 @@ class Hit:
 
     @property
     def ranges(self) -> list[tuple[int, int]]:
-        return [(int(self.features.starts[column]), int(self.features.stops[column])) for column in self.columns]
+        return self.features.ranges(self.columns)
 
     def observed(self) -> FloatArray:
         """(inputs,) the centred feature."""
-        product = self.features.by_column[self.columns[0]].astype(np.float32)
-        for column in self.columns[1:]:
-            product *= self.features.by_column[column]
+        product = self.features.product(self.columns)
         return centred(product if self.repeats is None else self.repeats.averaged(product))
+
+    def observed_once(self) -> FloatArray:
+        """The same from one trace of each input, which is what an attacker's count refers to."""
+        if self.repeats is not None:
+            return centred(self.features.product(self.columns)[self.repeats.firsts])
+        return centred((self.features.of_firsts or self.features).product(self.columns))
 
 
 def z_scores(predicted: FloatArray, observed: FloatArray) -> FloatArray:
@@ -59,6 +65,15 @@ def ample_rows(traces: int, z: float, ample_z: float) -> IndexArray:
 def class_means(labels: Array, observed: FloatArray) -> FloatArray:
     """For each trace, the mean of those with its label."""
     return np.asarray((np.bincount(labels, observed) / np.maximum(np.bincount(labels), 1))[labels])
+
+
+def fitted_levels(leakage: LeakageModel, predicted: Array, observed: FloatArray) -> FloatArray:
+    """For each trace, what the model makes of its prediction, up to a factor. It is centred."""
+    if leakage is ANY_FUNCTION:
+        return centred(class_means(predicted, observed))
+    if leakage is ANY_WEIGHTS:
+        return centred(observed - Nuisances(SIGNS[predicted].T).removed_from(observed))
+    return centred(predicted)
 
 
 def classes_z(labels: Array, observed: FloatArray) -> float:

@@ -18,13 +18,20 @@ class LeakageModel:
     table: Array
     """What each value of a byte adds."""
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the table only names the value, and what that adds is learned from the feature."""
+        return self.table is VALUES
+
 
 WEIGHT = LeakageModel("Hamming weight", HAMMING_WEIGHT)
 ZERO = LeakageModel("zero value", (VALUES == 0).astype(np.uint8))
 SINGLE_BITS = tuple(LeakageModel(f"bit {bit}", np.ascontiguousarray(BITS[:, bit])) for bit in range(8))
+ANY_WEIGHTS = LeakageModel("bits of any weight", VALUES)
+"""Of either sign too, as under a constant mask."""
 ANY_FUNCTION = LeakageModel("value", VALUES)
 """The classes' means differ, in any pattern."""
-EVERY_MODEL = (WEIGHT, ZERO, *SINGLE_BITS, ANY_FUNCTION)
+EVERY_MODEL = (WEIGHT, ZERO, *SINGLE_BITS, ANY_WEIGHTS, ANY_FUNCTION)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Hypothesis:
         if self.leakage is WEIGHT:
             return values.weight(self.candidate.variable)
         value = values[self.candidate.variable]
-        return value if self.leakage is ANY_FUNCTION else self.leakage.table.take(value)
+        return value if self.leakage.is_fitted else self.leakage.table.take(value)
 
     @property
     def resembles_text(self) -> bool:
@@ -62,9 +69,13 @@ def leakages_of(candidate: Candidate, executions: Executions) -> list[LeakageMod
     """Those that can be told from a leak of the text."""
     if not candidate.in_detail:
         return [WEIGHT]
-    bits = SINGLE_BITS[: candidate.variable.domain.bits]
+    variable = candidate.variable
+    bits = list(SINGLE_BITS[: variable.domain.bits])
+    # Without an S-box, the bits under a decoy are the true ones with other signs.
+    if not (candidate.has_few_guesses or variable.is_linear or variable.is_key):
+        bits.append(ANY_WEIGHTS)
     # Under one key, any function of an outer round's value is one of the text too, and a narrow one's zero as well.
-    if executions.key_varies(candidate.variable) or not (candidate.text or candidate.has_few_guesses):
+    if executions.key_varies(variable) or not (candidate.text or candidate.has_few_guesses):
         return [WEIGHT, ZERO, *bits, ANY_FUNCTION]
     return [WEIGHT, *bits] if candidate.has_few_guesses else [WEIGHT, ZERO, *bits]
 

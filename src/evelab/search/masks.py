@@ -20,6 +20,7 @@ from evelab.search.hits import Hit, classes_z
 from evelab.search.hypotheses import ANY_FUNCTION, EVERY_MODEL, ZERO
 from evelab.search.judging import Budget, Judge
 from evelab.search.scan import Scan
+from evelab.search.stages import TWO_SHARES
 
 MOST_MASKS = 96
 
@@ -81,6 +82,8 @@ class RecordedShares:
             method=f"both shares under recorded {mask.name}",
             rare=False,
             used_masks=True,
+            correlation=TWO_SHARES * first.correlation * second.correlation,
+            feature=None,
         )
 
     def doubts(self) -> tuple[Doubt, ...]:

@@ -1,30 +1,42 @@
-"""The stages of the search on one view of the traces: what each tests, and in which order they run."""
+"""The stages of the search on one view of the traces: what each of them tests."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.alive import Meeting
 from evelab.algorithms.candidates import Candidate, Priority
-from evelab.core.progress import Progress
-from evelab.core.views import stack_rows
+from evelab.algorithms.domain import BYTE
+from evelab.core.arrays import IndexArray, evenly_spaced
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.design import Design
 from evelab.preparation.executions import Executions
-from evelab.search.features import read_features
+from evelab.search.confirming import AMPLE_Z
+from evelab.search.distances import hypothesis_count
+from evelab.search.few_keys import between_keys
+from evelab.search.hits import FEWEST_ROWS, ample_rows
 from evelab.search.hypotheses import SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
 from evelab.search.judging import Budget
 from evelab.search.lags import strongest_lag
-from evelab.search.products import affordable_features
+from evelab.search.lineup import Columns
+from evelab.search.one_function import alike_bytes, function_findings, paired_views, single_views
+from evelab.search.periodic import periodic_features
+from evelab.search.products import affordable_features, bounded
 from evelab.search.public_leaks import PublicLeak, text_bytes_near
 from evelab.search.question import Question
+from evelab.search.reading import Reading
 from evelab.search.result import Search
-from evelab.search.stages import Size, Stage
+from evelab.search.stages import TWO_SHARES, Size, Stage
 from evelab.search.sweeps import Sweeps
+from evelab.search.windows import likeliest_window, window_count
 from evelab.traces.dataset import TraceSet
 
 THRESHOLD_MARGIN = 1.18
@@ -38,9 +50,6 @@ class SearchOptions:
     """The part of each stage's level that this view may spend."""
     either_direction: bool = False
     """Whether nothing tells if the device encrypts or decrypts."""
-    masks_last: bool = False
-    """Use recorded masks only where nothing is found without them."""
-    first_sample: int = 0
     seed: int = 0
 
 
@@ -48,63 +57,92 @@ class SearchPlan:
     """
     Args:
         sets: with their keys and a text.
-        width: so many neighbouring samples are summed as they are read.
+        reading: of those. The texts' own leaks are taken out of it.
     """
 
     def __init__(
-        self, sets: Sequence[TraceSet], design: Design, algorithm: Algorithm, options: SearchOptions, width: int
+        self, sets: Sequence[TraceSet], reading: Reading, design: Design, algorithm: Algorithm, options: SearchOptions
     ) -> None:
         self._sets = sets
         self._algorithm = algorithm
         self._options = options
-        self._width = width
-        stretches = design.steady_stretches([len(part) for part in sets])
-        traces = stack_rows([part.traces for part in sets])
-        samples = read_features(traces, width, stretches, first_sample=options.first_sample)
-        self._size = Size(len(traces), samples.count)
-        self._sweeps = Sweeps(samples, Executions.of(sets, algorithm, design), options.seed)
-        self._inputs = self._sweeps.inputs
-        self._testable = _testable(self._inputs)
-        self._candidates = [one for one in self._testable if options.question.covers(one, algorithm)]
+        self._sweeps = Sweeps(reading, Executions.of(sets, algorithm, design), options.seed, [])
+        self._testable = [one for one in self._inputs.candidates() if _is_testable(one, self._inputs)]
+        self._candidates = list(filter(self._is_asked, self._testable))
         self._weakest: dict[int, float] = {}
         self._public: dict[int, PublicLeak] = {}
+        self._known: Sequence[Finding] = ()
+        self._fewer: dict[int, Sweeps] = {len(self._inputs): self._sweeps}
 
-    def run(self, progress: Progress, *, only_glance: bool = False) -> Search:
-        """The first stages always run, since they name what models are fitted to. The others only until a leak."""
+    def run(self, stage: Stage) -> Evidence:
         steps: dict[Stage, Callable[[], Evidence]] = {
             Stage.TEXT_LIKE: self._texts,
             Stage.OUTER_ROUNDS: self._outer_rounds,
             Stage.RECORDED_MASKS: self._recorded_shares,
             Stage.INNER_ROUNDS: self._inner_rounds,
+            Stage.ONE_FUNCTION: self._one_function,
+            Stage.DISTANCES: self._distances,
+            Stage.PREVIOUS_BLOCK: self._previous_block,
+            Stage.WINDOWS: self._windows,
+            Stage.FEW_KEYS: self._few_keys,
+            Stage.PERIODIC: self._periodic,
             Stage.USUAL_PAIRS: self._usual_pairs,
             Stage.OUTER_PAIRS: self._outer_pairs,
+            Stage.ONE_FUNCTION_PAIRS: self._one_function_of_pairs,
             Stage.UNUSUAL_PAIRS: self._unusual_pairs,
             Stage.TRIPLES: self._triples,
             Stage.OTHER_DIRECTION: self._other_direction,
             Stage.OTHER_ROWS: self._rows_out_of_step,
         }
-        first, later = self._order(list(steps), only_glance=only_glance)
-        evidence = Evidence()
-        for index, stage in enumerate([*first, *later]):
-            if stage in later and (evidence.findings or only_glance):
-                rest = "the rest of the search, which stopped once it had found a leak"
-                return self._result(replace(evidence, not_tested=(rest,)))
-            progress("Searching for leaks", index / len(steps))
-            evidence += steps[stage]()
-        return self._result(evidence + Evidence(not_tested=tuple(self._blind_spots())))
+        return steps[stage]()
 
-    def _order(self, stages: list[Stage], *, only_glance: bool) -> tuple[list[Stage], list[Stage]]:
-        first = [Stage.TEXT_LIKE, Stage.OUTER_ROUNDS, Stage.RECORDED_MASKS]
-        if self._size.is_small and not only_glance:
-            first.append(Stage.INNER_ROUNDS)
-        later = [stage for stage in stages if stage not in first]
-        later.sort(key=lambda stage: stage is not Stage.USUAL_PAIRS)  # the likeliest leak
-        if self._options.masks_last:
-            first.remove(Stage.RECORDED_MASKS)
-            later.insert(-1, Stage.RECORDED_MASKS)
-        return first, later
+    def beside(self, known: Sequence[Finding]) -> "SearchPlan":
+        """For the search after a leak. Of a large capture, it takes the inputs that show one of half the strength."""
+        plan = copy(self)
+        plan._known = known
+        plan._sweeps = self._on_inputs(self._ample_inputs(known))
+        return plan
 
-    def _result(self, evidence: Evidence) -> Search:
+    def left_out_beside(self, known: Sequence[Finding]) -> Iterator[str]:
+        yield "three shares, and two outside the outer rounds, since a leak was found"
+        if len(self._ample_inputs(known)) < len(self._inputs):
+            yield "further leaks of under half the strength of the strongest"
+
+    def _ample_inputs(self, known: Sequence[Finding]) -> IndexArray:
+        inputs = len(self._inputs)
+        strongest = max((finding.correlation for finding in known if finding.leaking_bytes), default=0)
+        return ample_rows(inputs, 0 if self._size.is_small else strongest * inputs**0.5, AMPLE_Z)
+
+    def _on_inputs(self, chosen: IndexArray) -> Sweeps:
+        """All traces of some evenly spaced inputs."""
+        if len(chosen) not in self._fewer:
+            self._fewer[len(chosen)] = self._sweeps.of_rows(
+                np.flatnonzero(np.isin(self._sweeps.repeats.numbers, chosen))
+            )
+        return self._fewer[len(chosen)]
+
+    @property
+    def _inputs(self) -> Executions:
+        return self._sweeps.inputs
+
+    @property
+    def _size(self) -> Size:
+        """It stays that of the whole capture, so that fewer traces are not searched more widely."""
+        return Size(sum(map(len, self._sets)), self._sweeps.reading.length)
+
+    @property
+    def _width(self) -> int:
+        return self._sweeps.reading.width
+
+    def _is_asked(self, candidate: Candidate) -> bool:
+        return self._options.question.covers(candidate, self._algorithm)
+
+    def _may_add(self, candidate: Candidate) -> bool:
+        """Whether products could show more of it than is known."""
+        loud = [one for one in self._known if one.round == candidate.round and one.correlation >= TWO_SHARES]
+        return not any(part in one.leaking_bytes for one in loud for part in candidate.key_parts)
+
+    def result(self, evidence: Evidence) -> Search:
         nonlinear = frozenset(self._text_byte(index) for index, leak in self._public.items() if leak.nonlinear)
         if not self._algorithm.target("first-round").is_text_byte:
             nonlinear = frozenset()
@@ -160,6 +198,102 @@ class SearchPlan:
         evidence, _ = self._sweeps.first_order(self._inputs, candidates, self._level(Stage.INNER_ROUNDS))
         return evidence + _covered(Stage.INNER_ROUNDS)
 
+    def _distances(self) -> Evidence:
+        return self._meetings(Stage.DISTANCES, self._algorithm.lifetimes.meetings, self._sweeps, 1)
+
+    def _previous_block(self) -> Evidence:
+        """Traces of one input had other blocks before them, so each input's first stands for it."""
+        if not self._inputs.is_whole:
+            return Evidence()
+        lifetimes = self._algorithm.lifetimes
+        repeats = self._sweeps.repeats
+        sweeps = self._sweeps.of_rows(repeats.firsts) if repeats.exist else self._sweeps
+        evidence = self._meetings(Stage.PREVIOUS_BLOCK, lifetimes.meetings_with_previous, sweeps, 1 / 2)
+        candidates = [one for one in lifetimes.of_previous if self._is_asked(one) and _is_testable(one, self._inputs)]
+        return evidence + sweeps.first_order(sweeps.inputs, candidates, self._level(Stage.PREVIOUS_BLOCK) / 2)[0]
+
+    def _meetings(self, stage: Stage, meetings: Sequence[Meeting], sweeps: Sweeps, share: float) -> Evidence:
+        """
+        Args:
+            share: of the stage's level.
+        """
+        meetings = [one for one in meetings if self._inputs.is_whole and self._is_worth_a_scan(one)]
+        if not meetings:
+            return Evidence()
+        evidence = _covered(stage)
+        affordable = int(self._size.work(stage) / hypothesis_count(meetings) / sweeps.scan.count)
+        if (most := max(affordable, FEWEST_ROWS)) < len(sweeps.inputs):
+            sweeps = sweeps.of_rows(sweeps.repeats.firsts[evenly_spaced(len(sweeps.inputs), most)])
+            evidence = Evidence(not_tested=(f"{stage.covers}, on more than {most:,} traces",))
+        return evidence + sweeps.distances(meetings, self._level(stage) * share, self._is_asked)
+
+    def _is_worth_a_scan(self, meeting: Meeting) -> bool:
+        """Under one key, a distance to the key only gives a value's bits other signs, which is tested already."""
+        example = meeting.example
+        with_key = any(state.variables[0].is_key for state in (meeting.first, meeting.second))
+        if example.variable.is_public or (self._options.question.is_narrowed and not example.key_parts):
+            return False
+        return self._inputs.design.keys_vary or not (with_key or example.variable.is_linear)
+
+    def _one_function(self) -> Evidence:
+        if not self._alike_bytes:
+            return Evidence()
+        timeline = self._sweeps.scan.features.take(slice(self._sweeps.reading.length))
+        return self._lined_up(Stage.ONE_FUNCTION, partial(single_views, timeline))
+
+    def _one_function_of_pairs(self) -> Evidence:
+        most = self._size.work(Stage.ONE_FUNCTION_PAIRS) / len(self._sweeps.traces)
+        return self._lined_up(Stage.ONE_FUNCTION_PAIRS, partial(paired_views, self._sweeps.resolutions, most))
+
+    @property
+    def _alike_bytes(self) -> list[list[Candidate]]:
+        families = alike_bytes(self._candidates, self._inputs)
+        return [family for family in families if any(map(self._may_add, family))]
+
+    def _lined_up(self, stage: Stage, views_for: Callable[[int], Sequence[Columns]]) -> Evidence:
+        evidence = Evidence()
+        views = cache(views_for)
+        for family in (families := self._alike_bytes):
+            findings = function_findings(family, views(len(family)), self._sweeps, self._level(stage) / len(families))
+            evidence += Evidence(tuple(findings)) + _covered(stage)
+        return evidence
+
+    def _windows(self) -> Evidence:
+        candidates = self._of(Priority.USUAL_TARGET, Priority.OUTER_ROUND)
+        candidates = [one for one in candidates if len(one.key_parts) == 1 and one.variable.domain.size <= BYTE.size]
+        candidates = [one for one in candidates if self._may_add(one) and not one.variable.is_linear]
+        values = np.array(self._inputs.values.of([candidate.variable for candidate in candidates]))
+        if not candidates or (window := likeliest_window(self._sweeps.scan, values)) is None:
+            return Evidence()
+        rows = self._sweeps.repeats.firsts[window]
+        sweeps = self._sweeps.of_rows(rows)
+        level = self._level(Stage.WINDOWS) / window_count(len(self._inputs))
+        whole = sum(map(len, self._sets)) / len(self._sweeps.traces)
+        where = f"in about the traces {rows[0] * whole:,.0f} to {rows[-1] * whole:,.0f}"
+        findings = sweeps.first_order(sweeps.inputs, candidates, level)[0].findings
+        return Evidence(tuple(replace(one, method=f"{one.method}, {where}") for one in findings)) + _covered(
+            Stage.WINDOWS
+        )
+
+    def _few_keys(self) -> Evidence:
+        if self._known or self._options.question.is_narrowed:
+            return Evidence()
+        level = self._level(Stage.FEW_KEYS)
+        evidence = between_keys(self._sweeps.reading, self._sweeps.traces, level, thorough=self._size.is_small)
+        return Evidence() if evidence is None else evidence + _covered(Stage.FEW_KEYS)
+
+    def _periodic(self) -> Evidence:
+        candidates = filter(self._may_add, self._of(Priority.USUAL_TARGET, Priority.OUTER_ROUND))
+        if not (by_weight := [replace(candidate, in_detail=False) for candidate in candidates]):
+            return Evidence()
+        evidence = _covered(Stage.PERIODIC)
+        views = periodic_features(bounded(self._sweeps.reading.timeline), in_segments=self._size.is_small)
+        for features in views:
+            level = self._level(Stage.PERIODIC) / len(views)
+            if not evidence.findings:  # the spectrum holds the same as the lags
+                evidence += self._sweeps.first_order(self._inputs, by_weight, level, features)[0]
+        return evidence
+
     def _recorded_shares(self) -> Evidence:
         if (first := self._sets[0].masks) is None:
             return Evidence()
@@ -175,10 +309,7 @@ class SearchPlan:
 
     def _usual_pairs(self) -> Evidence:
         hypotheses = hypotheses_of(self._of(Priority.USUAL_TARGET), self._inputs, WEIGHT, ZERO)
-        evidence = self._products(Stage.USUAL_PAIRS, hypotheses, 2, every_resolution=True)
-        if evidence.findings:  # the search stops here, and bytes that leak may be those of one word
-            evidence += self._products(Stage.OUTER_PAIRS, self._words(), 2, every_resolution=True)
-        return evidence
+        return self._products(Stage.USUAL_PAIRS, hypotheses, 2, every_resolution=True)
 
     def _outer_pairs(self) -> Evidence:
         hypotheses = hypotheses_of(self._of(Priority.OUTER_ROUND), self._inputs, WEIGHT, ZERO)
@@ -206,7 +337,7 @@ class SearchPlan:
     def _products(
         self, stage: Stage, hypotheses: Sequence[Hypothesis], order: int, *, every_resolution: bool
     ) -> Evidence:
-        if not hypotheses:
+        if not (hypotheses := [hypothesis for hypothesis in hypotheses if self._may_add(hypothesis.candidate)]):
             return Evidence()
         resolutions = self._sweeps.resolutions
         most = affordable_features(self._size, stage, hypotheses, order)
@@ -224,8 +355,8 @@ class SearchPlan:
     def _probe(self, inputs: Executions, stage: Stage, level: float) -> Evidence:
         """A short search of the usual targets, under another reading of the texts."""
         question = self._options.question
-        candidates = [one for one in _testable(inputs) if one.priority is Priority.USUAL_TARGET]
-        candidates = [one for one in candidates if question.covers(one, inputs.algorithm)]
+        candidates = [one for one in inputs.candidates() if one.priority is Priority.USUAL_TARGET]
+        candidates = [one for one in candidates if question.covers(one, inputs.algorithm) and _is_testable(one, inputs)]
         findings = self._sweeps.first_order(inputs, candidates, level / 2)[0].findings
         if candidates and not findings:
             hypotheses = list(map(Hypothesis, candidates))
@@ -255,13 +386,17 @@ class SearchPlan:
 
     def _lags(self) -> Iterator[int]:
         traces = self._sweeps.traces
-        predictions = list(np.bitwise_count(traces.texts[list(self._public)]))
-        # A device may remember the last text, but less clearly than it shows the present one.
-        floors = [float(leak.linear_z.max()) for leak in self._public.values()]
+        # A device may remember the last text, but less clearly than it shows the present one. And where some text
+        # leaks in step, another that leaks only a row away is being sent or received meanwhile.
+        in_step = {byte: float(leak.linear_z.max()) for byte, leak in self._public.items()}
+        if any(in_step.values()):
+            in_step = {byte: z for byte, z in in_step.items() if z}
+        predictions = list(np.bitwise_count(traces.texts[list(in_step)]))
+        floors = list(in_step.values())
         for candidate in self._of(Priority.USUAL_TARGET):
             predictions.append(Hypothesis(candidate).predict(traces.values))
             floors.append(0.0)
-        if (lag := strongest_lag(self._sweeps.samples, np.array(predictions), floors)) is not None:
+        if (lag := strongest_lag(self._sweeps.reading.samples, np.array(predictions), floors)) is not None:
             yield lag
         for lag in () if self._sweeps.repeats.exist else (1, -1):
             moved = traces.take(np.roll(np.arange(len(traces)), lag))
@@ -279,7 +414,7 @@ class SearchPlan:
             if max(collisions) < 0.01:
                 self._weakest[order] = float(correlation)
 
-    def _blind_spots(self) -> Iterator[str]:
+    def blind_spots(self) -> Iterator[str]:
         is_custom = self._algorithm.is_custom
         if self._width > 1:
             yield f"single samples (the capture is so large that {self._width} at a time were summed)"
@@ -294,18 +429,14 @@ class SearchPlan:
             yield "four shares"
         else:
             yield "four shares, three outside the outer rounds, and two of inner values other than the S-boxes'"
-        if not any(leak.linear_z.any() for leak in self._public.values()):
-            yield "whether the traces see the device at all, since not even the texts leak"
 
 
-def _testable(inputs: Executions) -> list[Candidate]:
+def _is_testable(candidate: Candidate, inputs: Executions) -> bool:
     """Under one key, a value of the key alone is a constant, and only a linear byte can be told from the text."""
-    return [
-        candidate
-        for candidate in inputs.candidates()
-        if not (candidate.variable.is_key or (candidate.variable.is_linear and candidate.text is None))
-        or inputs.key_varies(candidate.variable)
-    ]
+    variable = candidate.variable
+    if variable.is_key or (variable.is_linear and candidate.text is None):
+        return inputs.key_varies(variable)
+    return not variable.is_public
 
 
 def _covered(stage: Stage) -> Evidence:

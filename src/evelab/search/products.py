@@ -63,6 +63,19 @@ class Products:
         order = np.argsort(-z)
         return choices[order], z[order]
 
+    def differing(self, classes: Repeats, floor: float) -> IndexArray:
+        """The (products, order) columns whose χ² between the classes' means passes `floor`, the highest first."""
+        total = np.zeros(len(self._scale))
+        squares = np.zeros(len(self._scale))
+        for number, count in enumerate(classes.counts.tolist()):
+            rows = np.flatnonzero(classes.numbers == number)
+            sums = product_sums(self.features.values, rows, np.ones(count), self.order).ravel() * self._scale
+            total += sums
+            squares += np.square(sums, dtype=float) / count
+        scores = squares - np.square(total) / len(classes.numbers)
+        places = np.flatnonzero(scores > floor)
+        return self._columns_at(places[np.argsort(-scores[places])[:SHORTLIST]])
+
     def _shortlist(self, weights: FloatArray) -> IndexArray:
         rows = np.flatnonzero(np.abs(weights) >= SCREENED_DEVIATIONS * np.sqrt(weights @ weights / len(weights)))
         if np.square(weights[rows]).sum() < weights @ weights / 4:  # a single bit has no outliers

@@ -11,6 +11,7 @@ from evelab.core.bits import BYTE_BITS, SIGNS, VALUES
 from evelab.evidence.nuisances import ORDINARY, on_classes
 from evelab.evidence.tails import chi_square_as_z, z_at
 from evelab.evidence.verdict import LEVEL
+from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import UNIT, Features, requantised
 from evelab.search.scan import Scan, between_classes
@@ -102,10 +103,15 @@ def _curves(counts: Array, sums: FloatArray) -> FloatArray:
     return np.asarray(np.maximum(index[:, None] - KNOTS, 0))
 
 
-def without_linear_part(features: Features, texts: ByteArray, leaks: Sequence[PublicLeak], inputs: int) -> Features:
-    """The features less their regression on the bits of the (bytes, traces) that leak. The values change in place."""
+def without_linear_part(
+    features: Features, texts: ByteArray, leaks: Sequence[PublicLeak], repeats: Repeats
+) -> Features:
+    """The features less their regression on the bits of the (bytes, traces) that leak. The values change in place.
+
+    Each input weighs the same, lest the fit take the place of all that a fixed one leaks.
+    """
     strength = np.array([leak.linear_z.max() for leak in leaks])
-    chosen = np.argsort(-strength)[: min(np.count_nonzero(strength), inputs // (8 * TRACES_A_REGRESSOR))]
+    chosen = np.argsort(-strength)[: min(np.count_nonzero(strength), len(repeats.counts) // (8 * TRACES_A_REGRESSOR))]
     if not len(chosen):
         return features
     columns = np.flatnonzero(np.any([leaks[byte].linear_z for byte in chosen], axis=0))
@@ -116,12 +122,14 @@ def without_linear_part(features: Features, texts: ByteArray, leaks: Sequence[Pu
     def design(rows: IndexArray | slice) -> FloatArray:
         return np.pad(signs[texts[rows]].reshape(-1, 8 * len(chosen)), ((0, 0), (0, 1)), constant_values=1)
 
+    weights = repeats.spread(np.ones(len(repeats.counts)))
     gram = np.zeros((8 * len(chosen) + 1,) * 2)
     cross = np.zeros((8 * len(chosen) + 1, len(columns)))
     for rows in spans(len(values), min(8192, (1 << 24) // len(columns))):
         regressors = design(rows)
-        gram += regressors.T @ regressors
-        cross += regressors.T @ values[rows].astype(np.float32)
+        weighted = regressors * weights[rows, None] if repeats.exist else regressors
+        gram += weighted.T @ regressors
+        cross += weighted.T @ values[rows].astype(np.float32)
     slopes = (np.linalg.pinv(gram, 1e-9, hermitian=True) @ cross).astype(np.float32)
     residual, deviation = requantised(
         len(values), len(columns) + len(gram), lambda rows: values[rows] - design(rows) @ slopes

@@ -24,6 +24,11 @@ class Question:
     key_bytes: Sequence[int] | None = None
     target: Target | None = None
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether a leak of no known value would be beside the question. A user's target is all that is known."""
+        return self.key_bytes is not None or not (self.target is None or self.target.is_custom)
+
     def covers(self, candidate: Candidate, algorithm: Algorithm) -> bool:
         if self.target is not None and not (candidate.key_parts and candidate.round == algorithm.round_of(self.target)):
             return False

@@ -1,7 +1,7 @@
 """The checks of a capture, and the search for the values that leak in it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import for_target
@@ -12,16 +12,20 @@ from evelab.evidence.checks import capture_doubts, key_doubts, target_doubts
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.capture import Capture
 from evelab.preparation.design import Design
-from evelab.preparation.sets import keyed
+from evelab.preparation.executions import both_texts
+from evelab.preparation.framing import Framing
+from evelab.preparation.sets import joined, keyed
+from evelab.search.control import control_doubts, unconfirmed_key
 from evelab.search.plan import SearchOptions, SearchPlan
 from evelab.search.question import Question
+from evelab.search.reading import Reading
+from evelab.search.repeats import RepeatedInputs, repeated_rows
 from evelab.search.result import Search
+from evelab.search.schedule import glance, run_stages
 from evelab.traces.dataset import TraceSet
 
 FEWEST_TRACES = 8
 MOST_TRACES = 2_000_000
-MOST_VALUES = 1 << 29
-"""Held as bytes; of a larger capture, neighbouring samples are summed."""
 GLANCED_TRACES = 1200
 GLANCED_SAMPLES = 3200
 GLANCE_SHARE = 0.1
@@ -34,48 +38,92 @@ def search(
     """On each framing until one leaks, with every doubt about the capture."""
     algorithm = for_target(capture.algorithm, question.target)
     found = Search(algorithm, _checked(capture, question, algorithm))
-    if capture.design is None or len(capture.design) < FEWEST_TRACES:
-        return found.adding(
-            Evidence(not_tested=("any intermediate value, which takes traces with their key and a text",))
-        )
-    options = SearchOptions(
-        question,
-        1 / len(capture.framings),
-        not capture.identification.direction_known,
-        masks_last,
-        capture.framings[0].columns.start,
-        seed,
-    )
+    options = SearchOptions(question, 1 / len(capture.framings), not capture.identification.direction_known, seed)
+    with one_blas_thread():
+        if capture.design is None or len(capture.design) < FEWEST_TRACES:
+            untested = "any intermediate value, which takes traces with their key and a text"
+            found = found.adding(Evidence(not_tested=(untested,)))
+        else:
+            found = _listed_values(capture, capture.design, found, options, progress, masks_last=masks_last)
+        if not (found.evidence.findings or question.is_narrowed):
+            found = found.adding(_repeated_inputs(capture, algorithm, options.share, progress))
+        if not found.findings:
+            progress("Looking for the texts' own leak", 0)
+            found = found.adding(Evidence(doubts=control_doubts(capture)))
+    return found
+
+
+def _listed_values(
+    capture: Capture, design: Design, found: Search, options: SearchOptions, progress: Progress, *, masks_last: bool
+) -> Search:
+    algorithm = found.algorithm
     for framing in capture.framings:
         progress("Reading the traces for the search", 0)
-        with one_blas_thread():
-            result = _of_sets(keyed(capture.framed_sets(framing)), capture.design, algorithm, options, progress)
-        findings = [replace(finding, aligned=framing.alignment is not None) for finding in result.evidence.findings]
-        evidence = found.evidence + replace(result.evidence, findings=tuple(findings))
+        view = _View(keyed(capture.framed_sets(framing)), design, framing.columns.start)
+        result = _of_view(view, algorithm, options, progress, masks_last=masks_last)
+        evidence = found.evidence + _in_framing(result.evidence, framing)
         found = replace(result, evidence=evidence, nonlinear_bytes=found.nonlinear_bytes | result.nonlinear_bytes)
-        if findings:
+        if evidence.findings:
             break
     return found
 
 
-def _of_sets(
-    sets: Sequence[TraceSet], design: Design, algorithm: Algorithm, options: SearchOptions, progress: Progress
+def _in_framing(evidence: Evidence, framing: Framing) -> Evidence:
+    findings = [replace(finding, aligned=framing.alignment is not None) for finding in evidence.findings]
+    return replace(evidence, findings=tuple(findings))
+
+
+@dataclass(frozen=True)
+class _View:
+    sets: Sequence[TraceSet]
+    design: Design
+    first_sample: int
+
+    def __len__(self) -> int:
+        return len(self.design)
+
+    def limited(self) -> tuple["_View", Evidence]:
+        if len(self) <= MOST_TRACES:
+            return self, Evidence()
+        sets = [part.take(slice(max(len(part) * MOST_TRACES // len(self), 1))) for part in self.sets]
+        view = _View(sets, Design.of(sets), self.first_sample)
+        return view, Evidence(not_tested=(f"the traces past the first {len(view):,}",))
+
+    def reading(self, width: int = 1) -> Reading:
+        return Reading.of(self.sets, self.design, self.first_sample, width)
+
+    def plan(self, algorithm: Algorithm, options: SearchOptions, width: int = 1) -> SearchPlan:
+        return SearchPlan(self.sets, self.reading(width), self.design, algorithm, options)
+
+
+def _of_view(
+    view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress, *, masks_last: bool
 ) -> Search:
-    samples = sets[0].samples
-    if samples > 8 * GLANCED_SAMPLES and len(sets[0]) > GLANCED_TRACES:
+    samples = view.sets[0].samples
+    if samples > 8 * GLANCED_SAMPLES and len(view.sets[0]) > GLANCED_TRACES:
         first = slice(GLANCED_TRACES)
-        glance = replace(options, share=options.share * GLANCE_SHARE)
-        plan = SearchPlan([sets[0].take(first)], design.take(first), algorithm, glance, -(-samples // GLANCED_SAMPLES))
-        if (found := plan.run(progress, only_glance=True)).findings:
+        few = _View([view.sets[0].take(first)], view.design.take(first), view.first_sample)
+        brief = replace(options, share=options.share * GLANCE_SHARE)
+        if (found := glance(few.plan(algorithm, brief, -(-samples // GLANCED_SAMPLES)), masks=not masks_last)).findings:
             return found
-        options = replace(options, share=options.share - glance.share)
-    left_out = Evidence()
-    if len(design) > MOST_TRACES:
-        sets = [part.take(slice(max(len(part) * MOST_TRACES // len(design), 1))) for part in sets]
-        design = Design.of(sets)
-        left_out = Evidence(not_tested=(f"the traces past the first {len(design):,}",))
-    found = SearchPlan(sets, design, algorithm, options, -(-len(design) * samples // MOST_VALUES)).run(progress)
+        options = replace(options, share=options.share - brief.share)
+    view, left_out = view.limited()
+    found = run_stages(view.plan(algorithm, options), progress, masks_last=masks_last)
     return replace(found, evidence=left_out + found.evidence)
+
+
+def _repeated_inputs(capture: Capture, algorithm: Algorithm, share: float, progress: Progress) -> Evidence:
+    """Of the traces whose key is known, or else of the first set."""
+    evidence = Evidence()
+    for framing in capture.framings:
+        sets = keyed(capture.framed_sets(framing)) or capture.framed_sets(framing)[:1]
+        view, _ = _View(sets, capture.design or Design.of(sets), framing.columns.start).limited()
+        if (rows := repeated_rows(view.design)) is None or evidence.findings:
+            break
+        progress("Comparing the traces of each input", 0)
+        texts = both_texts(joined(view.sets), algorithm)
+        evidence += _in_framing(RepeatedInputs(view.reading(), texts, view.design, rows, share).evidence(), framing)
+    return evidence
 
 
 def _checked(capture: Capture, question: Question, algorithm: Algorithm) -> Evidence:
@@ -85,6 +133,8 @@ def _checked(capture: Capture, question: Question, algorithm: Algorithm) -> Evid
     else:
         doubts = key_doubts(capture, question.key_bytes if target.is_text_byte else None, is_custom=False)
     doubts += capture_doubts(capture)
+    if capture.design is not None and (algorithm.is_custom or capture.identification.matching is None):
+        doubts.append(unconfirmed_key(is_custom=algorithm.is_custom))
     return Evidence(doubts=tuple(doubts), not_tested=tuple(_narrowing(capture, question, algorithm)))
 
 
@@ -95,5 +145,6 @@ def _narrowing(capture: Capture, question: Question, algorithm: Algorithm) -> It
         only = "the given target" if target.is_custom else f"round {algorithm.round_of(target)}"
         yield f"anything but {only}, as was asked"
     yield from capture.framings[0].left_out()
+    yield from capture.identification.not_tested
     if capture.design is not None and len(capture.design) < sum(len(part.data) for part in capture.sets):
         yield "the attack traces in the search, since their key is unknown"

@@ -11,6 +11,8 @@ WORK_A_VALUE = 35_000
 WORK_SAMPLES = 7000
 """The work on products grows with the capture, up to so many samples a trace."""
 LEAST_WORK = 3e11
+TWO_SHARES = 8**-0.5
+"""The correlation of a byte's weight with the product of its two shares' weights, if there is no noise."""
 
 
 @unique
@@ -24,15 +26,23 @@ class Stage(Enum):
     OUTER_ROUNDS = "the outer rounds, on single samples", 0.075, 0
     RECORDED_MASKS = "two shares under a recorded mask", 0.05, 0
     INNER_ROUNDS = "the inner rounds, on single samples", 0.075, 0
+    ONE_FUNCTION = "any one function of all outer S-boxes' inputs, on single samples", 0.02, 0
+    DISTANCES = "the distances between any values that are alive together", 0.01, 0.1
+    PREVIOUS_BLOCK = "the previous block's values, and the distances to them", 0.01, 0.05
+    WINDOWS = "the outer S-boxes, in windows of the traces", 0.01, 0
+    FEW_KEYS = "any difference between keys that come in random order", 0.01, 0
+    PERIODIC = "the outer rounds, on the spectrum and on products summed at one lag", 0.01, 0
     USUAL_PAIRS = "the outer S-boxes' usual targets, on pairs of samples", 0.125, 0.75
     OUTER_PAIRS = "the other values of the outer rounds, on pairs of samples", 0.05, 0.35
+    ONE_FUNCTION_PAIRS = "any one function of all outer S-boxes' inputs, on pairs of samples", 0.01, 0.01
     UNUSUAL_PAIRS = "inner rounds, single bits and distant bytes, on pairs of samples", 0.025, 0.1
     TRIPLES = "the outer S-boxes, on triples of samples", 0.025, 0.15
     OTHER_DIRECTION = "the outer rounds of the opposite direction", 0.025, 0.02
     OTHER_ROWS = "the texts of other rows", 0, 0.02
+    REPEATS = "any dependence on the input, through the inputs that repeat", 0.02, 0
     LABELS = "the labels", 0.05, 0
-    CPA = "CPA without the key", 0.15, 0.001
-    MODELS = "the models' predictions", 0.15, 0
+    CPA = "CPA without the key", 0.1, 0.001
+    MODELS = "the models' predictions", 0.1, 0
     MODEL_SHARES = "the shares that recorded masks could make", 0, 0.2
     MODEL_PAIRS = "the samples of shares that were not recorded", 0, 10
     T_TESTS = "t-tests", 0.15, 0
@@ -60,7 +70,7 @@ class Size:
         return self.traces * self.samples <= SMALL_VALUES
 
     def work(self, stage: Stage) -> float:
-        """The multiplications that a stage of the search may spend on products."""
+        """The multiplications that a stage of the search may spend."""
         if self.is_small:
             return LEAST_WORK
         return stage.work * max(WORK_A_VALUE * self.traces * min(self.samples, WORK_SAMPLES) / LEAST_WORK, 1)

@@ -1,15 +1,17 @@
 """Scanning one view of the traces for some hypotheses, and judging the hits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from evelab.algorithms.alive import Meeting
 from evelab.algorithms.candidates import Candidate
-from evelab.core.arrays import ByteArray
+from evelab.core.arrays import ByteArray, IndexArray
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.executions import Executions
+from evelab.search.distances import distance_hits, hypothesis_count
 from evelab.search.explain import Explanation
-from evelab.search.features import Features, at_all_widths, joined_features, level_apart
+from evelab.search.features import Features
 from evelab.search.first_order import first_order_hits
 from evelab.search.hits import Hit
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis, hypotheses_of, leakages_of
@@ -19,42 +21,39 @@ from evelab.search.odd_shapes import odd_leaks
 from evelab.search.pointing import hints_of_products, hints_of_samples, judge_hints
 from evelab.search.products import Products, Resolutions, product_hits
 from evelab.search.public_leaks import PublicLeak, public_leaks, without_linear_part
+from evelab.search.reading import Reading
 from evelab.search.scan import Scan
 
 
 class Sweeps:
     """
     Args:
-        samples: a feature for each sample, and a row for each of `traces`.
+        reading: with a row for each of `traces`.
+        named: the hits that have been named so far. New ones are added.
     """
 
-    def __init__(self, samples: Features, traces: Executions, seed: int) -> None:
-        self._with_common_noise = None
-        if apart := level_apart(samples):
-            self._with_common_noise = samples
-            samples = joined_features(apart)
+    def __init__(self, reading: Reading, traces: Executions, seed: int, named: list[Hit]) -> None:
+        self.reading = reading
         self.traces = traces
         self.inputs = traces.distinct()
         self.repeats = traces.design.repeats
-        self.features = at_all_widths(samples)
-        self._finest = slice(samples.count)
         self._seed = seed
-        self._named: list[Hit] = []
+        self._named = named
 
-    @property
-    def samples(self) -> Features:
-        return self.features.take(self._finest)
+    def of_rows(self, rows: IndexArray | slice) -> "Sweeps":
+        return Sweeps(self.reading.of_rows(rows), self.traces.take(rows), self._seed, self._named)
 
     @cached_property
-    def _scan(self) -> Scan:
-        return Scan(self.features.averaged(self.repeats))
+    def scan(self) -> Scan:
+        """With a row for each input."""
+        return Scan(self.reading.features.averaged(self.repeats))
 
     @cached_property
     def resolutions(self) -> Resolutions:
-        return Resolutions(self.samples)
+        return Resolutions(self.reading.samples)
 
     def _judge(self, inputs: Executions) -> Judge:
-        explanation = Explanation(self.samples, inputs, self.repeats, self._with_common_noise)
+        explanation = Explanation(self.reading.samples, inputs, self.repeats, self.reading.with_common_noise)
         if inputs is self.inputs:
             explanation.named = self._named
         return Judge(inputs, explanation, self._seed)
@@ -63,37 +62,48 @@ class Sweeps:
         """At order 1. It must come before the texts' leaks are taken out."""
         hypotheses = hypotheses_of(candidates, self.inputs, WEIGHT, ZERO)
         hypotheses = [hypothesis for hypothesis in hypotheses if not hypothesis.has_decoys(self.inputs)]
-        hints = hints_of_samples(self._scan, self.inputs, hypotheses) if hypotheses else []
-        budget = Budget(level, len(hypotheses), self.features.count)
+        hints = hints_of_samples(self.scan, self.inputs, hypotheses) if hypotheses else []
+        budget = Budget(level, len(hypotheses), self.scan.count)
         return judge_hints(hints, budget, self._judge(self.inputs).explanation)
 
     def odd_leaks(self, candidates: Sequence[Candidate]) -> dict[Candidate, int]:
         """This too must come before the texts' leaks are taken out."""
-        return odd_leaks(self._scan.features, self.inputs, candidates)
+        return odd_leaks(self.scan.features, self.inputs, candidates)
 
     def remove_public_leaks(self, text_bytes: Sequence[int]) -> dict[int, PublicLeak]:
         """Returns how each of these bytes of `Executions.texts` leaked."""
+        features = self.reading.features
         if self.inputs.design.is_one_byte:
             # The output is then a function of that byte, and repeats are the only measure of the noise.
             text_bytes = [byte for byte in text_bytes if byte < self.inputs.fields["plaintext"].shape[1]]
-            leaks = public_leaks(Scan(self.features), self.traces.texts[text_bytes])
+            leaks = public_leaks(Scan(features), self.traces.texts[text_bytes])
         else:
-            leaks = public_leaks(self._scan, self.inputs.texts[text_bytes])
-        cleared = without_linear_part(self.features, self.traces.texts[text_bytes], leaks, len(self.inputs))
-        if cleared is not self.features:
-            self.features = cleared
-            vars(self).pop("_scan", None)
+            leaks = public_leaks(self.scan, self.inputs.texts[text_bytes])
+        cleared = without_linear_part(features, self.traces.texts[text_bytes], leaks, self.repeats)
+        if cleared is not features:
+            self.reading = replace(self.reading, features=cleared)
+            vars(self).pop("scan", None)
         return dict(zip(text_bytes, leaks, strict=True))
 
-    def first_order(self, inputs: Executions, candidates: Sequence[Candidate], level: float) -> tuple[Evidence, Budget]:
+    def first_order(
+        self, inputs: Executions, candidates: Sequence[Candidate], level: float, derived: Features | None = None
+    ) -> tuple[Evidence, Budget]:
         """
         Args:
             inputs: one for each distinct input.
+            derived: what to scan in place of the samples and their sums.
         """
+        scan = self.scan if derived is None else Scan(derived.averaged(self.repeats))
         candidates = [candidate for candidate in candidates if Hypothesis(candidate).has_decoys(inputs)]
-        budget = Budget(level, sum(len(leakages_of(one, inputs)) for one in candidates), self.features.count)
-        hits = first_order_hits(self._scan, inputs, candidates, budget.threshold)
+        budget = Budget(level, sum(len(leakages_of(one, inputs)) for one in candidates), scan.count)
+        hits = first_order_hits(scan, inputs, candidates, budget.threshold)
         return self._judge(inputs)([hit for hit in hits if hit.hypothesis.has_decoys(inputs)], budget), budget
+
+    def distances(self, meetings: Sequence[Meeting], level: float, is_asked: Callable[[Candidate], bool]) -> Evidence:
+        budget = Budget(2 * level, hypothesis_count(meetings), self.scan.count)  # none of it goes to pools
+        hits = distance_hits(self.scan, self.inputs, meetings, budget.threshold)
+        hits = [hit for hit in hits if is_asked(hit.candidate) and hit.hypothesis.has_decoys(self.inputs)]
+        return self._judge(self.inputs)(hits, budget, pool=False)
 
     def shares(self, masks: ByteArray, level: float) -> RecordedShares:
         """
@@ -101,10 +111,10 @@ class Sweeps:
             masks: those of the first so many traces.
         """
         rows = slice(len(masks))
-        features = self.features.of_rows(rows)
+        reading = self.reading.of_rows(rows)
         executions = self.traces.take(rows)
         executions = replace(executions, fields={**executions.fields, "masks": masks})
-        return RecordedShares(features, features.take(self._finest), executions, level, self._seed)
+        return RecordedShares(reading.features, reading.samples, executions, level, self._seed)
 
     def products(
         self,

@@ -9,6 +9,7 @@ from evelab.algorithms.aes import cipher
 from evelab.algorithms.aes.states import states_of
 from evelab.algorithms.aes.targets import TARGETS, ByteTarget
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.alive import Lifetimes
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.enumeration import best_keys
 from evelab.algorithms.target import Target
@@ -48,6 +49,10 @@ class Aes(Algorithm):
 
     def own_candidates(self) -> Iterable[Candidate]:
         return states_of(self.key_length, decrypts=self.decrypts).candidates(self.named_targets)
+
+    @property
+    def lifetimes(self) -> Lifetimes:
+        return states_of(self.key_length, decrypts=self.decrypts).lifetimes
 
     def needed_parts(self, target: Target) -> list[Array]:
         if not isinstance(target, ByteTarget) or (target.is_custom and self.key_length > self.block_bytes):

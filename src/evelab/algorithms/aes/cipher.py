@@ -63,14 +63,25 @@ def _words(state: Bytes) -> list[Bytes]:
     return [state[first : first + 4] for first in range(0, len(state), 4)]
 
 
+class ColumnSums(NamedTuple):
+    """The partial sums through which software computes MixColumns, one for each byte of the state."""
+
+    pairs: Bytes
+    """Of the byte and the next in its column."""
+    doubled: Bytes
+    totals: Bytes
+    """Of its whole column."""
+
+
+def column_sums(state: Bytes) -> ColumnSums:
+    pairs = [pair for column in _words(state) for pair in added(column, [*column[1:], column[0]])]
+    totals = [total for of_column in _words(pairs) for total in 4 * [of_column[0] ^ of_column[2]]]
+    return ColumnSums(pairs, list(map(_doubled, pairs)), totals)
+
+
 def mixed(state: Bytes) -> Bytes:
-    """MixColumns, through the partial sums that software computes."""
-    outputs = []
-    for column in _words(state):
-        pairs = added(column, [*column[1:], column[0]])
-        total = pairs[0] ^ pairs[2]
-        outputs += [xor(byte, total, _doubled(pair)) for byte, pair in zip(column, pairs, strict=True)]
-    return outputs
+    sums = column_sums(state)
+    return [xor(*terms) for terms in zip(state, sums.totals, sums.doubled, strict=True)]
 
 
 def unmixed(state: Bytes) -> Bytes:
@@ -84,13 +95,18 @@ def round_count(key_length: int) -> int:
     return key_length // 4 + 6
 
 
+def takes_sboxes(index: int, key_words: int) -> bool:
+    """Whether the schedule's word `index` takes the word before it through S-boxes."""
+    return index >= key_words and (index % key_words == 0 or (key_words == 8 and index % key_words == 4))
+
+
 def _schedule_term(previous: Bytes, index: int, key_words: int) -> Bytes:
     """What the schedule's word `index` takes from the word before it."""
     if index % key_words == 0:
         first, *others = substituted([*previous[1:], previous[0]])
         add_constant = partial(np.bitwise_xor, np.uint8(_ROUND_CONSTANTS[index // key_words - 1]))
         return [Variable(add_constant, (first,)), *others]
-    return substituted(previous) if key_words == 8 and index % key_words == 4 else previous
+    return substituted(previous) if takes_sboxes(index, key_words) else previous
 
 
 @cache

@@ -2,10 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 
-from evelab.algorithms.aes.cipher import BLOCK_BYTES, Bytes, Round, backwards, forwards, key_schedule, shifted, unmixed
+from evelab.algorithms.aes.cipher import (
+    BLOCK_BYTES,
+    Bytes,
+    Round,
+    backwards,
+    column_sums,
+    forwards,
+    key_schedule,
+    shifted,
+    substituted,
+    takes_sboxes,
+    unmixed,
+)
+from evelab.algorithms.alive import Lifetimes, sums_over_rounds
 from evelab.algorithms.candidates import Candidate, Priority, State
 from evelab.algorithms.target import Target
 from evelab.algorithms.variable import added, columns
@@ -34,6 +47,7 @@ class AesStates:
         rounds += reversed(list(islice(backwards(ciphertext, keys), self._last // 2)))
         self._rounds = dict(enumerate(_as_decrypted(rounds) if decrypts else rounds, 1))
         self._keys = keys[::-1] if decrypts else keys
+        self._key_words = key_length // 4
 
     def sbox_input(self, round: int) -> State:
         return State(f"{self._sbox} input", round, self._rounds[round].sbox_input, Priority.UNUSUAL, in_detail=True)
@@ -82,8 +96,53 @@ class AesStates:
             for state in self._between_rounds(round):
                 yield from state.parts()
                 yield from state.words(_WORDS)
+            yield from self._within_columns(round)
+        yield from sums_over_rounds(list(self._in_every_round()))
         for state in self._round_keys():
             yield from state.parts()
+            yield from state.words(_WORDS)
+        for state in self._key_schedule_sboxes():
+            yield from state.parts()
+
+    @cached_property
+    def lifetimes(self) -> Lifetimes:
+        attacked = self.attacked()
+        inner = range(2, self._last)
+        inputs = [attacked["first-round-input"], *map(self.sbox_input, inner), attacked["last-round-value"]]
+        outputs = [attacked["first-round"], *map(self.sbox_output, inner), attacked["last-round-output"]]
+        keys = [State("round key byte", round, key) for round, key in enumerate(self._keys)]
+        groups = []
+        for round in range(1, self._last):
+            index = round - 1
+            groups.append([inputs[index], outputs[index], self.mixed(round), inputs[round], keys[index], keys[round]])
+        groups[0].append(State("input", 1, self._input))
+        groups.append([inputs[-1], outputs[-1], State("output", self._last, self._output), *keys[-2:]])
+        return Lifetimes(groups)
+
+    def _in_every_round(self) -> Iterator[State]:
+        for round in range(1, self._last + 1):
+            yield from (self.sbox_input(round), self.sbox_output(round), self.sbox_transition(round))
+            yield from self._between_rounds(round) if round < self._last else [self.register_transition(round)]
+
+    def _within_columns(self, round: int) -> Iterator[Candidate]:
+        """Single sums of two are among the distances between S-box outputs."""
+        entering = self._rounds[round].mixed if self._decrypts else shifted(self._rounds[round].sbox_output)
+        sums = column_sums(entering)
+        yield from State("sum of column", round, sums.totals[::4], self._priority_between(round)).parts()
+        yield from State("sum of a column without byte", round, added(sums.totals, entering)).parts()
+        yield from State("sums of two in a column,", round, sums.pairs).words(_WORDS)
+        yield from State("doubled sum of two in a column,", round, sums.doubled).parts()
+        yield from State("change by MixColumns in byte", round, added(sums.totals, sums.doubled)).parts()
+
+    def _priority_between(self, round: int) -> Priority:
+        return Priority.UNUSUAL if round in (1, self._last - 1) else Priority.SINGLE_SAMPLES_ONLY
+
+    def _key_schedule_sboxes(self) -> Iterator[State]:
+        schedule = [byte for key in (self._keys[::-1] if self._decrypts else self._keys) for byte in key]
+        for index in range(len(schedule) // 4):
+            if takes_sboxes(index, self._key_words):
+                round = self._last - index // 4 if self._decrypts else index // 4
+                yield State("key schedule's S-box output", round, substituted(schedule[4 * index - 4 : 4 * index]))
 
     def _around_outer_sbox(self, before: State, after: State, transition: State) -> Iterator[Candidate]:
         yield from _around_sbox(before, after, transition)
@@ -92,7 +151,7 @@ class AesStates:
             yield after.distance(place, before, place + 1, f"distance between {self._sbox} output and input")
 
     def _between_rounds(self, round: int) -> Iterator[State]:
-        priority = Priority.UNUSUAL if round in (1, self._last - 1) else Priority.SINGLE_SAMPLES_ONLY
+        priority = self._priority_between(round)
         yield replace(self.mixed(round), priority=priority)
         yield replace(self.register_transition(round), priority=priority)
         outputs = added(self._rounds[round].sbox_output, self._rounds[round + 1].sbox_output)

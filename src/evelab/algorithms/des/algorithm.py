@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.alive import Lifetimes
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.des import cipher
-from evelab.algorithms.des.states import DesStates
+from evelab.algorithms.des.states import states_of
 from evelab.algorithms.des.targets import TARGETS, DesTarget
 from evelab.algorithms.enumeration import best_keys
 from evelab.algorithms.target import Target
@@ -66,7 +67,11 @@ class Des(Algorithm):
             for target in TARGETS[self.decrypts].values()
             if target.field == "ciphertext" or target.stage == self.stage
         }
-        return DesStates(self.key_length, decrypts=self.decrypts).candidates(attacked)
+        return states_of(self.key_length, decrypts=self.decrypts).candidates(attacked)
+
+    @property
+    def lifetimes(self) -> Lifetimes:
+        return states_of(self.key_length, decrypts=self.decrypts).lifetimes
 
     def variants(self, *, length_known: bool, direction_known: bool) -> list[Self]:
         """An attack on an outer round is the same in both directions."""

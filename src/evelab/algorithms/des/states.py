@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from enum import StrEnum
+from functools import cache, cached_property
 from itertools import islice, pairwise
 
+from evelab.algorithms.alive import Lifetimes, sums_over_rounds
 from evelab.algorithms.candidates import Candidate, Priority, State
 from evelab.algorithms.des.cipher import BLOCK_BYTES, BOXES, Parts, Round, bytes_from_top, key_schedule, rounds
 from evelab.algorithms.target import Target
@@ -72,6 +74,22 @@ class DesStates:
                 yield from State(f"{name} byte", number, bytes_from_top(value)).parts()
             yield from self._whole_registers(number)
             yield from State("round key part", number, self._keys[number - 1], key_parts=outputs.key_parts).parts()
+        transitions = [
+            State(Kind.TRANSITION.value, number, by_box(round)[Kind.TRANSITION])
+            for number, round in self.rounds.items()
+            if number != self._last - 1
+        ]
+        yield from sums_over_rounds([*transitions, *(group[0] for group in self.lifetimes.groups)])
+
+    @cached_property
+    def lifetimes(self) -> Lifetimes:
+        """Halves and S-box outputs are cut differently, so they do not meet."""
+        groups = []
+        for number, round in self.rounds.items():
+            key_parts = _ALL_BOXES if number in (1, self._last) else ()
+            groups.append([State(Kind.OUTPUT.value, number, round.sbox_output, key_parts=key_parts)])
+            groups.append([State(f"{Kind.HALF} byte", number, bytes_from_top(round.new_half.word))])
+        return Lifetimes(groups)
 
     def _named(self, number: int) -> Round:
         """An inner round's half is the one that the device computes in it. Seen from the output, that is the left."""
@@ -88,6 +106,11 @@ class DesStates:
         if number < self._last:
             changes = added(round.sbox_output, self.rounds[number + 1].sbox_output)
             yield from State("transition of the S-box outputs", number, changes).words([_ALL_BOXES])
+
+
+@cache
+def states_of(key_length: int, *, decrypts: bool) -> DesStates:
+    return DesStates(key_length, decrypts=decrypts)
 
 
 def _state(kind: Kind, number: int, variables: Parts, targets: Mapping[tuple[int, Kind], Target]) -> State:

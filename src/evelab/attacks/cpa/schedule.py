@@ -14,7 +14,7 @@ from evelab.core.progress import Progress
 from evelab.preparation.capture import Capture
 from evelab.search.features import read_features
 from evelab.search.products import OVERHEAD_TRACES, SHORT_TRACE, Resolutions
-from evelab.search.search import MOST_VALUES
+from evelab.search.reading import MOST_VALUES
 from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 

@@ -14,7 +14,7 @@ from evelab.core.arrays import FloatArray, IndexArray
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Doubt
 from evelab.evidence.findings import Finding
-from evelab.evidence.verdict import Evidence, Verdict, decide
+from evelab.evidence.verdict import Evidence, Scope, Verdict, decide
 from evelab.models.shares import Share
 from evelab.preparation.axis import Axis
 from evelab.preparation.framing import Framing
@@ -164,6 +164,11 @@ class Evaluation:
     def verdict(self) -> Verdict:
         """`leaks`, `inconclusive` or `no-leak-found`."""
         return decide(self.evidence).verdict
+
+    @property
+    def scope(self) -> Scope | None:
+        """Of a pass: `listed-values`, or `any-dependence` where enough inputs repeat."""
+        return decide(self.evidence).scope
 
     def whole_keys(self) -> dict[str, WholeKey]:
         """For each model that attacked all bytes of a round key and found a leak."""

@@ -1,0 +1,203 @@
+"""One unknown function for all bytes.
+
+A cipher treats its bytes alike. So whatever a gate, a tower field or a constant mask makes of an S-box's input, it is
+the same function of each, and only the true key lines up the bytes' tables of class means. No list of values is needed.
+
+The tables are held as their Walsh transforms, in which another key only flips signs.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.bits import HAMMING_WEIGHT, VALUES
+from evelab.core.parallel import thread_map
+from evelab.evidence.decoys import chance_of_agreeing
+from evelab.search.features import UNIT, Features, requantised
+from evelab.statistics.kernels.class_sums import add_class_sums
+
+WALSH = scipy.linalg.hadamard(len(VALUES), np.float32)[HAMMING_WEIGHT > 1]
+"""Without the single bits, whose signs under one key are those of the text's own leak."""
+STRENGTHS = 2.0 ** np.arange(-14, 3)
+"""Of the common function, in the noise's variance. The test averages over them."""
+WINDOW_GROWTH = 4
+LOOP_COLUMNS = 100_000
+"""Over all strides of a loop, about so many are lined up."""
+WHITENED_SAMPLES = 256
+BLOCK_VALUES = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Features, or products of two, with the ways in which the bytes could be spread over them."""
+
+    features: Features
+    factors: IndexArray
+    """(columns, order)"""
+    loops: Sequence[IndexArray]
+    """For each stride that a loop may have, the (bytes, places) columns that its turns would fill."""
+
+    def values(self, rows: slice, columns: IndexArray | slice) -> Array:
+        block = self.features.values[rows]
+        first, *others = (block.take(factor, axis=1) for factor in self.factors[columns].T)
+        for other in others:  # both are bounded, so that a product fits a byte at a quarter of the usual unit
+            first = (np.multiply(first, other, dtype=np.int16) // (4 * UNIT)).astype(np.int8)
+        return np.asarray(first)
+
+
+class Agreement(NamedTuple):
+    chance: float
+    """Corrected for all places."""
+    columns: IndexArray
+    """(bytes, places) that were lined up."""
+    z: FloatArray
+    """(bytes,): how well each agrees with the others."""
+    peak: int
+    """The place at which they agree best."""
+
+
+def single_columns(samples: Features, parts: int) -> Columns:
+    places = np.arange(samples.count)
+    # A turn need not last a whole number of samples, but on long traces only such strides can be afforded.
+    steps = [step for step in (1, parts - 1) if samples.count**2 <= LOOP_COLUMNS * step]
+    loops = []
+    for span in range(parts - 1, samples.count, steps[0]) if steps else ():
+        shifts = np.rint(np.linspace(0, span, parts)).astype(np.intp)
+        loops += [order[:, None] + places[:-span] for order in (shifts, shifts[::-1])]
+    return Columns(_whitened(samples), places[:, None], loops)
+
+
+def paired_columns(bounded: Features, parts: int, most: int) -> Columns:
+    """About `most` products, those of the nearest features first. In a loop, both factors move on, or one of them."""
+    count = bounded.count
+    lags = count if count * (count + 1) <= 2 * most else max(most // count, 1)
+    factors = np.array([(first, first + lag) for lag in range(lags) for first in range(count - lag)])
+    numbers = np.full((count, count), -1)
+    numbers[*factors.T] = numbers[*factors.T[::-1]] = np.arange(len(factors))
+    loops = []
+    for stride in range(1, (count - 1) // (parts - 1) + 1) if lags == count else ():
+        moving = stride * np.arange(parts)[:, None] + np.arange(count - stride * (parts - 1))
+        first, second = factors[factors[:, 1] < moving.shape[1]].T
+        loops.append(numbers[moving[:, first], moving[:, second]])
+        loops.append(numbers[moving[:, None], np.arange(count)[:, None]].reshape(parts, -1))
+    return Columns(bounded, factors, loops)
+
+
+def _whitened(samples: Features) -> Features:
+    """Noise that neighbours share would hide a leak, and count many times over. Each stays near its own sample."""
+    traces = len(samples.values)
+    examples = samples.values[evenly_spaced(traces, 16 * WHITENED_SAMPLES)].astype(np.float32)
+    examples -= examples.mean(axis=0)
+    blocks = list(spans(samples.count, min(WHITENED_SAMPLES, traces // 8)))
+    filters = []
+    for block in blocks:
+        variances, axes = np.linalg.eigh(examples[:, block].T @ examples[:, block] / len(examples))
+        filters.append(axes / np.sqrt(np.maximum(variances, 0) + 1) @ axes.T)  # 1 is above the error of rounding
+
+    def filtered(rows: IndexArray | slice) -> FloatArray:
+        values = samples.values[rows].astype(np.float32)
+        return np.hstack([values[:, block] @ matrix for block, matrix in zip(blocks, filters, strict=True)])
+
+    return replace(samples, values=requantised(traces, samples.count, filtered)[0])
+
+
+class Lineup:
+    """
+    Args:
+        keyed, texts: (bytes, traces) of the S-boxes' inputs, and of the text that they follow from.
+    """
+
+    def __init__(self, columns: Columns, keyed: ByteArray, texts: ByteArray) -> None:
+        self._columns = columns
+        self._keyed = keyed
+        self._texts = texts
+
+    def best(self) -> Agreement:
+        """All bytes at once, as in hardware and bitsliced code; in a loop; or each where it leaks most."""
+        tables, energies = self._tables
+        together = np.tile(np.arange(tables.shape[1]), (len(tables), 1))
+        kinds = [[together], self._columns.loops, [energies.argmax(axis=1)[:, None]]]
+        agreements = [self._best_of(lineups, len(kinds)) for lineups in kinds if lineups]
+        return min(agreements, key=lambda agreement: agreement.chance)
+
+    @cached_property
+    def _tables(self) -> tuple[FloatArray, FloatArray]:
+        return _tables(self._columns, self._keyed, np.arange(len(self._columns.factors)))
+
+    def _best_of(self, lineups: Sequence[IndexArray], kinds: int) -> Agreement:
+        tables, _ = self._tables
+        windows = thread_map(lambda lineup: _best_window(_agreement(tables, lineup)), lineups)
+        index = int(np.argmax([z for z, _, _ in windows]))
+        columns = lineups[index][:, windows[index][1]]
+        chosen = np.array([table[places] for table, places in zip(tables, columns, strict=True)])
+        chance = _chance(chosen) * kinds * sum(count for _, _, count in windows)
+        if chance < 1:
+            # A leak of the text that is alike in all bytes agrees under a regular key too, but never better.
+            used, places = np.unique(columns, return_inverse=True)
+            by_text, _ = _tables(self._columns, self._texts, used)
+            chance /= _chance(np.array(list(map(np.take, by_text, places, [0] * len(by_text)))))
+        others = chosen.sum(axis=0) - chosen
+        z = (chosen * others).sum(axis=(1, 2)) / np.sqrt(np.square(others).sum(axis=(1, 2)) + 1e-9)
+        return Agreement(min(chance, 1.0), columns, z, int(_agreement(tables, columns).argmax()))
+
+
+def _tables(columns: Columns, labels: ByteArray, chosen: IndexArray) -> tuple[FloatArray, FloatArray]:
+    """(bytes, columns, shapes) with a mean square of 1, so that no loud byte rules; and how loud each one was."""
+    traces = labels.shape[1]
+    sums = np.zeros((len(labels), len(VALUES), len(chosen)), np.int32)
+    squares = np.zeros(len(chosen))
+    for rows in spans(traces, BLOCK_VALUES // len(chosen)):
+        block = columns.values(rows, chosen)
+        add_class_sums(block, labels[:, rows].T, sums)
+        squares += np.einsum("ij,ij->j", block[::4], block[::4], dtype=np.float32)
+    tables = np.empty((len(labels), len(chosen), len(WALSH)), np.float32)
+    for table, by_class, byte in zip(tables, sums, labels, strict=True):
+        counts = np.bincount(byte, minlength=len(VALUES)).astype(np.float32)[:, None]
+        deviations = by_class.astype(np.float32) - counts * (by_class.sum(axis=0) / traces).astype(np.float32)
+        np.matmul(deviations.T, WALSH.T / np.sqrt(np.maximum(counts, 1)), out=table)
+    energies = np.vecdot(tables, tables) / len(WALSH)
+    tables /= np.sqrt(energies + 1e-9)[..., None]
+    return tables, energies / (squares + 1)
+
+
+def _agreement(tables: FloatArray, lineup: IndexArray) -> FloatArray:
+    """(places,): the sum of the products of all pairs of the bytes' tables."""
+    total = tables[0][lineup[0]]
+    for table, columns in zip(tables[1:], lineup[1:], strict=True):
+        total += table[columns]
+    energy = np.vecdot(total, total)
+    return np.asarray(np.where(energy > 0, energy - len(tables) * len(WALSH), 0))
+
+
+def _best_window(agreement: FloatArray) -> tuple[float, slice, int]:
+    """Its score, its places, and how many windows were tried."""
+    running = np.concatenate([[0], np.cumsum(agreement)])
+    options = []
+    count = 0
+    for width in _widths(len(agreement)):
+        starts = np.append(np.arange(0, len(agreement) - width, max(width // 2, 1)), len(agreement) - width)
+        scores = (running[starts + width] - running[starts]) / width**0.5
+        options.append((float(scores.max()), int(starts[scores.argmax()]), width))
+        count += len(starts)
+    score, start, width = max(options)
+    return score, slice(start, start + width), count
+
+
+def _widths(places: int) -> Iterator[int]:
+    width = 1
+    while width < places:
+        yield width
+        width *= WINDOW_GROWTH
+    yield places
+
+
+def _chance(tables: FloatArray) -> float:
+    """Of (bytes, places, shapes). Each byte is scored, under every guess, against the sum of those before it."""
+    scores = (tables[1:] * np.cumsum(tables, axis=0)[:-1]).sum(axis=1) @ WALSH
+    trust = STRENGTHS[:, None] / (1 + STRENGTHS[:, None] * np.arange(2, len(tables) + 1))
+    return chance_of_agreeing(trust[..., None] * scores)

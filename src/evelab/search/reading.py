@@ -1,0 +1,84 @@
+"""One view of the traces, read as the search's features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, Rows, evenly_spaced, spans, take_rows
+from evelab.core.parallel import thread_map
+from evelab.core.views import stack_rows
+from evelab.preparation.design import Design
+from evelab.preparation.noisy_traces import trace_weights, weighted
+from evelab.search.features import Features, at_all_widths, joined_features, level_apart, read_features
+from evelab.traces.dataset import TraceSet
+
+MOST_VALUES = 1 << 29
+"""Held as bytes; of a larger capture, neighbouring samples are summed."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The features have a row for each trace."""
+
+    features: Features
+    """The samples; the traces' level, if it was taken out of those; their sums; and measures of whole traces."""
+    length: int
+    """How many of them are samples."""
+    with_common_noise: Features | None
+    """The samples as they were, if the level was taken out."""
+
+    @classmethod
+    def of(cls, sets: Sequence[TraceSet], design: Design, first_sample: int, width: int = 1) -> Self:
+        """
+        Args:
+            width: at least so many neighbouring samples are summed as they are read.
+        """
+        traces = stack_rows([part.traces for part in sets])
+        measures = [_extremes(traces)]
+        if (weights := trace_weights(traces, among=design.repeats.firsts)) is not None:
+            traces = weighted(traces, weights)
+            measures.append(weights[:, None])  # the noise may itself be the leak
+        width = max(width, -(-len(traces) * traces.shape[1] // MOST_VALUES))
+        stretches = design.steady_stretches([len(part) for part in sets])
+        samples = read_features(traces, width, stretches, first_sample=first_sample)
+        apart = level_apart(samples)
+        wide = at_all_widths(joined_features(apart) if apart else samples)
+        of_whole = np.hstack(measures)
+        for stretch in stretches:
+            of_whole[stretch] -= of_whole[stretch].mean(axis=0)
+        return cls(joined_features([wide, samples.over_whole_trace(of_whole)]), samples.count, apart and samples)
+
+    @property
+    def width(self) -> int:
+        return int(self.features.stops[0] - self.features.starts[0])
+
+    @property
+    def timeline(self) -> Features:
+        """The samples alone."""
+        return self.features.take(slice(self.length))
+
+    @property
+    def samples(self) -> Features:
+        """With the traces' level, which may hold a share."""
+        return self.features.take(slice(self.length + (self.with_common_noise is not None)))
+
+    def of_rows(self, rows: IndexArray | slice) -> Self:
+        as_they_were = self.with_common_noise and self.with_common_noise.of_rows(rows)
+        return replace(self, features=self.features.of_rows(rows), with_common_noise=as_they_were)
+
+
+def _extremes(traces: Rows) -> FloatArray:
+    """(traces, 2): how far each rises above the usual waveform and falls below it, wherever a delay puts its peak."""
+    step = CHUNK_VALUES // 4 // traces.shape[1]
+    usual = take_rows(traces, evenly_spaced(len(traces), int(np.clip(step, 32, 1000)))).mean(axis=0, dtype=float)
+    usual = usual.astype(np.float32 if traces.dtype.itemsize <= 2 else float)
+    extremes = np.vstack(thread_map(partial(_of_rows, traces, usual), spans(len(traces), step)))
+    return np.asarray(extremes, float)
+
+
+def _of_rows(traces: Rows, usual: FloatArray, rows: slice) -> FloatArray:
+    block = np.asarray(traces[rows]) - usual
+    return np.asarray(np.column_stack([block.max(axis=1), block.min(axis=1)]) - block.mean(axis=1, keepdims=True))

@@ -1,0 +1,212 @@
+"""Any dependence on the input: whether the traces of one input resemble each other beyond what the texts explain.
+
+It needs no key, no cipher and no list of values. The inputs that occur once show how the texts leak.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, distinct_rows, evenly_spaced, spans
+from evelab.evidence.decoys import unit_rows
+from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.findings import Finding
+from evelab.evidence.nuisances import Nuisances
+from evelab.evidence.public_values import of_previous_texts, of_texts, shape_scores
+from evelab.evidence.tails import normal_scores, z_at
+from evelab.evidence.text_model import fit_texts
+from evelab.evidence.verdict import LEVEL, Evidence
+from evelab.preparation.design import FEWEST_INPUTS, Design, Repeats
+from evelab.search.class_differences import ClassScan, Difference, in_random_order, large_classes, variances
+from evelab.search.explain import CLEAR_Z
+from evelab.search.features import Features, requantised
+from evelab.search.few_keys import unlisted_finding
+from evelab.search.hits import classes_z
+from evelab.search.judging import corrected
+from evelab.search.reading import Reading
+from evelab.search.stages import Size, Stage
+from evelab.traces.dataset import TraceSet
+
+FEWEST_REPEATED = 100
+FEWEST_FIXED_INPUTS = 8
+"""A value that leaks may be the same for fewer."""
+MOST_SINGLES = 16_384
+MOST_TEXT_BYTES = 256
+BATCH = 64
+MOST_EXAMINED = 16 * BATCH
+
+
+def has_repeats(data: TraceSet) -> bool:
+    return repeated_rows(Design.of([data])) is not None
+
+
+def repeated_rows(design: Design) -> IndexArray | None:
+    """One trace of each run of equal inputs, if enough inputs come back, and in random order."""
+    rows = design.new_inputs
+    inputs = Repeats(design.input_numbers[rows])
+    is_repeated = inputs.counts[inputs.numbers] > 1
+    if np.count_nonzero(is_repeated) < FEWEST_REPEATED:
+        return None
+    return rows if in_random_order(Repeats(np.where(is_repeated, inputs.numbers, -1))) else None
+
+
+@dataclass(frozen=True)
+class _Rest:
+    """What the texts leave unexplained of one feature, in the classes of a scan."""
+
+    levels: FloatArray
+    noise: FloatArray
+    """The variance of each level, if only the texts leak."""
+    freedom: int
+    """Of the estimate of that."""
+    of_singles: FloatArray
+
+    def chance(self, groups: IndexArray) -> float:
+        """Of such differences between the classes that have the same of these numbers."""
+        means = np.bincount(groups, self.levels / self.noise)[groups] / np.bincount(groups, 1 / self.noise)[groups]
+        if not (contrasts := len(groups) - len(np.unique(groups))):
+            return 1.0
+        return float(
+            special.fdtrc(contrasts, self.freedom, (np.square(self.levels - means) / self.noise).sum() / contrasts)
+        )
+
+
+class RepeatedInputs:
+    """
+    Args:
+        texts: the (traces, bytes) input and, if it is known, output.
+        rows: from `repeated_rows`.
+        share: the part of the stage's level that this view may spend.
+    """
+
+    def __init__(
+        self, reading: Reading, texts: Sequence[ByteArray], design: Design, rows: IndexArray, share: float
+    ) -> None:
+        self._texts = texts
+        self._inputs = design.input_numbers
+        self._level = Stage.REPEATS.level * share
+        self._rows = rows
+        self._is_repeated = np.bincount(self._inputs[rows])[self._inputs[rows]] > 1
+        singles = rows[~self._is_repeated]
+        self._singles = singles[evenly_spaced(len(singles), MOST_SINGLES)] if len(singles) else singles
+        self._reading = reading
+
+    def evidence(self) -> Evidence:
+        if sum(text.shape[1] for text in self._texts) > MOST_TEXT_BYTES:
+            return Evidence(not_tested=(f"repeated inputs, since the texts have over {MOST_TEXT_BYTES} bytes",))
+        reading = replace(self._reading, features=_without_previous_texts(self._reading.features, self._texts))
+        rows = self._rows
+        # The inputs that occur once are one more class.
+        scan = ClassScan(rows, np.where(self._is_repeated, self._inputs[rows], -1), LEVEL)
+        differences = scan.in_means(reading.features)
+        evidence = self._judged(differences, scan)
+        rows = rows[large_classes(self._inputs[rows])]
+        fixed_inputs = len(np.unique(self._inputs[rows]))
+        if fixed_inputs < 2 or evidence != Evidence():
+            return evidence
+        where_texts_leak = np.zeros(reading.features.stops.max(), bool)
+        for ((first, last),) in (one.bursts for one in differences if np.ptp(one.bursts) < reading.width):
+            where_texts_leak[first : last + 1] = True
+        scan = ClassScan(rows, self._inputs[rows], LEVEL)
+        thorough = Size(len(self._inputs), reading.length).is_small
+        evidence = self._judged(scan.beyond_means(reading.samples, where_texts_leak, thorough=thorough), scan)
+        evidence += Evidence(doubts=tuple(self._after_the_same_input(reading.features)))
+        if evidence != Evidence() or fixed_inputs < FEWEST_FIXED_INPUTS or len(rows) < FEWEST_INPUTS:
+            return evidence
+        return Evidence(tested=(Stage.REPEATS.covers,), any_dependence=True)
+
+    def _judged(self, differences: Sequence[Difference], scan: ClassScan) -> Evidence:
+        unexplained = []
+        for batch in spans(min(len(differences), MOST_EXAMINED), BATCH):
+            for difference, rest in zip(differences[batch], self._rests(differences[batch], scan), strict=True):
+                if rest.chance(np.zeros(len(rest.levels), np.intp)) * difference.tests <= LEVEL:
+                    unexplained.append((difference, rest))
+            if findings := [finding for one in unexplained for finding in self._proof(*one, scan)]:
+                return Evidence((max(findings, key=lambda finding: finding.z),))
+        if unexplained:
+            return Evidence(doubts=(self._doubt(min((one for one, _ in unexplained), key=lambda one: one.chance)),))
+        if len(differences) > MOST_EXAMINED:
+            return Evidence(not_tested=("all that repeated inputs share, since the texts leak in too many places",))
+        return Evidence()
+
+    def _rests(self, differences: Sequence[Difference], scan: ClassScan) -> Iterator[_Rest]:
+        observed = np.column_stack([one.observed() for one in differences])
+        firsts = scan.rows[scan.classes.firsts]
+        means = scan.classes.averaged(observed[scan.rows])
+        is_fixed = ~np.isin(firsts, self._rows[~self._is_repeated])
+        inputs = np.concatenate([firsts[is_fixed], self._singles])
+        levels = np.vstack([means[is_fixed], observed[self._singles]])
+        fit = fit_texts(of_texts([text[inputs] for text in self._texts]), levels)
+        fixed = int(is_fixed.sum())
+        rests = np.zeros(means.shape)
+        rests[is_fixed] = (levels - fit.predicted)[:fixed]
+        repeated = scan.rows[is_fixed[scan.classes.numbers]]
+        noise = variances(observed[repeated], Repeats(self._inputs[repeated]))[1] / scan.classes.counts[:, None] + 1e-6
+        noise[is_fixed] += fit.uncertainty[:fixed]
+        for column in range(len(differences)):
+            of_singles = (levels - fit.predicted)[fixed:, column]
+            yield _Rest(rests[:, column], noise[:, column], len(repeated) - fixed, of_singles)
+
+    def _proof(self, difference: Difference, rest: _Rest, scan: ClassScan) -> Iterator[Finding]:
+        """Inputs with one plaintext differ, and so do inputs with one ciphertext. Then neither text is the cause."""
+        if len(self._texts) < 2 or len(self._singles) < FEWEST_INPUTS // 2:
+            return
+        firsts = scan.rows[scan.classes.firsts]
+        chance = max(rest.chance(distinct_rows(text[firsts])[1]) for text in self._texts) * difference.tests
+        if chance > self._level:
+            return
+        # Unless both texts leak in that very feature, in no ordinary shape.
+        scores = normal_scores(rest.of_singles)
+        if max(classes_z(byte, scores) for text in self._texts for byte in text[self._singles].T) < CLEAR_Z:
+            method = f"{difference.method}, which differs between keys with one plaintext, and with one ciphertext"
+            yield unlisted_finding(
+                difference, "a value that depends on the key", method, corrected(chance, self._level)
+            )
+
+    def _doubt(self, difference: Difference) -> Doubt:
+        near = " × ".join(str((first + last) // 2) for first, last in difference.bursts)
+        cure = "the inputs of evelab plan without --key" if len(self._texts) == 2 else "the ciphertexts"
+        reason = (
+            f"traces of one input resemble each other in {difference.method} near sample {near}, beyond any ordinary "
+            f"leak of the texts; to learn whether the key is the cause, capture with {cure}"
+        )
+        return Doubt(Cause.PUBLIC_OR_KEY, reason)
+
+    def _after_the_same_input(self, features: Features) -> Iterator[Doubt]:
+        """Whatever holds the last block's values does not switch then. Nor do the texts, which is allowed for."""
+        rows = np.flatnonzero(np.isin(self._inputs, self._inputs[self._rows[self._is_repeated]]))
+        is_again = np.diff(self._inputs, prepend=-1)[rows] == 0
+        if not 0 < is_again.mean() < 1 / 4:
+            return
+        inputs = Repeats(self._inputs[rows])
+        changes = [np.bitwise_count(text ^ np.roll(text, 1, axis=0))[rows].sum(axis=1) for text in self._texts]
+
+        def cleared(values: Array) -> FloatArray:
+            return np.asarray((values - inputs.averaged(values.astype(np.float32))[inputs.numbers]).T)
+
+        nuisances = Nuisances(cleared(np.array(changes).T))
+        contrast = unit_rows(nuisances.removed_from(cleared(is_again)))
+        for columns in spans(features.count, BATCH):
+            z = np.abs(unit_rows(nuisances.removed_from(cleared(features.values[rows, columns]))) @ contrast)
+            if z.max() * len(rows) ** 0.5 > z_at(LEVEL / 10 / features.count):
+                reason = (
+                    f"near sample {features.starts[columns][z.argmax()]} the traces change when an input is run twice "
+                    "in a row, beyond what the texts explain; look for what keeps a value of the last block there"
+                )
+                yield Doubt(Cause.PUBLIC_OR_KEY, reason)
+                return
+
+
+def _without_previous_texts(features: Features, texts: Sequence[ByteArray]) -> Features:
+    """Their leak is noise to an input, but of a size that depends on it."""
+    values = of_previous_texts(texts)
+    scores = shape_scores(values, features.values)
+    columns = np.flatnonzero(scores.max(axis=0, initial=0) > z_at(LEVEL / max(scores.size, 1)))
+    cleared = features.values.copy() if len(columns) else features.values
+    for batch in spans(min(len(columns), MOST_EXAMINED), BATCH):
+        block = features.values[:, columns[batch]].astype(np.float32)
+        block -= fit_texts(values, block).predicted
+        cleared[:, columns[batch]] = requantised(len(block), BATCH, block.__getitem__)[0]
+    return replace(features, values=cleared)
