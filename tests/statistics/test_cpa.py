@@ -89,7 +89,8 @@ def test_a_ciphertext_confirms_a_key_whose_last_byte_does_not_leak(rng):
 def test_a_key_that_fails_the_ciphertexts_is_never_reported(rng):
     plaintext = random_bytes(rng, 300, 16)
     result = evelab.cpa(leaking(rng, *aes.SBOX[plaintext ^ KEY].T, samples=50), plaintext, random_bytes(rng, 300, 16))
-    assert all(result.found)
+    assert result.refuted
+    assert not any(result.found)
     assert result.key is None
 
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Hypotheses, Target
-from evelab.core.arrays import ByteArray, Rows, evenly_spaced, take_rows
-from evelab.core.views import select_columns
+from evelab.core.arrays import ByteArray
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.preparation.capture import Capture
 from evelab.preparation.design import FEWEST_INPUTS, Design
 from evelab.preparation.identification import Identification
 from evelab.preparation.sets import joined, keyed, known_text
+from evelab.preparation.still_samples import StillSamples
 from evelab.statistics.trends import follows_time, long_runs
 from evelab.traces.dataset import TraceSet
 
@@ -21,19 +21,25 @@ ENOUGH_TRACES = 100
 """With fewer, a test that finds nothing says nothing."""
 FEWEST_VALUES = 16
 ONE_CLASS = "the target has the same value under every guess"
-DEAD_SHARE = 0.99
-PINNED_SHARE = 0.5
-FEWEST_LEVELS = 8
-"""A capture with fewer levels sits at its lowest or highest without being clipped."""
 
 
 def capture_doubts(capture: Capture) -> list[Doubt]:
     """Those that hold for any test."""
-    window = capture.framings[0].captured
-    windowed = (select_columns(part.data.traces, window) for part in capture.sets)
-    noun = "sample" if capture.axis.counts_captured_samples else "captured sample"
-    doubts = [doubt for traces in windowed for doubt in sample_doubts(traces, window.start, noun)]
+    doubts = [doubt for still in capture.still for doubt in sample_doubts(still, capture.axis.captured_noun)]
+    if capture.stays_misaligned:
+        doubts.append(Doubt(Cause.MISALIGNED, _misalignment(capture)))
     return list({doubt.cause: doubt for doubt in doubts}.values())
+
+
+def _misalignment(capture: Capture) -> str:
+    if not capture.may_align:
+        return "the traces look misaligned, which smears any leak; try --align"
+    if capture.dataset.steps.max_shift is not None:
+        return "the traces look misaligned and could not be aligned within --max-shift; leave that out"
+    return (
+        "the traces look misaligned and could not be aligned, which smears any leak; "
+        "capture them with random delays and clock jitter off, and a trigger at the cipher's start"
+    )
 
 
 def key_doubts(capture: Capture, text_bytes: Sequence[int] | None, *, is_custom: bool) -> list[Doubt]:
@@ -47,31 +53,22 @@ def key_doubts(capture: Capture, text_bytes: Sequence[int] | None, *, is_custom:
     if capture.design is None:
         reason = "the key is unknown, so no value could be searched for; give it with --key"
         return [Doubt(Cause.UNKNOWN_KEY, reason, of_values=True)]
-    doubts = list(input_doubts(sets, capture.design, text_bytes))
+    # A counter's bytes hardly vary by nature, which `Identification.not_tested` says.
+    doubts = list(input_doubts(sets, capture.design, [] if capture.identification.input_is_counter else text_bytes))
     if is_custom:
         return doubts
     return [*size_doubts(sets[0], capture.algorithm), *text_doubts(capture.identification), *doubts]
 
 
-def sample_doubts(traces: Rows, first_sample: int, noun: str = "sample") -> Iterator[Doubt]:
-    if len(traces) < 20:
-        return
-    examples = take_rows(traces, evenly_spaced(len(traces), int(np.clip(4_000_000 // traces.shape[1], 200, 2000))))
-    lowest = examples.min()
-    highest = examples.max()
-    pinned = np.mean((examples == lowest) | (examples == highest), axis=0) >= PINNED_SHARE
-    pinned &= pinned.any() and len(np.unique(examples[:20])) >= FEWEST_LEVELS
-    dead = (np.mean(examples[1:] == examples[:-1], axis=0) >= 0.9) & ~pinned  # only these are worth a median
-    usual = np.partition(examples[:, dead], len(examples) // 2, axis=0)[len(examples) // 2]
-    dead[dead] = np.mean(examples[:, dead] == usual, axis=0) >= DEAD_SHARE
-    if pinned.any():
-        where = numbered(noun, (np.flatnonzero(pinned) + first_sample).tolist())
+def sample_doubts(still: StillSamples, noun: str) -> Iterator[Doubt]:
+    if still.pinned:
+        where = numbered(noun, still.pinned)
         yield Doubt(
             Cause.PINNED_SAMPLES,
             f"the capture is dead or pinned at the scope's limit at {where}; check the probe and the gain",
         )
-    if dead.any():
-        where = numbered(noun, (np.flatnonzero(dead) + first_sample).tolist())
+    if still.dead:
+        where = numbered(noun, still.dead)
         yield Doubt(
             Cause.DEAD_SAMPLES, f"the capture is dead at {where}; check the probe, or leave that out with --window"
         )

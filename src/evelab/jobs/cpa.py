@@ -1,7 +1,7 @@
 """The `cpa` job: CPA of a dataset, with curves and the rank of the whole key."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,23 @@ import numpy as np
 from evelab.algorithms.catalogue import BUILT_IN, for_target
 from evelab.algorithms.targets import TargetLike
 from evelab.attacks.cpa.attempts import Attempt
+from evelab.attacks.cpa.refutation import fitting_byte_order, without_refuted
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa, log_likelihood
-from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, variants_of
+from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, Trial, variants_of
 from evelab.attacks.key_rank import KeyRank, key_rank
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.core.words import sentence
 from evelab.evidence.checks import capture_doubts, text_doubts
+from evelab.evidence.doubts import Cause
 from evelab.jobs.cluster import workers
 from evelab.preparation.axis import Axis
 from evelab.preparation.capture import Capture, prepare
+from evelab.preparation.conventions import Convention
 from evelab.preparation.framing import Window
 from evelab.preparation.misalignment import find_alignment
+from evelab.preparation.modes import ECB
 from evelab.preparation.sets import known_text, under_one_key
 from evelab.search.question import Bytes, chosen_bytes, default_target
 from evelab.search.stages import Stage
@@ -98,8 +102,9 @@ def run_cpa(
             chosen.hypotheses(whole.public(chosen), None, key_bytes[0])  # raises, and says what is missing
         best = schedule.in_full(max(trials, key=lambda trial: _merit(trial.result)))
         attempt = best.attempt
-        result = best.result
+        whole, result = _checked_by_texts(schedule, best)
         needed = attempt.traces_needed(whole, result) if any(result.found) else None
+    notes += _convention_notes(result.convention)
     notes += _advice(capture, whole, result, [trial.attempt for trial in trials], align)
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
@@ -116,6 +121,25 @@ def run_cpa(
     names = list(dict.fromkeys(trial.attempt.name for trial in trials))
     curves = attempt.best_curves(whole, result) if capture.held and attempt.order == 1 else None
     return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, capture.axis, curves)
+
+
+def _checked_by_texts(schedule: CpaSchedule, best: Trial) -> tuple[TraceSet, Cpa]:
+    """The result without what the texts refute, and the set in the byte order of that result."""
+    data = schedule.data
+    result = best.result
+    key = data.fixed_key
+    if key is not None and schedule.capture.identification.key_confirmed and not result.target.is_custom:
+        return data, without_refuted(result, result.target.round_key(key))
+    other = fitting_byte_order(result, data, lambda texts: replace(schedule, data=texts).again(best).result)
+    if other is None:
+        return data, without_refuted(result)
+    return Convention(text_order=other.convention.text_order).applied(data, other.algorithm), other
+
+
+def _convention_notes(convention: Convention) -> Iterator[str]:
+    if convention.mode is not ECB:
+        yield f"The texts confirm the key in {convention.mode.name} mode."
+    yield from replace(convention, mode=ECB).notes("traces")
 
 
 def _batches(capture: Capture, target: TargetLike | None, order: int | None) -> Iterator[TargetGroup]:
@@ -142,12 +166,15 @@ def _merit(result: Cpa) -> tuple[bool, int, float]:
 
 
 def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[Attempt], align: bool) -> Iterator[str]:
+    if result.refuted:
+        return
     text = known_text(data)
     if not any(result.found) and not result.algorithm.is_custom and text is not None:
         for name, other in BUILT_IN.items():
             if text.shape[1] == other.block_bytes != result.algorithm.block_bytes:
                 yield f"The texts have {text.shape[1]} bytes, as those of {name.upper()} do; try --algorithm {name}."
-    if not all(result.found) and not align and find_alignment(data.traces):
+    can_be_aligned = not all(result.found) and not align and find_alignment(data.traces) is not None
+    if can_be_aligned:
         yield "The traces look misaligned; try --align."
     if not any(result.found) and any(attempt.traces is not data.traces for attempt in attempts):
         yield "At order 2, only sums and the samples that vary most were paired; --order 2 with --window pairs all."
@@ -159,7 +186,7 @@ def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[At
     ):
         yield "The key that the ciphertexts confirm differs from the one that the data states."
     elif not result.confirmed:
-        doubts = capture_doubts(capture)
+        doubts = [one for one in capture_doubts(capture) if not (can_be_aligned and one.cause is Cause.MISALIGNED)]
         if not result.algorithm.is_custom:
             doubts = [*text_doubts(capture.identification), *doubts]
         yield from (sentence(doubt.reason) for doubt in doubts)

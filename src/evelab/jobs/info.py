@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from evelab.core.arrays import Array, evenly_spaced, take_rows
-from evelab.preparation.cleaning import NotANumberError, bounded, survey
-from evelab.preparation.identification import identify
+from evelab.preparation.cleaning import NotANumberError, bounded, inputs_of, survey
 from evelab.preparation.misalignment import find_alignment
+from evelab.preparation.sets import identified, named_sets
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.timing import Timing
 
@@ -24,7 +24,7 @@ class SetInfo:
     """fixed, varying or unknown."""
     labelled_byte: int | None
     ciphertexts_match: bool | None
-    """Whether AES, in either direction, turns the one text into the other, if both and the key are known."""
+    """Whether AES or DES, in some mode and byte order, turns one text into the other, if both and the key are known."""
     problem: str | None = None
     """Why the samples could not be checked."""
     blank_rows: int | None = None
@@ -44,10 +44,16 @@ class Info:
 
 
 def describe_dataset(data: Dataset) -> Info:
-    return Info(data.name, [_describe(name, part) for name, part in data.sets.items()], data.notes, data.timing)
+    sets = []
+    notes = list(data.notes)
+    for (name, part), called in zip(data.sets.items(), named_sets(data), strict=True):
+        found, (zeroed,) = identified([part], None)
+        notes += [*found.notes(part, called), *zeroed.notes(called)]
+        sets.append(_describe(name, part, None if found.matching is None else found.matching == 1))
+    return Info(data.name, sets, notes, data.timing)
 
 
-def _describe(name: str, data: TraceSet) -> SetInfo:
+def _describe(name: str, data: TraceSet, ciphertexts_match: bool | None) -> SetInfo:
     key = "unknown" if data.key is None else "varying" if data.fixed_key is None else "fixed"
     basics = (
         name,
@@ -57,10 +63,10 @@ def _describe(name: str, data: TraceSet) -> SetInfo:
         list(data.fields),
         key,
         data.labelled_byte(),
-        _ciphertexts_match(data),
+        ciphertexts_match,
     )
     try:
-        found = survey(data.traces)
+        found = survey(data.traces, inputs=inputs_of(data))
     except NotANumberError as error:
         return SetInfo(*basics, problem=str(error))
     if found.lowest > found.highest:
@@ -69,11 +75,6 @@ def _describe(name: str, data: TraceSet) -> SetInfo:
     examples = take_rows(bounded(data.traces, found), rows)
     counts = (int(found.blank.sum()), int(found.duplicate.sum()), found.infinite_samples)
     return SetInfo(*basics, None, *counts, _clipped_share(examples), find_alignment(examples) is not None)
-
-
-def _ciphertexts_match(data: TraceSet) -> bool | None:
-    matching = identify([data], None).matching
-    return None if matching is None else matching == 1
 
 
 def _clipped_share(samples: Array) -> float:

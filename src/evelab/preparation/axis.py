@@ -35,6 +35,11 @@ class Axis:
     def counts_captured_samples(self) -> bool:
         return self.step == 1 and not self.is_spectrum
 
+    @property
+    def captured_noun(self) -> str:
+        """What to call a captured sample."""
+        return "sample" if self.counts_captured_samples else "captured sample"
+
     def scales(self, position: Positions) -> dict[str, Positions]:
         """The position in each further unit that is known. All are linear in it.
 

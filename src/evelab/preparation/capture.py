@@ -13,9 +13,11 @@ from evelab.preparation.axis import Axis
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
 from evelab.preparation.framing import Framing, Window
-from evelab.preparation.identification import Identification, identify
+from evelab.preparation.identification import Identification
+from evelab.preparation.leftover_shifts import stays_misaligned
 from evelab.preparation.misalignment import find_alignment, reference_of
-from evelab.preparation.sets import clean_sets, keyed, notes_of
+from evelab.preparation.sets import clean_sets, identified, keyed, named_sets, notes_of, without_zeroed
+from evelab.preparation.still_samples import StillSamples, still_samples
 from evelab.traces.dataset import Dataset, TraceSet
 
 HELD_BYTES = 512 << 20
@@ -33,6 +35,9 @@ class Capture:
     notes: Sequence[str]
     held: bool
     """Whether the traces are in memory."""
+    still: Sequence[StillSamples]
+    """Of each set."""
+    may_align: bool
     attack_framings: Sequence[Framing] = ()
     """Where the second set comes from another device: `framings`, with the match for it."""
     _framed: dict[int, list[TraceSet]] = field(default_factory=dict, repr=False)
@@ -50,6 +55,15 @@ class Capture:
         """Of the traces whose key is known, if there are any."""
         sets = keyed([part.data for part in self.sets])
         return Design.of(sets) if sets else None
+
+    @cached_property
+    def stays_misaligned(self) -> bool:
+        """Whether some set looks so under the likelier framing."""
+        framings = (self.framings[0], self.for_attack(self.framings[0]))
+        return any(
+            stays_misaligned(part.data, framing, still.unpadded)
+            for part, framing, still in zip(self.sets, framings, self.still, strict=False)
+        )
 
     def for_attack(self, framing: Framing) -> Framing:
         """One of `framings` as it applies to the second set."""
@@ -78,7 +92,7 @@ def prepare(
         mapper: where it is not this machine's, the traces stay in their files, for others to read.
     """
     asked = Framing.of(data, window)
-    identification = identify(list(data.sets.values()), algorithm)
+    identification, zeroed = identified(list(data.sets.values()), algorithm)
     sets = [identification.oriented(part) for part in data.sets.values()]
     held = (
         mapper is thread_map
@@ -86,9 +100,14 @@ def prepare(
     )
     if held:
         sets = [part.with_traces(np.asarray(part.traces)) for part in sets]
-    cleaned = clean_sets(replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None), window, mapper)
+    oriented = replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None)
+    cleaned = list(map(without_zeroed, clean_sets(oriented, window, mapper), zeroed, named_sets(data)))
+    still = [still_samples(part.data, asked.captured) for part in cleaned]
     framings = _framings([part.data for part in cleaned], asked, align)
-    notes = [*notes_of(data, cleaned), *_step_notes(asked)]
+    notes = notes_of(data, cleaned)
+    notes += [note for name, part in named_sets(data).items() for note in identification.notes(part, name)]
+    notes += dict.fromkeys(note for samples in still for note in samples.notes(asked.axis.captured_noun))
+    notes += _step_notes(asked)
     if align or len(framings) > 1:
         notes.append(
             _alignment_note(framings[0])
@@ -100,7 +119,7 @@ def prepare(
     if len(cleaned) == 2 and data.steps.match_devices and (likelier := framings[0].matched(cleaned[1].data)).match:
         attack_framings = [likelier, *(framing.matched(cleaned[1].data) for framing in framings[1:])]
         notes.append(likelier.match.note("the profiling traces", float(asked.steps.ratio)))
-    return Capture(data, identification, cleaned, framings, notes, held, attack_framings)
+    return Capture(data, identification, cleaned, framings, notes, held, still, align is not False, attack_framings)
 
 
 def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> list[Framing]:

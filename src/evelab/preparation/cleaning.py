@@ -1,6 +1,6 @@
 """One pass over a set that finds, and mends, blank rows, repeated rows and clipped samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,12 +9,9 @@ from evelab.core.arrays import CHUNK_VALUES, Array, IndexArray, LazyRows, Rows, 
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
 from evelab.core.simd import kernel
+from evelab.preparation.copies import are_identifying, saved_twice
 from evelab.traces.dataset import TraceSet
 
-IDENTIFYING_SAMPLES = 16
-"""Shorter traces can be equal by chance."""
-FEWEST_DISTINCT = 16
-"""Fewer distinct traces may be those of a few inputs, without noise."""
 LARGEST_SAMPLE = 1e30
 PLAIN_BYTES = 3 << 20
 
@@ -23,6 +20,8 @@ PLAIN_BYTES = 3 << 20
 class Survey:
     fingerprints: Array
     """A 64-bit hash of each trace; 0 for a trace of zeros."""
+    inputs: Array | None
+    """One of each trace's text and key, if those are known."""
     identifies: bool
     """Whether traces are so varied that two equal ones must be the same measurement."""
     lowest: float
@@ -35,7 +34,9 @@ class Survey:
 
     @cached_property
     def duplicate(self) -> Array:
-        """Traces equal to an earlier one."""
+        """Copies of earlier traces."""
+        if not self.identifies and self.inputs is not None:
+            return saved_twice(self.fingerprints ^ self.inputs)
         repeats = (self.fingerprints != 0) & self.identifies
         repeats[np.unique(self.fingerprints, return_index=True)[1]] = False
         return np.asarray(repeats)
@@ -85,29 +86,37 @@ def _inspect(traces: Rows, columns: slice, rows: slice) -> tuple[Array, float, f
     return fingerprints_of(block), *_extremes(block, rows.start, columns)
 
 
-def survey(traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_map) -> Survey:
-    """Only NaN within `columns` is an error."""
+def survey(
+    traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_map, inputs: Array | None = None
+) -> Survey:
+    """Only NaN within `columns` is an error.
+
+    Args:
+        inputs: from `inputs_of`.
+    """
     parts = mapper(partial(_inspect, traces, columns), spans(len(traces), CHUNK_VALUES // traces.shape[1]))
     fingerprints = np.concatenate([part[0] for part in parts])
-    varied = len(np.unique(fingerprints)) > 0.1 * int(np.count_nonzero(fingerprints))
     lowest = min(part[1] for part in parts)
     highest = max(part[2] for part in parts)
-    identifies = traces.shape[1] >= IDENTIFYING_SAMPLES and varied
-    return Survey(fingerprints, identifies, lowest, highest, sum(part[3] for part in parts))
+    identifies = are_identifying(traces, fingerprints, inputs)
+    return Survey(fingerprints, inputs, identifies, lowest, highest, sum(part[3] for part in parts))
+
+
+def inputs_of(data: TraceSet) -> Array | None:
+    """A hash of each row's texts and key."""
+    tables = [table for table in (data.plaintext, data.ciphertext, data.key) if table is not None]
+    if data.plaintext is None and data.ciphertext is None:
+        return None
+    return fingerprints_of(np.hstack(tables))
 
 
 def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None), mapper: Mapper = thread_map) -> Cleaned:
     """The set without blank and repeated traces, and with infinite samples at the largest finite level."""
-    found = survey(data.traces, columns, mapper)
+    found = survey(data.traces, columns, mapper, inputs_of(data))
     if found.lowest > found.highest or not found.fingerprints.any():
         raise InputError(f"all {name} are blank")
     if len(data) > 1 and (found.lowest == found.highest or (found.fingerprints == found.fingerprints[0]).all()):
         raise InputError(f"all {name} are the same, so the capture recorded nothing")
-    if not found.identifies and data.samples >= IDENTIFYING_SAMPLES and data.plaintext is not None:
-        # Traces that repeat only together with their plaintexts are copies, however many there are.
-        pairs = np.column_stack([found.fingerprints, fingerprints_of(data.plaintext)])
-        distinct = len(np.unique(found.fingerprints))
-        found = replace(found, identifies=FEWEST_DISTINCT <= distinct == len(np.unique(pairs, axis=0)))
     notes = [
         f"Left out {count:,} of the {name}: {reason}."
         for reason, count in (("all zeros", found.blank.sum()), ("copies of earlier ones", found.duplicate.sum()))

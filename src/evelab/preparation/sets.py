@@ -11,15 +11,31 @@ from evelab.core.parallel import Mapper, thread_map
 from evelab.core.views import stack_rows
 from evelab.preparation.cleaning import Cleaned, clean
 from evelab.preparation.framing import Window, window_slice
+from evelab.preparation.identification import Identification, identify
+from evelab.preparation.zeroed import Zeroed, zeroed_rows
 from evelab.traces.dataset import Dataset, TraceSet
+
+
+def identified(sets: Sequence[TraceSet], algorithm: str | None) -> tuple[Identification, list[Zeroed]]:
+    """What the recorded sets are, and the rows of each that do not count for it."""
+    found = identify(sets, algorithm)
+    zeroed = [zeroed_rows(part, found) for part in sets]
+    if found.matching != 1 and any(aside.rows.any() for aside in zeroed):
+        kept = [part.take(np.flatnonzero(~aside.rows)) for part, aside in zip(sets, zeroed, strict=True)]
+        found = identify(kept, algorithm)
+    return found, zeroed
+
+
+def without_zeroed(part: Cleaned, zeroed: Zeroed, name: str) -> Cleaned:
+    if not zeroed.rows.any():
+        return part
+    return replace(part.take(np.flatnonzero(~zeroed.rows[part.rows])), notes=(*part.notes, *zeroed.notes(name)))
 
 
 def clean_sets(data: Dataset, window: Window | None, mapper: Mapper = thread_map) -> list[Cleaned]:
     """Each set cleaned, and the attack set without the traces that are in the profiling set too."""
     columns = window_slice(window, data.profiling.samples)
-    sets = [
-        clean(part, name if name == "traces" else f"{name} traces", columns, mapper) for name, part in data.sets.items()
-    ]
+    sets = [clean(part, name, columns, mapper) for name, part in named_sets(data).items()]
     if len(sets) == 2 and (repeated := seen_before(sets[1], sets[0].fingerprints)).any():
         if repeated.all():
             raise InputError(
@@ -28,6 +44,11 @@ def clean_sets(data: Dataset, window: Window | None, mapper: Mapper = thread_map
         note = f"Left out {repeated.sum():,} of the attack traces: copies of profiling traces."
         sets[1] = replace(sets[1].take(np.flatnonzero(~repeated)), notes=(*sets[1].notes, note))
     return sets
+
+
+def named_sets(data: Dataset) -> dict[str, TraceSet]:
+    """By what a note calls them."""
+    return {name if name == "traces" else f"{name} traces": part for name, part in data.sets.items()}
 
 
 def seen_before(part: Cleaned, fingerprints: Array | None) -> Array:

@@ -31,6 +31,7 @@ def cpa_document(run: CpaRun) -> Document:
         "key": _hex(result.key),
         "best_key": _hex(result.best_key),
         "confirmed": result.confirmed,
+        "refuted": result.refuted,
         "key_length_assumed": result.length_assumed,
         "summary": headline,
         "attack": run.attempt.name,
@@ -119,7 +120,9 @@ def _headline(run: CpaRun) -> str:
     if result.confirmed is False and all(result.found):
         assumed = ""
     enough = f"In the stored order, {run.traces_needed:,} of the {traces} are enough." if run.traces_needed else ""
-    if result.key is not None:
+    if result.refuted:
+        words = [f"From {traces}, CPA finds no part of the key.", _refutation(run)]
+    elif result.key is not None:
         later = len(result.later_rounds)
         rounds = ""
         if later == 1:
@@ -148,6 +151,17 @@ def _headline(run: CpaRun) -> str:
             assumed,
         ]
     return " ".join(filter(None, words))
+
+
+def _refutation(run: CpaRun) -> str:
+    result = run.cpa
+    causes = "The device may run a dummy round under another key, or the texts may be wrong."
+    if result.length_assumed:
+        causes += " Or the key is longer, and the next round is not in the traces."
+    return (
+        f"In {run.attempt.name}, {_guesses(result)} stands out as a guess of the {_round_key(result)}, "
+        f"but the ciphertexts refute it as that of {result.algorithm.name}. {causes}"
+    )
 
 
 def _best_guess(result: Cpa) -> str:

@@ -60,7 +60,7 @@ def _facts(part: SetInfo) -> dict[str, str]:
         "fields": ", ".join(part.fields) or "none",
         "key": part.key,
         "labels match byte": said(part.labelled_byte),
-        "ciphertexts match AES": said(part.ciphertexts_match),
+        "texts fit the key": said(part.ciphertexts_match),
         "blank rows": said(part.blank_rows),
         "duplicate rows": said(part.duplicate_rows),
         "infinite samples": said(part.infinite_samples),

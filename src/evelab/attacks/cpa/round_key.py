@@ -17,6 +17,7 @@ from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.evidence.decoys import SAME, chance_among_few, chance_among_many, unit_rows
 from evelab.evidence.tails import fisher
+from evelab.preparation.conventions import Convention
 from evelab.statistics.products import CentredProducts
 from evelab.statistics.streaming import Runner, locally, stages
 
@@ -88,6 +89,10 @@ class Cpa:
     """Whether nothing told the key's length."""
     later_rounds: Sequence["Cpa"] = ()
     """The attacks on the next round keys, which a longer key needs."""
+    convention: Convention = field(default_factory=Convention)
+    """The mode and the byte order under which the texts confirm the key."""
+    refuted: bool = False
+    """Whether guesses stood out that the texts show not to be the key. None of them then counts as found."""
 
     @property
     def next_round(self) -> "Cpa | None":

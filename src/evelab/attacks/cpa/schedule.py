@@ -70,7 +70,11 @@ class CpaSchedule:
                 return
 
     def in_full(self, trial: Trial) -> Trial:
-        return trial if trial.in_full else self._run(trial.algorithm, trial.attempt, in_full=True)
+        return trial if trial.in_full else self.again(trial)
+
+    def again(self, trial: Trial) -> Trial:
+        """The same attempt in full, on this schedule's data."""
+        return self._run(trial.algorithm, trial.attempt, in_full=True)
 
     def _run(self, algorithm: Algorithm, attempt: Attempt, *, in_full: bool) -> Trial:
         parts = range(self.data.byte_count(attempt.target))
@@ -111,8 +115,8 @@ class CpaSchedule:
 
 
 def _is_complete(result: Cpa) -> bool:
-    """Where targets resemble each other, the wrong one may find every part and still miss the key."""
-    return all(result.found) and (result.target.has_many_guesses or result.confirmed is not False)
+    """A dummy round, or a target that resembles the right one, may give every part and still miss the key."""
+    return all(result.found) and result.confirmed is not False
 
 
 def variants_of(capture: Capture, algorithm: Algorithm) -> list[Algorithm]:

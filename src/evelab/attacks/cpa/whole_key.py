@@ -10,8 +10,10 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
 from evelab.algorithms.targets import TARGETS, Target, TargetLike
+from evelab.attacks.cpa.refutation import fitting_byte_order, without_refuted
 from evelab.attacks.cpa.round_key import Cpa, at_order, attack
 from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced
+from evelab.preparation.conventions import Convention, has_pairs, proven_key
 from evelab.traces.dataset import TraceSet
 
 TRIED_KEYS = 1 << 15
@@ -56,8 +58,13 @@ def cpa(
         named = named.reversed
     chosen = named.target(target)
     run = partial(attack, at_order(data.traces, order))
-    result = run(data.public(chosen), chosen, curve_step=1 if curves else None)
-    return with_key(result, data, named.variants(length_known=False, direction_known=False), run)
+    variants = named.variants(length_known=False, direction_known=False)
+
+    def attacked(texts: TraceSet) -> Cpa:
+        return with_key(run(texts.public(chosen), chosen, curve_step=1 if curves else None), texts, variants, run)
+
+    result = attacked(data)
+    return fitting_byte_order(result, data, attacked) or without_refuted(result)
 
 
 def with_key(result: Cpa, data: TraceSet, variants: Sequence[Algorithm], run: Attack) -> Cpa:
@@ -133,18 +140,23 @@ def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
     if sum(not np.ptp(part.scores) for part in first.bytes) > MOST_BLANK_PARTS:
         return result
     hopeful = any(chain[-1].found) or (not later and len(data) < 1000)
-    counts = [FEW_KEYS, TRIED_KEYS][: 1 + hopeful] if _has_pairs(algorithm, data) else [1]
+    counts = [FEW_KEYS, TRIED_KEYS][: 1 + hopeful] if has_pairs(data, algorithm) else [1]
+    convention = Convention()
     for count in counts:
         if not len(keys := algorithm.likely_keys(target, _scores(chain), count)):
             return result
         # The likeliest keys are tried on three rows, in case one was garbled.
         confirmed, index = _confirmation(algorithm, keys, data, 3 if count == FEW_KEYS else 1)
+        tries_modes = confirmed is False and count == FEW_KEYS and (hopeful or any(first.found))
+        if tries_modes and (proof := proven_key(data, keys, algorithm)):
+            confirmed = True
+            index, convention = proof
         if confirmed:
             break
     if confirmed:
         first, *later = map(_settled, chain, algorithm.subkeys_of(target, keys[index]))
         result = replace(first, algorithm=algorithm, later_rounds=later, length_assumed=False)
-        return replace(result, key=keys[index], best_key=keys[index], confirmed=True)
+        return replace(result, key=keys[index], best_key=keys[index], confirmed=True, convention=convention)
     if len(chain) < len(needed := algorithm.needed_parts(target)):
         return replace(result, confirmed=confirmed)
     found = all(np.array(link.found)[parts].all() for link, parts in zip(chain, needed, strict=True))
@@ -185,15 +197,9 @@ def _by_schedule(options: Sequence[Cpa], chains: _Chains, several: bool) -> Cpa:
     return replace(furthest if furthest.later_rounds else options[0], key=None)
 
 
-def _has_pairs(algorithm: Algorithm, data: TraceSet) -> bool:
-    if data.plaintext is None or data.ciphertext is None:
-        return False
-    return {data.plaintext.shape[1], data.ciphertext.shape[1]} == {algorithm.block_bytes}
-
-
 def _confirmation(algorithm: Algorithm, keys: ByteArray, data: TraceSet, rows: int) -> tuple[bool | None, int]:
     """Whether a key turns an input into its output, and which; else the first."""
-    if data.plaintext is None or data.ciphertext is None or not _has_pairs(algorithm, data):
+    if data.plaintext is None or data.ciphertext is None or not has_pairs(data, algorithm):
         return None, 0
     for row in evenly_spaced(len(data), 3)[::-1][:rows]:
         fits = np.flatnonzero((algorithm.run(data.plaintext[row], keys) == data.ciphertext[row]).all(axis=1))
