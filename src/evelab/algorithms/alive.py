@@ -68,6 +68,8 @@ class Meeting:
     def _kind(self) -> str:
         if self.first is self.second:
             return f"distance between {self.first.kind}s"
+        if self.in_place and self.second.kind.endswith(self.first.kind):
+            return f"distance to the {self.second.kind}"
         later = "next " if self.second.round > self.first.round else ""
         return f"distance between {self.first.kind} and {later}{self.second.kind}"
 

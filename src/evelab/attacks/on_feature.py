@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.algorithms.values import Values
 from evelab.algorithms.variable import Variable, side_by_side, xor_of
-from evelab.attacks.ranks import rank_curve
+from evelab.attacks.ranks import curve_to_disclosure, rank_curve
 from evelab.core.arrays import Array, FloatArray, centred
 from evelab.core.bits import SIGNS
 from evelab.core.parallel import thread_map
@@ -32,6 +32,7 @@ def with_counts(found: Search, seed: int) -> Search:
             strongest.setdefault((finding.round, finding.leaking_bytes), finding)
     pairs = [finding for finding in strongest.values() if len(_attacked(finding).subkeys) > 1]
     chosen = [finding for finding in strongest.values() if finding not in pairs[MOST_PAIRS:]]
+    chosen += [finding for finding in found.evidence.findings if finding.guess_scores is not None]
     counts = dict(zip(map(id, chosen), thread_map(lambda finding: _count(finding, seed), chosen), strict=True))
     findings = [replace(one, traces_needed=counts.get(id(one), one.traces_needed)) for one in found.evidence.findings]
     return replace(found, evidence=replace(found.evidence, findings=tuple(findings)))
@@ -45,6 +46,8 @@ def _attacked(finding: Finding) -> Variable:
 
 
 def _count(finding: Finding, seed: int) -> int | None:
+    if finding.guess_scores is not None:
+        return curve_to_disclosure(finding.guess_scores, 0, RUNS, seed).traces_to_disclosure
     assert finding.feature is not None
     variable = _attacked(finding)
     if len(variable.subkeys) == 1:

@@ -72,7 +72,7 @@ def evaluate(
 
     output.claim_folder(out, force=force)
     dataset = source.open(data)
-    unprotected = control and source.open_beside(dataset, data, control, None, None)
+    unprotected = source.open_beside(dataset, data, control, None, None) if control else None
     names = model or ["share"]
     columns = parse_window(window)
     result = api.evaluate(
@@ -224,7 +224,7 @@ def score(
     output.claim_folder(out, force=force)
     given = open_predictions(predictions)
     dataset = source.open(data)
-    unprotected = control and source.open_beside(dataset, data, control, None, None)
+    unprotected = source.open_beside(dataset, data, control, None, None) if control else None
     result = api.score(
         given,
         dataset,

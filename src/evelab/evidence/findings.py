@@ -58,6 +58,8 @@ class Finding:
     correlation: float = 0.0
     """Of the feature with the prediction. Unlike `z`, it does not depend on how many traces were searched."""
     feature: LeakingFeature | None = field(default=None, repr=False)
+    guess_scores: FloatArray | None = field(default=None, repr=False, compare=False)
+    """In place of a feature: (traces, guesses) at one part of the key, with the right guess first."""
     leaks = True
 
     def ranges_of(self, byte: int) -> tuple[tuple[int, int], ...]:

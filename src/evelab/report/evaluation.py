@@ -83,8 +83,8 @@ def _headline(evaluation: Evaluation, keys: Mapping[str, WholeKey]) -> str:
         return f"{findings.pass_sentence(found)} {scope} {findings.not_tested_sentence(evaluation.not_tested)}"
     by_models = min((result.traces_to_disclosure or math.inf for result in evaluation.results), default=math.inf)
     sentences = [
-        findings.attack_sentence(found),
         findings.feature_sentence(found, by_models),
+        findings.attack_sentence(found),
         model_sentences(evaluation, keys),
     ]
     attacks = " ".join(filter(None, sentences))

@@ -13,6 +13,7 @@ from evelab.search.result import Search
 
 SHOWN = 6
 IN_HEADLINE = 3
+CLEARLY_FEWER = 1.5
 _ORDERS = {1: "one sample", 2: "the product of two"}
 
 
@@ -61,13 +62,11 @@ def feature_sentence(found: Search, by_models: float) -> str:
     """What an attack on a single feature achieves, where that beats the models' fewest traces."""
     counted_ones = [one for one in found.findings if one.traces_needed and not one.is_attack]
     best = min(counted_ones, key=lambda finding: finding.traces_needed or 0, default=None)
-    if best is None or (needed := best.traces_needed or 0) >= by_models:
+    if best is None or (needed := best.traces_needed or 0) * CLEARLY_FEWER >= by_models:
         return ""
     noun = found.algorithm.part_name
     parts = numbered(noun, best.leaking_bytes) if len(best.leaking_bytes) <= 2 else f"one {noun}"
-    return (
-        f"A template of one feature ({best.test}) finds {parts} of its round key from about {counted(needed, 'trace')}."
-    )
+    return f"A template of one leak alone ({best.test}) finds {parts} of its round key from about {counted(needed, 'trace')}."
 
 
 def doubt_sentence(found: Search, doubts: Sequence[Doubt]) -> str:

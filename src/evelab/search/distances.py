@@ -1,5 +1,6 @@
 """The scan of the distances between all values that meet. Only those that score high become candidates."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,8 @@ from evelab.search.hypotheses import Hypothesis
 from evelab.search.scan import Scan
 
 BLOCK_VALUES = 1 << 21
-MOST_HITS = 512
+HITS_A_FEATURE = 3
+MOST_HITS = 256
 """A loud leak lifts very many distances. The strongest name it."""
 
 
@@ -37,11 +39,13 @@ def distance_hits(scan: Scan, executions: Executions, meetings: Sequence[Meeting
         for meeting, (z, columns) in zip(meetings, thread_map(best_of, meetings), strict=True)
         for index in np.flatnonzero(z > floor).tolist()
     ]
-    found.sort(key=lambda entry: -entry[0])
-    return [
-        Hit(Hypothesis(meeting.candidate(index)), scan.features, (column,), z)
-        for z, column, meeting, index in found[:MOST_HITS]
-    ]
+    taken = Counter[int]()
+    hits = []
+    for z, column, meeting, index in sorted(found, key=lambda entry: -entry[0]):
+        if taken[column] < HITS_A_FEATURE and taken.total() < MOST_HITS:
+            taken[column] += 1
+            hits.append(Hit(Hypothesis(meeting.candidate(index)), scan.features, (column,), z))
+    return hits
 
 
 def _values_of(state: State, executions: Executions) -> ByteArray:

@@ -8,13 +8,13 @@ The tables are held as their Walsh transforms, in which another key only flips s
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
 from evelab.core.parallel import thread_map
 from evelab.evidence.decoys import chance_of_agreeing
@@ -30,6 +30,7 @@ LOOP_COLUMNS = 100_000
 """Over all strides of a loop, about so many are lined up."""
 WHITENED_SAMPLES = 256
 BLOCK_VALUES = 1 << 23
+ATTACKED_TRACES = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +51,25 @@ class Columns:
         return np.asarray(first)
 
 
-class Agreement(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Agreement:
     chance: float
     """Corrected for all places."""
     columns: IndexArray
     """(bytes, places) that were lined up."""
-    z: FloatArray
-    """(bytes,): how well each agrees with the others."""
-    peak: int
-    """The place at which they agree best."""
+    tables: FloatArray
+    """(bytes, places, shapes)"""
+
+    @cached_property
+    def z(self) -> FloatArray:
+        """(bytes,): how well each agrees with the others."""
+        others = self.tables.sum(axis=0) - self.tables
+        return np.asarray((self.tables * others).sum(axis=(1, 2)) / np.sqrt(np.square(others).sum(axis=(1, 2)) + 1e-9))
+
+    @property
+    def peak(self) -> int:
+        """The place at which they agree best."""
+        return int(np.square(self.tables.sum(axis=0)).sum(axis=1).argmax())
 
 
 def single_columns(samples: Features, parts: int) -> Columns:
@@ -130,20 +141,30 @@ class Lineup:
         return _tables(self._columns, self._keyed, np.arange(len(self._columns.factors)))
 
     def _best_of(self, lineups: Sequence[IndexArray], kinds: int) -> Agreement:
+        """The best window of each width is tested, since one loud gate says less of the key than many faint ones."""
         tables, _ = self._tables
-        windows = thread_map(lambda lineup: _best_window(_agreement(tables, lineup)), lineups)
-        index = int(np.argmax([z for z, _, _ in windows]))
-        columns = lineups[index][:, windows[index][1]]
-        chosen = np.array([table[places] for table, places in zip(tables, columns, strict=True)])
-        chance = _chance(chosen) * kinds * sum(count for _, _, count in windows)
+        windows = [one for of_lineup in thread_map(partial(_best_windows, tables), lineups) for one in of_lineup]
+        by_width = {window.growth: window.columns for window in sorted(windows, key=lambda window: window.score)}
+        chances = [(_chance(_lined_up(tables, columns)), columns) for columns in by_width.values()]
+        chance, columns = min(chances, key=lambda option: option[0])
+        chance *= kinds * sum(window.rivals for window in windows)
         if chance < 1:
             # A leak of the text that is alike in all bytes agrees under a regular key too, but never better.
             used, places = np.unique(columns, return_inverse=True)
-            by_text, _ = _tables(self._columns, self._texts, used)
-            chance /= _chance(np.array(list(map(np.take, by_text, places, [0] * len(by_text)))))
-        others = chosen.sum(axis=0) - chosen
-        z = (chosen * others).sum(axis=(1, 2)) / np.sqrt(np.square(others).sum(axis=(1, 2)) + 1e-9)
-        return Agreement(min(chance, 1.0), columns, z, int(_agreement(tables, columns).argmax()))
+            chance /= _chance(_lined_up(_tables(self._columns, self._texts, used)[0], places))
+        return Agreement(min(chance, 1.0), columns, _lined_up(tables, columns))
+
+    def guess_scores(self, agreement: Agreement, byte: int) -> FloatArray:
+        """(some traces, guesses), the right guess first: an attack on one byte with the others' tables as template."""
+        others = agreement.tables.sum(axis=0) - agreement.tables[byte]
+        rows = slice(min(BLOCK_VALUES // len(others), ATTACKED_TRACES))
+        observed = centred(self._columns.values(rows, agreement.columns[byte]).T).T
+        by_value = observed @ (others @ WALSH)
+        return np.take_along_axis(by_value, self._keyed[byte, rows, None] ^ VALUES, axis=1)
+
+
+def _lined_up(tables: FloatArray, columns: IndexArray) -> FloatArray:
+    return np.array([table[places] for table, places in zip(tables, columns, strict=True)])
 
 
 def _tables(columns: Columns, labels: ByteArray, chosen: IndexArray) -> tuple[FloatArray, FloatArray]:
@@ -174,18 +195,26 @@ def _agreement(tables: FloatArray, lineup: IndexArray) -> FloatArray:
     return np.asarray(np.where(energy > 0, energy - len(tables) * len(WALSH), 0))
 
 
-def _best_window(agreement: FloatArray) -> tuple[float, slice, int]:
-    """Its score, its places, and how many windows were tried."""
-    running = np.concatenate([[0], np.cumsum(agreement)])
-    options = []
-    count = 0
-    for width in _widths(len(agreement)):
-        starts = np.append(np.arange(0, len(agreement) - width, max(width // 2, 1)), len(agreement) - width)
+class _Window(NamedTuple):
+    score: float
+    columns: IndexArray
+    growth: int
+    """How often its width has grown."""
+    rivals: int
+    """How many of that width were tried."""
+
+
+def _best_windows(tables: FloatArray, lineup: IndexArray) -> list[_Window]:
+    """One for each width."""
+    places = lineup.shape[1]
+    running = np.concatenate([[0], np.cumsum(_agreement(tables, lineup))])
+    windows = []
+    for step, width in enumerate(_widths(places)):
+        starts = np.append(np.arange(0, places - width, max(width // 2, 1)), places - width)
         scores = (running[starts + width] - running[starts]) / width**0.5
-        options.append((float(scores.max()), int(starts[scores.argmax()]), width))
-        count += len(starts)
-    score, start, width = max(options)
-    return score, slice(start, start + width), count
+        start = starts[scores.argmax()]
+        windows.append(_Window(float(scores.max()), lineup[:, start : start + width], step, len(starts)))
+    return windows
 
 
 def _widths(places: int) -> Iterator[int]:

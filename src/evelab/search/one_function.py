@@ -76,9 +76,13 @@ def function_findings(
     for columns in views:
         if len(columns.features.values) > len(inputs):  # products cannot be averaged beforehand
             columns = replace(columns, features=columns.features.of_rows(sweeps.repeats.firsts))
-        agreement = Lineup(columns, keyed, texts).best()
+        lineup = Lineup(columns, keyed, texts)
+        agreement = lineup.best()
         if agreement.chance <= level / len(views):
-            yield _finding(family, columns, agreement, corrected(agreement.chance, level / len(views)), inputs)
+            finding = _finding(family, columns, agreement, corrected(agreement.chance, level / len(views)), inputs)
+            # The median of those that are named, since the best of many is partly luck.
+            typical = int(np.argsort(-agreement.z)[len(finding.leaking_bytes) // 2])
+            yield replace(finding, guess_scores=lineup.guess_scores(agreement, typical))
             return
 
 

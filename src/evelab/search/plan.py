@@ -23,7 +23,7 @@ from evelab.search.confirming import AMPLE_Z
 from evelab.search.distances import hypothesis_count
 from evelab.search.few_keys import between_keys
 from evelab.search.hits import FEWEST_ROWS, ample_rows
-from evelab.search.hypotheses import SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
+from evelab.search.hypotheses import ANY_WEIGHTS, SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
 from evelab.search.judging import Budget
 from evelab.search.lags import strongest_lag
 from evelab.search.lineup import Columns
@@ -104,7 +104,7 @@ class SearchPlan:
         return plan
 
     def left_out_beside(self, known: Sequence[Finding]) -> Iterator[str]:
-        yield "three shares, and two outside the outer rounds, since a leak was found"
+        yield "shares that could give no quicker attack than the leak that was found"
         if len(self._ample_inputs(known)) < len(self._inputs):
             yield "further leaks of under half the strength of the strongest"
 
@@ -286,13 +286,12 @@ class SearchPlan:
         candidates = filter(self._may_add, self._of(Priority.USUAL_TARGET, Priority.OUTER_ROUND))
         if not (by_weight := [replace(candidate, in_detail=False) for candidate in candidates]):
             return Evidence()
-        evidence = _covered(Stage.PERIODIC)
         views = periodic_features(bounded(self._sweeps.reading.timeline), in_segments=self._size.is_small)
-        for features in views:
-            level = self._level(Stage.PERIODIC) / len(views)
-            if not evidence.findings:  # the spectrum holds the same as the lags
-                evidence += self._sweeps.first_order(self._inputs, by_weight, level, features)[0]
-        return evidence
+        level = self._level(Stage.PERIODIC) / len(views)
+        shown = [self._sweeps.first_order(self._inputs, by_weight, level, features)[0] for features in views]
+        # Each is the other's Fourier transform, so one that leaks shows in the other too.
+        clearer = max(shown, key=lambda evidence: max((finding.z for finding in evidence.findings), default=0))
+        return clearer + _covered(Stage.PERIODIC)
 
     def _recorded_shares(self) -> Evidence:
         if (first := self._sets[0].masks) is None:
@@ -316,11 +315,14 @@ class SearchPlan:
         return self._products(Stage.OUTER_PAIRS, hypotheses, 2, every_resolution=self._size.is_small)
 
     def _unusual_pairs(self) -> Evidence:
-        hypotheses = hypotheses_of(self._of(Priority.UNUSUAL), self._inputs, WEIGHT, ZERO)
-        hypotheses += hypotheses_of(self._of(Priority.USUAL_TARGET), self._inputs, *SINGLE_BITS)
+        candidates = [one for one in self._of(Priority.UNUSUAL) if len(one.key_parts) == 1 or not self._known]
+        hypotheses = hypotheses_of(candidates, self._inputs, WEIGHT, ZERO)
+        hypotheses += hypotheses_of(self._of(Priority.USUAL_TARGET), self._inputs, *SINGLE_BITS, ANY_WEIGHTS)
         return self._products(Stage.UNUSUAL_PAIRS, hypotheses, 2, every_resolution=False)
 
     def _triples(self) -> Evidence:
+        if any(finding.correlation >= TWO_SHARES**2 for finding in self._known):  # three shares cannot show more
+            return Evidence()
         candidates = self._of(Priority.USUAL_TARGET)
         candidates += [one for one in self._of(Priority.OUTER_ROUND) if one.in_detail and self._key_varies(one)]
         hypotheses = [*map(Hypothesis, candidates), *self._words()]

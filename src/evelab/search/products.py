@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, centred, evenly_spaced, spans
+from evelab.core.bits import BYTE_BITS
 from evelab.core.parallel import thread_map
-from evelab.evidence.tails import z_at
+from evelab.evidence.tails import chi_square_as_z, z_at
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import CACHED_VALUES, UNIT, Features
-from evelab.search.hits import Hit, z_scores
-from evelab.search.hypotheses import ZERO, Hypothesis
+from evelab.search.hits import Hit, fitted_levels, z_scores
+from evelab.search.hypotheses import ANY_WEIGHTS, ZERO, Hypothesis
 from evelab.search.stages import Size, Stage
 from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
@@ -188,7 +189,7 @@ def product_hits(
 
     def best_of(hypothesis: Hypothesis) -> Iterator[Hit]:
         predicted = centred(hypothesis.predict(executions.values))
-        if not predicted.any():
+        if not predicted.any() or hypothesis.leakage is ANY_WEIGHTS:
             return
         choices, z = products.strongest(predicted, repeats)
         followed = max(int(np.count_nonzero(z[:FOLLOWED_UP] > PROMISING_Z)), 1)
@@ -199,7 +200,19 @@ def product_hits(
     products.prepare()
     batches = [hypotheses[part] for part in spans(len(hypotheses), max(len(hypotheses) // 16, 1))]
     found = thread_map(lambda batch: [hit for hypothesis in batch for hit in best_of(hypothesis)], batches)
-    return [hit for batch in found for hit in batch]
+    hits = [hit for batch in found for hit in batch]
+    return hits + list(_with_any_weights(hits, executions, hypotheses))
+
+
+def _with_any_weights(hits: Sequence[Hit], executions: Executions, hypotheses: Sequence[Hypothesis]) -> Iterator[Hit]:
+    """These have no scan of their own, and are tried where a single bit is promising."""
+    fitted = {hypothesis.candidate: hypothesis for hypothesis in hypotheses if hypothesis.leakage is ANY_WEIGHTS}
+    promising = [hit for hit in hits if hit.z > PROMISING_Z and hit.candidate in fitted]
+    for hit in {(hit.candidate, hit.columns): hit for hit in promising}.values():
+        observed = hit.observed()
+        levels = fitted_levels(ANY_WEIGHTS, executions.values[hit.candidate.variable], observed)
+        if (energy := z_scores(levels, observed) ** 2) > 2 * hit.z**2:
+            yield replace(hit, hypothesis=fitted[hit.candidate], z=float(chi_square_as_z(energy, BYTE_BITS)))
 
 
 def affordable_features(size: Size, stage: Stage, hypotheses: Sequence[Hypothesis], order: int) -> int:

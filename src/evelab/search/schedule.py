@@ -20,8 +20,15 @@ _OF_ORDER_ONE = (
     Stage.WINDOWS,
     Stage.FEW_KEYS,
 )
-_OF_ORDER_TWO = (Stage.USUAL_PAIRS, Stage.OUTER_PAIRS, Stage.ONE_FUNCTION_PAIRS, Stage.PERIODIC)
-_UNTIL_A_LEAK = (Stage.UNUSUAL_PAIRS, Stage.TRIPLES, Stage.OTHER_DIRECTION, Stage.OTHER_ROWS)
+_OF_PRODUCTS = (
+    Stage.USUAL_PAIRS,
+    Stage.OUTER_PAIRS,
+    Stage.UNUSUAL_PAIRS,
+    Stage.ONE_FUNCTION_PAIRS,
+    Stage.PERIODIC,
+    Stage.TRIPLES,
+)
+_UNTIL_A_LEAK = (Stage.OTHER_DIRECTION, Stage.OTHER_ROWS)
 
 
 def _first(*, masks: bool) -> list[Stage]:
@@ -40,7 +47,7 @@ def run_stages(plan: SearchPlan, progress: Progress, *, masks_last: bool) -> Sea
         masks_last: use recorded masks only where nothing is found without them.
     """
     first = _first(masks=not masks_last)
-    stages = [*first, *_OF_ORDER_ONE, *_OF_ORDER_TWO, *_UNTIL_A_LEAK]
+    stages = [*first, *_OF_ORDER_ONE, *_OF_PRODUCTS, *_UNTIL_A_LEAK]
     if masks_last:
         stages.insert(-1, Stage.RECORDED_MASKS)
     evidence = Evidence()
@@ -49,7 +56,7 @@ def run_stages(plan: SearchPlan, progress: Progress, *, masks_last: bool) -> Sea
         known = evidence.findings
         if not known or stage in first or (stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1):
             evidence += plan.run(stage)
-        elif stage in (*_OF_ORDER_ONE, *_OF_ORDER_TWO):
+        elif stage in (*_OF_ORDER_ONE, *_OF_PRODUCTS):
             further = plan.beside(known).run(stage).findings
             evidence += Evidence(tuple(finding for finding in further if _is_news(finding, known)))
     if evidence.findings:
