@@ -71,6 +71,16 @@ def test_a_few_glitched_traces_hide_no_leak(rng):
     assert "left out 18" in result.notes[-1]
 
 
+@pytest.mark.parametrize(("share", "times"), [(0.1, 100), (0.6, 5)])
+def test_the_count_is_that_of_the_quiet_traces(rng, share, times):
+    data = capture(rng, 5000, unmasked)
+    noisy = rng.random(5000) < share
+    (quiet,) = evaluate(evelab.Dataset(data.take(np.flatnonzero(~noisy)))).results
+    data.traces[noisy] += rng.normal(0, times, (noisy.sum(), 24))
+    (result,) = evaluate(evelab.Dataset(data)).results
+    assert result.traces_to_disclosure < 1.5 * quiet.traces_to_disclosure
+
+
 def test_a_varying_attack_key_is_never_read_from_row_zero(rng):
     data = evelab.Dataset(capture(rng, 3000, unmasked), capture(rng, 1000, unmasked, random_bytes(rng, 1000, 16)))
     (result,) = evaluate(data).results

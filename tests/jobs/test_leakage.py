@@ -57,8 +57,8 @@ def test_a_fixed_key_is_found_but_an_attack_sets_one_key_is_no_group(rng):
 def test_shares_show_at_second_order_in_one_sample_and_as_a_pair_in_two(rng):
     data = without(capture(rng, 6000, masked, plaintext=fixed_and_random(rng, 6000), noise=0.5), "key")
     summed = data.with_traces(data.traces[:, 4:8] + data.traces[:, 7:11])
-    assert [test.leaking_samples.tolist() for test in run(summed).tests] == [[], [2], []]
-    assert run(data, window=(4, 20)).to_dict()["tests"][2]["leaking_pairs"] == [[6, 9]]
+    assert [test.leaking_samples.tolist() for test in run(summed).tests] == [[], [2], [], []]
+    assert run(data, window=(4, 20)).to_dict()["tests"][3]["leaking_pairs"] == [[6, 9]]
     assert run(data, pairs=False, window=(4, 20)).verdict == "no-leak-found"
 
 
@@ -67,7 +67,7 @@ def test_long_traces_pair_sums_and_say_so(rng, monkeypatch):
     traces = rng.normal(size=(2000, 40))
     traces[:, [4, 39]] += 3 * rng.normal(size=(2000, 1)) * np.column_stack([np.ones(2000), 2 * GROUPS - 1])
     result = run(traces, GROUPS)
-    assert result.tests[2].leaking_samples.tolist() == [3, 4, 5, 39]
+    assert result.tests[3].leaking_samples.tolist() == [3, 4, 5, 39]
     assert "sums of 3" in result.not_tested[-1]
 
 
@@ -80,7 +80,7 @@ def test_the_threshold_grows_with_the_number_of_tests_unless_it_is_given(rng):
 
 
 def test_pairs_keep_their_own_threshold(rng):
-    assert [round(test.threshold) for test in run(leaking_at(rng, 0, 0), GROUPS, threshold=4).tests] == [4, 4, 5]
+    assert [round(test.threshold) for test in run(leaking_at(rng, 0, 0), GROUPS, threshold=4).tests] == [4, 4, 4, 5]
 
 
 def test_rare_values_that_a_small_group_lacks_are_no_leak(rng):
@@ -94,6 +94,38 @@ def test_a_few_glitches_hide_no_leak(rng):
     traces = leaking_at(rng, 7)
     traces[::100] *= 300
     assert run(traces, GROUPS).tests[0].leaking_samples.tolist() == [7]
+
+
+@pytest.mark.parametrize(("share", "times"), [(0.01, 100), (0.1, 100), (0.6, 3), (0.6, 100)])
+def test_noisy_traces_hide_no_leak_and_make_none(rng, share, times):
+    noise = rng.normal(size=(2000, 40)) * np.where(rng.random((2000, 1)) < share, times, 1) + 50
+    assert run(noise, GROUPS).verdict == "no-leak-found"
+    noise[:, 7] += 0.45 * GROUPS
+    result = run(noise, GROUPS)
+    assert [test.leaking_samples.tolist() for test in result.tests] == [[7], [], [], []]
+    assert "weighed down" in result.notes[-1]
+
+
+def test_noise_that_follows_the_groups_is_a_leak_of_order_2(rng):
+    result = run(rng.normal(size=(2000, 40)) * (1 + 4 * GROUPS[:, None]), GROUPS)
+    assert [len(test.leaking_samples) for test in result.tests[:2]] == [0, 40]
+    assert result.tests[1].t.max() < 0
+
+
+def test_three_shares_in_one_sample_show_at_order_3(rng):
+    groups = rng.integers(0, 2, 50_000)
+    first, second, secret = random_bytes(rng, 3, 50_000)
+    traces = rng.normal(0, 0.3, (50_000, 10))
+    traces[:, 4] += sum(np.bitwise_count(share) for share in (first, second, first ^ second ^ secret * (groups > 0)))
+    assert [test.leaking_samples.tolist() for test in run(traces, groups).tests] == [[], [], [4], []]
+
+
+@pytest.mark.parametrize("threshold", [None, 4.5])
+def test_spikes_are_no_leak_of_order_3(rng, threshold):
+    traces = rng.normal(size=(2000, 60)) + 30 * (rng.random((2000, 60)) < 0.01)
+    result = run(traces, rng.random(2000) < 0.1, 3, threshold=threshold)
+    assert result.tests[0].largest_t > result.threshold
+    assert result.verdict == "no-leak-found"
 
 
 def test_aligning_hides_no_leak_in_the_timing(rng):
@@ -205,7 +237,7 @@ def test_two_versions_stand_side_by_side_on_the_command_line(cli, rng):
 def test_a_measured_masked_word_leaks_in_a_pair(measured):
     traces = evelab.open_dataset(measured / "masked-word.npz").profiling.traces
     result = run(traces, np.load(measured / "masked-word-groups.npy"))
-    assert (result.verdict, result.tests[0].leaks, result.tests[2].peak) == ("leaks", False, [185, 205])
+    assert (result.verdict, result.tests[0].leaks, result.tests[3].peak) == ("leaks", False, [185, 205])
 
 
 @pytest.mark.parametrize(("leak", "samples"), [(unmasked, {6}), (only_plaintext, set())])

@@ -25,10 +25,19 @@ def plain_snr(traces, labels):
     return signal.var(axis=0) / (traces - signal).var(axis=0)
 
 
+def skewness_terms(z):
+    """Values whose mean is the skewness, and whose variance is that of its influence, widened for leverage."""
+    skewness = (z**3).mean(axis=0)
+    leverage = (z**6).mean(axis=0) / (z**4).sum(axis=0)
+    return skewness + (z**3 - skewness - 3 * z - 1.5 * skewness * (z**2 - 1)) / (1 - leverage) ** 1.5
+
+
 def plain_t(traces, groups, order):
     parts = [traces[groups == group].astype(float) for group in (0, 1)]
-    if order > 1:
-        parts = [((part - part.mean(axis=0)) / (part.std(axis=0) if order == 3 else 1)) ** order for part in parts]
+    if order == 2:
+        parts = [(part - part.mean(axis=0)) ** 2 for part in parts]
+    if order == 3:
+        parts = [skewness_terms((part - part.mean(axis=0)) / part.std(axis=0)) for part in parts]
     return (parts[0].mean(axis=0) - parts[1].mean(axis=0)) / np.sqrt(
         sum(part.var(axis=0) / len(part) for part in parts)
     )
@@ -47,6 +56,15 @@ def test_snr_equals_numpy(rng, dtype, variables, width):
 def test_ttest_equals_numpy(rng, dtype, order):
     traces, groups = samples(rng, dtype, 1003, 77), rng.random(1003) < 0.3
     np.testing.assert_allclose(evelab.ttest(traces, groups, order), plain_t(traces, groups, order), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "shape", [np.asarray, np.tanh, lambda noise: np.rint(0.7 * noise), lambda noise: np.exp(noise / 4)]
+)
+@pytest.mark.parametrize("share", [0.5, 0.15])
+def test_the_t_of_order_3_has_a_variance_of_1(rng, shape, share):
+    traces = shape(rng.standard_normal((4000, 1000), np.float32))
+    assert evelab.ttest(traces, rng.random(4000) < share, 3).std() == pytest.approx(1, abs=0.08)
 
 
 @given(st.integers(0, 999), st.sampled_from(["int8", "uint16", "float32"]), st.integers(1, 90), st.integers(0, 300))

@@ -13,7 +13,7 @@ from evelab.hardening.results import Hardening
 from evelab.jobs.evaluate import evaluate, require_key
 from evelab.preparation.capture import prepare
 from evelab.preparation.framing import Framing, Window
-from evelab.preparation.splitting import split, without_glitches
+from evelab.preparation.splitting import calm_only, split
 from evelab.search.question import Bytes
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.steps import Steps
@@ -92,7 +92,7 @@ def _as_modelled(
             data.sets.values(), capture.sets, capture.framed_sets(framing), strict=True
         )
     ]
-    profiling = without_glitches(split(sets, len(data.profiling)), None).profiling.data
+    profiling = calm_only(split(sets, len(data.profiling)), Framing(sets[0].data.samples)).profiling.data
     prepared = Dataset(
         sets[0].data, sets[1].data if len(sets) == 2 else None, data.name, steps=Steps(match_devices=False)
     )

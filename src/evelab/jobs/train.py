@@ -16,7 +16,7 @@ from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
 from evelab.preparation.framing import Window
-from evelab.preparation.splitting import split, without_glitches
+from evelab.preparation.splitting import calm_only, split
 from evelab.search.question import Bytes, chosen_bytes, default_target, one_byte, question_of
 from evelab.search.search import search
 from evelab.traces.dataset import Dataset
@@ -53,7 +53,7 @@ def train(
             )
             for place in key_bytes
         ]
-        parts = without_glitches(split(capture.sets, len(data.profiling)), window)
+        parts = calm_only(split(capture.sets, len(data.profiling)), capture.framings[0])
         design = Design.of([parts.profiling.data])
         fitter = Fitter(capture, parts.profiling, design, values, model.seed, mapper, one_view=True)
         fitted = fitter.fit(model, values, use_masks, progress)

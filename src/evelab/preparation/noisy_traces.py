@@ -84,8 +84,8 @@ def weighted(traces: Rows, weights: FloatArray) -> Rows:
 
 def worth_keeping(weights: FloatArray) -> Array:
     """For what cannot weigh traces: those that together tell the most about a product of two samples."""
-    descending = np.sort(weights)[::-1]
-    counts = np.arange(1, len(weights) + 1)
+    descending = np.sort(weights[weights > 0])[::-1]
+    counts = np.arange(1, len(descending) + 1)
     information = counts**2 / np.cumsum(descending**-2.0)
     return np.asarray(weights >= descending[information.argmax()])
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evelab.core.errors import InputError
+from evelab.preparation.calm import calm_weights
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
-from evelab.preparation.framing import Framing, Window
-from evelab.preparation.glitches import glitched
+from evelab.preparation.framing import Framing
+from evelab.preparation.noisy_traces import worth_keeping
 
 HELD_OUT_PARTS = 5
 
@@ -21,6 +22,10 @@ class Split:
     tested: Cleaned | None
     """Where the attack key is unknown: held-out profiling traces, on which the models are tested."""
     notes: tuple[str, ...]
+
+    @property
+    def traces(self) -> int:
+        return sum(len(part.data) for part in (self.profiling, self.attack, self.tested) if part is not None)
 
 
 def held_out_from(traces: int) -> int:
@@ -78,16 +83,18 @@ def _with_inputs_apart(parts: Split) -> Split:
     return replace(parts, attack=kept) if parts.tested is None else replace(parts, tested=kept)
 
 
-def without_glitches(parts: Split, window: Window | None) -> Split:
-    """An attacker would discard such traces too."""
-    kept = []
-    dropped = 0
-    for part in (parts.profiling, parts.attack, parts.tested):
-        if part is not None and (odd := glitched(Framing(part.data.samples, window).apply(part.data.traces))).any():
-            part = part.take(np.flatnonzero(~odd))
-            dropped = dropped + int(odd.sum())
-        kept.append(part)
-    profiling, attack, tested = kept
-    assert profiling is not None and attack is not None
-    note = f"The models left out {dropped:,} of the traces: glitches, with samples far outside the usual range."
-    return Split(profiling, attack, tested, (*parts.notes, note)) if dropped else parts
+def calm_only(parts: Split, framing: Framing) -> Split:
+    """Without glitches and noisy traces, which an attacker would discard too."""
+
+    def calm(part: Cleaned) -> Cleaned:
+        kept = worth_keeping(calm_weights(part.data, framing))
+        return part if kept.all() else part.take(np.flatnonzero(kept))
+
+    left = Split(calm(parts.profiling), calm(parts.attack), parts.tested and calm(parts.tested), parts.notes)
+    if not (dropped := parts.traces - left.traces):
+        return parts
+    note = (
+        f"The models left out {dropped:,} of the traces: glitches, or far noisier than the others. "
+        "Their counts are of the traces that were kept."
+    )
+    return replace(left, notes=(*parts.notes, note))

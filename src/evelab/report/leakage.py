@@ -11,6 +11,7 @@ from evelab.core.words import ranges, sentence
 from evelab.report import findings, timeline
 from evelab.report.document import Document, Table, counted
 from evelab.report.t_plots import CUSTOMARY_THRESHOLD, ranked, set_names, snr_plot, t_plots
+from evelab.tvla.between_groups import named_orders
 from evelab.tvla.results import TTest
 from evelab.tvla.run import LeakageRun
 
@@ -218,8 +219,7 @@ def _pass_sentences(run: LeakageRun) -> Iterator[str]:
     """Of tests of many bits, the least sensitive speaks."""
     by_kind = {test.kind: test for test in sorted(run.tests, key=lambda test: test.smallest_effect or np.inf)}
     tests = sorted(by_kind.values(), key=lambda test: test.kind)
-    *lower, highest = map(str, run.settings["orders"])
-    orders = " and ".join(filter(None, [", ".join(lower), highest]))
+    orders = named_orders(run.settings["orders"])
     if run.settings["pairs"]:
         orders += ", and of pairs of samples,"
     yield (

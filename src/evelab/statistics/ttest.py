@@ -32,7 +32,9 @@ def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally)
         t = (mean₀ − mean₁) / √(variance₀ / n₀ + variance₁ / n₁)
 
     Order 1 compares the samples, order 2 their centred squares and order 3 their standardised cubes.
-    Variances have no degrees-of-freedom correction, as in SCALib. A constant sample has a t of 0.
+    Variances have no degrees-of-freedom correction, so orders 1 and 2 equal SCALib's. At order 3 the variance allows
+    for the estimated mean and deviation, which in normal noise makes t 1.58 times SCALib's, with a variance of 1.
+    A constant sample has a t of 0.
 
     Args:
         traces: (traces, samples), an array or anything that can be sliced like one.
@@ -83,14 +85,31 @@ def estimate(group: PowerSums, order: int) -> MeanAndVariance:
     if order == 1:
         mean = group.mean()
         variance = central[2]
+    elif order == 2:
+        mean = central[2]
+        variance = central[4] - central[2] ** 2
     else:
-        mean = central[order]
-        variance = central[2 * order] - central[order] ** 2
-    if order == 3:
-        scale = np.where(central[2] > 0, central[2], 1) ** 1.5
-        mean = mean / scale
-        variance = variance / scale**2
+        mean, variance = _skewness(central, group.count)
     return MeanAndVariance(mean, np.maximum(variance, 0) / group.count)
+
+
+def skewness_influence(standardised: FloatArray) -> FloatArray:
+    """What each value z adds to the skewness g of its row, up to a constant: z³ − 3z − 1.5 g z².
+
+    The last two terms are its pull on the mean and on the deviation.
+    """
+    cubes = standardised**3
+    return np.asarray(cubes - 3 * standardised - 1.5 * cubes.mean(axis=-1, keepdims=True) * standardised**2)
+
+
+def _skewness(central: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
+    """With the variance of `skewness_influence`, which is 6 in normal noise, where that of z³ is 15."""
+    deviation = np.sqrt(np.where(central[2] > 0, central[2], 1))
+    second, third, fourth, fifth, sixth = (central[power] / deviation**power for power in range(2, 7))
+    variance = sixth - 6 * fourth + 9 * second - 3 * third * fifth + third**2 * (9 * fourth + 35) / 4
+    # An outlier inflates the deviation and so hides its own influence. This is about its share of the squares.
+    leverage = np.clip(sixth / np.maximum(fourth, 1) / count, 0, 1 - 1 / count)
+    return third, variance / (1 - leverage) ** 3
 
 
 def corrected_threshold(sizes: Sequence[int], order: int, chance: float) -> float:

@@ -9,10 +9,10 @@ from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.capture import Capture
 from evelab.search.stages import Stage
-from evelab.tvla.captures import views_of
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest
 from evelab.tvla.t_tests import MOST_PAIRED, TTestOptions, run_t_tests
+from evelab.tvla.views import GroupView, views_of
 
 FEWEST_IN_A_GROUP = 30
 MEASURED_APART = Doubt(
@@ -40,19 +40,22 @@ def between_groups(
     for view in views:
         tests = run_t_tests(view.traces(capture, sets).traces, [view.grouping(grouping)], options)
         results.append((tests, view))
-        if differs := any(test.differs for test in tests):
+        if any(test.differs for test in tests):
             break
     else:
-        tests, view = max(results, key=lambda result: result[1].framing.alignment is None)
-    notes = []
-    if view.rows is not None:
-        notes.append(
-            f"The t-tests left out {len(grouping.groups) - len(view.rows):,} of the traces: glitches, with samples far "
-            "outside the usual range."
+        tests, view = max(
+            results, key=lambda result: (result[1].framing.alignment is None, result[1].weights is not None)
         )
-        if not differs:
-            notes[0] += " They found no leak with those either."
-    return GroupTests(tests, view.framing.alignment is not None, notes)
+    return GroupTests(tests, view.framing.alignment is not None, list(_view_notes(view, tests)))
+
+
+def _view_notes(view: GroupView, tests: Sequence[TTest]) -> Iterator[str]:
+    if view.left_out:
+        yield f"The t-tests left out {view.left_out:,} of the traces: glitches, with samples far out of range."
+    if view.weighed_down:
+        yield f"The t-tests weighed down {view.weighed_down:,} of the traces, which are far noisier than the others."
+    if view.weights is not None and not any(test.differs for test in tests):
+        yield "They found no leak with all traces as they are either."
 
 
 def evidence_of(tests: Sequence[TTest]) -> Evidence:
@@ -65,10 +68,15 @@ def limits_of(tests: Sequence[TTest], orders: Sequence[int], *, beside_search: b
     if not beside_search:
         shares = "three or more shares" if tests[-1].of_pairs else "shares"
         not_tested.append(f"{shares} that leak at different times")
-        not_tested.append(f"t-tests of orders other than {' and '.join(map(str, orders))}")
+        not_tested.append(f"t-tests of orders other than {named_orders(orders)}")
     if (width := tests[-1].width) > 1:
         not_tested.append(f"pairs of single samples, since past {MOST_PAIRED:,} of them sums of {width} are paired")
     return Evidence(doubts=tuple(_too_few(tests[0].sizes)), not_tested=tuple(not_tested), compares_groups=True)
+
+
+def named_orders(orders: Sequence[int]) -> str:
+    *lower, highest = map(str, orders)
+    return " and ".join(filter(None, [", ".join(lower), highest]))
 
 
 def _too_few(sizes: tuple[int, int]) -> Iterator[Doubt]:

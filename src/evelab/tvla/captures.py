@@ -1,6 +1,5 @@
-"""The traces and the groups that the `leakage` job is given, and its views of them."""
+"""The traces and the groups that the `leakage` job is given."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,14 +7,10 @@ import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
-from evelab.core.parallel import Mapper
-from evelab.core.views import select_columns
-from evelab.preparation.capture import Capture, framed
-from evelab.preparation.framing import Framing
-from evelab.preparation.glitches import glitched
+from evelab.preparation.capture import Capture
 from evelab.preparation.sets import joined, known_text
 from evelab.statistics.ttest import checked_groups
-from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.dataset import Dataset
 from evelab.traces.timing import require_one_rate
 from evelab.tvla.groups import Grouping, comes_in_blocks, fixed_key, fixed_text
 
@@ -97,35 +92,6 @@ def require_alike(first: Dataset, second: Dataset, what: str) -> None:
             f"{second.name} has {second.profiling.samples:,}"
         )
     require_one_rate(what, first.timing.sampling_rate, second.timing.sampling_rate)
-
-
-@dataclass(frozen=True)
-class GroupView:
-    """Aligning can hide a leak in the timing, and a few glitches can hide any leak. So each is tried both ways."""
-
-    framing: Framing
-    rows: Array | None = None
-    """Those without glitches."""
-
-    def traces(self, capture: Capture, sets: int) -> TraceSet:
-        """A second device is not matched, since the groups may be what tells the sets apart."""
-        if capture.attack_framings:
-            whole = joined([framed(part.data, self.framing) for part in capture.sets[:sets]])
-        else:
-            whole = joined(capture.framed_sets(self.framing)[:sets])
-        return whole if self.rows is None else whole.take(self.rows)
-
-    def grouping(self, grouping: Grouping) -> Grouping:
-        return grouping if self.rows is None else replace(grouping, groups=grouping.groups[self.rows])
-
-
-def views_of(capture: Capture, sets: int, grouping: Grouping, mapper: Mapper) -> Sequence[GroupView]:
-    window = capture.framings[0].captured
-    odd = np.concatenate([glitched(select_columns(part.data.traces, window), mapper) for part in capture.sets[:sets]])
-    views = [GroupView(framing) for framing in capture.framings]
-    if odd.any() and np.bincount(grouping.groups[~odd], minlength=2).min() >= 2:
-        return [*(replace(view, rows=np.flatnonzero(~odd)) for view in views), *views]
-    return views
 
 
 def second_set(

@@ -11,7 +11,7 @@ from evelab.core.views import select_columns
 from evelab.evidence.decoys import DECOYS, are_many, chance_among_many, unit_rows
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import sum_tail
-from evelab.statistics.ttest import MeanAndVariance, ttest
+from evelab.statistics.ttest import MeanAndVariance, skewness_influence, ttest
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest, past
 
@@ -28,7 +28,7 @@ def rechecked(
     """
     Args:
         features: what `test.hits` are columns of.
-        chance: that of a false alarm at one place; None where the user has set the threshold.
+        chance: that of a false alarm at one place; None leaves the tails unchecked.
     """
     if test.differs and chance is not None:
         test = _with_true_tails(test, grouping.groups, both, features, chance)
@@ -83,9 +83,13 @@ def _tested_values(test: TTest, places: IndexArray, groups: Array, features: Row
     """(places, traces): the numbers whose means the test compared."""
     columns, where = np.unique(places, return_inverse=True)
     samples = np.asarray(select_columns(features, columns)).T.astype(float)
-    for rows in (groups == 0, groups == 1) if test.order > 1 else ():
-        centred = samples[:, rows] - samples[:, rows].mean(axis=1, keepdims=True)
-        samples[:, rows] = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-300) ** (test.order == 3)
+    if test.order == 3:
+        # In one unit for both groups: in its own, a group that lacks the rare values would seem to have another shape.
+        samples -= samples.mean(axis=1, keepdims=True)
+        samples /= np.maximum(samples.std(axis=1, keepdims=True), 1e-300)
+        return skewness_influence(samples[where.reshape(-1)])
+    for rows in (groups == 0, groups == 1) if test.order == 2 else ():
+        samples[:, rows] -= samples[:, rows].mean(axis=1, keepdims=True)
     factors = samples[where.reshape(places.shape)]
     return np.asarray(factors.prod(axis=1) if test.of_pairs else factors[:, 0] ** test.order)
 

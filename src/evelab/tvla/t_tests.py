@@ -8,7 +8,9 @@ from typing import Self
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, Rows
+from evelab.core.chances import SMALLEST_P
 from evelab.core.progress import Progress
+from evelab.evidence.tails import two_sided_chance
 from evelab.preparation.filters import Summed
 from evelab.statistics.moments import GroupMoments
 from evelab.statistics.pairs import pair_estimates
@@ -91,9 +93,14 @@ def _of_single_samples(traces: Rows, groupings: Sequence[Grouping], level: float
             limit = options.threshold or corrected_threshold(grouping.sizes, order, level / samples)
             test = _judged(grouping, order, both, t_between(*both), limit, samples)
             test = replace(test, growth_traces=np.array([rows.stop for rows in steps]), growth=grown)
-            chance = None if options.threshold else level / samples
+            chance = level / samples if not options.threshold else _chance_at(options.threshold, order)
             tests.append(rechecked(test, grouping, both, traces, chance))
     return tests
+
+
+def _chance_at(threshold: float, order: int) -> float | None:
+    """Under a user's threshold only order 3 has its tails checked, since a few spikes are enough to inflate its t."""
+    return max(two_sided_chance(threshold), 2 * SMALLEST_P) if order == 3 else None
 
 
 def _of_pairs(traces: Rows, grouping: Grouping, level: float, options: TTestOptions) -> TTest:

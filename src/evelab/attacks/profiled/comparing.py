@@ -21,7 +21,7 @@ from evelab.core.progress import Progress
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.capture import Capture
 from evelab.preparation.sets import seen_before
-from evelab.preparation.splitting import split, without_glitches
+from evelab.preparation.splitting import calm_only, split
 from evelab.search.question import Bytes
 from evelab.search.result import Search
 from evelab.search.stages import Stage
@@ -45,7 +45,7 @@ def attack_with(
     seen = any(seen_before(capture.sets[0], compared.model.fingerprints).any() for compared in models)
     parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)
     if not any(finding.rare for finding in found.findings):
-        parts = without_glitches(parts, capture.framings[0].window)
+        parts = calm_only(parts, capture.framings[0])
     # Beside a finding the models decide no verdict, and so share the level with no other stage.
     share = 1 if found.findings else Stage.MODELS.share
     options = replace(options, tests=options.tests * len(models) * len(values) * seeds / share)
