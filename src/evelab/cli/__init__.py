@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from evelab import __version__
-from evelab.cli import analysis, cipher, data, hardening, plotting, profiling
+from evelab.cli import analysis, cipher, data, hardening, planning, plotting, profiling
 from evelab.cli.running import INTERRUPTED, DiscreetCommand, command
 from evelab.core.interrupts import interrupted, stop_raising, watch_signals
 
@@ -22,6 +22,7 @@ cipher_app = typer.Typer(
 
 for function in (
     profiling.demo,
+    planning.plan,
     profiling.evaluate,
     profiling.train,
     profiling.predict,
