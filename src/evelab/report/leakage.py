@@ -35,6 +35,7 @@ def leakage_document(run: LeakageRun) -> Document:
             ["t-test", "order", "largest |t|", "at sample", "threshold", "past 4.5", "leaking samples"],
             [_test_row(run, test) for test in shown],
         ),
+        *([_explanation_table(run)] if _examined(run) else []),
         *([_side_by_side(run)] if run.each_set else []),
         Table(
             "The highest SNRs, of those above chance",
@@ -91,6 +92,7 @@ def _test_data(run: LeakageRun, test: TTest) -> dict[str, Any]:
         "largest_t": test.largest_t,
         "largest_t_sample": first + test.peak[0],
         "leaking_samples": (test.leaking_samples + first).tolist(),
+        "explained_by_texts": (run.explained_by_texts(test) + first).tolist(),
         "samples_past_customary_threshold": None if test.of_pairs else _past_customary(test),
         "smallest_effect": test.smallest_effect and float(f"{test.smallest_effect:.3g}"),
         "offset": test.offset,
@@ -141,6 +143,43 @@ def _leaking_samples(run: LeakageRun, test: TTest) -> str:
     return ranges((test.leaking_samples + run.settings["window"][0]).tolist())
 
 
+def _examined(run: LeakageRun) -> list[TTest]:
+    """The leaking tests that were compared with the texts' own leaks."""
+    return [test for test in run.tests if test.leaks and test.explained is not None]
+
+
+def _split_by_texts(run: LeakageRun, tests: Sequence[TTest]) -> tuple[list[int], list[int]]:
+    """The leaking samples that the texts explain in each of these tests, and the others."""
+    first = run.settings["window"][0]
+    leaking = np.unique(np.hstack([test.leaking_samples for test in tests]))
+    others = np.unique(np.hstack([np.setdiff1d(test.leaking_samples, run.explained_by_texts(test)) for test in tests]))
+    return (np.setdiff1d(leaking, others) + first).tolist(), (others + first).tolist()
+
+
+def _explanation_table(run: LeakageRun) -> Table:
+    rows = [[test.kind, *map(ranges, _split_by_texts(run, [test]))] for test in _examined(run)]
+    return Table("Which leaking samples the texts alone explain", ["t-test", "explained", "not explained"], rows)
+
+
+def _explanation_sentence(run: LeakageRun) -> str:
+    explained, others = _split_by_texts(run, _examined(run))
+    if not explained:
+        return "The texts alone explain none of the leaking samples."
+    if others:
+        return f"The texts alone explain {_samples(explained)}, but not {_samples(others)}."
+    opening = f"The texts alone explain all that the t-tests show, at {_samples(explained)}"
+    if run.search.findings:
+        return f"{opening}."
+    return (
+        f"{opening}, although a text XOR a fixed key would look the same. If the texts are only moved there, leave "
+        "those samples out with --window; or capture the inputs of evelab plan, which tell the key from the texts."
+    )
+
+
+def _samples(numbers: Sequence[int]) -> str:
+    return f"{'sample' if len(numbers) == 1 else 'samples'} {ranges(numbers)}"
+
+
 def _side_by_side(run: LeakageRun) -> Table:
     columns = [dict(_summary_cells(one)) for one in run.each_set]
     names = dict.fromkeys(name for column in columns for name in column)
@@ -171,6 +210,7 @@ def _headline(run: LeakageRun) -> Iterator[str]:
             yield from (findings.leak_sentence(found), findings.attack_sentence(found))
         if tests and tests[0].leaks:
             yield _leak_sentence(run, tests[0])
+            yield _explanation_sentence(run) if _examined(run) else ""
         elif not found.findings:
             yield f"{found.algorithm.name} leaks: a model of its shares tells the key. evelab evaluate says how soon."
         yield from (_offset_sentence(test) for test in tests if test.offset is not None)
@@ -245,6 +285,8 @@ def _effect(test: TTest, size: float) -> str:
 def _threshold_notes(run: LeakageRun) -> Iterator[str]:
     if reasons := dict.fromkeys(test.discounted for test in run.tests if test.discounted):
         yield f"Some of what passes the t-tests' threshold does not count: {'; '.join(map(str, reasons))}."
+    if count := sum(test.unexamined for test in _examined(run)):
+        yield f"The weakest {count:,} hits were too many to compare with the texts, and count as not explained."
     if (given := run.settings["threshold"]) is not None and run.tests:
         count = sum(test.samples for test in run.tests if not test.of_pairs)
         chance = -np.expm1(count * np.log1p(-2 * scipy.special.ndtr(-given)))

@@ -9,6 +9,7 @@ from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.capture import Capture
 from evelab.search.stages import Stage
+from evelab.tvla.explaining import with_text_explanations
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest
 from evelab.tvla.t_tests import MOST_PAIRED, TTestOptions, run_t_tests
@@ -41,6 +42,10 @@ def between_groups(
         tests = run_t_tests(view.traces(capture, sets).traces, [view.grouping(grouping)], options)
         results.append((tests, view))
         if any(test.differs for test in tests):
+            quiet = view.quiet
+            tests = with_text_explanations(
+                tests, quiet.traces(capture, sets), quiet.grouping(grouping).groups, capture.algorithm
+            )
             break
     else:
         tests, view = max(

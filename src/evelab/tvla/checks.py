@@ -73,13 +73,13 @@ def _among_decoys(test: TTest, grouping: Grouping, features: Rows) -> float:
     guesses = np.random.default_rng(0).permutation(hypotheses.guesses)[:DECOYS].tolist()
     bits = [grouping.groups, *(hypotheses.secret(guess) >> grouping.bit & 1 for guess in guesses)]
     predicted = unit_rows(centred(np.array(bits)))
-    observed = _tested_values(test, test.hits[:1], grouping.groups, features)[0]
+    observed = tested_values(test, test.hits[:1], grouping.groups, features)[0]
     scores = predicted @ centred(observed / observed.std())
     likeness = predicted[1:] @ predicted[0]
     return chance_among_many(float(scores[0]), scores[1:], likeness) if are_many(likeness, len(observed)) else 1.0
 
 
-def _tested_values(test: TTest, places: IndexArray, groups: Array, features: Rows) -> FloatArray:
+def tested_values(test: TTest, places: IndexArray, groups: Array, features: Rows) -> FloatArray:
     """(places, traces): the numbers whose means the test compared."""
     columns, where = np.unique(places, return_inverse=True)
     samples = np.asarray(select_columns(features, columns)).T.astype(float)
@@ -104,7 +104,7 @@ def _with_true_tails(
     pooled = sum(part.variance[places] * size**2 for part, size in zip(both, sizes, strict=True))
     strength = np.abs(both[0].mean[places] - both[1].mean[places]) / np.sqrt(pooled + 1e-300)
     strongest = test.hits[np.argsort(-strength, kind="stable")[: np.clip(HELD_VALUES // len(groups), 1, MOST_TAILS)]]
-    for values in _tested_values(test, strongest, groups, features):
+    for values in tested_values(test, strongest, groups, features):
         values = (values - values.mean()) / (values.std() or 1)
         observed = values[groups == 1].sum()
         terms = np.column_stack([np.zeros(len(values)), np.sign(observed) * values]).astype(np.float32)

@@ -37,6 +37,10 @@ class TTest:
     """Why something past the threshold does not count."""
     apart: bool = False
     """Whether the groups were measured apart, and no second set has repeated the difference."""
+    explained: IndexArray | None = None
+    """The differing samples at which the texts' ordinary leaks leave nothing; None where that was not examined."""
+    unexamined: int = 0
+    """How many of the weakest hits were too many for that."""
 
     @property
     def of_pairs(self) -> bool:
@@ -85,7 +89,10 @@ class TTest:
 
     @property
     def differing_samples(self) -> IndexArray:
-        samples = (np.unique(self.hits)[:, None] * self.width + np.arange(self.width)).reshape(-1)
+        return self.samples_of(np.unique(self.hits))
+
+    def samples_of(self, features: IndexArray) -> IndexArray:
+        samples = (features[:, None] * self.width + np.arange(self.width)).reshape(-1)
         return np.asarray(samples[samples < self.samples])
 
     def at(self, places: IndexArray) -> FloatArray:

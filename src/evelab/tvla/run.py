@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
-from evelab.core.arrays import FloatArray
+import numpy as np
+
+from evelab.core.arrays import FloatArray, IndexArray
 from evelab.evidence.doubts import Doubt
 from evelab.evidence.verdict import Evidence, Verdict, decide
 from evelab.preparation.axis import Axis
@@ -37,6 +40,18 @@ class LeakageRun:
     def threshold(self) -> float | None:
         """That of the lowest order. Each test has its own."""
         return max((test.threshold for test in self.tests if test.kind == self.tests[0].kind), default=None)
+
+    def explained_by_texts(self, test: TTest) -> IndexArray:
+        """Of its leaking samples, those that the texts alone explain, and that the search has not tied to the key."""
+        if test.explained is None:
+            return np.empty(0, np.intp)
+        samples = np.intersect1d(test.leaking_samples, test.explained)
+        numbers = samples + self.settings["window"][0]
+        is_public = np.ones(len(samples), bool)
+        for finding in self.search.findings:
+            for first, last in chain(finding.sample_ranges, *finding.ranges_by_byte.values()):
+                is_public &= (numbers < first) | (numbers > last)
+        return samples[is_public]
 
     @cached_property
     def evidence(self) -> Evidence:

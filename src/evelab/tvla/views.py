@@ -44,6 +44,11 @@ class GroupView:
         return grouping if self.weights is None else replace(grouping, groups=grouping.groups[self.weights > 0])
 
     @property
+    def quiet(self) -> "GroupView":
+        """Without the traces that are weighed down."""
+        return self if self.weights is None else replace(self, weights=np.floor(self.weights))
+
+    @property
     def left_out(self) -> int:
         return 0 if self.weights is None else int(np.count_nonzero(self.weights == 0))
 
