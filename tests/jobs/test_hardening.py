@@ -3,15 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import optimize
+from support import values_by_name
 
 import evelab
 from evelab.algorithms.aes import SBOX
+from evelab.algorithms.aes.algorithm import Aes
 from evelab.api.hardening import harden
 from evelab.core.bits import HAMMING_WEIGHT
+from evelab.evidence.findings import Finding
+from evelab.evidence.verdict import Evidence
 from evelab.hardening.forecast import Forecast, ShareInformation, fewest_traces
 from evelab.hardening.noisy import Noisy
 from evelab.hardening.plan import least_noise, scaled_to
 from evelab.hardening.ranges import ranked_ranges
+from evelab.jobs.evaluate import evaluate
 from evelab.models.shares import Share
 from evelab.traces.timing import Timing
 
@@ -141,6 +146,41 @@ def test_hiding_a_shuffled_loops_index_protects_only_so_far(rng):
     traces = np.hstack([rng.normal(slots, 0.5), cheap_to_hide])
     data = evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY, permutation=order))
     assert harden(data, 2, 30).verdict == "checked"
+
+
+def with_leak(data, sample, values):
+    traces = data.profiling.traces.copy()
+    traces[:, sample] += HAMMING_WEIGHT[values]
+    return evelab.Dataset(data.profiling.with_traces(traces))
+
+
+def test_a_leak_of_the_other_round_is_named_or_covered_although_a_target_hid_it():
+    data = device({1: (6, 0.7)})
+    last = values_by_name(Aes(), data.profiling.plaintext, KEY)("S-box input", 10)
+    data = with_leak(data, 15, last[:, 4])
+    assert "round 10" in harden(data, [1, 4], 4, target="first-round").remaining[0]
+    data.profiling.ciphertext = Aes().run(data.profiling.plaintext, KEY)
+    assert np.flatnonzero(harden(data, [1, 4], 4, target="first-round").noise).tolist() == [6, 15]
+
+
+def test_an_inner_round_that_the_noise_misses_is_named():
+    data = device({1: (6, 1)}, 2500)
+    inner = values_by_name(Aes(), data.profiling.plaintext, KEY)("S-box output", 3)
+    result = harden(with_leak(data, 15, inner[:, 4]), factor=4, window=(4, 22))
+    assert (result.verdict, result.to_dict()["remaining"]) == ("falls-short", ["round 3, S-box output 4, sample 15"])
+    assert result.remaining[0] in result.document().headline
+
+
+def test_a_finding_with_a_count_of_its_own_counts_before_and_after(monkeypatch):
+    def with_finding(data, *arguments, **options):
+        evaluation = evaluate(data, *arguments, **options)
+        finding = Finding("distance 1", 1, 1, (9,), ((9, 9),), 0, 30, "", (1,), traces_needed=8)
+        return replace(evaluation, search=evaluation.search.adding(Evidence((finding,))))
+
+    monkeypatch.setattr("evelab.jobs.harden.evaluate", with_finding)
+    result = harden(device({1: (6, 0.3)}, 2000), 1, 10)
+    assert (result.verdict, result.traces_before, result.check.traces) == ("falls-short", 8, 8)
+    assert "remains: round 1, distance 1, sample 9" in result.document().headline
 
 
 def unmasked(byte, pattern, traces=10):

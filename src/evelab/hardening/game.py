@@ -1,7 +1,7 @@
 """The moves: the defender plans, Eve refits her model under that noise, and the forecasts learn from her."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress
 from evelab.core.views import select_rows
 from evelab.hardening.forecast import Forecast, ShareInformation, columns_of, fewest_traces, precision_of
+from evelab.hardening.leaks import unweakened, weakest_leak
 from evelab.hardening.noisy import with_noise
 from evelab.hardening.plan import least_noise, scaled_to
 from evelab.hardening.ranges import ranked_ranges
@@ -34,13 +35,23 @@ def weakest_first(result: ModelResult) -> tuple[float, float]:
     return result.traces_to_disclosure or np.inf, -(result.perceived_information or 0)
 
 
+@dataclass(frozen=True)
+class Eve:
+    before: Evaluation
+    """Of the traces as they are."""
+    told: Callable[..., Evaluation]
+    """Knows what leaked before, so that the noise gets no credit for hiding that from the search."""
+    untold: Callable[..., Evaluation]
+    """Looks for everything, so that the noise gets no credit while another leak remains."""
+
+
 class NoiseGame:
     def __init__(
         self,
         data: Dataset,
         profiling: TraceSet,
         framing: Framing,
-        attack: Callable[..., Evaluation],
+        eve: Eve,
         seed: int,
         progress: Progress,
     ) -> None:
@@ -52,7 +63,7 @@ class NoiseGame:
         self.data = data
         self.profiling = profiling
         self.framing = framing
-        self.attack = attack
+        self.eve = eve
         self.seed = seed
         self.progress = progress
         self.trace_variances = _variances(profiling.traces)
@@ -74,6 +85,11 @@ class NoiseGame:
         base = min(needed)
         if CHECKABLE * factor * base <= attack_traces:
             return self._described(self._checked(factor, base), base)
+        weakest = weakest_leak(self.eve.before)
+        if weakest and CHECKABLE * factor * weakest.traces <= attack_traces:  # one that has no model
+            variances = self._planned(factor * base)
+            self._completed(self._attempted(factor, variances, held_out=True), variances)
+            return self._described(variances, base)
         if (smaller := attack_traces / SURELY_CHECKABLE / base) >= 2:
             self._checked(smaller, base)
         return self._described(self._planned(factor * base), base)
@@ -82,15 +98,18 @@ class NoiseGame:
         """The plan that was checked last. Eve answers on the profiling traces first."""
         goal = factor * base
         variances = self._planned(goal)
-        results = self._attempted(factor, variances, held_out=False)
-        for _ in range(CHECKS):
+        results = _disclosing(self._attempted(factor, variances, held_out=False))
+        for checks_left in reversed(range(CHECKS)):
             with one_blas_thread():
                 for result in results:
                     self._learn(result, variances)
             variances = self._planned(goal)
-            results = self._attempted(factor, variances, held_out=True)
-            measured = self.attempts[-1].traces
-            if measured is None or ACCEPTED[0] < measured / goal < ACCEPTED[1]:
+            told = self._attempted(factor, variances, held_out=True)
+            results = _disclosing(told)
+            if checks_left and not _is_accepted(results, goal):
+                continue
+            results = _disclosing(told, self._completed(told, variances))
+            if _is_accepted(results, goal):
                 break
         return variances
 
@@ -102,23 +121,34 @@ class NoiseGame:
         with one_blas_thread():
             return least_noise(self.forecasts, traces, start)
 
-    def _attempted(self, factor: float, variances: FloatArray, *, held_out: bool) -> list[ModelResult]:
-        """The attacks that disclose their byte."""
+    def _attempted(self, factor: float, variances: FloatArray, *, held_out: bool) -> Evaluation:
         data = self.data if held_out else replace(self.data, profiling=self.profiling, attack=None)
         label = "Checking the plan" if held_out else "Eve answers"
-        evaluation = self.attack(
-            with_noise(data, np.sqrt(variances), (self.seed, len(self.attempts))),
+        told = self._evaluated(self.eve.told, data, variances, len(self.attempts), label)
+        attempt = NoisyAttack(factor, float(variances.sum()), held_out, told.settings["attack_traces"])
+        self.attempts.append(self._by_weakest(attempt, told))
+        return told
+
+    def _completed(self, told: Evaluation, variances: FloatArray) -> Evaluation:
+        """A whole evaluation of the last check's traces, which then counts in that check."""
+        attempt = self.attempts.pop()
+        whole = self._evaluated(self.eve.untold, self.data, variances, len(self.attempts), "Looking for other leaks")
+        left = unweakened(self.eve.before, whole, attempt.factor, self.framing.columns.start)
+        self.attempts.append(replace(self._by_weakest(attempt, told, whole), unweakened=left))
+        return whole
+
+    def _evaluated(
+        self, attack: Callable[..., Evaluation], data: Dataset, variances: FloatArray, draw: int, label: str
+    ) -> Evaluation:
+        return attack(
+            with_noise(data, np.sqrt(variances), (self.seed, draw)),
             progress=lambda task, fraction: self.progress(f"{label}. {task}", fraction),
         )
-        attempt = NoisyAttack(factor, float(variances.sum()), held_out, evaluation.settings["attack_traces"])
-        results = sorted((result for result in evaluation.results if result.traces_to_disclosure), key=weakest_first)
-        if results:
-            weakest = results[0]
-            traces = weakest.traces_to_disclosure
-            likely = weakest.traces_to_disclosure_range
-            attempt = replace(attempt, byte=weakest.byte, traces=traces, traces_range=likely)
-        self.attempts.append(attempt)
-        return results
+
+    def _by_weakest(self, attempt: NoisyAttack, *evaluations: Evaluation) -> NoisyAttack:
+        if (leak := weakest_leak(*evaluations, offset=self.framing.columns.start)) is None:
+            return attempt
+        return replace(attempt, byte=leak.byte, traces=leak.traces, traces_range=leak.traces_range, leak=leak.name)
 
     def _learn(self, result: ModelResult, variances: FloatArray) -> None:
         """Bend the byte's forecasts towards what Eve needed, or add her if she has moved to other samples."""
@@ -169,6 +199,21 @@ class NoiseGame:
             traces_with_even_noise=curve(even),
             attempts=self.attempts,
         )
+
+
+def _disclosing(*evaluations: Evaluation) -> list[ModelResult]:
+    """The best attack on each byte that is disclosed, the weakest byte first."""
+    best: dict[tuple[str, int], ModelResult] = {}
+    for result in sorted((result for one in evaluations for result in one.results), key=weakest_first):
+        if result.traces_to_disclosure:
+            best.setdefault((result.text, result.byte), result)
+    return list(best.values())
+
+
+def _is_accepted(results: Sequence[ModelResult], goal: float) -> bool:
+    """By the models alone, since another plan could do nothing about other leaks."""
+    traces = results[0].traces_to_disclosure if results else None
+    return traces is None or ACCEPTED[0] < traces / goal < ACCEPTED[1]
 
 
 def _variances(traces: Rows) -> FloatArray:

@@ -15,7 +15,7 @@ SHORTFALL = 0.65
 
 @dataclass(frozen=True)
 class NoisyAttack:
-    """One evaluation under noise, by its weakest byte."""
+    """The evaluations under one noise, by their weakest leak."""
 
     factor: float
     """That the noise was planned for."""
@@ -27,6 +27,10 @@ class NoisyAttack:
     traces: int | None = None
     """To disclosure; None where the attack traces disclose no byte."""
     traces_range: tuple[int, int | None] | None = None
+    leak: str | None = None
+    """In words."""
+    unweakened: tuple[str, ...] = ()
+    """Leaks without a count that are hardly weaker than they were."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Hardening:
     byte: int | None
     """The weakest."""
     traces_before: int | None
-    """To its disclosure; None where the attack traces are too few for that."""
+    """To its disclosure, by any leak; None where the attack traces are too few for that."""
     plan: NoisePlan | None
     """None where no model learns about the key."""
     unprotected: Sequence[str]
@@ -90,11 +94,21 @@ class Hardening:
         return check.traces / self.traces_before
 
     @property
+    def remaining(self) -> list[str]:
+        """The leaks by which the check falls short."""
+        if (check := self.check) is None:
+            return []
+        needed = SHORTFALL * check.factor * (self.traces_before or 0)
+        if check.leak and check.traces and check.traces < needed:
+            return [check.leak, *check.unweakened]
+        return list(check.unweakened)
+
+    @property
     def verdict(self) -> Literal["checked", "falls-short", "not-checked", "no-plan"]:
         if self.plan is None:
             return "no-plan"
         if (check := self.check) is None or self.traces_before is None:
             return "not-checked"
-        if check.traces and check.traces < SHORTFALL * check.factor * self.traces_before:
+        if self.remaining:
             return "falls-short"
         return "checked" if check.factor == self.factor else "not-checked"

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from evelab.algorithms.targets import TargetLike
+from evelab.algorithms.targets import TargetLike, as_target
 from evelab.attacks.profiled.results import Evaluation, ModelResult
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
-from evelab.hardening.game import NoiseGame, weakest_first
+from evelab.hardening.game import Eve, NoiseGame, weakest_first
+from evelab.hardening.leaks import is_covered, weakest_leak
 from evelab.hardening.results import Hardening
 from evelab.jobs.evaluate import evaluate, require_key
 from evelab.preparation.capture import prepare
@@ -66,14 +67,21 @@ def harden(
     if not leaking:
         return found(None, None, None, axis=Framing.of(data, window).axis, notes=before.notes)
     capture, profiling, framing = _as_modelled(data, algorithm, window, align, aligned=leaking[0].aligned)
-    # Eve is told what leaked before, so that the noise gets no credit for hiding it from the search.
     targets = {result.target for result in leaking}
     told = target or (targets.pop() if len(targets) == 1 else None)
-    attack = partial(attack, byte=sorted({result.byte for result in leaking}), target=told, align=False)
-    game = NoiseGame(capture, profiling, framing, attack, seed, progress)
+    # A user's own target is all that is known of the cipher, but one of a known cipher would hide the others.
+    own = None if target is None or isinstance(target, str) or not as_target(target).is_custom else target
+    eve = Eve(
+        before,
+        told=partial(attack, byte=sorted({result.byte for result in leaking}), target=told, align=False),
+        untold=partial(attack, byte=byte, target=own, align=False),
+    )
+    game = NoiseGame(capture, profiling, framing, eve, seed, progress)
     plan = game.played(leaking, factor, before.settings["attack_traces"])
     notes = [*before.notes, *_sample_notes(framing)]
-    return found(leaking[0].byte, leaking[0].traces_to_disclosure, plan, axis=framing.axis, notes=notes)
+    if (weakest := weakest_leak(before)) is None:
+        return found(leaking[0].byte, None, plan, axis=framing.axis, notes=notes)
+    return found(weakest.byte, weakest.traces, plan, axis=framing.axis, notes=notes)
 
 
 def _is_modelled(result: ModelResult) -> bool:
@@ -110,11 +118,5 @@ def _sample_notes(framing: Framing) -> list[str]:
 
 def _unprotected(before: Evaluation, leaking: Sequence[ModelResult]) -> list[str]:
     covered = {(result.text, result.byte) for result in leaking}
-    return list(
-        dict.fromkeys(
-            finding.test
-            for finding in before.screen
-            if not finding.is_attack
-            and not (finding.target and all((finding.target.field, byte) in covered for byte in finding.leaking_bytes))
-        )
-    )
+    left = (finding for finding in before.screen if not finding.is_attack and not is_covered(finding, covered))
+    return list(dict.fromkeys(finding.test for finding in left))

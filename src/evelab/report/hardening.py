@@ -36,7 +36,8 @@ def hardening_document(result: Hardening) -> Document:
         plots = []
         tables = evidence_tables(before.search, before.doubts, leaks=before.verdict == "leaks", axis=result.axis)
     else:
-        sentences = [_plan_sentence(result, plan), _check_sentence(result, plan), _unprotected_sentence(result), CAVEAT]
+        left = _remaining_sentence(result) if result.remaining else _unprotected_sentence(result)
+        sentences = [_plan_sentence(result, plan), _check_sentence(result, plan), left, CAVEAT]
         tables = [*_range_tables(result, plan), _attempts_table(result, plan)]
         plots = _plots(result, plan)
     headline = " ".join(filter(None, sentences))
@@ -50,6 +51,7 @@ def hardening_document(result: Hardening) -> Document:
         plots,
         lists={
             "Limits": [*limits, not_tested_sentence(before.not_tested)],
+            "Leaks that remain under the noise": result.remaining,
             "Leaks that the plan does not cover": list(result.unprotected) if plan else [],
         },
         notes=result.notes,
@@ -99,17 +101,25 @@ def _check_sentence(result: Hardening, plan: NoisePlan) -> str:
         outcome = f"goes from {before:,} traces to no disclosure in {check.attack_traces:,}"
     else:
         outcome = f"goes from {before:,} to {check.traces:,} traces: {check.traces / before:.1f} times as many"
-    if result.verdict == "falls-short":
+    if check.leak in result.remaining:
         outcome += ", which falls short"
     if check.factor != result.factor:
         return f"{too_small} Under a plan for a factor of {check.factor:.1f}, the attack {outcome}."
     sentence = f"Fitted afresh and run on held-out traces, the attack on the weakest byte {outcome}."
-    if check.traces is None or check.traces > 2 * plan.traces:
+    if not result.remaining and (check.traces is None or check.traces > 2 * plan.traces):
         return (
             f"{sentence} Eve may only have learned too little from the noisy profiling traces, so count on no more "
             f"than the forecast of {plan.traces:,.0f}."
         )
     return sentence
+
+
+def _remaining_sentence(result: Hardening) -> str:
+    first, *others = result.remaining
+    more = f", and {len(others)} more" if others else ""
+    if result.check and first in result.check.unweakened:
+        return f"But the plan falls short, since the noise hardly weakens a leak that has no count: {first}{more}."
+    return f"The leak that remains: {first}{more}."
 
 
 def _unprotected_sentence(result: Hardening) -> str:
@@ -198,7 +208,7 @@ def _attempts_table(result: Hardening, plan: NoisePlan) -> Table:
     first = [
         "without noise",
         "0%",
-        str(result.byte),
+        "–" if result.byte is None else str(result.byte),
         traces(result.traces_before, result.before.settings["attack_traces"]),
         "",
     ]
@@ -284,6 +294,7 @@ def _data(result: Hardening) -> dict[str, Any]:
         },
         "check": check and asdict(check),
         "attempts": [asdict(attempt) for attempt in (plan.attempts if plan else ())],
+        "remaining": result.remaining,
         "unprotected": list(result.unprotected),
         "not_tested": list(result.before.not_tested),
         "axis": result.axis.to_dict(),

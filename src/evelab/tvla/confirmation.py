@@ -32,7 +32,7 @@ def shown_by_both(first: Evidence, second: Evidence, tests: Sequence[TTest], oth
     agreements = np.concatenate([np.empty(0), *(_agreement(test, others) for test in tests)])
     # A finding has no sign, so the t-tests speak for it.
     opposed = np.count_nonzero(agreements < 0) > np.count_nonzero(agreements > 0)
-    findings = [one for one in decisions[0].findings if any(_alike(one, other) for other in decisions[1].findings)]
+    findings = [one for one in decisions[0].findings if any(alike(one, other) for other in decisions[1].findings)]
     if opposed:
         findings = []
     # A model has no samples to compare, but its test is of the key itself.
@@ -61,7 +61,8 @@ def _agreement(test: TTest, others: Sequence[TTest]) -> Array:
     return np.asarray(signs[*test.hits.T] * np.sign(test.at(test.hits)))
 
 
-def _alike(one: Finding, other: Finding) -> bool:
+def alike(one: Finding, other: Finding) -> bool:
+    """Whether they are of one order, and at the same samples."""
     if one.order != other.order:
         return False
     return all(
