@@ -1,6 +1,6 @@
 """False alarms of `leakage` on clean fixed-against-random captures, and how often a stated smallest effect is found.
 
-All traces are simulated. Each run uses the defaults: orders 1 and 2, and pairs. The stated level is 0.1%.
+All traces are simulated. Each run uses the defaults: orders 1 to 3, and pairs. The stated level is 0.1%.
 """
 
 import argparse
@@ -32,6 +32,7 @@ NOISES = {
     "spikes": lambda count: normal(count) + 30 * (rng.random((count, SAMPLES)) < 0.01),
     "wandering gain": lambda count: np.exp(0.5 * rng.normal(size=(count, 1))) * (normal(count) + 5),
     "drift": lambda count: normal(count) + 0.05 * np.cumsum(normal(count), axis=0),
+    "noisy traces": lambda count: normal(count) * np.where(rng.random((count, 1)) < 0.3, 10, 1),
     "masked shares": lambda count: np.bitwise_count(rng.integers(0, 256, (count, SAMPLES))) + 0.5 * normal(count),
     "jitter": lambda count: normal(count) + 5 * np.sin(0.9 * (np.arange(SAMPLES) + rng.uniform(0, 3, (count, 1)))),
 }
@@ -39,9 +40,7 @@ SIZES = ((2000, 0.5), (300, 0.5), (2000, 0.1), (5000, 0.3))
 
 
 def fixed_against_random(traces, fixed):
-    plaintext = rng.integers(0, 256, (len(traces), 16), np.uint8)
-    plaintext[fixed] = 0xDA
-    return evelab.run_leakage(evelab.Dataset(evelab.TraceSet(traces, plaintext)))
+    return evelab.run_leakage(evelab.Dataset(evelab.TraceSet(traces)), ~fixed)
 
 
 header("noise", "runs", "leaks", "inconclusive", "past a threshold before the check of the tail")
@@ -63,6 +62,9 @@ def with_effect(traces, fixed, kind, size):
         traces[fixed, 7] += size
     elif kind == 1:
         traces[fixed, 7] *= (1 + size) ** 0.5
+    elif kind == 2:
+        shape = 4 / size**2  # a gamma distribution of that skewness
+        traces[fixed, 7] = (rng.gamma(shape, size=fixed.sum()) - shape) / shape**0.5
     else:
         traces[fixed, 7] = size * traces[fixed, 30] + (1 - size**2) ** 0.5 * traces[fixed, 7]
     return traces

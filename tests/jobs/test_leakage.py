@@ -144,6 +144,14 @@ def test_a_pass_states_its_groups_and_an_effect_that_is_then_found(rng):
     assert 0.87 < found.mean() < 0.97
 
 
+def test_the_stated_skewness_is_found_too(rng):
+    test = run(leaking_at(rng, 0, 0), GROUPS).tests[2]
+    shape = 4 / test.smallest_effect**2
+    traces = np.where(GROUPS[:, None], rng.gamma(shape, size=(2000, 400)), rng.normal(size=(2000, 400)))
+    assert 0.9 < np.mean(np.abs(evelab.ttest(traces, GROUPS, 3)) > test.threshold) < 1
+    assert run(leaking_at(rng, 0, 0)[:200], GROUPS[:200]).tests[2].smallest_effect is None
+
+
 def test_one_offset_is_named(rng):
     result = run(rng.normal(size=(2000, 40)) - 0.5 * GROUPS[:, None], GROUPS).to_dict()
     assert (result["verdict"], result["tests"][0]["only_offset"]) == ("leaks", True)

@@ -138,7 +138,7 @@ def _smallest_effect(test: TTest, both: Sequence[MeanAndVariance]) -> float | No
         return float(needed * (1 / first + 1 / second) ** 0.5)
     spread = both[0].variance + both[1].variance
     if test.order == 3:
-        return float(needed * _typical(spread, np.ones(len(spread))) ** 0.5)
+        return _smallest_skewness(needed**2 * _typical(spread, np.ones(len(spread))), max(test.sizes) / sum(test.sizes))
     variances = np.average([part.mean.diagonal() if test.of_pairs else part.mean for part in both], 0, test.sizes)
     if test.of_pairs:
         # A correlation r raises the variance of the product by r², in the group that has it.
@@ -151,6 +151,16 @@ def _smallest_effect(test: TTest, both: Sequence[MeanAndVariance]) -> float | No
     a = noise * max(test.sizes) / (first + second)
     b = noise * min(test.sizes) / (first + second)
     return float((a + (a + b - a * b) ** 0.5) / (1 - a)) if a < 1 else None
+
+
+def _smallest_skewness(noise: float, share: float) -> float | None:
+    """A skewness g is measured less well than none, in a gamma distribution by (1 + g²/4)(1 + 5g²/4) in variance.
+
+    So g² = noise · (1 + share · (3g²/2 + 5g⁴/16)), where the skewed group has that share of the noise.
+    """
+    room = 1 - 1.5 * noise * share
+    discriminant = room**2 - 1.25 * noise**2 * share
+    return float((2 * noise / (room + discriminant**0.5)) ** 0.5) if room > 0 and discriminant >= 0 else None
 
 
 def _typical(values: FloatArray, units: FloatArray) -> float:
