@@ -11,7 +11,7 @@ from evelab.core.views import select_columns
 from evelab.evidence.decoys import DECOYS, are_many, chance_among_many, unit_rows
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import sum_tail
-from evelab.statistics.ttest import MeanAndVariance, ttest
+from evelab.statistics.ttest import MeanAndVariance, skewness_influence, ttest
 from evelab.tvla.groups import Grouping
 from evelab.tvla.results import TTest, past
 
@@ -28,7 +28,7 @@ def rechecked(
     """
     Args:
         features: what `test.hits` are columns of.
-        chance: that of a false alarm at one place; None where the user has set the threshold.
+        chance: that of a false alarm at one place; None leaves the tails unchecked.
     """
     if test.differs and chance is not None:
         test = _with_true_tails(test, grouping.groups, both, features, chance)
@@ -73,19 +73,23 @@ def _among_decoys(test: TTest, grouping: Grouping, features: Rows) -> float:
     guesses = np.random.default_rng(0).permutation(hypotheses.guesses)[:DECOYS].tolist()
     bits = [grouping.groups, *(hypotheses.secret(guess) >> grouping.bit & 1 for guess in guesses)]
     predicted = unit_rows(centred(np.array(bits)))
-    observed = _tested_values(test, test.hits[:1], grouping.groups, features)[0]
+    observed = tested_values(test, test.hits[:1], grouping.groups, features)[0]
     scores = predicted @ centred(observed / observed.std())
     likeness = predicted[1:] @ predicted[0]
     return chance_among_many(float(scores[0]), scores[1:], likeness) if are_many(likeness, len(observed)) else 1.0
 
 
-def _tested_values(test: TTest, places: IndexArray, groups: Array, features: Rows) -> FloatArray:
+def tested_values(test: TTest, places: IndexArray, groups: Array, features: Rows) -> FloatArray:
     """(places, traces): the numbers whose means the test compared."""
     columns, where = np.unique(places, return_inverse=True)
     samples = np.asarray(select_columns(features, columns)).T.astype(float)
-    for rows in (groups == 0, groups == 1) if test.order > 1 else ():
-        centred = samples[:, rows] - samples[:, rows].mean(axis=1, keepdims=True)
-        samples[:, rows] = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-300) ** (test.order == 3)
+    if test.order == 3:
+        # In one unit for both groups: in its own, a group that lacks the rare values would seem to have another shape.
+        samples -= samples.mean(axis=1, keepdims=True)
+        samples /= np.maximum(samples.std(axis=1, keepdims=True), 1e-300)
+        return skewness_influence(samples[where.reshape(-1)])
+    for rows in (groups == 0, groups == 1) if test.order == 2 else ():
+        samples[:, rows] -= samples[:, rows].mean(axis=1, keepdims=True)
     factors = samples[where.reshape(places.shape)]
     return np.asarray(factors.prod(axis=1) if test.of_pairs else factors[:, 0] ** test.order)
 
@@ -100,7 +104,7 @@ def _with_true_tails(
     pooled = sum(part.variance[places] * size**2 for part, size in zip(both, sizes, strict=True))
     strength = np.abs(both[0].mean[places] - both[1].mean[places]) / np.sqrt(pooled + 1e-300)
     strongest = test.hits[np.argsort(-strength, kind="stable")[: np.clip(HELD_VALUES // len(groups), 1, MOST_TAILS)]]
-    for values in _tested_values(test, strongest, groups, features):
+    for values in tested_values(test, strongest, groups, features):
         values = (values - values.mean()) / (values.std() or 1)
         observed = values[groups == 1].sum()
         terms = np.column_stack([np.zeros(len(values)), np.sign(observed) * values]).astype(np.float32)
