@@ -65,6 +65,17 @@ class Rig:
     def leak(self, sample, values):
         self.add(sample, weight(values))
 
+    def show_texts(self):
+        """Some plaintext bytes leak in samples of their own, which shows that the probe sees the device."""
+        self.traces = np.hstack([self.traces, weight(self.plaintext[:, :4]) + self.rng.normal(-4, 1, (self.count, 4))])
+
+    def repeat_inputs(self, *, vary_key=False):
+        """As `evelab plan` chooses them."""
+        key = None if vary_key else self.key
+        inputs = evelab.plan(self.count, key, key_bytes=len(self.key), seed=int(self.rng.integers(1 << 30)))
+        self.plaintext = inputs.plaintext
+        self.key = inputs.key if vary_key else self.key
+
     def leak_shares(self, values, first=0, second=20):
         masks = self.bytes(np.reshape(values, (self.count, -1)).shape[1])
         self.leak(first, masks)
@@ -122,6 +133,9 @@ ORDINARY_LEAKS = {
     ),
     "hex digits": lambda rig, gain: _hex_digits(rig),
     "zero bytes": lambda rig, gain: rig.add(0, 10 * gain * (_texts(rig) == 0)),
+    "the previous block's texts": lambda rig, gain: rig.add(
+        0, gain * weight(_texts(rig) ^ np.roll(_texts(rig), 1, axis=0))
+    ),
     "masked text": lambda rig, gain: _masked_text(rig),
 }
 ODD_LEAKS = {
@@ -160,6 +174,7 @@ INPUTS = {
     "two keys": lambda rig: _two_sets(rig, rig.bytes(len(rig.key))[0]),
     "random profiling keys": lambda rig: _two_sets(rig, rig.bytes(len(rig.key))),
     "printable": lambda rig: setattr(rig, "plaintext", 32 + rig.plaintext % 95),
+    "a dozen keys": lambda rig: setattr(rig, "key", rig.bytes(len(rig.key))[rig.rng.integers(0, 12, rig.count)]),
     "unused masks": lambda rig: rig.recorded.update(masks=rig.bytes(18)),
     "random": lambda rig: None,
     "each twice": lambda rig: _repeat(rig, 2, adjacent=False),
@@ -191,18 +206,38 @@ NOISES = {
 }
 
 
+REPEATING = {
+    "a plan with one key": lambda rig: rig.repeat_inputs(),
+    "a plan that varies the key": lambda rig: rig.repeat_inputs(vary_key=True),
+}
+
+
 def clean_device(seed):
-    """A random device that leaks no key: its description, whether its public leak is ordinary, and its data."""
+    """A random device that leaks no key, with a control; in the odd seeds, half of the inputs repeat.
+
+    Returns its description, whether its public leak is ordinary, its data, and any control capture.
+    """
     rng = np.random.default_rng([seed, 1])
-    rig = Rig(seed, int(rng.integers(1600, 4000)), 32, key_length=int(rng.choice([16, 16, 16, 24, 32])))
+    rig = Rig(seed, int(rng.integers(1200, 2000)), 32, key_length=int(rng.choice([16, 16, 16, 24, 32])))
     leaks = ORDINARY_LEAKS | ODD_LEAKS
-    inputs, leak, noise = (str(rng.choice(list(kinds))) for kinds in (INPUTS, leaks, NOISES))
-    if leak == "another key's S-box" and "keys" in inputs:  # that would depend on the key
-        inputs = "random"
-    INPUTS[inputs](rig)
+    designs = REPEATING if seed % 2 else INPUTS
+    inputs, leak, noise = (str(rng.choice(list(kinds))) for kinds in (designs, leaks, NOISES))
+    if leak == "another key's S-box" and ("keys" in inputs or "varies" in inputs):  # that would depend on the key
+        leak = "a table"
+    designs[inputs](rig)
     leaks[leak](rig, gain := float(np.exp(rng.uniform(np.log(0.1), np.log(5)))))
+    rig.show_texts()
     NOISES[noise](rig)
-    return f"{leak} × {gain:.1f}; {inputs}; {noise}", leak in ORDINARY_LEAKS, rig.dataset()
+    control = unprotected(rig) if inputs == "no ciphertexts" else None
+    return f"{leak} × {gain:.1f}; {inputs}; {noise}", leak in ORDINARY_LEAKS, rig.dataset(), control
+
+
+def unprotected(rig):
+    """A capture of the same device and key with the protection off."""
+    other = Rig(rig.rng.integers(1 << 30), 600, 16)
+    other.key = rig.key
+    other.leak(0, other.after(1)[:, :2])
+    return other.dataset()
 
 
 def gf_product(first, second):

@@ -338,7 +338,7 @@ def test_the_luck_of_a_few_repeated_inputs_in_validation_is_no_promise():
 
 
 def test_a_repeated_input_is_no_prior_that_a_model_could_seem_to_beat():
-    description, _, data = clean_device(10_166)
+    description, _, data, _ = clean_device(10_166)
     assert "fixed and random" in description
     assert evelab.evaluate(data, runs=1).verdict == "no-leak-found"
 

@@ -13,6 +13,8 @@ from evelab.preparation.framing import Framing
 from evelab.preparation.noisy_traces import worth_keeping
 
 HELD_OUT_PARTS = 5
+MOST_REPEATS = 3
+"""In multiples of the median input's."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,11 @@ def split(sets: Sequence[Cleaned], captured: int, *, hold_out: bool = True) -> S
 
 def _with_inputs_apart(parts: Split) -> Split:
     """A model that has seen an input could recognise it by its public leaks, and so recall its secret."""
+    if Design.of([parts.profiling.data]).is_one_byte:
+        return parts
+    parts = _without_dominant_inputs(parts)
     profiling = parts.profiling
     tested = parts.tested or parts.attack
-    if Design.of([profiling.data]).is_one_byte:
-        return parts
     fitted_on, tested_on = np.split(Design.of([profiling.data, tested.data]).input_numbers, [len(profiling.data)])
     if not len(shared := np.intersect1d(fitted_on, tested_on)):
         return parts
@@ -81,6 +84,24 @@ def _with_inputs_apart(parts: Split) -> Split:
     parts = replace(parts, profiling=profiling.take(fitting_rows), notes=(*parts.notes, note))
     kept = tested.take(testing_rows)
     return replace(parts, attack=kept) if parts.tested is None else replace(parts, tested=kept)
+
+
+def _without_dominant_inputs(parts: Split) -> Split:
+    """A few fixed inputs among random ones would rule the fit, its validation and the count of traces."""
+
+    def thinned(part: Cleaned) -> Cleaned:
+        numbers = Design.of([part.data]).input_numbers
+        counts = np.bincount(numbers)
+        order = np.argsort(numbers, kind="stable")
+        earlier = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        kept = np.sort(order[earlier < MOST_REPEATS * np.median(counts)])
+        return part if len(kept) == len(numbers) else part.take(kept)
+
+    left = Split(thinned(parts.profiling), thinned(parts.attack), parts.tested and thinned(parts.tested), parts.notes)
+    note = (
+        f"A few inputs fill much of the capture, so the models left out {parts.traces - left.traces:,} of their traces."
+    )
+    return parts if left.traces == parts.traces else replace(left, notes=(*parts.notes, note))
 
 
 def calm_only(parts: Split, framing: Framing) -> Split:

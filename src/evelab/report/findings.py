@@ -66,7 +66,8 @@ def feature_sentence(found: Search, by_models: float) -> str:
         return ""
     noun = found.algorithm.part_name
     parts = numbered(noun, best.leaking_bytes) if len(best.leaking_bytes) <= 2 else f"one {noun}"
-    return f"A template of one leak alone ({best.test}) finds {parts} of its round key from about {counted(needed, 'trace')}."
+    need = f"from about {counted(needed, 'trace')}"
+    return f"A template of one leak alone ({best.test}) finds {parts} of its round key {need}."
 
 
 def doubt_sentence(found: Search, doubts: Sequence[Doubt]) -> str:

@@ -10,12 +10,12 @@ from evelab.core.chances import SMALLEST_P
 from evelab.evidence.decoys import unit_rows
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
-from evelab.evidence.tails import fisher, two_sided_chance, z_at
+from evelab.evidence.tails import fisher, normal_scores, two_sided_chance, z_at
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.executions import Executions
 from evelab.search.confirming import Tested, against_decoys
 from evelab.search.explain import Explanation
-from evelab.search.hits import FEWEST_ROWS, Hit
+from evelab.search.hits import FEWEST_ROWS, Hit, z_scores
 from evelab.search.hypotheses import WEIGHT, ZERO, Hypothesis
 
 NAMED_CHANCE = 0.05
@@ -90,10 +90,20 @@ class Judge:
                 continue
             if fisher([budget.anywhere(two_sided_chance(hit.z)) for hit in family]) > level:
                 continue
+            if (
+                family[0].hypothesis.leakage is ZERO
+                and fisher([budget.anywhere(self._if_normal(hit)) for hit in family]) > level
+            ):
+                continue
             tested = against_decoys(self._unrelated(family), self.executions, self.seed)
             chances = {one.hit: budget.anywhere(one.chance) for one in tested}
             if (chance := fisher(list(chances.values()))) <= level:
                 yield self.explanation.pooled_finding(clearest(chances), corrected(chance, level), "pooled over bytes")
+
+    def _if_normal(self, hit: Hit) -> float:
+        """The chance of a rare event's hit on the feature's normal scores. Long tails mostly explain such a hit."""
+        predicted = centred(hit.hypothesis.predict(self.executions.values))
+        return two_sided_chance(float(z_scores(predicted, normal_scores(hit.observed()))))
 
     def _unrelated(self, hits: Sequence[Hit]) -> list[Hit]:
         """Parts with equal inputs and keys would repeat the same luck.

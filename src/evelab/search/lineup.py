@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from scipy import special
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
@@ -25,6 +26,9 @@ WALSH = scipy.linalg.hadamard(len(VALUES), np.float32)[HAMMING_WEIGHT > 1]
 """Without the single bits, whose signs under one key are those of the text's own leak."""
 STRENGTHS = 2.0 ** np.arange(-14, 3)
 """Of the common function, in the noise's variance. The test averages over them."""
+GATE_STRENGTHS = (2, 16)
+"""The same where it is an XOR of some bits, and so a single shape."""
+PROMISING_Z = 4
 WINDOW_GROWTH = 4
 LOOP_COLUMNS = 100_000
 """Over all strides of a loop, about so many are lined up."""
@@ -144,8 +148,11 @@ class Lineup:
         """The best window of each width is tested, since one loud gate says less of the key than many faint ones."""
         tables, _ = self._tables
         windows = [one for of_lineup in thread_map(partial(_best_windows, tables), lineups) for one in of_lineup]
-        by_width = {window.growth: window.columns for window in sorted(windows, key=lambda window: window.score)}
-        chances = [(_chance(_lined_up(tables, columns)), columns) for columns in by_width.values()]
+        by_width = {window.growth: window for window in sorted(windows, key=lambda window: window.z)}
+        chances = [
+            (_chance(_lined_up(tables, window.columns)) if window.z > PROMISING_Z else 1.0, window.columns)
+            for window in by_width.values()
+        ]
         chance, columns = min(chances, key=lambda option: option[0])
         chance *= kinds * sum(window.rivals for window in windows)
         if chance < 1:
@@ -196,7 +203,7 @@ def _agreement(tables: FloatArray, lineup: IndexArray) -> FloatArray:
 
 
 class _Window(NamedTuple):
-    score: float
+    z: float
     columns: IndexArray
     growth: int
     """How often its width has grown."""
@@ -207,11 +214,12 @@ class _Window(NamedTuple):
 def _best_windows(tables: FloatArray, lineup: IndexArray) -> list[_Window]:
     """One for each width."""
     places = lineup.shape[1]
+    pairs = len(tables) * (len(tables) - 1)
     running = np.concatenate([[0], np.cumsum(_agreement(tables, lineup))])
     windows = []
     for step, width in enumerate(_widths(places)):
         starts = np.append(np.arange(0, places - width, max(width // 2, 1)), places - width)
-        scores = (running[starts + width] - running[starts]) / width**0.5
+        scores = (running[starts + width] - running[starts]) / (2 * pairs * len(WALSH) * width) ** 0.5
         start = starts[scores.argmax()]
         windows.append(_Window(float(scores.max()), lineup[:, start : start + width], step, len(starts)))
     return windows
@@ -227,6 +235,13 @@ def _widths(places: int) -> Iterator[int]:
 
 def _chance(tables: FloatArray) -> float:
     """Of (bytes, places, shapes). Each byte is scored, under every guess, against the sum of those before it."""
-    scores = (tables[1:] * np.cumsum(tables, axis=0)[:-1]).sum(axis=1) @ WALSH
-    trust = STRENGTHS[:, None] / (1 + STRENGTHS[:, None] * np.arange(2, len(tables) + 1))
-    return chance_of_agreeing(trust[..., None] * scores)
+    earlier = np.cumsum(tables, axis=0)[:-1]
+    counts = np.arange(1, len(tables), dtype=np.float32)[:, None]
+    products = tables[1:] * earlier
+    scores = products.sum(axis=1) @ WALSH
+    models = [scores * strength / (1 + strength * (counts + 1)) for strength in STRENGTHS]
+    for strength in GATE_STRENGTHS:
+        spread = 1 + strength * counts[..., None]
+        is_gate = special.expit(np.square(earlier) * (strength / spread / 2) - np.log(spread**0.5 * len(WALSH)))
+        models.append((products * is_gate).sum(axis=1) @ WALSH * strength / (1 + strength * (counts + 1)))
+    return chance_of_agreeing(np.array(models))

@@ -1,15 +1,17 @@
 """The one scan of products of two or three features, for the search and for the models."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.core.bits import BYTE_BITS
 from evelab.core.parallel import thread_map
+from evelab.evidence.decoys import unit_rows
 from evelab.evidence.tails import chi_square_as_z, z_at
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
@@ -38,6 +40,11 @@ SHORT_TRACE = 64
 FOLLOWED_UP = 3
 PROMISING_Z = 4
 """Besides the best product, those that score so high become hits too."""
+HELD_PRODUCTS = 1 << 23
+"""Up to so many values, all products are computed once, for all hypotheses."""
+
+Ranked: TypeAlias = tuple[IndexArray, FloatArray]
+"""The (products, order) columns of a prediction's best products, and their z-scores."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,13 @@ class Products:
         z = np.abs(sums) * self._scale[places] / np.linalg.norm(weights)
         order = np.argsort(-z)
         return choices[order], z[order]
+
+    def held(self, repeats: Repeats) -> tuple[IndexArray, FloatArray]:
+        """The (products, order) columns of all, and their standardised (products, inputs) values."""
+        choices = self._columns_at(np.flatnonzero(self._scale))
+        first, *others = (self.features.by_column[factor] for factor in choices.T)
+        values = centred(repeats.averaged(math.prod(others, start=first.astype(np.float32)).T).T)
+        return choices, unit_rows(values) * np.float32(values.shape[1] ** 0.5)
 
     def differing(self, classes: Repeats, floor: float) -> IndexArray:
         """The (products, order) columns whose χ² between the classes' means passes `floor`, the highest first."""
@@ -187,21 +201,42 @@ def product_hits(
         executions: one for each distinct input.
     """
 
-    def best_of(hypothesis: Hypothesis) -> Iterator[Hit]:
-        predicted = centred(hypothesis.predict(executions.values))
-        if not predicted.any() or hypothesis.leakage is ANY_WEIGHTS:
-            return
-        choices, z = products.strongest(predicted, repeats)
-        followed = max(int(np.count_nonzero(z[:FOLLOWED_UP] > PROMISING_Z)), 1)
-        for columns in choices[:followed].tolist():
-            hit = Hit(hypothesis, products.features, tuple(columns), 0.0, repeats)
-            yield replace(hit, z=abs(float(z_scores(predicted, hit.observed()))))
-
+    scanned = [hypothesis for hypothesis in hypotheses if hypothesis.leakage is not ANY_WEIGHTS]
     products.prepare()
-    batches = [hypotheses[part] for part in spans(len(hypotheses), max(len(hypotheses) // 16, 1))]
-    found = thread_map(lambda batch: [hit for hypothesis in batch for hit in best_of(hypothesis)], batches)
-    hits = [hit for batch in found for hit in batch]
+    rank = partial(_by_shortlist, products, repeats)
+    if products.count * len(products.features.values) <= HELD_PRODUCTS:
+        rank = partial(_among_all, *products.held(repeats))
+
+    def hits_of(batch: slice) -> list[Hit]:
+        predictions = (hypothesis.predict(executions.values) for hypothesis in scanned[batch])
+        return [
+            Hit(hypothesis, products.features, tuple(columns), z, repeats)
+            for hypothesis, (choices, scores) in zip(scanned[batch], rank(predictions), strict=True)
+            for place, (columns, z) in enumerate(zip(choices.tolist(), scores.tolist(), strict=True))
+            if z > PROMISING_Z or (z and not place)
+        ]
+
+    batches = spans(len(scanned), int(np.clip(len(scanned) // 16, 1, HELD_PRODUCTS // len(executions))))
+    hits = [hit for batch in thread_map(hits_of, batches) for hit in batch]
     return hits + list(_with_any_weights(hits, executions, hypotheses))
+
+
+def _by_shortlist(products: Products, repeats: Repeats, predictions: Iterable[Array]) -> Iterator[Ranked]:
+    for predicted in map(centred, predictions):
+        if not predicted.any():
+            yield np.empty((0, products.order), np.intp), np.empty(0)
+            continue
+        choices = products.strongest(predicted, repeats)[0][:FOLLOWED_UP]
+        observed = (centred(repeats.averaged(products.features.product(columns))) for columns in choices.tolist())
+        yield choices, np.abs([z_scores(predicted, feature) for feature in observed])
+
+
+def _among_all(choices: IndexArray, standardised: FloatArray, predictions: Iterable[Array]) -> Iterator[Ranked]:
+    z = np.abs(unit_rows(centred(np.array(list(predictions)))) @ standardised.T)
+    for row in z:
+        best = np.argpartition(-row, min(FOLLOWED_UP, len(row) - 1))[:FOLLOWED_UP]
+        best = best[np.argsort(-row[best])]
+        yield choices[best], row[best]
 
 
 def _with_any_weights(hits: Sequence[Hit], executions: Executions, hypotheses: Sequence[Hypothesis]) -> Iterator[Hit]:
