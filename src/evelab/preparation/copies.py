@@ -15,6 +15,8 @@ RETURNS = 8
 """An input that comes back so often, always with the same trace, shows that there is no noise."""
 FIXED_SHARE = 1 / 3
 """So does one that has this share of the rows, like the fixed group of a t-test."""
+RETURNING_TRACES = 3
+"""And so many traces that come back as often. A single one may be what a scope gives on a timeout."""
 
 
 def are_identifying(traces: Rows, fingerprints: Array, inputs: Array | None) -> bool:
@@ -27,20 +29,25 @@ def are_identifying(traces: Rows, fingerprints: Array, inputs: Array | None) -> 
         return False
     rows = np.flatnonzero(fingerprints)
     fingerprints = fingerprints[rows]
-    _, firsts = np.unique(fingerprints, return_index=True)
-    if not (repeated := len(rows) - len(firsts)):
+    distinct = len(np.unique(fingerprints))
+    if not (repeated := len(rows) - distinct):
         return True
-    if len(firsts) < min(FEWEST_DISTINCT, len(rows) / 4):
+    if distinct < min(FEWEST_DISTINCT, len(rows) / 4):
         return False
     # A scope repeats its last trace, and a script a whole batch. Neither comes back to single traces at random.
     gaps = _gaps(fingerprints)
     returns = (gaps > 1) & (gaps != np.roll(gaps, 1)) & (gaps != np.roll(gaps, -1))
-    if len(np.unique(fingerprints[returns])) >= FEWEST_DISTINCT and returns.mean() > 0.5:
+    _, times = np.unique(fingerprints[returns], return_counts=True)
+    if np.count_nonzero(times >= RETURNS) >= RETURNING_TRACES or returns.mean() > 0.5:
         return False
-    if _input_decides_trace(fingerprints, fingerprints if inputs is None else inputs[rows], returns):
+    inputs = fingerprints if inputs is None else inputs[rows]
+    if _input_decides_trace(fingerprints, inputs, returns):
         return False
-    equal_pairs = _chance_of_equal(traces, rows[np.sort(firsts)]) * len(rows) ** 2 / 2
-    return bool(equal_pairs < CHANCE_SHARE * repeated)
+    # Under a fixed input, fewer samples vary.
+    values, counts = np.unique(inputs, return_counts=True)
+    groups = (np.ones(len(rows), bool), inputs == values[counts.argmax()])
+    equal_pairs = max(_equal_by_chance(traces, rows[group], fingerprints[group]) for group in groups)
+    return equal_pairs < CHANCE_SHARE * repeated
 
 
 def saved_twice(marks: Array) -> Array:
@@ -67,15 +74,18 @@ def _input_decides_trace(fingerprints: Array, inputs: Array, returns: Array) -> 
     return bool((is_steady & is_frequent).any())
 
 
-def _chance_of_equal(traces: Rows, distinct: IndexArray) -> float:
-    """For two traces, from how often distinct ones agree in either half of the samples that vary."""
+def _equal_by_chance(traces: Rows, rows: IndexArray, fingerprints: Array) -> float:
+    """The pairs of these rows, from how often distinct traces agree in either half of the samples that vary."""
+    distinct = rows[np.sort(np.unique(fingerprints, return_index=True)[1])]
+    if len(distinct) < 2:
+        return 0.0
     count = int(np.clip(4_000_000 // traces.shape[1], 200, 2000))
     examples = take_rows(traces, distinct[evenly_spaced(len(distinct), count)])
     varying = np.flatnonzero((examples != examples[0]).any(axis=0))
+    pairs = len(rows) ** 2 / 2
     if len(varying) < 2:
-        return 1.0
-    chance = 1.0
+        return pairs
     for half in np.array_split(varying, 2):
         _, _, counts = distinct_rows(np.ascontiguousarray(examples[:, half]).view(np.uint8))
-        chance *= float(counts @ (counts - 1)) / (len(examples) * (len(examples) - 1))
-    return chance
+        pairs *= float(counts @ (counts - 1)) / (len(examples) * (len(examples) - 1))
+    return pairs

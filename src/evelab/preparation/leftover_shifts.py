@@ -27,6 +27,8 @@ MOST_STRETCHES = 48
 TESTED_STRETCHES = 6
 """Of each length, on held-out samples."""
 SHORTEST_REACH = 64
+PATTERN_MARGIN = 10
+"""A mean is a pattern only if it varies so many times as much as that of noise would."""
 TRADE_Z = 4
 SURE_Z = 5
 SMALLEST_MATCH = 0.05
@@ -66,7 +68,7 @@ def _still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
     for length in dict.fromkeys(min(length, samples - 2) for length in LENGTHS):
         trades = [_Trade.of(examples, stretch) for stretch in _stretches(samples, length, MOST_STRETCHES)]
         clear = sorted((trade for trade in trades if trade.z > TRADE_Z), key=lambda trade: -trade.z)
-        if any(_is_sure(_gains_by_shifting(examples, trade)) for trade in clear[:TESTED_STRETCHES]):
+        if any(_shifts_explain(examples, trade) for trade in clear[:TESTED_STRETCHES]):
             return True
         if before is not None:
             left = sum(trade.energy for trade in (_Trade.of(examples, one.stretch, tones=1) for one in clear))
@@ -105,7 +107,8 @@ class _Trade:
         if tones:
             rest = rest @ np.linalg.eigh(rest.T @ rest)[1][:, : -2 * tones]
         energies = np.array([np.square(parts[:, 1:]).sum(axis=1), np.square(rest).sum(axis=1)])
-        if not np.ptp(energies, axis=1).all():
+        by_chance = examples[:, stretch].var(axis=0).mean() / len(examples)
+        if mean.var() < PATTERN_MARGIN * by_chance or not np.ptp(energies, axis=1).all():
             return cls(stretch, energies[1], 0, 0)
         z = float(-np.corrcoef(_ranks(energies))[0, 1] * len(examples) ** 0.5)
         capped = np.clip(energies, *np.quantile(energies, [0.02, 0.98], axis=1, keepdims=True))
@@ -137,15 +140,17 @@ def _unit(rows: FloatArray) -> FloatArray:
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-30))
 
 
-def _gains_by_shifting(examples: FloatArray, trade: _Trade) -> FloatArray:
-    """For the traces that fit worst, against the mean of those that fit best."""
+def _shifts_explain(examples: FloatArray, trade: _Trade) -> bool:
+    """Whether the traces that fit worst are shifts of the mean of those that fit best."""
     order = np.argsort(trade.misfit)
     around = _around(trade.stretch)
     worst = examples[order[len(order) // 2 :], trade.stretch]
     patterns = sliding_window_view(examples[order[: len(order) // 4], around].mean(axis=0), worst.shape[1])
     halves = np.array([_unit(worst[:, half]) @ _unit(patterns[:, half]).T for half in _halves(worst.shape[1])])
     unshifted = trade.stretch.start - around.start
-    return _held_out(halves) - _held_out(halves[..., unshifted - 1 : unshifted + 2])
+    shifted = _held_out(halves)
+    # Traces that were chosen for their misfit match worse than chance where they lie.
+    return _is_sure(shifted) and _is_sure(shifted - _held_out(halves[..., unshifted - 1 : unshifted + 2]))
 
 
 def _held_out(halves: FloatArray) -> FloatArray:
