@@ -103,7 +103,7 @@ class NoiseGame:
             with one_blas_thread():
                 for result in results:
                     self._learn(result, variances)
-            variances = self._planned(goal)
+            variances = self._planned(goal * self._margin(results, variances))
             told = self._attempted(factor, variances, held_out=True)
             results = _disclosing(told)
             if checks_left and not _is_accepted(results, goal):
@@ -112,6 +112,12 @@ class NoiseGame:
             if _is_accepted(results, goal):
                 break
         return variances
+
+    def _margin(self, results: Sequence[ModelResult], variances: FloatArray) -> float:
+        """By how much Eve still beat the forecasts. Among many bytes that are planned alike, she takes her luckiest."""
+        if len(results) < 2:
+            return 1.0
+        return max(fewest_traces(self.forecasts, variances) / weakest_first(results[0])[0], 1.0)
 
     def _planned(self, traces: float) -> FloatArray:
         self.progress("Placing the noise", 0)

@@ -13,6 +13,7 @@ from evelab.evidence.tails import z_at
 from evelab.evidence.text_model import fit_texts
 from evelab.evidence.verdict import LEVEL
 from evelab.preparation.design import Repeats
+from evelab.preparation.executions import both_texts
 from evelab.preparation.filters import Summed
 from evelab.statistics.pairs import ttest_pairs
 from evelab.statistics.ttest import ttest
@@ -65,14 +66,7 @@ def with_text_explanations(tests: list[TTest], data: TraceSet, groups: Array, al
 
 
 def _texts_of(data: TraceSet, groups: Array, algorithm: Algorithm) -> _Texts | None:
-    inputs = data.plaintext
-    outputs = data.ciphertext
-    if data.key is not None:
-        if outputs is None and inputs is not None and algorithm.can_run(inputs, data.key):
-            outputs = algorithm.run(inputs, data.key)
-        elif inputs is None and outputs is not None and algorithm.can_run(outputs, data.key):
-            inputs = algorithm.inputs_of(None, outputs, data.key)
-    if not (texts := [text[:, :MOST_TEXT_BYTES] for text in (inputs, outputs) if text is not None]):
+    if not (texts := [text[:, :MOST_TEXT_BYTES] for text in both_texts(data, algorithm)]):
         return None
     repeats = Repeats(distinct_rows(np.hstack(texts))[1])
     counts = [len(np.unique(repeats.numbers[groups == group])) for group in (0, 1)]
