@@ -40,6 +40,15 @@ def test_where_they_explain_all_the_verdict_stays_and_the_next_step_is_named(rng
     assert (result["verdict"], "evelab plan" in result["summary"]) == ("leaks", True)
 
 
+@pytest.mark.parametrize("noise", [0.3, 1])
+def test_no_s_box_passes_for_its_text_of_zeros(rng, noise):
+    texts = random_bytes(rng, COUNT, 16) * (rng.random((COUNT, 1)) < 0.5)
+    public = np.bitwise_count(texts)
+    secret = np.bitwise_count(aes.SBOX[texts ^ KEY])
+    traces = rng.normal(np.hstack([public, secret, public + secret]), noise)
+    assert run(traces, texts, order=1)["tests"][0]["explained_by_texts"] == list(range(16))
+
+
 def test_a_masked_text_is_explained_and_a_masked_secret_is_not(rng, texts):
     first, second = random_bytes(rng, 2, COUNT)
     traces = leaking(rng, first, first ^ texts[:, 0], second, second ^ aes.SBOX[texts[:, 1] ^ KEY[1]], noise=0.5)

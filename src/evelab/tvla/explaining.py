@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.domain import BYTE
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, distinct_rows
 from evelab.core.views import select_columns
 from evelab.evidence.public_values import of_texts
@@ -26,8 +27,8 @@ MOST_TEXT_BYTES = 64
 MOST_SAMPLES = 400
 MOST_PRODUCTS = 32
 """The strongest so many of each test are examined."""
-MOST_LEVERAGE = 20
-"""Times an input's average. A byte of the weight 0 has 9."""
+MOST_LEVERAGE = 130
+"""Times an input's average. The weight of a block of zeros has that."""
 MISFIT = 0.03
 """Of a difference, as a deviation."""
 
@@ -37,7 +38,8 @@ class _Texts:
 
     def __init__(self, texts: Sequence[ByteArray], inputs: Repeats, groups: Array, fixed_group: int) -> None:
         self._inputs = inputs
-        self._values = of_texts([text[inputs.firsts] for text in texts])
+        values = of_texts([text[inputs.firsts] for text in texts])
+        self._values = [replace(value, shapes=list(filter(_is_plain, value.shapes))) for value in values]
         self._is_fixed = groups == fixed_group
         self._fixed_input = inputs.numbers[self._is_fixed.argmax()]
 
@@ -54,8 +56,20 @@ class _Texts:
         error = np.sqrt(noise + np.minimum(fit.uncertainty[self._fixed_input], slack))
         return left, (after <= threshold * error) & (after < before / 2)
 
+    def spreads_agree(self, features: FloatArray, left: FloatArray, threshold: float) -> Array:
+        """Whatever else follows the input is still there, and widens the random group."""
+        squares = [np.square(left[rows] - left[rows].mean(axis=0)) for rows in (self._is_fixed, ~self._is_fixed)]
+        excess = squares[1].mean(axis=0) - squares[0].mean(axis=0)
+        error = np.sqrt(sum(part.var(axis=0) / len(part) for part in squares))
+        return np.asarray(excess <= threshold * error + MISFIT**2 * features.var(axis=0))
+
     def _difference(self, features: FloatArray) -> FloatArray:
         return np.asarray(np.abs(features[self._is_fixed].mean(axis=0) - features[~self._is_fixed].mean(axis=0)))
+
+
+def _is_plain(shapes: Array) -> bool:
+    """Under one key, a shape that singles out a byte's value, or a fifth of all shapes, would fit an S-box too."""
+    return shapes.shape[1] <= BYTE.bits and np.count_nonzero(shapes) > 1
 
 
 def with_text_explanations(tests: list[TTest], data: TraceSet, groups: Array, algorithm: Algorithm) -> list[TTest]:
@@ -86,7 +100,7 @@ def _explained(test: TTest, traces: Rows, groups: Array, texts: _Texts) -> TTest
     left, agrees = texts.removed_from(features, threshold)
     is_explained = np.zeros(len(test.hits), bool)
     if test.order == 1:
-        is_explained[is_examined] = agrees[places[:, 0]]
+        is_explained[is_examined] = (agrees & texts.spreads_agree(features, left, threshold))[places[:, 0]]
     else:
         is_explained[is_examined] = _products_agree(test, places, left, groups, texts, threshold)
     explained = np.setdiff1d(test.hits[is_explained], test.hits[~is_explained])
