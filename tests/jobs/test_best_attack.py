@@ -1,0 +1,92 @@
+"""The figure is the best attack's: a faint leak hides no stronger one, and leaks without a model get a count too."""
+
+import numpy as np
+import pytest
+from devices import Rig, weight
+
+import evelab
+from evelab.algorithms.aes import SBOX
+
+
+def by_cpa(feature, predictions, right):
+    """The traces from which plain CPA of (guesses, traces) predictions has a mean rank below 1."""
+    rng = np.random.default_rng(0)
+    for count in np.unique(np.geomspace(6, 1000, 40).astype(int)):
+        ranks = []
+        for rows in rng.integers(0, len(feature), (30, count)):
+            guessed = predictions[:, rows] - predictions[:, rows].mean(axis=1, keepdims=True)
+            scores = guessed @ feature[rows] / (np.linalg.norm(guessed, axis=1) + 1e-9)
+            ranks.append((scores > scores[right]).sum())
+        if np.mean(ranks) < 1:
+            return count
+    raise AssertionError
+
+
+def guesses(rig, byte=0):
+    return SBOX[rig.plaintext[:, byte] ^ np.arange(256, dtype=np.uint8)[:, None]]
+
+
+def fewest(result):
+    counts = [one.traces_to_disclosure for one in result.results] + [one.traces_needed for one in result.screen]
+    return min(filter(None, counts))
+
+
+def previous_block(rig):
+    rig.leak(3, rig.after(1)[:, 0] ^ np.roll(rig.after(1)[:, 0], 1))
+    return rig.traces[:, 3], weight(guesses(rig) ^ np.roll(guesses(rig), 1, axis=1))
+
+
+def tall_peak_at_any_time(rig):
+    rows = np.arange(rig.count)
+    rig.traces[rows, rig.rng.integers(0, 15, rig.count)] -= 30 + weight(rig.after(1)[:, 0])
+    rig.traces[rows, rig.rng.integers(15, 30, rig.count)] += 50
+    return -rig.traces.min(axis=1), weight(guesses(rig))
+
+
+def two_shares(rig):
+    rig.leak_shares(rig.after(1)[:, 0])
+    return -rig.traces[:, 0] * rig.traces[:, 20], weight(guesses(rig))
+
+
+@pytest.mark.parametrize("leak", [previous_block, tall_peak_at_any_time, two_shares])
+def test_beside_a_faint_leak_of_the_same_byte(leak):
+    rig = Rig(0, 6000, noise=0.7)
+    rig.add(35, 0.07 * weight(rig.after(1)[:, 0]))
+    needed = by_cpa(*leak(rig), rig.key[0])
+    assert needed / 4 < fewest(evelab.evaluate(rig.dataset(), runs=50)) < 2 * needed
+
+
+def test_a_distance_of_two_bytes_gets_a_count():
+    rig = Rig(0)
+    rig.leak(3, rig.after(1)[:, 2] ^ rig.after(1)[:, 7])
+    result = evelab.evaluate(rig.dataset(), runs=50)
+    given_the_other = by_cpa(rig.traces[:, 3], weight(guesses(rig, 2) ^ rig.after(1)[:, 7]), rig.key[2])
+    assert given_the_other < result.screen[0].traces_needed < 5 * given_the_other
+    assert f"finds bytes 2, 7 of its round key from about {result.screen[0].traces_needed} traces" in repr(result)
+
+
+def test_one_function_of_all_bytes_gets_a_count():
+    rig = Rig(0)
+    table = rig.rng.normal(size=256)
+    rig.add(3, table[rig.before(1)] / 2)
+    (finding,) = (one for one in evelab.evaluate(rig.dataset(), runs=10).screen if "function" in one.variable)
+    knowing_it = by_cpa(rig.traces[:, 3], table[rig.plaintext[:, 0] ^ np.arange(256)[:, None]], rig.key[0])
+    assert finding.leaking_bytes == tuple(range(16))
+    assert knowing_it / 2 < finding.traces_needed < 3 * knowing_it
+
+
+def test_the_lowest_order_comes_first_and_every_byte_is_named():
+    rig = Rig(0, 6000)
+    rig.recorded["masks"] = rig.leak_shares(rig.after(1)[:, :2])
+    rig.leak_shares(rig.after(1)[:, 9] ^ 0x3C, 5, 25)
+    rig.add(35, 0.12 * weight(rig.after(6)[:, 4]))
+    result = evelab.evaluate(rig.dataset(), runs=10)
+    assert "leaks at order 1: round 6, S-box output 4" in repr(result)
+    assert {byte for finding in result.screen for byte in finding.leaking_bytes} == {0, 1, 9}
+
+
+def test_a_loud_leak_is_named_once():
+    rig = Rig(0, noise=0.2)
+    rig.leak(3, rig.after(1)[:, 5:7])
+    named = [one.variable for one in evelab.evaluate(rig.dataset(), runs=10).screen if not one.is_attack]
+    assert sorted(named) == ["S-box output 5", "S-box output 6"]

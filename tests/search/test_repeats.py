@@ -1,0 +1,119 @@
+"""Inputs that repeat show any dependence, without a list of values and without the key."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from devices import NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, weight
+
+import evelab
+
+
+def unlisted(rig):
+    """A byte that hangs on the text and the key, and is in no cipher's graph."""
+    inputs = np.hstack([rig.plaintext, np.broadcast_to(rig.key, rig.plaintext.shape)])
+    return np.array([hashlib.sha256(row.tobytes()).digest()[0] for row in inputs], np.uint8)
+
+
+def three_shares(rig):
+    masks = rig.bytes(2)
+    rig.add(5, 2 * weight(np.column_stack([masks, unlisted(rig) ^ masks[:, 0] ^ masks[:, 1]]) & 7))
+
+
+def carrier(rig):
+    phase = rig.rng.uniform(0, 2 * np.pi, (rig.count, 1))
+    rig.add(0, (0.2 + 0.05 * weight(unlisted(rig)))[:, None] * np.cos(0.9 * np.arange(40) + phase))
+
+
+LEAKS = {
+    "its weight": lambda rig: rig.add(5, 0.2 * weight(unlisted(rig))),
+    "beneath the plaintext's": lambda rig: rig.add(5, weight(unlisted(rig)) + weight(rig.plaintext[:, 9])),
+    "two shares": lambda rig: rig.leak_shares(unlisted(rig)),
+    "three shares": three_shares,
+    "a carrier": carrier,
+}
+
+
+def planned(leak=None, *, vary_key=False, seed=0):
+    rig = Rig(seed, 3000)
+    rig.repeat_inputs(vary_key=vary_key)
+    if leak:
+        leak(rig)
+    rig.show_texts()
+    return rig
+
+
+def causes(result):
+    return [doubt.cause for doubt in result.doubts]
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_under_one_key_it_is_a_doubt_and_needs_no_key(name):
+    rig = planned(LEAKS[name])
+    rig.recorded["key"] = None
+    assert "public-or-key" in causes(evelab.run_leakage(rig.dataset()))
+
+
+@pytest.mark.parametrize("name", ["its weight", "two shares"])
+def test_a_plan_that_varies_the_key_proves_it(name):
+    result = evelab.run_leakage(planned(LEAKS[name], vary_key=True).dataset())
+    assert result.verdict == "leaks"
+    assert result.search.findings[0].variable == "a value that depends on the key"
+
+
+def test_what_keeps_the_last_blocks_value_shows_when_an_input_comes_twice():
+    rig = planned(lambda rig: rig.leak(5, unlisted(rig) ^ np.roll(unlisted(rig), 1)))
+    rig.recorded["key"] = None
+    assert "twice in a row" in " ".join(doubt.reason for doubt in evelab.run_leakage(rig.dataset()).doubts)
+
+
+@pytest.mark.parametrize("leak", ["a table", "tables everywhere", "a masked table"])
+def test_an_odd_leak_of_the_texts_proves_nothing(leak):
+    rig = planned(lambda rig: ODD_LEAKS[leak](rig, 1.0), vary_key=True)
+    assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
+
+
+def test_odd_leaks_of_both_texts_in_one_sample_prove_nothing():
+    table = np.random.default_rng(1).normal(size=256)
+    rig = planned(lambda rig: rig.add(5, table[rig.plaintext[:, 0]] + table[rig.ciphertext[:, 0]]), vary_key=True)
+    assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("index", "leak"), list(enumerate(ORDINARY_LEAKS)))
+def test_an_ordinary_leak_of_the_texts_passes_without_the_key(index, leak):
+    rig = planned(lambda rig: ORDINARY_LEAKS[leak](rig, 2.0), seed=index)
+    list(NOISES.values())[index % len(NOISES)](rig)
+    rig.recorded["key"] = None
+    result = evelab.evaluate(rig.dataset()).to_dict()
+    assert (result["verdict"], result["scope"], result["results"]) == ("no-leak-found", "any-dependence", [])
+
+
+def test_another_cipher_can_pass():
+    rig = planned()
+    rig.recorded["ciphertext"] = rig.ciphertext[:, ::-1] ^ 0x11
+    assert evelab.evaluate(rig.dataset(), runs=1).scope == "any-dependence"
+
+
+def test_random_inputs_pass_for_the_listed_values_and_point_to_the_plan():
+    rig = Rig(0, 1000, 8)
+    rig.show_texts()
+    result = evelab.evaluate(rig.dataset(), runs=1).to_dict()
+    assert result["scope"] == "listed-values"
+    assert "evelab plan" in result["summary"]
+
+
+def test_each_input_twice_is_tested_but_gives_no_wider_scope():
+    rig = Rig(0, 3000, 8)
+    rig.plaintext = rig.plaintext[rig.rng.permutation(rig.count) // 2]
+    rig.show_texts()
+    assert evelab.run_leakage(rig.dataset()).to_dict()["scope"] == "listed-values"
+    rig.leak(5, unlisted(rig))
+    assert "public-or-key" in causes(evelab.run_leakage(rig.dataset()))
+
+
+def test_fixed_inputs_that_each_have_their_own_time_are_not_compared():
+    rig = Rig(0, 3000, 8)
+    rig.plaintext[::2] = rig.plaintext[1::2][np.arange(1500) // 50]
+    rig.add(0, np.outer(np.sin(np.arange(rig.count) / 30), np.ones(8)))
+    rig.show_texts()
+    assert evelab.run_leakage(rig.dataset()).to_dict()["scope"] == "listed-values"
