@@ -271,6 +271,6 @@ def test_a_second_set_is_aligned_on_the_first_and_keeps_its_own_doubts(rng):
         return np.array([np.roll(trace, delay + rng.integers(-3, 4)) for trace in traces])
 
     assert run(jittered(0), GROUPS, 1, confirm=bare(jittered(5))).verdict == "leaks"
-    dead = rng.normal(size=(2000, 40)) * (np.arange(40) < 30)
+    dead = rng.normal(size=(2000, 40)) * (np.arange(40) // 10 != 2)
     (doubt,) = run(rng.normal(size=(2000, 40)), GROUPS, 1, confirm=bare(dead)).doubts
     assert doubt.reason.startswith("in the second set, the capture is dead")

@@ -115,3 +115,9 @@ def test_an_unprotected_device_leaks_in_a_mode(mode):
     data = evelab.Dataset(run.recorded(run.first_round))
     assert evelab.evaluate(data, byte=15, runs=10).verdict == "leaks"
     assert evelab.run_cpa(data, byte=15).cpa.guesses[0] == run.key[15]
+
+
+def test_a_counter_that_leaks_raises_no_doubt_about_the_model():
+    run = Messages("CTR", messages=4, blocks=300)
+    result = evelab.evaluate(evelab.Dataset(run.recorded(run.inputs, run.outputs)), byte=[1, 14], runs=10)
+    assert result.verdict == "no-leak-found"

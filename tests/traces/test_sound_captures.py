@@ -173,9 +173,11 @@ def jitter(most):
     return lambda rng, shape: rng.uniform(0, most, (shape[0], 1))
 
 
-@pytest.mark.parametrize(
-    "delays", [dummy_cycles, lambda rng, shape: np.cumsum(rng.normal(0, 0.9, shape), axis=1), jitter(160), jitter(500)]
-)
+def wander(step):
+    return lambda rng, shape: np.cumsum(rng.normal(0, step, shape), axis=1)
+
+
+@pytest.mark.parametrize("delays", [dummy_cycles, wander(0.5), wander(0.9), jitter(160), jitter(500)])
 def test_traces_that_cannot_be_aligned_are_doubted(delays):
     assert causes(timed(delays)) == ["misaligned"]
 

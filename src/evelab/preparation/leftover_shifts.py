@@ -2,7 +2,7 @@
 
 Noise adds energy to a trace, but a shift only moves it: what a shifted stretch loses along the mean pattern, it gains
 beside that pattern. Tones and bounded leaks trade energy too, so a trade counts only where shifts are known to exist,
-or where they explain held-out samples. Shifts that leave no mean pattern show between pairs of traces.
+where they explain held-out samples, or where the pattern fades. Shifts that leave no mean pattern show between pairs.
 """
 
 from collections.abc import Iterator
@@ -70,11 +70,23 @@ def _still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
         clear = sorted((trade for trade in trades if trade.z > TRADE_Z), key=lambda trade: -trade.z)
         if any(_shifts_explain(examples, trade) for trade in clear[:TESTED_STRETCHES]):
             return True
+        if before is None and clear and _fades(examples):
+            return True
         if before is not None:
             left = sum(trade.energy for trade in (_Trade.of(examples, one.stretch, tones=1) for one in clear))
             if left > LEFT_SHARE * sum(before[:, trade.stretch].var(axis=0).sum() for trade in trades):
                 return True
     return before is None and _pairs_match_when_shifted(examples)
+
+
+def _fades(examples: FloatArray) -> bool:
+    """Whether most of the pattern after the trigger turns into variance later, as under a clock that wanders."""
+    early = examples[:, : LENGTHS[0]]
+    late = examples[:, examples.shape[1] // 2 :]
+    lost = early.mean(axis=0).var() - late.mean(axis=0).var()
+    gained = late.var(axis=0).mean() - early.var(axis=0).mean()
+    is_much = lost > max(early.mean(axis=0).var() / 2, SMALLEST_GAIN * late.var(axis=0).mean())
+    return bool(is_much and gained > lost / 4)
 
 
 def _stretches(samples: int, length: int, most: int) -> Iterator[slice]:

@@ -218,14 +218,14 @@ class Attacks:
         # Under one key, a model of a value of few bits learns from any leak of the text.
         learns_text = not (target.has_many_guesses or self._design.keys_vary)
         learns_text |= (target.field, result.byte) in self.found.nonlinear_bytes
-        # A counter's slow bytes take other values in the attack traces, which come later.
-        learns_text |= self.capture.identification.input_is_counter
         if not learns_text and self._is_lost_on_attack(model.validation_information, score):
             reason = (
                 "a model works on held-out profiling traces but not on the attack traces; "
                 "check their texts, key and scale"
             )
             score = score.doubted(Cause.WRONG_MODEL, reason)
+        if self.capture.identification.input_is_counter and score.doubt and score.doubt.cause is Cause.WRONG_MODEL:
+            score = replace(score, doubt=None, untestable="the counter takes other values in the attack traces")
         return replace(
             result,
             score=score,
