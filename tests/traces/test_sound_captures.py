@@ -139,8 +139,8 @@ def test_a_few_zeros_of_a_multiplier_are_set_aside_and_those_of_other_masks_stay
 
 
 def test_masks_that_are_zero_for_long_stay():
-    rig = recorded_with_masks()
-    rig.recorded["masks"][:40] = 0
+    rig = recorded_with_masks(12_000)
+    rig.recorded["masks"][:20] = 0
     assert left_out(rig) == []
 
 

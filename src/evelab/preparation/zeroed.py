@@ -57,7 +57,7 @@ def _without_texts(data: TraceSet, identification: Identification) -> Array:
 
 
 def _without_masks(data: TraceSet, kept: Array) -> Array:
-    if data.masks is not None and _are_few(rows := _odd_zeros(data.masks) & kept):
+    if data.masks is not None and _are_stray(rows := _odd_zeros(data.masks) & kept):
         return np.asarray(rows)
     return np.zeros(len(data), bool)
 
@@ -68,7 +68,7 @@ def _without_multiplier(data: TraceSet, kept: Array) -> Array:
     for column in () if data.masks is None else data.masks.T:
         rows = (column == 0) & kept
         is_rare = special.bdtr(np.count_nonzero(rows), np.count_nonzero(kept), 1 / BYTE.size) < BY_CHANCE
-        if is_rare and _are_few(rows) and np.count_nonzero(np.bincount(column)) > 0.9 * BYTE.size:
+        if is_rare and _are_stray(rows) and np.count_nonzero(np.bincount(column)) > 0.9 * BYTE.size:
             found |= rows
     return found
 
@@ -79,6 +79,12 @@ def _odd_zeros(table: ByteArray) -> Array:
     if rows.any() and len(table) * np.prod(np.mean(table == 0, axis=0)) > BY_CHANCE:
         return np.zeros_like(rows)
     return rows
+
+
+def _are_stray(rows: Array) -> bool:
+    """A longer stretch is a generator that was stuck, however large the capture."""
+    places = np.flatnonzero(rows)
+    return _are_few(rows) and not (places[FEW_ROWS:] - places[:-FEW_ROWS] == FEW_ROWS).any()
 
 
 def _are_few(rows: Array) -> bool:
