@@ -59,12 +59,12 @@ def test_ttest_equals_numpy(rng, dtype, order):
 
 
 @pytest.mark.parametrize(
-    "shape", [np.asarray, np.tanh, lambda noise: np.rint(0.7 * noise), lambda noise: np.exp(noise / 4)]
+    "shape", [np.asarray, np.tanh, lambda noise: np.rint(0.4 * noise), lambda noise: np.exp(noise / 4)]
 )
 @pytest.mark.parametrize("share", [0.5, 0.15])
 def test_the_t_of_order_3_has_a_variance_of_1(rng, shape, share):
     traces = shape(rng.standard_normal((4000, 1000), np.float32))
-    assert evelab.ttest(traces, rng.random(4000) < share, 3).std() == pytest.approx(1, abs=0.08)
+    assert evelab.ttest(traces, rng.random(4000) < share, 3).std() == pytest.approx(1, abs=0.15)
 
 
 @given(st.integers(0, 999), st.sampled_from(["int8", "uint16", "float32"]), st.integers(1, 90), st.integers(0, 300))

@@ -69,7 +69,7 @@ class _Texts:
 
 def _is_plain(shapes: Array) -> bool:
     """Under one key, a shape that singles out a byte's value, or a fifth of all shapes, would fit an S-box too."""
-    return shapes.shape[1] <= BYTE.bits and np.count_nonzero(shapes) > 1
+    return shapes.shape[1] <= BYTE.bits and bool(np.count_nonzero(shapes) > 1)
 
 
 def with_text_explanations(tests: list[TTest], data: TraceSet, groups: Array, algorithm: Algorithm) -> list[TTest]:
