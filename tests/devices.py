@@ -470,7 +470,7 @@ def ciphertexts_slip_halfway(rig):
 
 @doubtful("dead-samples")
 def dead_stretch(rig):
-    rig.traces[:, 25:] = 0
+    rig.traces[:, 20:30] = 0
 
 
 @doubtful("pinned-samples")

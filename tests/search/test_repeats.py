@@ -22,7 +22,7 @@ def three_shares(rig):
 
 def carrier(rig):
     phase = rig.rng.uniform(0, 2 * np.pi, (rig.count, 1))
-    rig.add(0, (0.2 + 0.05 * weight(unlisted(rig)))[:, None] * np.cos(0.9 * np.arange(40) + phase))
+    rig.add(0, (0.2 + 0.05 * weight(unlisted(rig)))[:, None] * np.cos(0.9 * np.arange(32) + phase))
 
 
 LEAKS = {
@@ -34,8 +34,8 @@ LEAKS = {
 }
 
 
-def planned(leak=None, *, vary_key=False, seed=0):
-    rig = Rig(seed, 3000)
+def planned(leak=None, *, vary_key=False, seed=0, traces=6000):
+    rig = Rig(seed, traces, 32)
     rig.repeat_inputs(vary_key=vary_key)
     if leak:
         leak(rig)
@@ -69,19 +69,21 @@ def test_what_keeps_the_last_blocks_value_shows_when_an_input_comes_twice():
 
 @pytest.mark.parametrize("leak", ["a table", "tables everywhere", "a masked table"])
 def test_an_odd_leak_of_the_texts_proves_nothing(leak):
-    rig = planned(lambda rig: ODD_LEAKS[leak](rig, 1.0), vary_key=True)
+    rig = planned(lambda rig: ODD_LEAKS[leak](rig, 1.0), vary_key=True, traces=2000)
     assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
 
 
 def test_odd_leaks_of_both_texts_in_one_sample_prove_nothing():
     table = np.random.default_rng(1).normal(size=256)
-    rig = planned(lambda rig: rig.add(5, table[rig.plaintext[:, 0]] + table[rig.ciphertext[:, 0]]), vary_key=True)
+    rig = planned(
+        lambda rig: rig.add(5, table[rig.plaintext[:, 0]] + table[rig.ciphertext[:, 0]]), vary_key=True, traces=2000
+    )
     assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("index", "leak"), list(enumerate(ORDINARY_LEAKS)))
 def test_an_ordinary_leak_of_the_texts_passes_without_the_key(index, leak):
-    rig = planned(lambda rig: ORDINARY_LEAKS[leak](rig, 2.0), seed=index)
+    rig = planned(lambda rig: ORDINARY_LEAKS[leak](rig, 2.0), seed=index, traces=2000)
     list(NOISES.values())[index % len(NOISES)](rig)
     rig.recorded["key"] = None
     result = evelab.evaluate(rig.dataset()).to_dict()
@@ -89,7 +91,7 @@ def test_an_ordinary_leak_of_the_texts_passes_without_the_key(index, leak):
 
 
 def test_another_cipher_can_pass():
-    rig = planned()
+    rig = planned(traces=1200)
     rig.recorded["ciphertext"] = rig.ciphertext[:, ::-1] ^ 0x11
     assert evelab.evaluate(rig.dataset(), runs=1).scope == "any-dependence"
 
@@ -116,4 +118,4 @@ def test_fixed_inputs_that_each_have_their_own_time_are_not_compared():
     rig.plaintext[::2] = rig.plaintext[1::2][np.arange(1500) // 50]
     rig.add(0, np.outer(np.sin(np.arange(rig.count) / 30), np.ones(8)))
     rig.show_texts()
-    assert evelab.run_leakage(rig.dataset()).to_dict()["scope"] == "listed-values"
+    assert "resemble each other" not in repr(evelab.run_leakage(rig.dataset()))

@@ -70,7 +70,7 @@ class Meeting:
             return f"distance between {self.first.kind}s"
         if self.in_place and self.second.kind.endswith(self.first.kind):
             return f"distance to the {self.second.kind}"
-        later = "next " if self.second.round > self.first.round else ""
+        later = "next " if self.second.round > self.first.round and not self.in_place else ""
         return f"distance between {self.first.kind} and {later}{self.second.kind}"
 
 

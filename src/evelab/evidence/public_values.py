@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, centred, spans
-from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES
+from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES, WEIGHT_CLASSES
 from evelab.core.whitening import whitener
-from evelab.evidence.nuisances import HEX_WEIGHTS, ORDINARY
+from evelab.evidence.nuisances import HEX_WEIGHTS
 from evelab.evidence.tails import chi_square_as_z
 from evelab.statistics.kernels.class_sums import add_class_sums
 
@@ -23,9 +23,12 @@ _OF_A_BYTE = [
     HAMMING_WEIGHT[VALUES ^ VALUES >> 1, None],  # the edges on a serial line
     np.column_stack([VALUES == 0]),
     np.column_stack([HEX_WEIGHTS[VALUES & 15], HEX_WEIGHTS[VALUES >> 4]]),
-    ORDINARY,
+    WEIGHT_CLASSES,
 ]
-"""The ordinary shapes, the commonest first. Each is tested alone, lest a faint one be lost among the rest."""
+"""The ordinary shapes, the commonest first. Each is tested alone, lest a faint one be lost among the rest.
+
+Pairs of bits and functions of a nibble are not among them: under one key, gates and 4-bit S-boxes look so.
+"""
 _OF_A_WORD = [VALUES[:, None]]
 
 

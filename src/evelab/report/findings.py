@@ -14,6 +14,12 @@ from evelab.search.result import Search
 SHOWN = 6
 IN_HEADLINE = 3
 CLEARLY_FEWER = 1.5
+_TO_PLAN = "to test for any dependence, capture with the inputs of evelab plan."
+_SCOPES = {
+    "any-dependence": "Traces of one input resemble each other no more than the texts explain, whatever might leak.",
+    "listed-values": f"That holds for the listed values; {_TO_PLAN}",
+    "groups": f"That holds for these groups; {_TO_PLAN}",
+}
 _ORDERS = {1: "one sample", 2: "the product of two"}
 
 
@@ -77,6 +83,8 @@ def doubt_sentence(found: Search, doubts: Sequence[Doubt]) -> str:
 
 
 def pass_sentence(found: Search) -> str:
+    if not found.traces:
+        return "No leak was found."
     words = f"No leak of {found.algorithm.name} was found in {counted(found.traces, 'trace')}."
     if not found.weakest_leak:
         return words
@@ -86,9 +94,7 @@ def pass_sentence(found: Search) -> str:
 
 
 def scope_sentence(evidence: Evidence) -> str:
-    if decide(evidence).scope == "any-dependence":
-        return "Traces of one input resemble each other no more than the texts explain, whatever value might leak."
-    return "That holds for the listed values; to test for any dependence, capture with the inputs of evelab plan."
+    return _SCOPES[decide(evidence).scope or "listed-values"]
 
 
 def not_tested_sentence(not_tested: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from evelab.search.labels import NAME
 
 def for_labels(document: Document, evaluation: Evaluation) -> Document:
     """The usual report, without what it says of key guesses."""
-    if evaluation.settings["target"] != NAME:
+    if evaluation.settings.get("target") != NAME:
         return document
     headline = _headline(evaluation)
     rows = []

@@ -217,9 +217,10 @@ def _headline(run: LeakageRun) -> Iterator[str]:
         if run.confirming:
             yield "An independent set confirms it."
     else:
-        yield findings.pass_sentence(found) if found.traces else ""
+        yield findings.pass_sentence(found) if found.traces or not tests else ""
         if tests:
             yield from _pass_sentences(run)
+        yield findings.scope_sentence(run.evidence)
         if run.confirming:
             yield "An independent set shows no leak either."
         yield findings.not_tested_sentence(run.not_tested)

@@ -1,7 +1,8 @@
-"""From the bytes that `lineup.py` lines up to findings, at both ends of the cipher."""
+"""The stages that line up the bytes at both ends of the cipher, on samples and on pairs of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from evelab.core.bits import VALUES
 from evelab.core.words import numbered
 from evelab.evidence.findings import Finding
 from evelab.evidence.tails import z_at
+from evelab.evidence.verdict import Evidence
 from evelab.preparation.executions import Executions
 from evelab.search.features import Features
 from evelab.search.judging import corrected
 from evelab.search.lineup import Agreement, Columns, Lineup, paired_columns, single_columns
+from evelab.search.plan import SearchPlan, covered
 from evelab.search.products import Resolutions
+from evelab.search.stages import Stage
 from evelab.search.sweeps import Sweeps
 
 FEWEST_BYTES = 4
@@ -29,7 +33,33 @@ MOST_COLUMNS = 4096
 POOLING = 4
 
 
-def alike_bytes(candidates: Sequence[Candidate], inputs: Executions) -> list[list[Candidate]]:
+def on_samples(plan: SearchPlan) -> Evidence:
+    if not _families(plan):
+        return Evidence()
+    timeline = plan.sweeps.scan.features.take(slice(plan.sweeps.reading.length))
+    return _lined_up(plan, Stage.ONE_FUNCTION, partial(_single_views, timeline))
+
+
+def on_pairs(plan: SearchPlan) -> Evidence:
+    most = plan.size.work(Stage.ONE_FUNCTION_PAIRS) / len(plan.sweeps.traces)
+    return _lined_up(plan, Stage.ONE_FUNCTION_PAIRS, partial(_paired_views, plan.sweeps.resolutions, most))
+
+
+def _families(plan: SearchPlan) -> list[list[Candidate]]:
+    families = _alike_bytes(plan.candidates, plan.inputs)
+    return [family for family in families if any(map(plan.may_add, family))]
+
+
+def _lined_up(plan: SearchPlan, stage: Stage, views_for: Callable[[int], Sequence[Columns]]) -> Evidence:
+    evidence = Evidence()
+    views = cache(views_for)
+    for family in (families := _families(plan)):
+        findings = _function_findings(family, views(len(family)), plan.sweeps, plan.level(stage) / len(families))
+        evidence += Evidence(tuple(findings)) + covered(stage)
+    return evidence
+
+
+def _alike_bytes(candidates: Sequence[Candidate], inputs: Executions) -> list[list[Candidate]]:
     """For each end of the cipher, the bytes of the text XOR the key that vary freely."""
     families: dict[object, list[Candidate]] = {}
     for candidate in candidates:
@@ -45,7 +75,7 @@ def _varies_freely(values: ByteArray, others: Sequence[ByteArray]) -> bool:
     return bool(is_filled and all(np.mean(values == other) <= MOST_EQUAL for other in others))
 
 
-def single_views(timeline: Features, parts: int) -> list[Columns]:
+def _single_views(timeline: Features, parts: int) -> list[Columns]:
     """The finest sums that can be held, and wider ones for leaks that are spread."""
     views = [timeline if timeline.count <= MOST_COLUMNS else timeline.pooled(-(-timeline.count // MOST_COLUMNS))]
     while views[-1].count >= POOLING * 2 * parts:
@@ -53,7 +83,7 @@ def single_views(timeline: Features, parts: int) -> list[Columns]:
     return [single_columns(features, parts) for features in views]
 
 
-def paired_views(resolutions: Resolutions, work: float, parts: int) -> list[Columns]:
+def _paired_views(resolutions: Resolutions, work: float, parts: int) -> list[Columns]:
     """All pairs of the finest sums that can be afforded and of the samples that vary most, and near samples.
 
     Args:
@@ -66,7 +96,7 @@ def paired_views(resolutions: Resolutions, work: float, parts: int) -> list[Colu
     return [paired_columns(products.features, parts, most) for products in views]
 
 
-def function_findings(
+def _function_findings(
     family: Sequence[Candidate], views: Sequence[Columns], sweeps: Sweeps, level: float
 ) -> Iterator[Finding]:
     """That of the first view which shows one."""

@@ -179,11 +179,11 @@ class RepeatedInputs:
         is_fixed = np.isin(self._inputs, self._inputs[self._rows[self._is_repeated]])
         is_again = np.diff(self._inputs, prepend=-1) == 0
         # After a random input every bit is as likely to switch, so their sum stands for any weights.
-        rows = np.flatnonzero(is_fixed & (is_again | ~np.roll(is_fixed, 1)))
+        rows = np.flatnonzero(is_again | ~np.roll(is_fixed, 1))
         is_again = is_again[rows]
         if not 0 < is_again.sum() < len(rows) / 4:
             return
-        inputs = Repeats(self._inputs[rows])
+        inputs = Repeats(np.where(is_fixed, self._inputs, -1)[rows])
         changes = [np.bitwise_count(text ^ np.roll(text, 1, axis=0))[rows].sum(axis=1) for text in self._texts]
 
         def cleared(values: Array) -> FloatArray:

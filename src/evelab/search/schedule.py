@@ -1,34 +1,46 @@
 """In which order the stages run, and how far the search goes on once it has found a leak."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from evelab.core.progress import Progress
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence
+from evelab.search import one_function, product_stages, single_stages, text_stages
 from evelab.search.plan import SearchPlan
 from evelab.search.result import Search
 from evelab.search.stages import Stage
 
-_FIRST = (Stage.TEXT_LIKE, Stage.OUTER_ROUNDS, Stage.RECORDED_MASKS)
+Steps: TypeAlias = dict[Stage, Callable[[SearchPlan], Evidence]]
+
+_FIRST: Steps = {
+    Stage.TEXT_LIKE: text_stages.texts,
+    Stage.OUTER_ROUNDS: single_stages.outer_rounds,
+    Stage.RECORDED_MASKS: single_stages.recorded_shares,
+}
 """These always run on all traces. They name what models are fitted to, and are all that a glance tries."""
-_OF_ORDER_ONE = (
-    Stage.INNER_ROUNDS,
-    Stage.PREVIOUS_BLOCK,
-    Stage.DISTANCES,
-    Stage.ONE_FUNCTION,
-    Stage.WINDOWS,
-    Stage.FEW_KEYS,
-)
-_OF_PRODUCTS = (
-    Stage.USUAL_PAIRS,
-    Stage.OUTER_PAIRS,
-    Stage.UNUSUAL_PAIRS,
-    Stage.ONE_FUNCTION_PAIRS,
-    Stage.PERIODIC,
-    Stage.TRIPLES,
-)
-_UNTIL_A_LEAK = (Stage.OTHER_DIRECTION, Stage.OTHER_ROWS)
+_OF_ORDER_ONE: Steps = {
+    Stage.INNER_ROUNDS: single_stages.inner_rounds,
+    Stage.PREVIOUS_BLOCK: single_stages.previous_block,
+    Stage.DISTANCES: single_stages.distances,
+    Stage.ONE_FUNCTION: one_function.on_samples,
+    Stage.WINDOWS: single_stages.windows,
+    Stage.FEW_KEYS: single_stages.few_keys,
+}
+_OF_PRODUCTS: Steps = {
+    Stage.USUAL_PAIRS: product_stages.usual_pairs,
+    Stage.OUTER_PAIRS: product_stages.outer_pairs,
+    Stage.UNUSUAL_PAIRS: product_stages.unusual_pairs,
+    Stage.ONE_FUNCTION_PAIRS: one_function.on_pairs,
+    Stage.PERIODIC: product_stages.periodic,
+    Stage.TRIPLES: product_stages.triples,
+}
+_UNTIL_A_LEAK: Steps = {
+    Stage.OTHER_DIRECTION: text_stages.other_direction,
+    Stage.OTHER_ROWS: text_stages.rows_out_of_step,
+}
+STEPS = _FIRST | _OF_ORDER_ONE | _OF_PRODUCTS | _UNTIL_A_LEAK
 
 
 def _first(*, masks: bool) -> list[Stage]:
@@ -36,7 +48,7 @@ def _first(*, masks: bool) -> list[Stage]:
 
 
 def glance(plan: SearchPlan, *, masks: bool) -> Search:
-    evidence = sum(map(plan.run, _first(masks=masks)), Evidence())
+    evidence = sum((STEPS[stage](plan) for stage in _first(masks=masks)), Evidence())
     return plan.result(replace(evidence, not_tested=("the rest of the search, since a glance showed a leak",)))
 
 
@@ -55,9 +67,9 @@ def run_stages(plan: SearchPlan, progress: Progress, *, masks_last: bool) -> Sea
         progress("Searching for leaks", index / len(stages))
         known = evidence.findings
         if not known or stage in first or (stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1):
-            evidence += plan.run(stage)
+            evidence += STEPS[stage](plan)
         elif stage in (*_OF_ORDER_ONE, *_OF_PRODUCTS):
-            further = plan.beside(known).run(stage).findings
+            further = STEPS[stage](plan.beside(known)).findings
             evidence += Evidence(tuple(finding for finding in further if _is_news(finding, known)))
     if evidence.findings:
         return plan.result(replace(evidence, not_tested=tuple(plan.left_out_beside(evidence.findings))))

@@ -14,6 +14,7 @@ from evelab.preparation.capture import Capture
 from evelab.preparation.design import Design
 from evelab.preparation.executions import both_texts
 from evelab.preparation.framing import Framing
+from evelab.preparation.modes import CFB
 from evelab.preparation.sets import joined, keyed
 from evelab.search.control import control_doubts, unconfirmed_key
 from evelab.search.plan import SearchOptions, SearchPlan
@@ -38,7 +39,9 @@ def search(
     """On each framing until one leaks, with every doubt about the capture."""
     algorithm = for_target(capture.algorithm, question.target)
     found = Search(algorithm, _checked(capture, question, algorithm))
-    options = SearchOptions(question, 1 / len(capture.framings), not capture.identification.direction_known, seed)
+    identified = capture.identification
+    feeds_back = any(convention.mode is CFB for convention in identified.conventions)
+    options = SearchOptions(question, 1 / len(capture.framings), not identified.direction_known, seed, feeds_back)
     with one_blas_thread():
         if capture.design is None or len(capture.design) < FEWEST_TRACES:
             untested = "any intermediate value, which takes traces with their key and a text"

@@ -48,7 +48,8 @@ def shown_by_both(first: Evidence, second: Evidence, tests: Sequence[TTest], oth
         if in_first and in_second:
             reason = f"both sets show a leak, but {'with opposite signs' if opposed else 'not at the same samples'}"
         doubts.append(Doubt(Cause.UNCONFIRMED, f"{reason}; capture a third set, or more traces"))
-    return replace(first, findings=tuple(findings), doubts=tuple(doubts), tests=models)
+    is_wide = first.any_dependence and second.any_dependence
+    return replace(first, findings=tuple(findings), doubts=tuple(doubts), tests=models, any_dependence=is_wide)
 
 
 def _agreement(test: TTest, others: Sequence[TTest]) -> Array:

@@ -9,6 +9,8 @@ from evelab.algorithms.targets import Hypotheses
 from evelab.core.arrays import Array, distinct_rows
 from evelab.evidence.verdict import LEVEL
 from evelab.preparation.sets import known_text
+from evelab.search.class_differences import LARGE_CLASS
+from evelab.search.repeats import FEWEST_FIXED_INPUTS
 from evelab.traces.dataset import TraceSet
 
 FIXED_SHARE = 0.05
@@ -39,9 +41,12 @@ def fixed_text(data: TraceSet) -> Grouping | None:
     """One input, with its key, against the others; or else one text under any keys."""
     if (text := known_text(data)) is None or not np.ptp(text, axis=0).any():
         return None
-    if data.key is not None and data.fixed_key is None and (both := _commonest(np.hstack([text, data.key]), "")):
-        return both
-    return _commonest(text, "")
+    if data.key is None or data.fixed_key is not None:
+        return _commonest(text, "")
+    inputs = np.hstack([text, data.key])
+    # In the inputs of `evelab plan`, one text repeats under each of several keys. The search compares those.
+    is_planned = np.count_nonzero(distinct_rows(inputs)[2] >= LARGE_CLASS) >= FEWEST_FIXED_INPUTS
+    return _commonest(inputs, "") or (None if is_planned else _commonest(text, ""))
 
 
 def fixed_key(data: TraceSet) -> Grouping | None:

@@ -1,0 +1,75 @@
+"""The stages that test values on products of samples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from evelab.algorithms.candidates import Priority
+from evelab.evidence.verdict import Evidence
+from evelab.search.hypotheses import ANY_WEIGHTS, SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
+from evelab.search.periodic import periodic_features
+from evelab.search.plan import SearchPlan, covered
+from evelab.search.products import affordable_features, bounded
+from evelab.search.stages import TWO_SHARES, Stage
+
+
+def usual_pairs(plan: SearchPlan) -> Evidence:
+    hypotheses = hypotheses_of(plan.of(Priority.USUAL_TARGET), plan.inputs, WEIGHT, ZERO)
+    return _products(plan, Stage.USUAL_PAIRS, hypotheses, 2, every_resolution=True)
+
+
+def outer_pairs(plan: SearchPlan) -> Evidence:
+    hypotheses = hypotheses_of(plan.of(Priority.OUTER_ROUND), plan.inputs, WEIGHT, ZERO)
+    return _products(plan, Stage.OUTER_PAIRS, hypotheses, 2, every_resolution=plan.size.is_small)
+
+
+def unusual_pairs(plan: SearchPlan) -> Evidence:
+    candidates = [one for one in plan.of(Priority.UNUSUAL) if len(one.key_parts) == 1 or not plan.known]
+    hypotheses = hypotheses_of(candidates, plan.inputs, WEIGHT, ZERO)
+    hypotheses += hypotheses_of(plan.of(Priority.USUAL_TARGET), plan.inputs, *SINGLE_BITS, ANY_WEIGHTS)
+    return _products(plan, Stage.UNUSUAL_PAIRS, hypotheses, 2, every_resolution=False)
+
+
+def triples(plan: SearchPlan) -> Evidence:
+    if any(finding.correlation >= TWO_SHARES**2 for finding in plan.known):  # three shares cannot show more
+        return Evidence()
+    candidates = plan.of(Priority.USUAL_TARGET)
+    candidates += [one for one in plan.of(Priority.OUTER_ROUND) if one.in_detail and plan.key_varies(one)]
+    hypotheses = [*map(Hypothesis, candidates), *_words(plan)]
+    return _products(plan, Stage.TRIPLES, hypotheses, 3, every_resolution=plan.size.is_small)
+
+
+def periodic(plan: SearchPlan) -> Evidence:
+    candidates = filter(plan.may_add, plan.of(Priority.USUAL_TARGET, Priority.OUTER_ROUND))
+    if not (by_weight := [replace(candidate, in_detail=False) for candidate in candidates]):
+        return Evidence()
+    views = periodic_features(bounded(plan.sweeps.reading.timeline), in_segments=plan.size.is_small)
+    level = plan.level(Stage.PERIODIC) / len(views)
+    shown = [plan.sweeps.first_order(plan.inputs, by_weight, level, features)[0] for features in views]
+    # Each is the other's Fourier transform, so one that leaks shows in the other too.
+    clearer = max(shown, key=lambda evidence: max((finding.z for finding in evidence.findings), default=0))
+    return clearer + covered(Stage.PERIODIC)
+
+
+def _words(plan: SearchPlan) -> list[Hypothesis]:
+    """Sums of the usual targets, where the capture is small enough to treat them like those."""
+    candidates = plan.of(Priority.OUTER_ROUND) if plan.size.is_small else []
+    return [Hypothesis(one) for one in candidates if one.is_word and not one.variable.is_linear]
+
+
+def _products(
+    plan: SearchPlan, stage: Stage, hypotheses: Sequence[Hypothesis], order: int, *, every_resolution: bool
+) -> Evidence:
+    if not (hypotheses := [hypothesis for hypothesis in hypotheses if plan.may_add(hypothesis.candidate)]):
+        return Evidence()
+    resolutions = plan.sweeps.resolutions
+    most = affordable_features(plan.size, stage, hypotheses, order)
+    views = resolutions.products(order, most, every_resolution=every_resolution)
+    hurry = not plan.size.is_small
+    evidence, budget = plan.sweeps.products(plan.inputs, hypotheses, views, plan.level(stage), hurry=hurry)
+    if (width := resolutions.complete_width(most)) != 1:
+        varied = "the samples that vary most"
+        instead = varied if width is None else f"sums of {width}, and {varied}"
+        return evidence + Evidence(not_tested=(f"all of {stage.covers} (only {instead})",))
+    if stage is Stage.USUAL_PAIRS:
+        plan.note_weakest(2, budget)
+    return evidence + covered(stage)
