@@ -212,6 +212,13 @@ REPEATING = {
 }
 
 
+def seen(seed=0, **options):
+    """A device of which only some plaintext bytes leak."""
+    rig = Rig(seed, **options)
+    rig.show_texts()
+    return rig
+
+
 def clean_device(seed):
     """A random device that leaks no key, with a control; in the odd seeds, half of the inputs repeat.
 

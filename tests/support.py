@@ -3,7 +3,7 @@
 import numpy as np
 
 import evelab
-from evelab.algorithms.aes import SBOX
+from evelab.algorithms.aes import SBOX, encrypt
 from evelab.core.bits import HAMMING_WEIGHT
 from evelab.preparation.design import Design
 from evelab.preparation.executions import Executions
@@ -28,7 +28,7 @@ def capture(rng, count, leak, key=KEY, plaintext=None, **options):
     plaintext = random_bytes(rng, count, 16) if plaintext is None else plaintext
     masks = random_bytes(rng, count, 3)
     values = leak(plaintext[:, 0], SBOX[plaintext[:, 0] ^ key[..., 0]], masks[:, 1])
-    return evelab.TraceSet(leaking(rng, *values, **options), plaintext=plaintext, key=key, masks=masks)
+    return evelab.TraceSet(leaking(rng, *values, **options), plaintext, key, encrypt(plaintext, key), masks)
 
 
 def masked(plaintext, secret, mask):

@@ -17,7 +17,8 @@ def test_two_share_gives_its_byte(cli, measured, options, most):
 
 def test_two_shares_other_bytes_show_nothing(cli, measured):
     others = ",".join(str(byte) for byte in range(16) if byte != 2)
-    assert cli("evaluate", measured / "two-share.h5", "--byte", others, "--runs", 10)["verdict"] == "no-leak-found"
+    result = cli("evaluate", measured / "two-share.h5", "--byte", others, "--runs", 10)
+    assert (result["verdict"], [doubt["cause"] for doubt in result["doubts"]]) == ("inconclusive", ["unconfirmed-key"])
 
 
 @pytest.mark.parametrize("command", ["evaluate", "leakage"])
@@ -32,7 +33,7 @@ def test_two_shares_other_bytes_show_nothing(cli, measured):
 def test_the_search_names_the_leak(cli, measured, command, path, variable, round, samples):
     options = ["--runs", 10] if command == "evaluate" else []
     result = cli(command, measured / path, *options)
-    first = result["screen"][0]
+    first = result["screen"][0] if samples else min(result["screen"], key=lambda finding: finding["sample_ranges"])
     assert (result["verdict"], first["variable"], first["round"]) == ("leaks", variable, round)
     assert samples is None or first["samples"] == pytest.approx(samples, abs=2)
 
@@ -53,7 +54,7 @@ def test_the_firmware_is_not_taken_for_misaligned_and_its_masks_are_not_counted(
 
 def test_ascads_far_window_shows_nothing(cli, measured):
     result = cli("evaluate", measured / "ascad-far-window", "--runs", 10)
-    assert result["verdict"] == "no-leak-found"
+    assert (result["verdict"], result["doubts"][0]["cause"]) == ("inconclusive", "no-control")
     assert max(abs(row["perceived_information"]) for row in result["results"]) < 0.005
     assert not any(row["found"] for row in cli("cpa", measured / "ascad-far-window")["bytes"])
 

@@ -26,7 +26,9 @@ def test_the_shares_of_all_stages_add_up_to_the_level():
 
 
 def test_a_pass_has_run_each_stage_that_has_a_share():
-    rig = Rig(0, 1000, 8)
+    rig = Rig(0, 2000, 8)
+    rig.key = rig.bytes()[rig.rng.integers(0, 2, rig.count)]
+    rig.plaintext[::2] = rig.plaintext[rig.rng.integers(0, 8, 1000)]
     rig.recorded = {"ciphertext": None, "masks": rig.bytes(2)}
     tested = evelab.run_leakage(rig.dataset()).to_dict()["tested"]
     assert set(tested) == {stage.covers for stage in Stage if stage.share and stage is not Stage.LABELS}

@@ -58,7 +58,11 @@ def test_a_leak_of_the_plaintext_alone_is_no_leak(rng, varying_profiling_keys):
 def test_a_distorted_leak_of_the_plaintext_is_no_leak_and_hides_none(rng, shape):
     plaintext = random_bytes(rng, 20_000, 16)
     traces = shape(SIGNS[plaintext[:, 0]] @ rng.normal(size=(8, 6))) + rng.normal(0, 0.05, (20_000, 6))
-    assert evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY))).verdict == "no-leak-found"
+    traces[:, 0] += HAMMING_WEIGHT[plaintext[:, 9]]
+    assert (
+        evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY, aes.encrypt(plaintext, KEY)))).verdict
+        == "no-leak-found"
+    )
     traces += 0.3 * HAMMING_WEIGHT[aes.SBOX[plaintext[:, :1] ^ KEY[0]]]
     assert evaluate(evelab.Dataset(evelab.TraceSet(traces, plaintext, KEY))).results[0].leaks
 

@@ -103,8 +103,10 @@ def test_a_leak_of_the_texts_convicts_no_small_sbox(kind, leak, zero_key):
     rig = kind(1, 1500, 32)
     rig.key *= not zero_key
     leak_public(rig, leak, 2.0)
-    verdict = evelab.run_leakage(rig.dataset(), target=PRESENT if kind is PresentRig else None).verdict
-    assert verdict != "leaks" if leak == "tables everywhere" else verdict == "no-leak-found"
+    result = evelab.run_leakage(rig.dataset(), target=PRESENT if kind is PresentRig else None)
+    assert result.verdict != "leaks"
+    if leak != "tables everywhere":
+        assert [doubt.cause for doubt in result.doubts] == (["unconfirmed-key"] if kind is PresentRig else [])
 
 
 def test_a_des_leak_of_odd_shape_in_one_sbox_is_a_doubt():

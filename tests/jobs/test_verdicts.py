@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from devices import LEAKING, Rig, built, weight
+from devices import LEAKING, Rig, built, seen, weight
 from scipy import special
 
 import evelab
@@ -11,7 +11,7 @@ from evelab.core.arrays import LazyRows
 from evelab.jobs.train import train
 from evelab.preparation import capture
 from evelab.report.terminal import show
-from evelab.search import search
+from evelab.search import reading, search
 
 
 def evaluate(rig, *arguments, **options):
@@ -39,7 +39,7 @@ def test_models_are_fitted_to_what_was_found(name, expected):
 
 
 def test_labels_choose_a_model_but_do_not_narrow_the_search():
-    rig = Rig(0, 6000, noise=0.5)
+    rig = seen(traces=6000, noise=0.5)
     rig.leak_shares(rig.after(1)[:, 5])
     rig.recorded["labels"] = rig.after(1)[:, 2]
     result = evaluate(rig)
@@ -82,7 +82,7 @@ def test_a_key_that_was_drawn_after_the_traces_is_not_recovered_from_repeated_in
 
 def test_a_secret_that_is_not_uniform_tells_nothing_by_its_prior():
     """In row 0, the last round's transition is a function of one ciphertext byte, and takes only some values."""
-    rig = Rig(0, 12_000)
+    rig = seen(traces=12_000)
     rig.traces = np.rint(3000 + 200 * rig.traces).astype(np.int16)
 
     class Prior:
@@ -98,14 +98,14 @@ def test_a_secret_that_is_not_uniform_tells_nothing_by_its_prior():
 
 
 def test_a_confidently_wrong_model_is_no_pass():
-    rig = Rig(0)
+    rig = seen(samples=8)
     predictions = special.log_softmax(rig.rng.normal(0, 5, (800, 256)), axis=1)
     assert causes(evelab.score(predictions, rig.dataset(), 0, runs=10)) == {"wrong-model"}
     assert evelab.score(predictions / 1000, rig.dataset(), 0, runs=10).verdict == "no-leak-found"
 
 
 def test_a_model_of_another_byte_is_no_pass():
-    data = Rig(0).dataset()
+    data = seen(samples=8).dataset()
     model, _ = train(data, evelab.ShareModel(), 2)
     assert evelab.evaluate(data, 2, [model], runs=10).verdict == "no-leak-found"
     result = evelab.evaluate(data, 3, [model], runs=10)
@@ -130,8 +130,8 @@ def test_score_passes_no_file_that_evaluate_would_not():
     ],
 )
 def test_a_target_that_the_test_cannot_handle_is_no_pass(target, reason):
-    result = evaluate(Rig(0), 0, target=target)
-    assert (result.verdict, causes(result)) == ("inconclusive", {"untestable-target"})
+    result = evaluate(seen(), 0, target=target)
+    assert (result.verdict, causes(result)) == ("inconclusive", {"untestable-target", "unconfirmed-key"})
     assert reason in result.doubts[0].reason
     assert (result.results[0].perceived_information or 0) < 0.01
     assert "untestable" in result.document().tables[3].rows[0]
@@ -183,11 +183,11 @@ def test_the_snr_table_holds_only_peaks_above_chance():
 
 
 def test_a_limit_that_cuts_the_search_is_named_and_no_weakest_leak_is_claimed(monkeypatch):
-    whole = evelab.run_leakage(Rig(0).dataset()).to_dict()
+    whole = evelab.run_leakage(seen(samples=36).dataset()).to_dict()
     assert whole["weakest_correlation"].keys() == {"1", "2"}
-    monkeypatch.setattr(search, "MOST_VALUES", 40_000)
+    monkeypatch.setattr(reading, "MOST_VALUES", 40_000)
     monkeypatch.setattr(search, "MOST_TRACES", 3000)
-    cut = evelab.run_leakage(Rig(0).dataset()).to_dict()
+    cut = evelab.run_leakage(seen(samples=36).dataset()).to_dict()
     assert cut["weakest_correlation"] == {}
     assert "past the first 3,000" in cut["not_tested"][0]
     assert any("3 at a time were summed" in limit for limit in cut["not_tested"])

@@ -13,6 +13,7 @@ KEY_SCHEDULE = "leaks of the key schedule, which need keys that vary"
 def with_keys(count, seed=0, **options):
     rig = Rig(seed, **{"traces": 3000, "samples": 12} | options)
     rig.key = rig.bytes()[rig.rng.integers(0, count, rig.count)]
+    rig.show_texts()
     return rig
 
 
@@ -39,7 +40,7 @@ def test_a_pass_says_truly_whether_it_tested_the_key_schedule(keys, tested):
     rig = with_keys(keys)
     rig.leak(5, rig.round_keys[3][:, 7])
     found = evelab.run_leakage(rig.dataset()).search.findings
-    assert [(finding.variable, finding.round) for finding in found[:1]] == [("round key byte 7", 3)][:tested]
+    assert (found[0].variable, found[0].round) == (("round key byte 7", 3) if tested else ("the key", None))
 
 
 @pytest.mark.parametrize("keys", [20, 50])
@@ -105,6 +106,7 @@ def test_key_bytes_that_stay_while_others_vary_are_under_one_key(leak, verdict):
         rig.leak_shares(rig.plaintext[:, :8], 0, 16)
     else:
         rig.leak(0, (rig.before(1) if leak == "input" else rig.after(1))[:, :8])
+    rig.show_texts()
     assert evelab.run_leakage(rig.dataset()).verdict == verdict
 
 

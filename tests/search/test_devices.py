@@ -1,7 +1,7 @@
 """The verdict, with no options, on devices that were not built around our models."""
 
 import pytest
-from devices import DOUBTFUL, INPUTS, LEAKING, NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, built
+from devices import DOUBTFUL, INPUTS, LEAKING, NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, built, unprotected
 
 import evelab
 
@@ -29,8 +29,11 @@ def test_a_public_leak_convicts_no_device_and_an_ordinary_one_passes(index, leak
     if leak == "another key's S-box":
         rig = Rig(index, 3000, 32)
     (ORDINARY_LEAKS | ODD_LEAKS)[leak](rig, 2.0)
+    rig.show_texts()
     list(NOISES.values())[index % len(NOISES)](rig)
-    verdict = evelab.evaluate(rig.dataset(), runs=1).verdict
+    verdict = evelab.evaluate(
+        rig.dataset(), runs=1, control=unprotected(rig) if "ciphertext" in rig.recorded else None
+    ).verdict
     assert verdict == "no-leak-found" if leak in ORDINARY_LEAKS else verdict != "leaks"
 
 

@@ -15,7 +15,7 @@ from evelab.search.confirming import against_decoys
 from evelab.search.features import UNIT, read_features
 from evelab.search.first_order import first_order_hits
 from evelab.search.hits import Hit
-from evelab.search.hypotheses import ANY_FUNCTION, Hypothesis
+from evelab.search.hypotheses import Hypothesis
 from evelab.search.products import Resolutions, product_hits
 from evelab.statistics.product_sums import chosen_product_sums, product_sums
 
@@ -67,7 +67,7 @@ def test_the_first_order_sweep_equals_plain_correlations(monkeypatch):
     features, executions = prepared(rig)
     variables = [variable("S-box output 3", 7), variable("register transition 4 to 7", 2)]
     for hit in first_order_hits(scan.Scan(features), executions, variables, np.inf):
-        if hit.hypothesis.leakage is not ANY_FUNCTION:
+        if not hit.hypothesis.leakage.is_fitted:
             predicted = hit.hypothesis.predict(executions.values)
             z = np.abs(np.corrcoef(predicted, features.values.T)[0, 1:]) * 1500**0.5
             assert (hit.columns, hit.z) == ((z.argmax(),), pytest.approx(z.max(), rel=1e-3))

@@ -109,7 +109,7 @@ def delayed_shares(rig):
     rig.traces[rows, times + 9] += weight(mask ^ rig.after(1)[:, 6]) - 4
 
 
-@device("the spectrum at 0.37", samples=100)
+@device("the spectrum at 0.37", 2, samples=100)
 def a_faint_carrier(rig):
     phase = rig.rng.uniform(0, 2 * np.pi, (rig.count, 1))
     rig.add(0, (0.2 + 0.03 * weight(rig.before(10)[:, 3:4])) * np.cos(2 * np.pi * 0.37 * np.arange(100) + phase))

@@ -142,7 +142,8 @@ def _tested(grouped: GroupedData, capture: Capture, request: _Request) -> Leakag
     found = with_control(found, capture, request.control, request.algorithm, question, progress)
     orders = request.orders or ([1] if grouping is None else [1, 2, 3])
     pairs = grouping is not None and (2 in orders if request.pairs is None else request.pairs)
-    options = replace(request.options, orders=orders, pairs=pairs, level=Stage.T_TESTS.level if evaluates else LEVEL)
+    level = Stage.T_TESTS.level if evaluates else LEVEL - Stage.REPEATS.level
+    options = replace(request.options, orders=orders, pairs=pairs, level=level)
     if grouping is None:
         tested = between_bits(capture, whole, target, key_bytes, request.bit, found, options)
     else:

@@ -118,11 +118,12 @@ class _Gauge:
 
     @classmethod
     def of(cls, examples: FloatArray) -> Self:
-        centre = np.median(examples, axis=0)
-        deviations = examples - centre
+        # Not the median and its deviation, which take the noise of one level where a sample has two, as a bit does.
+        low, high = np.quantile(examples, [TRIMMED, 1 - TRIMMED], axis=0)
+        centre = (low + high) / 2
         gaps = np.diff(np.sort(examples, axis=0), axis=0)
         steps = np.where(gaps > 0, gaps, gaps.max()).min(axis=0)
-        units = np.maximum(np.median(np.abs(deviations), axis=0), steps)
+        units = np.maximum((high - low) / 2, steps)
         gauge = cls(centre, units, np.eye(len(centre)), float(np.median(steps / units) ** 2 / 12))
         values = gauge.residuals(examples)
         for _ in range(2):  # each trace counts by its noise, which is known better once the hum is gone

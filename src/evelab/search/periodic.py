@@ -36,7 +36,7 @@ def periodic_features(timeline: Features, *, in_segments: bool) -> list[Features
     frequencies = steps / np.repeat([_padded(length) for length in lengths], lengths) / width
     derivations = (
         Derivation("products summed at a lag of {}", steps * width, 2),
-        Derivation("the spectrum at {:.3g} of the sampling rate", frequencies, 1),
+        Derivation("the spectrum at {:.3g} of the sampling rate", frequencies, 2),
     )
     halves = zip(np.hsplit(values, 2), np.split(deviation, 2), derivations, strict=True)
     return [Features(np.ascontiguousarray(half), starts, stops, unit, derivation) for half, unit, derivation in halves]

@@ -43,9 +43,10 @@ def periodic(plan: SearchPlan) -> Evidence:
     if not (by_weight := [replace(candidate, in_detail=False) for candidate in candidates]):
         return Evidence()
     views = periodic_features(bounded(plan.sweeps.reading.timeline), in_segments=plan.size.is_small)
+    views.append(plan.sweeps.reading.extremes)
     level = plan.level(Stage.PERIODIC) / len(views)
     shown = [plan.sweeps.first_order(plan.inputs, by_weight, level, features)[0] for features in views]
-    # Each is the other's Fourier transform, so one that leaks shows in the other too.
+    # One leak shows in several of these.
     clearer = max(shown, key=lambda evidence: max((finding.z for finding in evidence.findings), default=0))
     return clearer + covered(Stage.PERIODIC)
 

@@ -7,16 +7,18 @@ from typing import Self
 
 import numpy as np
 
-from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, Rows, evenly_spaced, spans, take_rows
+from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, Rows, centred, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
 from evelab.core.views import stack_rows
 from evelab.preparation.design import Design
 from evelab.preparation.noisy_traces import trace_weights, weighted
-from evelab.search.features import Features, at_all_widths, joined_features, level_apart, read_features
+from evelab.search.features import Derivation, Features, at_all_widths, joined_features, level_apart, read_features
 from evelab.traces.dataset import TraceSet
 
 MOST_VALUES = 1 << 29
 """Held as bytes; of a larger capture, neighbouring samples are summed."""
+EXTREMES = Derivation("each trace's {} sample", np.array(["highest", "lowest"]), 2)
+"""They combine samples, and so show two shares as well as a peak that moves."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Reading:
     """How many of them are samples."""
     with_common_noise: Features | None
     """The samples as they were, if the level was taken out."""
+    extremes: Features
 
     @classmethod
     def of(cls, sets: Sequence[TraceSet], design: Design, first_sample: int, width: int = 1) -> Self:
@@ -37,19 +40,22 @@ class Reading:
             width: at least so many neighbouring samples are summed as they are read.
         """
         traces = stack_rows([part.traces for part in sets])
-        measures = [_extremes(traces)]
+        extremes = _extremes(traces)
         if (weights := trace_weights(traces, among=design.repeats.firsts)) is not None:
             traces = weighted(traces, weights)
-            measures.append(weights[:, None])  # the noise may itself be the leak
         width = max(width, -(-len(traces) * traces.shape[1] // MOST_VALUES))
         stretches = design.steady_stretches([len(part) for part in sets])
         samples = read_features(traces, width, stretches, first_sample=first_sample)
+
+        def of_whole_traces(measures: FloatArray) -> Features:
+            return samples.over_whole_trace(np.vstack([centred(measures[rows].T).T for rows in stretches]))
+
         apart = level_apart(samples)
-        wide = at_all_widths(joined_features(apart) if apart else samples)
-        of_whole = np.hstack(measures)
-        for stretch in stretches:
-            of_whole[stretch] -= of_whole[stretch].mean(axis=0)
-        return cls(joined_features([wide, samples.over_whole_trace(of_whole)]), samples.count, apart and samples)
+        features = at_all_widths(joined_features(apart) if apart else samples)
+        if weights is not None:  # the noise may itself be the leak
+            features = joined_features([features, of_whole_traces(weights[:, None])])
+        peaks = replace(of_whole_traces(extremes), derivation=EXTREMES)
+        return cls(features, samples.count, apart and samples, peaks)
 
     @property
     def width(self) -> int:
@@ -67,7 +73,7 @@ class Reading:
 
     def of_rows(self, rows: IndexArray | slice) -> Self:
         as_they_were = self.with_common_noise and self.with_common_noise.of_rows(rows)
-        return replace(self, features=self.features.of_rows(rows), with_common_noise=as_they_were)
+        return type(self)(self.features.of_rows(rows), self.length, as_they_were, self.extremes.of_rows(rows))
 
 
 def _extremes(traces: Rows) -> FloatArray:

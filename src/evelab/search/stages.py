@@ -31,7 +31,7 @@ class Stage(Enum):
     PREVIOUS_BLOCK = "the previous block's values, and the distances to them", 0.01, 0.05
     WINDOWS = "the outer S-boxes, in windows of the traces", 0.01, 0
     FEW_KEYS = "any difference between keys that come in random order", 0.01, 0
-    PERIODIC = "the outer rounds, on the spectrum and on products summed at one lag", 0.01, 0
+    PERIODIC = "the outer rounds, on the spectrum, products summed at one lag, and each trace's extremes", 0.01, 0
     USUAL_PAIRS = "the outer S-boxes' usual targets, on pairs of samples", 0.125, 0.75
     OUTER_PAIRS = "the other values of the outer rounds, on pairs of samples", 0.05, 0.35
     ONE_FUNCTION_PAIRS = "any one function of all outer S-boxes' inputs, on pairs of samples", 0.01, 0.01
