@@ -27,10 +27,11 @@ def test_the_shares_of_all_stages_add_up_to_the_level():
 
 def test_a_pass_has_run_each_stage_that_has_a_share():
     rig = Rig(0, 2000, 8)
-    rig.key = rig.bytes()[rig.rng.integers(0, 2, rig.count)]
-    rig.plaintext[::2] = rig.plaintext[rig.rng.integers(0, 8, 1000)]
+    rig.repeat_inputs()
     rig.recorded = {"ciphertext": None, "masks": rig.bytes(2)}
-    tested = evelab.run_leakage(rig.dataset()).to_dict()["tested"]
+    other = Rig(0, 600, 8)
+    other.key = other.bytes()[other.rng.integers(0, 2, other.count)]
+    tested = [name for one in (rig, other) for name in evelab.run_leakage(one.dataset()).to_dict()["tested"]]
     assert set(tested) == {stage.covers for stage in Stage if stage.share and stage is not Stage.LABELS}
 
 

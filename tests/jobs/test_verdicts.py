@@ -100,8 +100,8 @@ def test_a_secret_that_is_not_uniform_tells_nothing_by_its_prior():
 def test_a_confidently_wrong_model_is_no_pass():
     rig = seen(samples=8)
     predictions = special.log_softmax(rig.rng.normal(0, 5, (800, 256)), axis=1)
-    assert causes(evelab.score(predictions, rig.dataset(), 0, runs=10)) == {"wrong-model"}
-    assert evelab.score(predictions / 1000, rig.dataset(), 0, runs=10).verdict == "no-leak-found"
+    assert causes(evelab.score(predictions, rig.dataset(), 5, runs=10)) == {"wrong-model"}
+    assert evelab.score(predictions / 1000, rig.dataset(), 5, runs=10).verdict == "no-leak-found"
 
 
 def test_a_model_of_another_byte_is_no_pass():
@@ -130,7 +130,7 @@ def test_score_passes_no_file_that_evaluate_would_not():
     ],
 )
 def test_a_target_that_the_test_cannot_handle_is_no_pass(target, reason):
-    result = evaluate(seen(), 0, target=target)
+    result = evaluate(seen(), 5, target=target)
     assert (result.verdict, causes(result)) == ("inconclusive", {"untestable-target", "unconfirmed-key"})
     assert reason in result.doubts[0].reason
     assert (result.results[0].perceived_information or 0) < 0.01

@@ -64,3 +64,20 @@ def test_epochs_follow_long_runs_of_inputs_and_are_never_short(rng):
 def test_decoys_that_often_repeat_the_key_are_few():
     assert are_many(np.repeat([0.0, 1.0], [97, 3]), 1000)
     assert not are_many(np.repeat([0.0, 1.0], [55, 45]), 1000)
+
+
+@pytest.mark.parametrize("seed", [6, 9, 10])
+def test_a_table_of_a_byte_with_few_values_is_no_leak_of_what_hangs_on_it(seed):
+    rig = Rig(seed, 2000, 8)
+    rig.plaintext[:, :14] = 0
+    rig.plaintext[:, 15] &= 15
+    rig.add(0, rig.rng.normal(0, 2, (16, 4))[rig.plaintext[:, 15]])
+    assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
+
+
+def test_a_spike_at_one_value_of_a_byte_is_no_zero_of_the_next_round():
+    rig = Rig(0, 4000, 8)
+    rig.plaintext[:, :14] = 0
+    rig.add(0, 8.0 * (rig.before(2)[:, 0] == 0))
+    assert np.ptp(rig.plaintext[rig.before(2)[:, 0] == 0, 15]) == 0
+    assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"

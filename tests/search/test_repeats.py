@@ -28,7 +28,7 @@ def carrier(rig):
 LEAKS = {
     "its weight": lambda rig: rig.add(5, 0.2 * weight(unlisted(rig))),
     "beneath the plaintext's": lambda rig: rig.add(5, weight(unlisted(rig)) + weight(rig.plaintext[:, 9])),
-    "two shares": lambda rig: rig.leak_shares(unlisted(rig)),
+    "two shares": lambda rig: rig.leak_shares(unlisted(rig) & 15 | unlisted(rig) << 4),
     "three shares": three_shares,
     "a carrier": carrier,
 }

@@ -7,7 +7,7 @@ from itertools import combinations, combinations_with_replacement, product
 
 from evelab.algorithms.candidates import Candidate, State
 from evelab.algorithms.values import in_order
-from evelab.algorithms.variable import Column, Variable, added, word
+from evelab.algorithms.variable import Column, Variable, added, word, xor_of
 
 WORD_PARTS = 4
 
@@ -26,7 +26,12 @@ class Meeting:
         parts = range(len(self.first.variables))
         if self.first is self.second:
             return list(combinations(parts, 2))
-        return [(place, place) for place in parts] if self.in_place else list(product(parts, parts))
+        pairs = [(place, place) for place in parts] if self.in_place else product(parts, parts)
+        return [
+            (one, other)
+            for one, other in pairs
+            if not _is_term(self.first.variables[one], self.second.variables[other])
+        ]
 
     @cached_property
     def words(self) -> list[range]:
@@ -34,7 +39,7 @@ class Meeting:
         parts = len(self.first.variables)
         starts = range(0, parts, WORD_PARTS) if parts > WORD_PARTS else ()
         words = [*(range(start, start + WORD_PARTS) for start in starts), range(parts)]
-        return [] if self.first is self.second else words
+        return words if (0, 0) in self.places else []
 
     @cached_property
     def example(self) -> Candidate:
@@ -136,6 +141,13 @@ def sums_over_rounds(states: Sequence[State]) -> Iterator[Candidate]:
         if len(alike) > 1:
             total = word([variable for state in alike for variable in state.variables])
             yield Candidate(total, kind, "summed over all rounds", None, total)
+
+
+def _is_term(first: Variable, second: Variable) -> bool:
+    """Whether one is XORed into the other. Their distance is then the other term, such as a round key."""
+    return any(
+        whole.operation is xor_of and term in whole.operands for whole, term in ((first, second), (second, first))
+    )
 
 
 def _in_previous_block(variables: Sequence[Variable]) -> dict[Variable, Variable]:

@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.core.arrays import in_memory_if_small
+from evelab.core.arrays import Rows, in_memory_if_small
 from evelab.core.parallel import Mapper, thread_map
+from evelab.core.views import select_rows
 from evelab.preparation.axis import Axis
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import Identification
-from evelab.preparation.leftover_shifts import stays_misaligned
+from evelab.preparation.leftover_shifts import FEWEST_EXAMPLES, stays_misaligned
 from evelab.preparation.misalignment import find_alignment, reference_of
 from evelab.preparation.sets import clean_sets, identified, keyed, named_sets, notes_of, without_zeroed
 from evelab.preparation.still_samples import StillSamples, still_samples
@@ -124,7 +125,7 @@ def prepare(
 
 def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> list[Framing]:
     """The reference comes from the first set."""
-    first, *others = (plain.filtered(part.traces) for part in sets)
+    first, *others = (plain.filtered(_of_distinct_inputs(part)) for part in sets)
     if align is False:
         return [plain]
     alignment = find_alignment(first, plain.most_shift)
@@ -133,6 +134,12 @@ def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> l
     if alignment is None:
         return [plain]
     return [replace(plain, alignment=alignment)] + ([] if align else [plain])
+
+
+def _of_distinct_inputs(data: TraceSet) -> Rows:
+    """A fixed input's own leak would pass for a pattern that the other traces have somewhere else."""
+    rows = Design.of([data]).repeats.firsts
+    return select_rows(data.traces, rows) if FEWEST_EXAMPLES <= len(rows) < len(data) else data.traces
 
 
 def _step_notes(framing: Framing) -> list[str]:

@@ -61,6 +61,12 @@ class Executions:
         return np.ascontiguousarray(np.hstack([self.fields["plaintext"], self.fields["ciphertext"]]).T)
 
     @cached_property
+    def varying_input(self) -> list[tuple[ByteArray, int]]:
+        """The (traces,) bytes of the input that vary, each with the number of its values."""
+        counted = [(byte, int(np.count_nonzero(np.bincount(byte)))) for byte in self.fields["plaintext"].T]
+        return [(byte, values) for byte, values in counted if values > 1]
+
+    @cached_property
     def values(self) -> Values:
         return Values(self.fields)
 

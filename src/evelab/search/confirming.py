@@ -1,12 +1,12 @@
 """Putting the hits of a scan to the test against decoy keys."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from evelab.algorithms.values import Values
-from evelab.core.arrays import Array, FloatArray, IndexArray, centred, spans
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, spans
 from evelab.core.bits import BITS, BYTE_BITS
 from evelab.core.chances import SMALLEST_P
 from evelab.core.parallel import thread_map
@@ -29,6 +29,8 @@ AMPLE_Z_AMONG_FEW = 100
 """A hit is tested on no more traces than give it this z-score. Student's law with few decoys has long tails."""
 BATCH_VALUES = 1 << 18
 BIT_DECOYS = 24
+FEW_VALUES = 48
+ROWS_A_VALUE = 8
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,26 @@ def _observed(hit: Hit, executions: Executions, rows: IndexArray) -> FloatArray:
     elif hit.hypothesis.resembles_text:
         # Where the keys' bits are biased, a word's weight follows the bits of its text.
         observed = Nuisances(within_epochs(hit.candidate.public_bits(executions.values))).removed_from(observed)
+    for byte in _telling_bytes(hit, executions):
+        observed = observed - class_means(byte, observed)
     if hit.hypothesis.leakage in (ANY_FUNCTION, ZERO):
         return normal_scores(observed)
     return centred(observed)
+
+
+def _telling_bytes(hit: Hit, executions: Executions) -> Iterator[ByteArray]:
+    """Where few bytes vary, a rare key makes a value of many bytes follow a single one, as none of the decoys does.
+
+    That happens for a byte with few values, and for a zero that one value of a byte brings about.
+    """
+    if len(hit.candidate.key_parts) == 1:
+        return
+    zeros = np.flatnonzero(hit.hypothesis.predict(executions.values)) if hit.hypothesis.leakage is ZERO else ()
+    for byte, values in executions.varying_input:
+        if values <= min(FEW_VALUES, len(byte) / ROWS_A_VALUE) or (
+            len(zeros) > 2 and np.bincount(byte[zeros]).max() > len(zeros) / 2
+        ):
+            yield byte
 
 
 class _Comparison:

@@ -127,7 +127,9 @@ class Judge:
 
 def _unproven(tested: Sequence[Tested], budget: Budget) -> tuple[Doubt, ...]:
     unproven = [one for one in tested if one.chance > budget.single_level and one.among_few]
-    fitting = [one.hit for one in unproven if one.chance <= DOUBT_LEVEL / len(unproven)]
+    # Where each key was captured at another level, every value of the keys is a hit, and only the best were tested.
+    tried = {False: len(unproven), True: budget.hypotheses * budget.features}
+    fitting = [one.hit for one in unproven if one.chance <= DOUBT_LEVEL / tried[one.hit.candidate.variable.is_key]]
     return (too_few_guesses(max(fitting, key=lambda hit: hit.z)),) if fitting else ()
 
 

@@ -17,6 +17,8 @@ from evelab.traces.dataset import TraceSet
 
 MOST_VALUES = 1 << 29
 """Held as bytes; of a larger capture, neighbouring samples are summed."""
+WORTH_WEIGHING = 1.5
+"""The factor by which noisy traces must raise the variance."""
 EXTREMES = Derivation("each trace's {} sample", np.array(["highest", "lowest"]), 2)
 """They combine samples, and so show two shares as well as a peak that moves."""
 
@@ -41,7 +43,11 @@ class Reading:
         """
         traces = stack_rows([part.traces for part in sets])
         extremes = _extremes(traces)
-        if (weights := trace_weights(traces, among=design.repeats.firsts)) is not None:
+        weights = trace_weights(traces, among=design.repeats.firsts)
+        # A text that moves most samples far looks like noise, and a weight bends its leak out of any ordinary shape.
+        if weights is not None and np.mean(1 / weights) < WORTH_WEIGHING:
+            weights = None
+        if weights is not None:
             traces = weighted(traces, weights)
         width = max(width, -(-len(traces) * traces.shape[1] // MOST_VALUES))
         stretches = design.steady_stretches([len(part) for part in sets])

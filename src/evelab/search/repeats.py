@@ -112,7 +112,7 @@ class RepeatedInputs:
         scan = ClassScan(rows, self._inputs[rows], LEVEL)
         thorough = Size(len(self._inputs), reading.length).is_small
         evidence = self._judged(scan.beyond_means(reading.samples, where_texts_leak, thorough=thorough), scan)
-        evidence += Evidence(doubts=tuple(self._after_the_same_input(reading.features)))
+        evidence += Evidence(doubts=tuple(self._after_the_same_input(reading.samples)))
         if evidence != Evidence() or fixed_inputs < FEWEST_FIXED_INPUTS or len(rows) < FEWEST_INPUTS:
             return evidence
         return Evidence(tested=(Stage.REPEATS.covers,), any_dependence=True)

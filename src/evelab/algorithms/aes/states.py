@@ -110,7 +110,8 @@ class AesStates:
         inner = range(2, self._last)
         inputs = [attacked["first-round-input"], *map(self.sbox_input, inner), attacked["last-round-value"]]
         outputs = [attacked["first-round"], *map(self.sbox_output, inner), attacked["last-round-output"]]
-        keys = [State("round key byte", round, key) for round, key in enumerate(self._keys)]
+        keys = [State("initial round key byte", 1, self._keys[0])]
+        keys += [State("round key byte", round, key) for round, key in enumerate(self._keys[1:], 1)]
         groups = []
         for round in range(1, self._last):
             index = round - 1
