@@ -225,7 +225,7 @@ def clean_device(seed):
     Returns its description, whether its public leak is ordinary, its data, and any control capture.
     """
     rng = np.random.default_rng([seed, 1])
-    rig = Rig(seed, int(rng.integers(1200, 2000)), 32, key_length=int(rng.choice([16, 16, 16, 24, 32])))
+    rig = Rig(seed, int(rng.integers(1600, 2200)), 32, key_length=int(rng.choice([16, 16, 16, 24, 32])))
     leaks = ORDINARY_LEAKS | ODD_LEAKS
     designs = REPEATING if seed % 2 else INPUTS
     inputs, leak, noise = (str(rng.choice(list(kinds))) for kinds in (designs, leaks, NOISES))

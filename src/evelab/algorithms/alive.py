@@ -7,7 +7,7 @@ from itertools import combinations, combinations_with_replacement, product
 
 from evelab.algorithms.candidates import Candidate, State
 from evelab.algorithms.values import in_order
-from evelab.algorithms.variable import Column, Variable, added, word, xor_of
+from evelab.algorithms.variable import Column, Variable, added, word
 
 WORD_PARTS = 4
 
@@ -20,17 +20,21 @@ class Meeting:
     second: State
     in_place: bool = False
     """Whether each part meets only the one in its own place, as in a register."""
+    key_additions: frozenset[tuple[Variable, Variable]] = frozenset()
+    """Their distance is a part of a round key, which has a test of its own."""
 
     @cached_property
     def places(self) -> list[tuple[int, int]]:
         parts = range(len(self.first.variables))
         if self.first is self.second:
             return list(combinations(parts, 2))
-        pairs = [(place, place) for place in parts] if self.in_place else product(parts, parts)
+        if self.in_place:
+            return [(place, place) for place in parts]
+        pairs = product(enumerate(self.first.variables), enumerate(self.second.variables))
         return [
-            (one, other)
-            for one, other in pairs
-            if not _is_term(self.first.variables[one], self.second.variables[other])
+            (place, other_place)
+            for (place, one), (other_place, other) in pairs
+            if (one, other) not in self.key_additions
         ]
 
     @cached_property
@@ -39,7 +43,7 @@ class Meeting:
         parts = len(self.first.variables)
         starts = range(0, parts, WORD_PARTS) if parts > WORD_PARTS else ()
         words = [*(range(start, start + WORD_PARTS) for start in starts), range(parts)]
-        return words if (0, 0) in self.places else []
+        return words if {(place, place) for place in range(parts)} <= set(self.places) else []
 
     @cached_property
     def example(self) -> Candidate:
@@ -85,6 +89,8 @@ class Lifetimes:
 
     groups: Sequence[Sequence[State]] = ()
     """Those that are alive together, in the order of time. The states of a group have parts of one width."""
+    key_additions: frozenset[tuple[Variable, Variable]] = frozenset()
+    """The variables before and after each."""
 
     @cached_property
     def _states(self) -> list[State]:
@@ -106,7 +112,7 @@ class Lifetimes:
     @cached_property
     def meetings(self) -> list[Meeting]:
         pairs = (pair for group in self.groups for pair in combinations_with_replacement(group, 2))
-        return [Meeting(*pair) for pair in dict.fromkeys(pairs)]
+        return [Meeting(*pair, key_additions=self.key_additions) for pair in dict.fromkeys(pairs)]
 
     @cached_property
     def meetings_with_previous(self) -> list[Meeting]:
@@ -141,13 +147,6 @@ def sums_over_rounds(states: Sequence[State]) -> Iterator[Candidate]:
         if len(alike) > 1:
             total = word([variable for state in alike for variable in state.variables])
             yield Candidate(total, kind, "summed over all rounds", None, total)
-
-
-def _is_term(first: Variable, second: Variable) -> bool:
-    """Whether one is XORed into the other. Their distance is then the other term, such as a round key."""
-    return any(
-        whole.operation is xor_of and term in whole.operands for whole, term in ((first, second), (second, first))
-    )
 
 
 def _in_previous_block(variables: Sequence[Variable]) -> dict[Variable, Variable]:

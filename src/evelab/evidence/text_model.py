@@ -11,6 +11,9 @@ from evelab.evidence.public_values import PublicValue, shape_scores
 
 KEPT_Z = 3
 """A shape that is kept in error costs little, and one that is missed may raise a false alarm."""
+SURE_Z = 4
+MISSED_ENERGY = 3 * KEPT_Z**2
+"""Where the texts surely leak, as when pulses overlap, a few more of their shapes may lie just under that."""
 ROUNDS = 4
 """Faint shapes show only once the loud ones are out."""
 ROWS_A_REGRESSOR = 4
@@ -39,8 +42,10 @@ def fit_texts(values: Sequence[PublicValue], features: Array) -> TextFit:
     leverages = np.full(residuals.shape, 1 / len(features), np.float32)
     kept = np.zeros((len(residuals), len(groups)), bool)
     growing = np.arange(len(residuals))
+    is_public = np.zeros(len(residuals), bool)
     for _ in range(ROUNDS):
         scores = shape_scores(values, np.ascontiguousarray(residuals[growing].T))
+        is_public[growing] |= (scores > SURE_Z).any(axis=0)
         grown = []
         for column, z in zip(growing.tolist(), scores.T, strict=True):
             clearest = np.argsort(-z)[: np.count_nonzero(z > KEPT_Z)]
@@ -54,6 +59,7 @@ def fit_texts(values: Sequence[PublicValue], features: Array) -> TextFit:
         if not len(growing := np.array(grown, np.intp)):
             break
     predicted = features.T - residuals
+    leverages += is_public[:, None] * MISSED_ENERGY / len(features)
     leak = np.square(centred(predicted))
     uncertainty = leverages * residuals.var(axis=1, keepdims=True) + MISFIT * (leak + leak.mean(axis=1, keepdims=True))
     return TextFit(predicted.T, uncertainty.T)

@@ -15,7 +15,7 @@ from evelab.search.periodic import periodic_features
 from evelab.search.products import SHORT_TRACE, Products, Resolutions, bounded
 from evelab.statistics.trends import slow_waves
 
-LARGE_CLASS = 16
+LARGE_CLASS = 8
 """So many traces give a class a mean of its own, without which products would show its means again."""
 MOST_LARGE_CLASSES = 256
 MOST_PAIRED = 1024

@@ -14,7 +14,7 @@ from evelab.evidence.decoys import unit_rows
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
 from evelab.evidence.nuisances import Nuisances
-from evelab.evidence.public_values import of_previous_texts, of_texts, shape_scores
+from evelab.evidence.public_values import PublicValue, of_distances, of_previous_texts, of_texts, shape_scores
 from evelab.evidence.tails import normal_scores, z_at
 from evelab.evidence.text_model import fit_texts
 from evelab.evidence.verdict import LEVEL, Evidence
@@ -61,7 +61,6 @@ class _Rest:
     """The variance of each level, if only the texts leak."""
     freedom: int
     """Of the estimate of that."""
-    of_singles: FloatArray
 
     def chance(self, groups: IndexArray) -> float:
         """Of such differences between the classes that have the same of these numbers."""
@@ -146,20 +145,18 @@ class RepeatedInputs:
         noise = variances(observed[repeated], Repeats(self._inputs[repeated]))[1] / scan.classes.counts[:, None] + 1e-6
         noise[is_fixed] += fit.uncertainty[:fixed]
         for column in range(len(differences)):
-            of_singles = (levels - fit.predicted)[fixed:, column]
-            yield _Rest(rests[:, column], noise[:, column], len(repeated) - fixed, of_singles)
+            yield _Rest(rests[:, column], noise[:, column], len(repeated) - fixed)
 
     def _proof(self, difference: Difference, rest: _Rest, scan: ClassScan) -> Iterator[Finding]:
-        """Inputs with one plaintext differ, and so do inputs with one ciphertext. Then neither text is the cause."""
+        """Inputs with one plaintext differ, and so do inputs with one ciphertext. Then neither text alone is the cause."""
         if len(self._texts) < 2 or len(self._singles) < FEWEST_INPUTS // 2:
             return
         firsts = scan.rows[scan.classes.firsts]
         chance = max(rest.chance(distinct_rows(text[firsts])[1]) for text in self._texts) * difference.tests
         if chance > self._level:
             return
-        # Unless both texts leak in that very feature, in no ordinary shape.
-        scores = normal_scores(rest.of_singles)
-        if max(classes_z(byte, scores) for text in self._texts for byte in text[self._singles].T) < CLEAR_Z:
+        scores = normal_scores(difference.observed()[self._singles])
+        if not _follows_both_texts(scores, [text[self._singles] for text in self._texts]):
             method = f"{difference.method}, which differs between keys with one plaintext, and with one ciphertext"
             yield unlisted_finding(
                 difference, "a value that depends on the key", method, corrected(chance, self._level)
@@ -200,6 +197,19 @@ class RepeatedInputs:
                 )
                 yield Doubt(Cause.PUBLIC_OR_KEY, reason)
                 return
+
+
+def _follows_both_texts(scores: FloatArray, texts: Sequence[ByteArray]) -> bool:
+    """In any shape, however faintly. Their sum would differ within both kinds of inputs."""
+
+    def follows(values: list[PublicValue], table: ByteArray) -> bool:
+        z = shape_scores(values, scores[:, None])[:, 0]
+        pooled = z.sum() / len(z) ** 0.5
+        return bool(max(z.max(), pooled, *(classes_z(byte, scores) for byte in table.T)) > CLEAR_Z)
+
+    width = min(text.shape[1] for text in texts)
+    changes = texts[0][:, :width] ^ texts[1][:, :width]
+    return all(follows(of_texts([text]), text) for text in texts) or follows(of_distances(*texts), changes)
 
 
 def _without_previous_texts(features: Features, texts: Sequence[ByteArray]) -> Features:

@@ -84,7 +84,9 @@ def _is_worth_a_scan(plan: SearchPlan, meeting: Meeting) -> bool:
     """Under one key, a distance to the key only gives a value's bits other signs, which is tested already."""
     example = meeting.example
     with_key = any(state.variables[0].is_key for state in (meeting.first, meeting.second))
-    if example.variable.is_public or (plan.options.question.is_narrowed and not example.key_parts):
+    # Beside a leak, only those are of use that name bytes of the key, and so get a count.
+    needs_parts = plan.options.question.is_narrowed or bool(plan.known)
+    if example.variable.is_public or (needs_parts and not example.key_parts):
         return False
     return plan.inputs.design.keys_vary or not (with_key or example.variable.is_linear)
 

@@ -21,7 +21,7 @@ from evelab.algorithms.aes.cipher import (
 from evelab.algorithms.alive import Lifetimes, sums_over_rounds
 from evelab.algorithms.candidates import Candidate, Priority, State
 from evelab.algorithms.target import Target
-from evelab.algorithms.variable import added, columns
+from evelab.algorithms.variable import Variable, added, columns
 
 _COLUMNS = [range(first, first + 4) for first in range(0, BLOCK_BYTES, 4)]
 _ROWS = [range(first, BLOCK_BYTES, 4) for first in range(4)]
@@ -113,12 +113,18 @@ class AesStates:
         keys = [State("initial round key byte", 1, self._keys[0])]
         keys += [State("round key byte", round, key) for round, key in enumerate(self._keys[1:], 1)]
         groups = []
+        key_additions: list[tuple[Variable, Variable]] = []
         for round in range(1, self._last):
             index = round - 1
-            groups.append([inputs[index], outputs[index], self.mixed(round), inputs[round], keys[index], keys[round]])
+            mixed = self.mixed(round)
+            groups.append([inputs[index], outputs[index], mixed, inputs[round], keys[index], keys[round]])
+            if self._decrypts:
+                key_additions += zip(outputs[index].variables, shifted(mixed.variables), strict=True)
+            else:
+                key_additions += zip(mixed.variables, inputs[round].variables, strict=True)
         groups[0].append(State("input", 1, self._input))
         groups.append([inputs[-1], outputs[-1], State("output", self._last, self._output), *keys[-2:]])
-        return Lifetimes(groups)
+        return Lifetimes(groups, frozenset(key_additions))
 
     def _in_every_round(self) -> Iterator[State]:
         for round in range(1, self._last + 1):
