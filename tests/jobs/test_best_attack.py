@@ -6,6 +6,7 @@ from devices import Rig, weight
 
 import evelab
 from evelab.algorithms.aes import SBOX
+from evelab.search import plan, stages
 
 
 def by_cpa(feature, predictions, right):
@@ -90,3 +91,15 @@ def test_a_loud_leak_is_named_once():
     rig.leak(3, rig.after(1)[:, 5:7])
     named = [one.variable for one in evelab.evaluate(rig.dataset(), runs=10).screen if not one.is_attack]
     assert sorted(named) == ["S-box output 5", "S-box output 6"]
+
+
+def test_a_large_capture_is_searched_on_beside_a_leak_and_no_word_echoes_its_byte(monkeypatch):
+    for module in (stages, plan):
+        monkeypatch.setattr(module, "SMALL_VALUES", 50_000)
+    rig = Rig(0, 20_000, noise=0.3)
+    secret = rig.after(1)[:, 2]
+    rig.recorded["masks"] = np.hstack([rig.leak_shares(secret), rig.leak_shares(secret, 15, 35)])
+    rig.leak_shares(rig.after(1)[:, 9], 5, 25)
+    result = evelab.run_leakage(rig.dataset())
+    assert {byte for finding in result.search.findings for byte in finding.leaking_bytes} == {2, 9}
+    assert "further leaks of under half the strength of the strongest" in result.not_tested

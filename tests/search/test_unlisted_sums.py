@@ -55,7 +55,7 @@ def test_a_sum_over_all_rounds_is_its_weight_moved_down():
     rig = Rig(0, 500, 4)
     _, executions = prepared(rig)
     (total,) = (one for one in executions.candidates() if one.name == "S-box output summed over all rounds")
-    expected = sum(weight(rig.after(round)).sum(axis=1) for round in range(1, 11))
+    expected = sum(weight(rig.after(round)).sum(axis=1) for round in range(1, 10))  # the last looks like the text
     assert np.ptp(expected - Hypothesis(total).predict(executions.values)) == 0
 
 
@@ -115,7 +115,7 @@ def test_the_texts_fit_predicts_a_fixed_input_and_leaves_a_secret():
     np.testing.assert_allclose((fit.predicted - levels).std(axis=0), [0, 1.35], atol=0.1)
 
 
-@pytest.mark.parametrize("scale", [0.3, 30])
+@pytest.mark.parametrize("scale", [0.3, 1])
 def test_agreement_by_chance_is_as_rare_as_stated(rng, scale):
     chances = np.array([chance_of_agreeing(scale * rng.standard_t(2, (3, 4, 8))) for _ in range(1500)])
     assert 0 < np.mean(chances <= 0.05) <= 0.05

@@ -14,17 +14,18 @@ from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.design import Design
 from evelab.preparation.executions import Executions
-from evelab.search.confirming import AMPLE_Z
 from evelab.search.hits import ample_rows
 from evelab.search.judging import Budget
 from evelab.search.public_leaks import PublicLeak
 from evelab.search.question import Question
 from evelab.search.reading import Reading
 from evelab.search.result import Search
-from evelab.search.stages import TWO_SHARES, Size, Stage
+from evelab.search.stages import SMALL_VALUES, TWO_SHARES, Size, Stage
 from evelab.search.sweeps import Sweeps
 from evelab.traces.dataset import TraceSet
 
+AMPLE_Z = 15
+"""Half of it passes a threshold."""
 THRESHOLD_MARGIN = 1.18
 """The decoys' own noise, and the shortlist of products, in effect raise a threshold by less than this."""
 
@@ -62,10 +63,14 @@ class SearchPlan:
         self.known: Sequence[Finding] = ()
         self._fewer: dict[int, Sweeps] = {len(self.inputs): self.sweeps}
 
-    def beside(self, known: Sequence[Finding]) -> "SearchPlan":
-        """For the search after a leak. Of a large capture, it takes the inputs that show one of half the strength."""
+    def beside(self, known: Sequence[Finding], *, for_any_value: bool = False) -> "SearchPlan":
+        """For the search after a leak. Of a large capture, it takes the inputs that show one of half the strength.
+
+        Args:
+            for_any_value: and not only for those that could give a count.
+        """
         plan = copy(self)
-        plan.known = known
+        plan.known = () if for_any_value else known
         plan.sweeps = self._on_inputs(self._ample_inputs(known))
         return plan
 
@@ -77,7 +82,8 @@ class SearchPlan:
     def _ample_inputs(self, known: Sequence[Finding]) -> IndexArray:
         inputs = len(self.inputs)
         strongest = max((finding.correlation for finding in known if finding.leaking_bytes), default=0)
-        return ample_rows(inputs, 0 if self.size.is_small else strongest * inputs**0.5, AMPLE_Z)
+        affordable = SMALL_VALUES / self.size.samples
+        return ample_rows(inputs, min(strongest, AMPLE_Z / affordable**0.5) * inputs**0.5, AMPLE_Z)
 
     def _on_inputs(self, chosen: IndexArray) -> Sweeps:
         """All traces of some evenly spaced inputs."""

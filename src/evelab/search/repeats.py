@@ -148,7 +148,7 @@ class RepeatedInputs:
             yield _Rest(rests[:, column], noise[:, column], len(repeated) - fixed)
 
     def _proof(self, difference: Difference, rest: _Rest, scan: ClassScan) -> Iterator[Finding]:
-        """Inputs with one plaintext differ, and so do inputs with one ciphertext. Then neither text alone is the cause."""
+        """Inputs with one plaintext differ, and so do those with one ciphertext: neither text alone is the cause."""
         if len(self._texts) < 2 or len(self._singles) < FEWEST_INPUTS // 2:
             return
         firsts = scan.rows[scan.classes.firsts]

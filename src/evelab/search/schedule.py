@@ -60,14 +60,18 @@ def run_stages(plan: SearchPlan, progress: Progress, *, masks_last: bool) -> Sea
     """
     first = _first(masks=not masks_last)
     stages = [*first, *_OF_ORDER_ONE, *_OF_PRODUCTS, *_UNTIL_A_LEAK]
+    if not plan.size.is_small:  # the likeliest leak, after which the others need fewer traces
+        stages.insert(len(first), stages.pop(stages.index(Stage.USUAL_PAIRS)))
     if masks_last:
         stages.insert(-1, Stage.RECORDED_MASKS)
     evidence = Evidence()
     for index, stage in enumerate(stages):
         progress("Searching for leaks", index / len(stages))
         known = evidence.findings
-        if not known or stage in first or (stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1):
+        if not known or stage in first:
             evidence += STEPS[stage](plan)
+        elif stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1:
+            evidence += STEPS[stage](plan.beside(known, for_any_value=True))
         elif stage in (*_OF_ORDER_ONE, *_OF_PRODUCTS):
             further = STEPS[stage](plan.beside(known)).findings
             evidence += Evidence(tuple(finding for finding in further if _is_news(finding, known)))
@@ -91,4 +95,6 @@ def _is_news(finding: Finding, known: Sequence[Finding]) -> bool:
     parts = finding.leaking_bytes
     if not parts:
         return finding.candidate is not None
-    return not (any(is_outdone(part, True) for part in parts) or all(is_outdone(part, False) for part in parts))
+    # A word follows each of its parts a little, whereas a distance follows neither.
+    is_word = finding.candidate is not None and finding.candidate.is_word
+    return not (any(is_outdone(part, not is_word) for part in parts) or all(is_outdone(part, False) for part in parts))

@@ -27,14 +27,14 @@ class Stage(Enum):
     RECORDED_MASKS = "two shares under a recorded mask", 0.05, 0
     INNER_ROUNDS = "the inner rounds, on single samples", 0.075, 0
     ONE_FUNCTION = "any one function of all outer S-boxes' inputs, on single samples", 0.02, 0
-    DISTANCES = "the distances between any values that are alive together", 0.01, 0.1
-    PREVIOUS_BLOCK = "the previous block's values, and the distances to them", 0.01, 0.05
+    DISTANCES = "the distances between any values that are alive together", 0.01, 0.06
+    PREVIOUS_BLOCK = "the previous block's values, and the distances to them", 0.01, 0.04
     WINDOWS = "the outer S-boxes, in windows of the traces", 0.01, 0
     FEW_KEYS = "any difference between keys that come in random order", 0.01, 0
     PERIODIC = "the outer rounds, on the spectrum, products summed at one lag, and each trace's extremes", 0.01, 0
     USUAL_PAIRS = "the outer S-boxes' usual targets, on pairs of samples", 0.125, 0.75
     OUTER_PAIRS = "the other values of the outer rounds, on pairs of samples", 0.05, 0.35
-    ONE_FUNCTION_PAIRS = "any one function of all outer S-boxes' inputs, on pairs of samples", 0.01, 0.01
+    ONE_FUNCTION_PAIRS = "any one function of all outer S-boxes' inputs, on pairs of samples", 0.01, 0.001
     UNUSUAL_PAIRS = "inner rounds, single bits and distant bytes, on pairs of samples", 0.025, 0.1
     TRIPLES = "the outer S-boxes, on triples of samples", 0.025, 0.15
     OTHER_DIRECTION = "the outer rounds of the opposite direction", 0.025, 0.02

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, FloatArray, centred, spans
-from evelab.core.bits import SIGNS
+from evelab.core.arrays import ByteArray, FloatArray, spans
+from evelab.core.bits import BYTE_BITS, SIGNS
 from evelab.core.parallel import thread_map
 from evelab.search.scan import Scan
 
 SHORTEST_BLOCK = 48
 """A window is two blocks. In fewer rows, even a leak without any noise could not be told from chance."""
 MOST_BLOCKS = 512
-TILE_VALUES = 1 << 22
+TILE_VALUES = 1 << 21
 
 
 class Window(NamedTuple):
@@ -32,28 +32,28 @@ def likeliest_window(scan: Scan, values: ByteArray) -> slice | None:
     Windows of every length overlap by half. What a value shows over the whole capture does not count.
     """
     size = _block_rows(scan.traces)
-    blocks = -(-scan.traces // size)
-    if blocks < 4:
+    blocks = list(spans(scan.traces, size))
+    if len(blocks) < 4:
         return None
-    padding = ((0, blocks * size - scan.traces), (0, 0))
     signs = SIGNS.astype(np.float32)
-    bits = [np.pad(centred(signs[value].T).T, padding).reshape(blocks, size, -1) for value in values]
 
     def best_in(columns: slice) -> Window:
-        features = np.pad(scan.standardised(slice(None), columns), padding).reshape(blocks, size, -1)
-        energies = _in_windows(np.square(features).sum(axis=1))
-        return max(_best(_in_windows(_less_mean(one.mT @ features)), energies, size) for one in bits)
+        sums = np.empty((len(values), len(blocks), BYTE_BITS, columns.stop - columns.start), np.float32)
+        energies = np.empty(sums.shape[1::2], np.float32)
+        for index, rows in enumerate(blocks):
+            features = scan.standardised(rows, columns)
+            bits = signs.take(values[:, rows].T, axis=0).reshape(len(features), -1)
+            sums[:, index] = (bits.T @ features).reshape(len(values), BYTE_BITS, -1)
+            energies[index] = np.vecdot(features.T, features.T)
+        sums -= sums.mean(axis=1, keepdims=True)
+        in_windows = _in_windows(energies)
+        return max(_best(_in_windows(of_value), in_windows, size) for of_value in sums)
 
-    return max(thread_map(best_in, spans(scan.count, TILE_VALUES // scan.traces))).rows
+    return max(thread_map(best_in, spans(scan.count, TILE_VALUES // (len(values) * len(blocks))))).rows
 
 
 def _block_rows(traces: int) -> int:
     return max(SHORTEST_BLOCK, -(-traces // MOST_BLOCKS))
-
-
-def _less_mean(sums: FloatArray) -> FloatArray:
-    sums -= sums.mean(axis=0)
-    return sums
 
 
 def _in_windows(blocks: FloatArray) -> list[FloatArray]:
