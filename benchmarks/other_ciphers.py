@@ -24,8 +24,8 @@ FIRST_SEED = 10_000
 
 def verdict_of(cipher, seed):
     kind, options = CIPHERS[cipher]
-    description, ordinary, data = clean_small_device(kind, seed)
-    result = evelab.evaluate(data, runs=1, **options)
+    description, ordinary, data, control = clean_small_device(kind, seed)
+    result = evelab.evaluate(data, runs=1, control=control, **options)
     if result.verdict == "leaks" or (ordinary and result.doubts):
         print(f"{cipher} {seed}: {description}: {result!r}", file=sys.stderr, flush=True)
     return ordinary, result.verdict

@@ -14,21 +14,22 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 import numpy as np
 from common import header, row
-from devices import Rig, clean_device, weight
+from devices import Rig, clean_device, seen, weight
+from scipy import stats
 
 import evelab
 
-FIRST_SEED = 10_000
+FIRST_SEED = 20_000
 """No device from here on was used in designing the search."""
 FAINT_DEVICES = 100
 
 
 def verdict_of(seed):
-    description, ordinary, data = clean_device(seed)
-    result = evelab.evaluate(data, runs=1)
+    description, ordinary, data, control = clean_device(seed)
+    result = evelab.evaluate(data, runs=1, control=control)
     if result.verdict == "leaks" or (ordinary and result.doubts):
         print(f"{seed}: {description}: {result!r}", file=sys.stderr, flush=True)
-    return ordinary, result.verdict
+    return ordinary, seed % 2 == 1, result.verdict, result.scope
 
 
 def finds(order, correlation, seed):
@@ -43,16 +44,22 @@ def finds(order, correlation, seed):
 
 
 if __name__ == "__main__":
-    claims = evelab.evaluate(Rig(0).dataset(), runs=1).to_dict()["weakest_correlation"]
+    claims = evelab.evaluate(seen(samples=36).dataset(), runs=1).to_dict()["weakest_correlation"]
     with Pool() as pool:
         header("order", "claimed correlation", "found")
         for order, correlation in claims.items():
             found = pool.starmap(finds, [(int(order), correlation, seed) for seed in range(FAINT_DEVICES)])
             row(order, correlation, f"{sum(found)} of {FAINT_DEVICES}")
-        seeds = range(FIRST_SEED, FIRST_SEED + int((sys.argv[1:] or [1000])[0]))
-        counts = Counter(pool.imap_unordered(verdict_of, seeds))
+        seeds = range(FIRST_SEED, FIRST_SEED + int((sys.argv[1:] or [3000])[0]))
+        outcomes = list(pool.imap_unordered(verdict_of, seeds))
+    counts = Counter(outcome[:3] for outcome in outcomes)
+    wide = Counter(outcome[:2] for outcome in outcomes if outcome[3] == "any-dependence")
     verdicts = ("no-leak-found", "inconclusive", "leaks")
-    header("public leak", "devices", *verdicts)
+    header("public leak", "inputs", "devices", *verdicts, "passes for any dependence")
     for ordinary, name in ((True, "ordinary"), (False, "odd")):
-        cells = [counts[ordinary, verdict] for verdict in verdicts]
-        row(name, sum(cells), *cells)
+        for planned, inputs in ((False, "13 other kinds"), (True, "planned")):
+            cells = [counts[ordinary, planned, verdict] for verdict in verdicts]
+            row(name, inputs, sum(cells), *cells, wide[ordinary, planned])
+    convicted = sum(outcome[2] == "leaks" for outcome in outcomes)
+    bound = stats.beta.ppf(0.95, convicted + 1, len(outcomes) - convicted)
+    print(f"With 95% confidence, under {bound:.3%} of such devices are said to leak.")

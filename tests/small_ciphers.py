@@ -108,5 +108,9 @@ def clean_small_device(kind, seed):
         inputs = "random"
     INPUTS[inputs](rig)
     leak_public(rig, leak, gain := float(np.exp(rng.uniform(np.log(0.1), np.log(5)))))
+    rig.show_texts()
     NOISES[noise](rig)
-    return f"{leak} × {gain:.1f}; {inputs}; {noise}", leak in ORDINARY_LEAKS, rig.dataset()
+    control = kind(seed + 1, 600, 16)
+    control.key = rig.key[-1] if rig.key.ndim == 2 else rig.key
+    control.leak(0, control.substituted if kind is PresentRig else control.at(1)["after"])
+    return f"{leak} × {gain:.1f}; {inputs}; {noise}", leak in ORDINARY_LEAKS, rig.dataset(), control.dataset()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from devices import INPUTS, ORDINARY_LEAKS, Rig, clean_device
+from devices import INPUTS, ORDINARY_LEAKS, Rig
 from scipy import ndimage, special
 from support import KEY, random_bytes
 
@@ -338,9 +338,10 @@ def test_the_luck_of_a_few_repeated_inputs_in_validation_is_no_promise():
 
 
 def test_a_repeated_input_is_no_prior_that_a_model_could_seem_to_beat():
-    description, _, data, _ = clean_device(10_166)
-    assert "fixed and random" in description
-    assert evelab.evaluate(data, runs=1).verdict == "no-leak-found"
+    rig = Rig(10_166, 3000, 32)
+    INPUTS["fixed and random"](rig)
+    ORDINARY_LEAKS["weights"](rig, 1.0)
+    assert evelab.evaluate(rig.dataset(), runs=1).verdict == "no-leak-found"
 
 
 @pytest.mark.parametrize("masking", ["affine", "four shares"])

@@ -41,7 +41,7 @@ def on_samples(plan: SearchPlan) -> Evidence:
 
 
 def on_pairs(plan: SearchPlan) -> Evidence:
-    most = plan.size.work(Stage.ONE_FUNCTION_PAIRS) / len(plan.sweeps.traces)
+    most = plan.size.work(Stage.ONE_FUNCTION_PAIRS) / plan.size.traces
     return _lined_up(plan, Stage.ONE_FUNCTION_PAIRS, partial(_paired_views, plan.sweeps.resolutions, most))
 
 

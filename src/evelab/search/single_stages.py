@@ -73,7 +73,8 @@ def _meetings(plan: SearchPlan, stage: Stage, meetings: Sequence[Meeting], sweep
     if not meetings:
         return Evidence()
     evidence = covered(stage)
-    affordable = int(plan.size.work(stage) / hypothesis_count(meetings) / sweeps.scan.count)
+    work = plan.size.work(stage) * len(plan.sweeps.traces) / plan.size.traces
+    affordable = int(work / hypothesis_count(meetings) / sweeps.scan.count)
     if (most := max(affordable, FEWEST_ROWS)) < len(sweeps.inputs):
         sweeps = sweeps.of_rows(sweeps.repeats.firsts[evenly_spaced(len(sweeps.inputs), most)])
         evidence = Evidence(not_tested=(f"{stage.covers}, on more than {most:,} traces",))
