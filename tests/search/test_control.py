@@ -59,6 +59,15 @@ def test_a_drift_beside_a_counter_is_no_control():
     assert "no-control" in causes(rig)
 
 
+@pytest.mark.parametrize("attack_from", [None, 1500])
+def test_a_probe_that_falls_off_gets_no_pass_even_with_a_control(attack_from):
+    rig = Rig(0, 2000, 8)
+    rig.traces[:1500, :4] += weight(rig.plaintext[:1500, :4]) - 4
+    rig.attack_from = attack_from
+    (doubt,) = evelab.run_leakage(rig.dataset(), control=unprotected(rig)).doubts
+    assert "not in about the traces 1,500 to 1,999" in doubt.reason
+
+
 def test_bare_groups_need_none():
     rig = quiet()
     result = evelab.run_leakage(evelab.Dataset(evelab.TraceSet(rig.traces)), rig.rng.integers(0, 2, rig.count))
@@ -77,8 +86,17 @@ def test_a_control_that_leaks_under_the_same_key_answers_both():
     rig.recorded["ciphertext"] = None
     control = unprotected(rig)
     assert causes(rig, control=control) == []
-    without_key = evelab.Dataset(evelab.TraceSet(control.profiling.traces, control.profiling.plaintext))
-    assert evelab.evaluate(rig.dataset(), runs=1, control=without_key).scope == "listed-values"
+
+
+@pytest.mark.parametrize(("leaking", "left"), [(16, []), (2, ["unconfirmed-key"])])
+def test_a_control_with_only_plaintexts_confirms_the_bytes_that_leak_in_it(leaking, left):
+    rig = quiet()
+    rig.recorded["ciphertext"] = None
+    other = Rig(1, 600, 16)
+    other.key = rig.key
+    other.leak(0, other.after(1)[:, :leaking])
+    other.recorded = {"ciphertext": None, "key": None}
+    assert causes(rig, control=other.dataset()) == left
 
 
 def test_a_control_under_another_key_confirms_no_key():

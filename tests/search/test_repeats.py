@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 from devices import NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, weight
+from small_ciphers import DesRig
 
 import evelab
 
@@ -119,3 +120,27 @@ def test_fixed_inputs_that_each_have_their_own_time_are_not_compared():
     rig.add(0, np.outer(np.sin(np.arange(rig.count) / 30), np.ones(8)))
     rig.show_texts()
     assert "resemble each other" not in repr(evelab.run_leakage(rig.dataset()))
+
+
+def test_the_previous_ciphertext_is_public_where_a_plan_repeats_it():
+    rig = planned(lambda rig: rig.leak(0, np.roll(rig.ciphertext, 1, axis=0)), vary_key=True, traces=3000)
+    assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
+
+
+def test_a_faint_leak_of_the_text_in_every_sample_hides_no_shares():
+    rig = planned(LEAKS["two shares"])
+    rig.add(0, np.outer(weight(rig.plaintext[:, 0]), np.full(32, 0.2)))
+    assert "public-or-key" in causes(evelab.run_leakage(rig.dataset()))
+
+
+def test_the_key_addition_is_no_ordinary_leak_of_the_text():
+    rig = planned(lambda rig: rig.leak(0, rig.before(1)), traces=2000)
+    rig.recorded["key"] = None
+    assert "with both signs" in repr(evelab.run_leakage(rig.dataset()))
+
+
+def test_fixed_inputs_give_cpa_no_other_key_of_des():
+    rig = DesRig(0, 3000, 20)
+    rig.plaintext = evelab.plan(rig.count, rig.key, algorithm="des", seed=0).plaintext
+    rig.leak(0, np.hstack([rig.plaintext, rig.ciphertext]))
+    assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"

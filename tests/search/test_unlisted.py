@@ -58,6 +58,16 @@ def the_last_ciphertext_is_overwritten(rig):
     rig.leak(9, (rig.after(1) ^ np.roll(rig.ciphertext, 1, axis=0))[:, 5])
 
 
+@device("previous block's S-box output 0 and 15")
+def a_loop_begins_where_the_last_one_ended(rig):
+    rig.leak(9, rig.after(1)[:, 0] ^ np.roll(rig.after(1)[:, 15], 1))
+
+
+@device("distance to the previous block's S-box input 4", 2)
+def a_masked_register_holds_the_last_block(rig):
+    rig.leak_shares(rig.before(10)[:, 4] ^ np.roll(rig.before(10)[:, 4], 1))
+
+
 @device("summed over all rounds", noise=120, key_length=32)
 def a_slow_sensor(rig):
     rig.add(9, sum(weight(rig.after(round)).sum(axis=1) for round in range(1, 15)))
@@ -189,6 +199,24 @@ def test_keys_in_bursts_are_not_told_apart_by_a_drift():
     rig = Rig(0)
     rig.key = rig.bytes()[np.arange(rig.count) // 40 % 2]
     rig.add(9, np.sin(np.arange(rig.count) * np.pi / 40))
+    assert evelab.run_leakage(rig.dataset()).search.findings == []
+
+
+def test_keys_that_take_turns_and_differ_are_a_doubt():
+    rig = Rig(0, 1000, 8)
+    rig.key = rig.bytes()[np.arange(rig.count) % 2]
+    rig.add(3, np.arange(rig.count) % 2.0)
+    assert evelab.run_leakage(rig.dataset(), bit=0).doubts[0].cause == "drift"
+
+
+def test_a_fixed_input_twice_in_a_row_is_no_leak_of_the_previous_block():
+    rig = Rig(1, 3000, 36)
+    keys = rig.bytes()[:2]
+    rig.key = keys[rig.rng.integers(0, 2, rig.count)]
+    rig.plaintext[rig.rng.random(rig.count) < 0.5] = rig.plaintext[0]
+    rig.add(0, 2 * weight(rig.ciphertext ^ np.roll(rig.ciphertext, 1, axis=0)))
+    rig.add(16, 2 * weight(rig.ciphertext))
+    rig.show_texts()
     assert evelab.run_leakage(rig.dataset()).search.findings == []
 
 

@@ -20,8 +20,8 @@ class Meeting:
     second: State
     in_place: bool = False
     """Whether each part meets only the one in its own place, as in a register."""
-    key_additions: frozenset[tuple[Variable, Variable]] = frozenset()
-    """Their distance is a part of a round key, which has a test of its own."""
+    left_out: frozenset[tuple[Variable, Variable]] = frozenset()
+    """Pairs whose distance is tested elsewhere, such as a part of a round key."""
 
     @cached_property
     def places(self) -> list[tuple[int, int]]:
@@ -32,9 +32,7 @@ class Meeting:
             return [(place, place) for place in parts]
         pairs = product(enumerate(self.first.variables), enumerate(self.second.variables))
         return [
-            (place, other_place)
-            for (place, one), (other_place, other) in pairs
-            if (one, other) not in self.key_additions
+            (place, other_place) for (place, one), (other_place, other) in pairs if (one, other) not in self.left_out
         ]
 
     @cached_property
@@ -112,16 +110,29 @@ class Lifetimes:
     @cached_property
     def meetings(self) -> list[Meeting]:
         pairs = (pair for group in self.groups for pair in combinations_with_replacement(group, 2))
-        return [Meeting(*pair, key_additions=self.key_additions) for pair in dict.fromkeys(pairs)]
+        return [Meeting(*pair, left_out=self.key_additions) for pair in dict.fromkeys(pairs)]
 
     @cached_property
     def meetings_with_previous(self) -> list[Meeting]:
         """Each state overwrites its own last value, and the first states meet the last of the block before."""
         meetings = [Meeting(state, earlier, in_place=True) for state, earlier in self._previous.items()]
+        for state, earlier in self._previous.items():
+            if state.key_parts:  # in a loop, the first part overwrites the last
+                in_place = frozenset(zip(state.variables, earlier.variables, strict=True))
+                meetings.append(Meeting(state, earlier, left_out=in_place))
         for first, last in product(self.groups[0], self.groups[-1]) if self.groups else ():
             if len(first.variables) == len(last.variables):
                 meetings.append(Meeting(first, self._previous[last], in_place=True))
         return meetings
+
+    @cached_property
+    def attacked_changes(self) -> list[Candidate]:
+        """From the previous block to this one, of the values in the attacked rounds."""
+        meetings = [one for one in self.meetings_with_previous if one.in_place and one.first.key_parts]
+        own = [
+            one for one in meetings if one.second is self._previous[one.first] and not one.example.variable.is_linear
+        ]
+        return [meeting.candidate(index) for meeting in own for index in range(len(meeting.places))]
 
     @cached_property
     def of_previous(self) -> list[Candidate]:

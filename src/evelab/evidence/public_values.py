@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, centred, spans
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, spans
 from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES, WEIGHT_CLASSES
 from evelab.core.whitening import whitener
 from evelab.evidence.nuisances import HEX_WEIGHTS
@@ -38,6 +38,9 @@ class PublicValue:
     """(rows,)"""
     shapes: Sequence[Array]
     """Groups of (256, shapes) in which it may leak."""
+
+    def of_rows(self, rows: IndexArray) -> "PublicValue":
+        return PublicValue(self.labels[rows], self.shapes)
 
     @cached_property
     def bases(self) -> list[FloatArray]:

@@ -53,10 +53,21 @@ def with_control(
         reason = f"the control, {control.name}, shows no leak either; check the probe, and that its protection is off"
         return found.adding(Evidence(doubts=(Doubt(Cause.NO_CONTROL, reason),)))
     answered = {Cause.NO_CONTROL}
-    is_of_values = any(finding.leaking_bytes or finding.candidate for finding in shown.findings)
+    is_of_values = (other.identification.key_confirmed and not shown.algorithm.is_custom) or _shows_whole_key(
+        shown, question
+    )
     if is_of_values and not wrong_keys and _is_logged_alike(capture, other) and shown.algorithm == found.algorithm:
         answered.add(Cause.UNCONFIRMED_KEY)
     return found.adding(Evidence(tested=(f"the control, {control.name}, which leaks",), controlled=frozenset(answered)))
+
+
+def _shows_whole_key(shown: Search, question: Question) -> bool:
+    """Whether its leaks hang on every part of the key that is asked about, as any past the second round does."""
+    algorithm = shown.algorithm
+    if not algorithm.is_custom and any((finding.round or 0) > 2 for finding in shown.findings):
+        return True
+    leaking = {part for finding in shown.findings for part in finding.leaking_bytes}
+    return leaking >= set(question.key_bytes or range(algorithm.parts))
 
 
 def _groups_differ(capture: Capture, progress: Progress) -> bool:

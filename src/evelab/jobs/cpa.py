@@ -26,7 +26,7 @@ from evelab.preparation.conventions import Convention
 from evelab.preparation.framing import Window
 from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.modes import ECB
-from evelab.preparation.sets import known_text, under_one_key
+from evelab.preparation.sets import known_text, under_one_key, without_dominant_inputs
 from evelab.search.question import Bytes, chosen_bytes, default_target
 from evelab.search.stages import Stage
 from evelab.traces.dataset import Dataset, TraceSet
@@ -92,6 +92,11 @@ def run_cpa(
             raise InputError("the key changes from trace to trace, so CPA has none to find; use evelab evaluate")
         if len(whole) < sum(map(len, sets)):
             notes.append(f"Used the {len(whole):,} traces of one set: the other is not known to share their key.")
+        if len(thinned := without_dominant_inputs(whole)) < len(whole):
+            notes.append(
+                f"A few inputs fill much of the capture, so {len(whole) - len(thinned):,} traces were left out."
+            )
+            whole = thinned
         chosen = default_target(target, whole, capture.algorithm)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
         # Where the order is asked for, all samples are paired.

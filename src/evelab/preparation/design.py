@@ -23,6 +23,8 @@ CHANCE_MARGIN = 1.5
 """Keys count as unrelated if they agree at most so many times as often as random ones."""
 STEADY_INPUTS = 256
 """Over so many inputs, the level of the traces is taken as steady."""
+MOST_REPEATS = 3
+"""In multiples of the median input's."""
 SHORTEST_EPOCH = 16
 """In inputs. The mean of fewer would hold much of any leak."""
 
@@ -119,6 +121,14 @@ class Design:
     def new_inputs(self) -> IndexArray:
         """The traces whose input differs from the one before."""
         return _new_inputs(self.input_numbers)
+
+    @cached_property
+    def without_dominant_inputs(self) -> IndexArray:
+        """The traces, with only the first few of an input that is far commoner than most."""
+        counts = self.repeats.counts
+        order = np.argsort(self.repeats.numbers, kind="stable")
+        earlier = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        return np.sort(order[earlier < MOST_REPEATS * np.median(counts)])
 
     @property
     def is_one_byte(self) -> bool:

@@ -10,6 +10,7 @@ from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
 from evelab.core.views import stack_rows
 from evelab.preparation.cleaning import Cleaned, clean
+from evelab.preparation.design import Design
 from evelab.preparation.framing import Window, window_slice
 from evelab.preparation.identification import Identification, identify
 from evelab.preparation.zeroed import Zeroed, zeroed_rows
@@ -80,6 +81,13 @@ def under_one_key(sets: Sequence[TraceSet]) -> TraceSet | None:
         return sets[0] if keys[0] is not None else None
     same = all(key is not None and keys[0] is not None and np.array_equal(key, keys[0]) for key in keys)
     return joined(sets) if same else sets[-1]
+
+
+def without_dominant_inputs(data: TraceSet) -> TraceSet:
+    """For CPA, which would count each trace of a fixed input as new evidence for whatever fits that input's level."""
+    design = Design.of([data])
+    kept = design.without_dominant_inputs
+    return data if len(kept) == len(data) or design.is_one_byte else data.take(kept)
 
 
 def known_text(data: TraceSet) -> Array | None:

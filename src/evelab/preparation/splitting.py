@@ -13,8 +13,6 @@ from evelab.preparation.framing import Framing
 from evelab.preparation.noisy_traces import worth_keeping
 
 HELD_OUT_PARTS = 5
-MOST_REPEATS = 3
-"""In multiples of the median input's."""
 
 
 @dataclass(frozen=True)
@@ -90,12 +88,8 @@ def _without_dominant_inputs(parts: Split) -> Split:
     """A few fixed inputs among random ones would rule the fit, its validation and the count of traces."""
 
     def thinned(part: Cleaned) -> Cleaned:
-        numbers = Design.of([part.data]).input_numbers
-        counts = np.bincount(numbers)
-        order = np.argsort(numbers, kind="stable")
-        earlier = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-        kept = np.sort(order[earlier < MOST_REPEATS * np.median(counts)])
-        return part if len(kept) == len(numbers) else part.take(kept)
+        kept = Design.of([part.data]).without_dominant_inputs
+        return part if len(kept) == len(part.data) else part.take(kept)
 
     left = Split(thinned(parts.profiling), thinned(parts.attack), parts.tested and thinned(parts.tested), parts.notes)
     note = (

@@ -16,7 +16,7 @@ IN_HEADLINE = 3
 CLEARLY_FEWER = 1.5
 _TO_PLAN = "to test for any dependence, capture with the inputs of evelab plan."
 _SCOPES = {
-    "any-dependence": "Traces of one input resemble each other no more than the texts explain, whatever might leak.",
+    "any-dependence": "Traces of one input resemble each other no more than the texts explain.",
     "listed-values": f"That holds for the listed values; {_TO_PLAN}",
     "groups": f"That holds for these groups; {_TO_PLAN}",
 }

@@ -1,10 +1,11 @@
 """Whether a capture sees the device at all. One that does not would pass any device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, IndexArray, evenly_spaced, spans
+from evelab.core.arrays import ByteArray, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.public_values import PublicValue, of_bytes, of_distances, shape_scores
 from evelab.evidence.tails import z_at
@@ -12,6 +13,7 @@ from evelab.preparation.capture import Capture
 from evelab.preparation.design import Design
 from evelab.preparation.executions import both_texts
 from evelab.preparation.framing import Framing
+from evelab.preparation.sets import joined
 from evelab.search.features import Features
 from evelab.search.products import bounded
 from evelab.search.reading import Reading
@@ -19,8 +21,14 @@ from evelab.traces.dataset import TraceSet
 
 FALSE_SIGHT = 1e-4
 """The chance that noise alone passes for a leak of the texts."""
-FIRST_LOOK = 2048
+FIRST_LOOK = 4096
 """Traces. Texts mostly leak so loudly that these show it."""
+MOST_TRACES = 500_000
+AMPLE_Z = 20
+STRETCHES = 8
+LEAST_SLOPE = 0.25
+"""Of the best stretch's. Under it, and so many standard errors under the best, a stretch does not see the device."""
+CLEAR_DROP = 4.5
 BATCH_BYTES = 64
 LEAST_FLIPPING = 0.2
 """A bit that changes in fewer of the traces may follow a drift."""
@@ -47,46 +55,110 @@ def control_doubts(capture: Capture) -> tuple[Doubt, ...]:
     if not any(_known(part.data) for part in capture.sets):
         return ()
     looks = list(_looks(capture))
-    for most in (FIRST_LOOK, None):
-        for data, known in looks:
-            rows = Design.of([data]).new_inputs
-            if most is not None or len(rows) > FIRST_LOOK:
-                rows = rows[:most]
-                if _shows(data.take(slice(rows[-1] + 1)), known, rows, FALSE_SIGHT / 2 / len(looks)):
-                    return ()
-    return (NO_CONTROL,)
+    doubt = NO_CONTROL
+    for look in looks:
+        if (sight := _sight(look, FALSE_SIGHT / len(looks))) is None:
+            continue
+        if (blind := sight.blind_rows()) is None:
+            return ()
+        reason = (
+            f"the texts leak in other traces, but not in about the traces {blind[0]:,} to {blind[1]:,}; check the "
+            "probe and the order of the rows there, or leave those traces out"
+        )
+        doubt = Doubt(Cause.ROWS_OUT_OF_STEP, reason)
+        if len(look.sets) < len(capture.sets):  # the first set alone cannot answer for the second
+            break
+    return (doubt,)
+
+
+@dataclass(frozen=True)
+class _Look:
+    sets: Sequence[TraceSet]
+    known: Sequence[ByteArray]
+    """The texts and masks of all their rows."""
+
+
+@dataclass(frozen=True)
+class _Sight:
+    """The clearest leak of something public."""
+
+    z: float
+    rows: IndexArray
+    observed: FloatArray
+    shapes: FloatArray
+    """(rows, shapes), orthonormal."""
+
+    def blind_rows(self) -> tuple[int, int] | None:
+        """The first and the last of the stretches in which it is missing."""
+        observed = centred(self.observed)
+        predicted = self.shapes @ (observed @ self.shapes)
+        starts = np.linspace(0, len(observed), min(STRETCHES, len(observed)), endpoint=False).astype(np.intp)
+        energies = np.add.reduceat(np.square(predicted), starts) + 1e-9
+        slopes = np.add.reduceat(predicted * observed, starts) / energies
+        errors = np.std(observed - predicted) / np.sqrt(energies)
+        best = np.argmax(slopes - CLEAR_DROP * errors)
+        is_clear = slopes[best] - slopes > CLEAR_DROP * np.hypot(errors, errors[best])
+        if not len(blind := np.flatnonzero(is_clear & (slopes < slopes[best] * LEAST_SLOPE))):
+            return None
+        return int(self.rows[starts[blind[0]]]), int(self.rows[np.append(starts, len(observed))[blind[-1] + 1] - 1])
 
 
 def _known(data: TraceSet) -> list[ByteArray]:
     return [table for table in (data.plaintext, data.ciphertext, data.masks) if table is not None]
 
 
-def _looks(capture: Capture) -> Iterator[tuple[TraceSet, list[ByteArray]]]:
-    """Each set in each framing, and whole if there is a window; with the cipher's texts and the recorded ones."""
+def _looks(capture: Capture) -> Iterator[_Look]:
+    """All sets, and then the first with what only it records. Each in every framing, and whole if there is a window."""
     whole = Framing.of(capture.dataset)
-    for index, (cleaned, recorded) in enumerate(zip(capture.sets, capture.dataset.sets.values(), strict=False)):
-        data = cleaned.data
-        known = both_texts(data, capture.algorithm)
-        for table in _known(recorded):
-            if not any(np.array_equal(table[cleaned.rows], other) for other in known):
-                known.append(table[cleaned.rows])
-        for framing in capture.framings if known else ():
-            yield capture.framed_sets(framing)[index], known
-        if known and capture.framings[0].captured != whole.captured:
-            yield data.with_traces(whole.apply(data.traces)), known
+    views = [capture.framed_sets(framing) for framing in capture.framings]
+    if capture.framings[0].captured != whole.captured:
+        views.append([part.data.with_traces(whole.apply(part.data.traces)) for part in capture.sets])
+    recorded = [
+        part.take(cleaned.rows) for part, cleaned in zip(capture.dataset.sets.values(), capture.sets, strict=False)
+    ]
+    earlier: list[ByteArray] = []
+    for count in range(len(capture.sets), 0, -1):
+        tables = [*both_texts(joined(views[0][:count]), capture.algorithm), *_known(joined(recorded[:count]))]
+        known = list({table.tobytes(): table for table in tables}.values())
+        if len(known) > len(earlier):
+            yield from (_Look(sets[:count], known) for sets in views)
+        earlier = known
 
 
-def _shows(data: TraceSet, known: list[ByteArray], rows: IndexArray, level: float) -> bool:
-    if len(rows) < 3:
-        return False
-    features = bounded(Reading.of([data], Design.of([data]), 0).features.of_rows(rows))
-    batches = list(_public_values([_fast_bits(table[rows]) for table in known]))
-    return any(_follow(features, values, level / len(batches)) for values in batches)
+def _sight(look: _Look, level: float) -> _Sight | None:
+    new_inputs = Design.of(look.sets).new_inputs
+    if len(new_inputs) < 3:
+        return None
+    batches = list(_public_values([_fast_bits(table[new_inputs]) for table in look.known]))
+    sight = None
+    for most in dict.fromkeys([min(FIRST_LOOK, len(new_inputs)), min(MOST_TRACES, len(new_inputs))]):
+        chosen = evenly_spaced(len(new_inputs), most)
+        features = _features(look.sets, new_inputs[chosen])
+        sights = (
+            _clearest(features, [one.of_rows(chosen) for one in values], new_inputs[chosen], level / 2 / len(batches))
+            for values in batches
+        )
+        if (sight := next(filter(None, sights), sight)) and sight.z > AMPLE_Z:
+            break
+    return sight
 
 
-def _follow(features: Features, values: list[PublicValue], level: float) -> bool:
+def _features(sets: Sequence[TraceSet], rows: IndexArray) -> Features:
+    starts = np.cumsum([0, *map(len, sets)])
+    by_set = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+    parts = [
+        part.take(chosen - start) for part, chosen, start in zip(sets, by_set, starts, strict=False) if len(chosen)
+    ]
+    return bounded(Reading.of(parts, Design.of_rows(len(rows), None, None), 0).features)
+
+
+def _clearest(features: Features, values: list[PublicValue], rows: IndexArray, level: float) -> _Sight | None:
     scores = shape_scores(values, features.values)
-    return bool(scores.size and scores.max() > z_at(2 * level / scores.size))
+    if not scores.size or scores.max() <= z_at(2 * level / scores.size):
+        return None
+    group, column = np.unravel_index(scores.argmax(), scores.shape)
+    value, basis = [(value, basis) for value in values for basis in value.bases][group]
+    return _Sight(float(scores.max()), rows, features.values[:, column], basis[value.labels])
 
 
 def _fast_bits(table: ByteArray) -> ByteArray:

@@ -165,7 +165,9 @@ class Explanation:
 
 
 def _precedence(hit: Hit) -> tuple[bool, float]:
-    return hit.hypothesis.leakage is ANY_FUNCTION, -hit.z * (WORD_HANDICAP if hit.candidate.is_word else 1)
+    strength = hit.z * (WORD_HANDICAP if hit.candidate.is_word else 1)
+    # Under one key, two values may be the same up to a constant. The one that names parts of the key then wins.
+    return hit.hypothesis.leakage is ANY_FUNCTION, -strength * (1.001 if hit.candidate.key_parts else 1)
 
 
 def _are_near(first: Hit, second: Hit) -> bool:

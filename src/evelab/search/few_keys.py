@@ -3,13 +3,24 @@
 import numpy as np
 
 from evelab.core.arrays import ByteArray
+from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
-from evelab.search.class_differences import ClassScan, Difference, chances_between, in_random_order, large_classes
+from evelab.search.class_differences import (
+    ClassScan,
+    Difference,
+    chances_between,
+    in_random_order,
+    large_classes,
+    variances,
+)
 from evelab.search.judging import corrected
 from evelab.search.reading import Reading
+
+TURNS_RATIO = 20
+"""Fisher's F, which is 1 for keys in random order."""
 
 
 def between_keys(reading: Reading, traces: Executions, level: float, *, thorough: bool) -> Evidence | None:
@@ -31,6 +42,12 @@ def between_keys(reading: Reading, traces: Executions, level: float, *, thorough
     if not differences:
         return Evidence()
     clearest = min(differences, key=lambda one: one.chance)
+    if _take_turns(scan.classes):
+        reason = (
+            f"the traces differ between the keys near sample {clearest.bursts[0][0]}, but the keys take fixed turns, "
+            "and so may something in the set-up; capture them in random order"
+        )
+        return Evidence(doubts=(Doubt(Cause.DRIFT, reason),))
     method = f"{clearest.method}, which differs between {len(scan.classes.counts)} classes of keys in random order"
     return Evidence((unlisted_finding(clearest, "the key", method, corrected(clearest.chance, level)),))
 
@@ -38,6 +55,13 @@ def between_keys(reading: Reading, traces: Executions, level: float, *, thorough
 def unlisted_finding(difference: Difference, variable: str, method: str, p_value: float) -> Finding:
     peaks = tuple((first + last) // 2 for first, last in difference.bursts)
     return Finding(variable, None, difference.order, peaks, difference.bursts, p_value, difference.z, method)
+
+
+def _take_turns(classes: Repeats) -> bool:
+    """Whether a trace's class tells that of the next."""
+    following = classes.numbers[1:, None] == np.arange(len(classes.counts))
+    between, within = variances(following, Repeats(classes.numbers[:-1]))
+    return bool(between.sum() > TURNS_RATIO * within.sum())
 
 
 def _texts_differ(texts: ByteArray, classes: Repeats) -> bool:

@@ -1,7 +1,5 @@
 """Noticing that the traces follow the texts of other rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import scipy
 
@@ -16,12 +14,11 @@ FALSE_ALARM = 1e-5
 MOST_AUTOCORRELATION = 5
 
 
-def strongest_lag(features: Features, predictions: FloatArray, floors: Sequence[float]) -> int | None:
+def strongest_lag(features: Features, predictions: FloatArray) -> int | None:
     """By how many rows the traces come later than some prediction that they depend on, if they clearly do.
 
     Args:
         predictions: (hypotheses, traces)
-        floors: for each, a z-score that a lag must pass, apart from being significant.
     """
     traces = len(features.values)
     count = max(WORK // max(predictions.size, 1), FEWEST_FEATURES)
@@ -33,14 +30,14 @@ def strongest_lag(features: Features, predictions: FloatArray, floors: Sequence[
     threshold = z_at(FALSE_ALARM / (max(predictions.size, 1) * len(observed)))
     best = 1.0
     best_lag = None
-    for predicted, floor in zip(centred(predictions), floors, strict=True):
+    for predicted in centred(predictions) if len(predictions) else ():
         if not predicted.any():
             continue
         spectrum = scipy.fft.rfft(predicted / np.linalg.norm(predicted), size)
         z = np.abs(scipy.fft.irfft(spectra * spectrum.conj(), size))
         # Inputs that repeat or come in order match themselves at other rows, and spread the scores.
         z /= np.maximum(np.sqrt(np.vecdot(z, z) / size), 1)[:, None]
-        peaks = z.max(axis=0) / max(threshold, floor)
+        peaks = z.max(axis=0) / threshold
         peaks[np.abs(scipy.fft.irfft(np.abs(spectrum) ** 2, size)) * traces**0.5 > MOST_AUTOCORRELATION] = 0
         if peaks.max() > best:
             best = float(peaks.max())

@@ -18,7 +18,10 @@ def usual_pairs(plan: SearchPlan) -> Evidence:
 
 
 def outer_pairs(plan: SearchPlan) -> Evidence:
-    hypotheses = hypotheses_of(plan.of(Priority.OUTER_ROUND), plan.inputs, WEIGHT, ZERO)
+    candidates = plan.of(Priority.OUTER_ROUND)
+    if plan.inputs.is_whole:
+        candidates += filter(plan.is_asked, plan.algorithm.lifetimes.attacked_changes)
+    hypotheses = hypotheses_of(candidates, plan.inputs, WEIGHT, ZERO)
     return _products(plan, Stage.OUTER_PAIRS, hypotheses, 2, every_resolution=plan.size.is_small)
 
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, distinct_rows, evenly_spaced, spans
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, distinct_rows, evenly_spaced, spans
+from evelab.core.bits import SIGNS
+from evelab.core.words import numbered
 from evelab.evidence.decoys import unit_rows
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
@@ -36,6 +38,9 @@ MOST_SINGLES = 16_384
 MOST_TEXT_BYTES = 256
 BATCH = 64
 MOST_EXAMINED = 16 * BATCH
+MOST_LOUD = 0.95
+"""The share of the samples. Past it, products have hardly been tested."""
+MIXED_Z = 5
 
 
 def has_repeats(data: TraceSet) -> bool:
@@ -92,7 +97,11 @@ class RepeatedInputs:
         self._singles = singles[evenly_spaced(len(singles), MOST_SINGLES)] if len(singles) else singles
         self._reading = reading
 
-    def evidence(self) -> Evidence:
+    def evidence(self, *, key_additions_tested: bool) -> Evidence:
+        """
+        Args:
+            key_additions_tested: whether keys vary, or the search has tested the text XOR a confirmed key.
+        """
         if sum(text.shape[1] for text in self._texts) > MOST_TEXT_BYTES:
             return Evidence(not_tested=(f"repeated inputs, since the texts have over {MOST_TEXT_BYTES} bytes",))
         reading = replace(self._reading, features=_without_previous_texts(self._reading.features, self._texts))
@@ -101,20 +110,24 @@ class RepeatedInputs:
         scan = ClassScan(rows, np.where(self._is_repeated, self._inputs[rows], -1), LEVEL)
         differences = scan.in_means(reading.features)
         evidence = self._judged(differences, scan)
+        if not key_additions_tested:
+            evidence += Evidence(doubts=tuple(self._flipped_bits(differences)))
         rows = rows[large_classes(self._inputs[rows])]
         fixed_inputs = len(np.unique(self._inputs[rows]))
         if fixed_inputs < 2 or evidence != Evidence():
             return evidence
-        where_texts_leak = np.zeros(reading.features.stops.max(), bool)
-        for ((first, last),) in (one.bursts for one in differences if np.ptp(one.bursts) < reading.width):
-            where_texts_leak[first : last + 1] = True
         scan = ClassScan(rows, self._inputs[rows], LEVEL)
+        where_texts_leak = _loud_samples(reading.timeline, scan)
         thorough = Size(len(self._inputs), reading.length).is_small
         evidence = self._judged(scan.beyond_means(reading.samples, where_texts_leak, thorough=thorough), scan)
         evidence += Evidence(doubts=tuple(self._after_the_same_input(reading.samples)))
         if evidence != Evidence() or fixed_inputs < FEWEST_FIXED_INPUTS or len(rows) < FEWEST_INPUTS:
             return evidence
-        return Evidence(tested=(Stage.REPEATS.covers,), any_dependence=True)
+        if loud := np.flatnonzero(where_texts_leak).tolist():
+            words = f"by repeated inputs, shares that all lie where the texts leak loudly ({numbered('sample', loud)})"
+            evidence = Evidence(not_tested=(words,))
+        is_wide = len(loud) <= reading.length * reading.width * MOST_LOUD
+        return evidence + Evidence(tested=(Stage.REPEATS.covers,), any_dependence=is_wide)
 
     def _judged(self, differences: Sequence[Difference], scan: ClassScan) -> Evidence:
         unexplained = []
@@ -171,6 +184,20 @@ class RepeatedInputs:
         )
         return Doubt(Cause.PUBLIC_OR_KEY, reason)
 
+    def _flipped_bits(self, differences: Sequence[Difference]) -> Iterator[Doubt]:
+        """Under one key, the text XOR the key is the text with other signs, which the fit takes for ordinary."""
+        inputs = np.hstack(self._texts)[self._singles]
+        signs = unit_rows(centred(SIGNS.astype(np.float32)[inputs].reshape(len(inputs), -1).T))
+        for difference in differences[:MOST_EXAMINED] if len(inputs) else ():
+            z = (signs @ unit_rows(centred(difference.observed()[self._singles]))).reshape(-1, 8) * len(inputs) ** 0.5
+            if ((z.max(axis=1) > MIXED_Z) & (z.min(axis=1) < -MIXED_Z)).any():
+                reason = (
+                    f"near sample {difference.bursts[0][0]} a text's bits leak with both signs, as they do under a "
+                    "key's; give the key and both texts, or capture with the inputs of evelab plan without --key"
+                )
+                yield Doubt(Cause.PUBLIC_OR_KEY, reason)
+                return
+
     def _after_the_same_input(self, features: Features) -> Iterator[Doubt]:
         """Whatever holds the last block's values does not switch then. Nor do the texts, which is allowed for."""
         is_fixed = np.isin(self._inputs, self._inputs[self._rows[self._is_repeated]])
@@ -197,6 +224,16 @@ class RepeatedInputs:
                 )
                 yield Doubt(Cause.PUBLIC_OR_KEY, reason)
                 return
+
+
+def _loud_samples(timeline: Features, scan: ClassScan) -> Array:
+    """For each sample of a trace, whether the inputs move it more than the noise does."""
+    loud = np.zeros(timeline.stops.max(), bool)
+    for columns in spans(timeline.count, BATCH):
+        between, within = variances(timeline.values[scan.rows, columns], scan.classes)
+        for column in np.flatnonzero(between * len(scan.classes.counts) > within * len(scan.rows)) + columns.start:
+            loud[timeline.starts[column] : timeline.stops[column]] = True
+    return loud
 
 
 def _follows_both_texts(scores: FloatArray, texts: Sequence[ByteArray]) -> bool:

@@ -125,7 +125,9 @@ def _repeated_inputs(capture: Capture, algorithm: Algorithm, share: float, progr
             break
         progress("Comparing the traces of each input", 0)
         texts = both_texts(joined(view.sets), algorithm)
-        evidence += _in_framing(RepeatedInputs(view.reading(), texts, view.design, rows, share).evidence(), framing)
+        repeated = RepeatedInputs(view.reading(), texts, view.design, rows, share)
+        is_tested = view.design.keys_vary or (capture.identification.key_confirmed and not algorithm.is_custom)
+        evidence += _in_framing(repeated.evidence(key_additions_tested=is_tested), framing)
     return evidence
 
 

@@ -53,12 +53,16 @@ def distances(plan: SearchPlan) -> Evidence:
 
 
 def previous_block(plan: SearchPlan) -> Evidence:
-    """Traces of one input had other blocks before them, so each input's first stands for it."""
-    if not plan.inputs.is_whole:
+    """Traces of one input had other blocks before them, so one trace stands for each input, and for each before."""
+    if not plan.inputs.is_whole or len(plan.inputs) < 3:
         return Evidence()
     lifetimes = plan.algorithm.lifetimes
     repeats = plan.sweeps.repeats
-    sweeps = plan.sweeps.of_rows(repeats.firsts) if repeats.exist else plan.sweeps
+    sweeps = plan.sweeps
+    if repeats.exist:
+        rows = repeats.firsts[repeats.firsts > 0]  # what came before the very first is unknown
+        _, distinct = np.unique(repeats.numbers[rows - 1], return_index=True)
+        sweeps = sweeps.of_rows(rows[np.sort(distinct)])
     evidence = _meetings(plan, Stage.PREVIOUS_BLOCK, lifetimes.meetings_with_previous, sweeps, 1 / 2)
     candidates = [one for one in lifetimes.of_previous if plan.is_asked(one) and is_testable(one, plan.inputs)]
     return evidence + sweeps.first_order(sweeps.inputs, candidates, plan.level(Stage.PREVIOUS_BLOCK) / 2)[0]

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evelab.algorithms.candidates import Priority
+from evelab.algorithms.candidates import Candidate, Priority
+from evelab.core.arrays import FloatArray
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Cause, Doubt
+from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.executions import Executions
 from evelab.search.hypotheses import Hypothesis
@@ -81,17 +83,12 @@ def rows_out_of_step(plan: SearchPlan) -> Evidence:
 
 def _lags(plan: SearchPlan) -> Iterator[int]:
     traces = plan.sweeps.traces
-    # A device may remember the last text, but less clearly than it shows the present one. And where some text
-    # leaks in step, another that leaks only a row away is being sent or received meanwhile.
-    in_step = {byte: float(leak.linear_z.max()) for byte, leak in plan.public.items()}
-    if any(in_step.values()):
-        in_step = {byte: z for byte, z in in_step.items() if z}
-    predictions = list(np.bitwise_count(traces.texts[list(in_step)]))
-    floors = list(in_step.values())
+    # Where some text leaks in step, one of another row is being sent or received meanwhile.
+    is_in_step = any(leak.linear_z.any() for leak in plan.public.values())
+    predictions = [] if is_in_step else list(np.bitwise_count(traces.texts[list(plan.public)]))
     for candidate in plan.of(Priority.USUAL_TARGET):
-        predictions.append(Hypothesis(candidate).predict(traces.values))
-        floors.append(0.0)
-    if (lag := strongest_lag(plan.sweeps.reading.samples, np.array(predictions), floors)) is not None and not (
+        predictions.append(_beyond_texts(plan, candidate))
+    if (lag := strongest_lag(plan.sweeps.reading.samples, np.array(predictions))) is not None and not (
         plan.options.feeds_back and lag == -1
     ):
         yield lag
@@ -100,6 +97,14 @@ def _lags(plan: SearchPlan) -> Iterator[int]:
         # It raises only a doubt, so it spends none of the level; but it is no more hasty than a stage that does.
         if _probe(plan, moved, Stage.OTHER_ROWS, Stage.OTHER_DIRECTION.level).findings:
             yield lag
+
+
+def _beyond_texts(plan: SearchPlan, candidate: Candidate) -> FloatArray:
+    """Its weight, without what a text's leak in another row would follow: that text's bits, and repeated inputs."""
+    predicted = np.zeros(len(plan.sweeps.traces), np.float32)
+    weights = Hypothesis(candidate).predict(plan.inputs.values)
+    predicted[plan.sweeps.repeats.firsts] = Nuisances(candidate.public_bits(plan.inputs.values)).removed_from(weights)
+    return predicted
 
 
 def _public_or_key(name: str, sample: int) -> Doubt:

@@ -19,7 +19,7 @@ from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.capture import Capture
-from evelab.preparation.sets import under_one_key
+from evelab.preparation.sets import under_one_key, without_dominant_inputs
 from evelab.search.question import Question
 from evelab.search.result import Search
 from evelab.search.stages import Stage
@@ -35,6 +35,7 @@ def with_cpa(found: Search, capture: Capture, question: Question, progress: Prog
         data = under_one_key(capture.framed_sets(framing))
         if data is None or len(data) < 3:
             break
+        data = without_dominant_inputs(data)
         aligned = framing.alignment is not None
         key_confirmed = data.key is not None and capture.identification.key_confirmed
         batches = _worth_trying(found, question, aligned=aligned, key_confirmed=key_confirmed)
