@@ -127,9 +127,9 @@ def test_the_previous_ciphertext_is_public_where_a_plan_repeats_it():
     assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
 
 
-def test_a_faint_leak_of_the_text_in_every_sample_hides_no_shares():
+def test_a_leak_of_the_text_in_every_sample_hides_no_shares():
     rig = planned(LEAKS["two shares"])
-    rig.add(0, np.outer(weight(rig.plaintext[:, 0]), np.full(32, 0.2)))
+    rig.add(0, 2 * weight(np.hstack([rig.plaintext, rig.ciphertext])))
     assert "public-or-key" in causes(evelab.run_leakage(rig.dataset()))
 
 

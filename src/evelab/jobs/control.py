@@ -53,19 +53,20 @@ def with_control(
         reason = f"the control, {control.name}, shows no leak either; check the probe, and that its protection is off"
         return found.adding(Evidence(doubts=(Doubt(Cause.NO_CONTROL, reason),)))
     answered = {Cause.NO_CONTROL}
-    is_of_values = (other.identification.key_confirmed and not shown.algorithm.is_custom) or _shows_whole_key(
-        shown, question
-    )
+    is_of_values = _confirms_its_key(other, shown, question)
     if is_of_values and not wrong_keys and _is_logged_alike(capture, other) and shown.algorithm == found.algorithm:
         answered.add(Cause.UNCONFIRMED_KEY)
     return found.adding(Evidence(tested=(f"the control, {control.name}, which leaks",), controlled=frozenset(answered)))
 
 
-def _shows_whole_key(shown: Search, question: Question) -> bool:
-    """Whether its leaks hang on every part of the key that is asked about, as any past the second round does."""
+def _confirms_its_key(control: Capture, shown: Search, question: Question) -> bool:
+    """By its texts; by a leak two rounds past its text, which hangs on the whole key; or by one of every part."""
     algorithm = shown.algorithm
-    if not algorithm.is_custom and any((finding.round or 0) > 2 for finding in shown.findings):
-        return True
+    if not algorithm.is_custom:
+        has_inputs = control.sets[0].data.plaintext is not None
+        far = range(3, algorithm.rounds + 1) if has_inputs else range(1, algorithm.rounds - 1)
+        if control.identification.key_confirmed or any(finding.round in far for finding in shown.findings):
+            return True
     leaking = {part for finding in shown.findings for part in finding.leaking_bytes}
     return leaking >= set(question.key_bytes or range(algorithm.parts))
 

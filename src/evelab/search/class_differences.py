@@ -114,8 +114,8 @@ class ClassScan:
     def beyond_means(self, samples: Features, ignored: Array, *, thorough: bool) -> list[Difference]:
         """
         Args:
-            ignored: for each sample of a trace, whether its variance may follow its mean. Products of such samples
-                alone do not count.
+            ignored: for each sample of a trace, whether its variance may follow its mean. The powers of such a
+                sample do not count.
         """
         centred = self._within_classes(samples)
         resolutions = Resolutions(centred)
@@ -155,9 +155,7 @@ class ClassScan:
         suspects = [
             Difference(view.features, tuple(one), tests) for one in compared.differing(self.classes, floor).tolist()
         ]
-        return self._confirmed(
-            [one for one in suspects if not all(ignored[first : last + 1].any() for first, last in one.bursts)]
-        )
+        return self._confirmed([one for one in suspects if not _is_a_power(one, ignored)])
 
     def _confirmed(self, suspects: list[Difference]) -> Iterator[Difference]:
         """On normal scores, since a few glitches in one class would pass for a difference."""
@@ -165,6 +163,12 @@ class ClassScan:
             scores = normal_scores(one.observed()[self.rows])
             if (chance := float(chances_between(scores[:, None], self.classes)[0]) * one.tests) <= self._level:
                 yield replace(one, chance=chance)
+
+
+def _is_a_power(difference: Difference, samples: Array) -> bool:
+    """Whether all its factors touch each other, at one of these samples."""
+    firsts, lasts = zip(*difference.bursts, strict=True)
+    return max(firsts) <= min(lasts) + 1 and bool(samples[min(firsts) : max(lasts) + 1].any())
 
 
 def _cubes(samples: Features) -> Features:

@@ -15,18 +15,18 @@ from evelab.core.words import numbered
 from evelab.evidence.decoys import unit_rows
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
-from evelab.evidence.nuisances import Nuisances
-from evelab.evidence.public_values import PublicValue, of_distances, of_previous_texts, of_texts, shape_scores
-from evelab.evidence.tails import normal_scores, z_at
+from evelab.evidence.public_values import PublicValue, of_distances, of_texts, shape_scores
+from evelab.evidence.tails import normal_scores
 from evelab.evidence.text_model import fit_texts
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.design import FEWEST_INPUTS, Design, Repeats
 from evelab.search.class_differences import ClassScan, Difference, in_random_order, large_classes, variances
 from evelab.search.explain import CLEAR_Z
-from evelab.search.features import Features, requantised
+from evelab.search.features import Features
 from evelab.search.few_keys import unlisted_finding
 from evelab.search.hits import classes_z
 from evelab.search.judging import corrected
+from evelab.search.previous_row import after_the_same_input, without_previous_texts
 from evelab.search.reading import Reading
 from evelab.search.stages import Size, Stage
 from evelab.traces.dataset import TraceSet
@@ -38,8 +38,6 @@ MOST_SINGLES = 16_384
 MOST_TEXT_BYTES = 256
 BATCH = 64
 MOST_EXAMINED = 16 * BATCH
-MOST_LOUD = 0.95
-"""The share of the samples. Past it, products have hardly been tested."""
 MIXED_Z = 5
 
 
@@ -104,13 +102,13 @@ class RepeatedInputs:
         """
         if sum(text.shape[1] for text in self._texts) > MOST_TEXT_BYTES:
             return Evidence(not_tested=(f"repeated inputs, since the texts have over {MOST_TEXT_BYTES} bytes",))
-        reading = replace(self._reading, features=_without_previous_texts(self._reading.features, self._texts))
+        reading = replace(self._reading, features=without_previous_texts(self._reading.features, self._texts))
         rows = self._rows
         # The inputs that occur once are one more class.
         scan = ClassScan(rows, np.where(self._is_repeated, self._inputs[rows], -1), LEVEL)
         differences = scan.in_means(reading.features)
         evidence = self._judged(differences, scan)
-        if not key_additions_tested:
+        if not key_additions_tested and len(self._singles):
             evidence += Evidence(doubts=tuple(self._flipped_bits(differences)))
         rows = rows[large_classes(self._inputs[rows])]
         fixed_inputs = len(np.unique(self._inputs[rows]))
@@ -120,14 +118,13 @@ class RepeatedInputs:
         where_texts_leak = _loud_samples(reading.timeline, scan)
         thorough = Size(len(self._inputs), reading.length).is_small
         evidence = self._judged(scan.beyond_means(reading.samples, where_texts_leak, thorough=thorough), scan)
-        evidence += Evidence(doubts=tuple(self._after_the_same_input(reading.samples)))
+        evidence += Evidence(doubts=tuple(after_the_same_input(reading.samples, self._texts, self._inputs)))
         if evidence != Evidence() or fixed_inputs < FEWEST_FIXED_INPUTS or len(rows) < FEWEST_INPUTS:
             return evidence
         if loud := np.flatnonzero(where_texts_leak).tolist():
-            words = f"by repeated inputs, shares that all lie where the texts leak loudly ({numbered('sample', loud)})"
+            words = f"by repeated inputs, shares in one sample where the texts leak loudly ({numbered('sample', loud)})"
             evidence = Evidence(not_tested=(words,))
-        is_wide = len(loud) <= reading.length * reading.width * MOST_LOUD
-        return evidence + Evidence(tested=(Stage.REPEATS.covers,), any_dependence=is_wide)
+        return evidence + Evidence(tested=(Stage.REPEATS.covers,), any_dependence=True)
 
     def _judged(self, differences: Sequence[Difference], scan: ClassScan) -> Evidence:
         unexplained = []
@@ -188,39 +185,12 @@ class RepeatedInputs:
         """Under one key, the text XOR the key is the text with other signs, which the fit takes for ordinary."""
         inputs = np.hstack(self._texts)[self._singles]
         signs = unit_rows(centred(SIGNS.astype(np.float32)[inputs].reshape(len(inputs), -1).T))
-        for difference in differences[:MOST_EXAMINED] if len(inputs) else ():
+        for difference in differences[:MOST_EXAMINED]:
             z = (signs @ unit_rows(centred(difference.observed()[self._singles]))).reshape(-1, 8) * len(inputs) ** 0.5
             if ((z.max(axis=1) > MIXED_Z) & (z.min(axis=1) < -MIXED_Z)).any():
                 reason = (
                     f"near sample {difference.bursts[0][0]} a text's bits leak with both signs, as they do under a "
                     "key's; give the key and both texts, or capture with the inputs of evelab plan without --key"
-                )
-                yield Doubt(Cause.PUBLIC_OR_KEY, reason)
-                return
-
-    def _after_the_same_input(self, features: Features) -> Iterator[Doubt]:
-        """Whatever holds the last block's values does not switch then. Nor do the texts, which is allowed for."""
-        is_fixed = np.isin(self._inputs, self._inputs[self._rows[self._is_repeated]])
-        is_again = np.diff(self._inputs, prepend=-1) == 0
-        # After a random input every bit is as likely to switch, so their sum stands for any weights.
-        rows = np.flatnonzero(is_again | ~np.roll(is_fixed, 1))
-        is_again = is_again[rows]
-        if not 0 < is_again.sum() < len(rows) / 4:
-            return
-        inputs = Repeats(np.where(is_fixed, self._inputs, -1)[rows])
-        changes = [np.bitwise_count(text ^ np.roll(text, 1, axis=0))[rows].sum(axis=1) for text in self._texts]
-
-        def cleared(values: Array) -> FloatArray:
-            return np.asarray((values - inputs.averaged(values.astype(np.float32))[inputs.numbers]).T)
-
-        nuisances = Nuisances(cleared(np.array(changes).T))
-        contrast = unit_rows(nuisances.removed_from(cleared(is_again)))
-        for columns in spans(features.count, BATCH):
-            z = np.abs(unit_rows(nuisances.removed_from(cleared(features.values[rows, columns]))) @ contrast)
-            if z.max() * len(rows) ** 0.5 > z_at(LEVEL / 10 / features.count):
-                reason = (
-                    f"near sample {features.starts[columns][z.argmax()]} the traces change when an input is run twice "
-                    "in a row, beyond what the texts explain; look for what keeps a value of the last block there"
                 )
                 yield Doubt(Cause.PUBLIC_OR_KEY, reason)
                 return
@@ -247,16 +217,3 @@ def _follows_both_texts(scores: FloatArray, texts: Sequence[ByteArray]) -> bool:
     width = min(text.shape[1] for text in texts)
     changes = texts[0][:, :width] ^ texts[1][:, :width]
     return all(follows(of_texts([text]), text) for text in texts) or follows(of_distances(*texts), changes)
-
-
-def _without_previous_texts(features: Features, texts: Sequence[ByteArray]) -> Features:
-    """Their leak is noise to an input, but of a size that depends on it."""
-    values = of_previous_texts(texts)
-    scores = shape_scores(values, features.values)
-    columns = np.flatnonzero(scores.max(axis=0, initial=0) > z_at(LEVEL / max(scores.size, 1)))
-    cleared = features.values.copy() if len(columns) else features.values
-    for batch in spans(min(len(columns), MOST_EXAMINED), BATCH):
-        block = features.values[:, columns[batch]].astype(np.float32)
-        block -= fit_texts(values, block).predicted
-        cleared[:, columns[batch]] = requantised(len(block), BATCH, block.__getitem__)[0]
-    return replace(features, values=cleared)
