@@ -74,12 +74,17 @@ def test_an_odd_leak_of_the_texts_proves_nothing(leak):
     assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
 
 
-def test_odd_leaks_of_both_texts_in_one_sample_prove_nothing():
+@pytest.mark.parametrize("gain", [1, 4])
+def test_odd_leaks_of_both_texts_in_one_sample_prove_nothing(gain):
     table = np.random.default_rng(1).normal(size=256)
-    rig = planned(
-        lambda rig: rig.add(5, table[rig.plaintext[:, 0]] + table[rig.ciphertext[:, 0]]), vary_key=True, traces=2000
-    )
+    rig = planned(vary_key=True, traces=2000)
+    rig.add(5, gain * table[rig.plaintext[:, 0]] + table[rig.ciphertext[:, 0]])
     assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
+
+
+def test_a_text_that_often_comes_before_is_not_taken_for_a_leak_of_the_previous_one():
+    rig = planned(lambda rig: ORDINARY_LEAKS["serial line"](rig, 4), vary_key=True, traces=2000)
+    assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
 
 
 @pytest.mark.parametrize(("index", "leak"), list(enumerate(ORDINARY_LEAKS)))

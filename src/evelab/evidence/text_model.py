@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import Array, FloatArray, centred
+from evelab.core.arrays import Array, FloatArray, IndexArray, centred
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.public_values import PublicValue, shape_scores
 
@@ -23,11 +23,12 @@ MISFIT = 0.1
 
 @dataclass(frozen=True)
 class TextFit:
-    """Both are (rows, features)."""
-
     predicted: FloatArray
+    """(rows, features)"""
     uncertainty: FloatArray
     """The variance by which a row's true level may differ from that, if only the texts leak."""
+    kept: Array
+    """(features, groups): whether each of the values' `bases` was used."""
 
 
 def fit_texts(values: Sequence[PublicValue], features: Array) -> TextFit:
@@ -62,7 +63,19 @@ def fit_texts(values: Sequence[PublicValue], features: Array) -> TextFit:
     leverages += is_public[:, None] * MISSED_ENERGY / len(features)
     leak = np.square(centred(predicted))
     uncertainty = leverages * residuals.var(axis=1, keepdims=True) + MISFIT * (leak + leak.mean(axis=1, keepdims=True))
-    return TextFit(predicted.T, uncertainty.T)
+    return TextFit(predicted.T, uncertainty.T, kept)
+
+
+def predicted_from(rows: IndexArray, values: Sequence[PublicValue], features: Array) -> FloatArray:
+    """The same prediction for all (rows, features), learned from some of the rows."""
+    known = [value.of_rows(rows) for value in values]
+    groups = [(value, basis) for value, part in zip(values, known, strict=True) for basis in part.bases]
+    predicted = np.zeros(features.shape, np.float32)
+    for column, kept in enumerate(fit_texts(known, features[rows]).kept):
+        if kept.any():
+            shapes = _regressors([groups[index] for index in np.flatnonzero(kept)]).basis.T
+            predicted[:, column] = shapes @ np.linalg.lstsq(shapes[rows], features[rows, column])[0]
+    return predicted
 
 
 def _regressors(groups: Sequence[tuple[PublicValue, FloatArray]]) -> Nuisances:

@@ -1,7 +1,6 @@
 """What the row before does to the traces of an input that repeats."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,26 +10,29 @@ from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.public_values import of_previous_texts, shape_scores
 from evelab.evidence.tails import z_at
-from evelab.evidence.text_model import fit_texts
 from evelab.evidence.verdict import LEVEL
 from evelab.preparation.design import Repeats
-from evelab.search.features import Features, requantised
+from evelab.search.class_differences import large_classes
+from evelab.search.clearing import without_public
+from evelab.search.features import Features
 
 BATCH = 64
-MOST_CLEARED = 16 * BATCH
 
 
-def without_previous_texts(features: Features, texts: Sequence[ByteArray]) -> Features:
-    """Their leak is noise to an input, but of a size that depends on it."""
+def without_previous_texts(features: Features, texts: Sequence[ByteArray], numbers: IndexArray) -> Features:
+    """Their leak is noise to an input, but of a size that depends on it.
+
+    Args:
+        numbers: (traces,), equal for equal inputs.
+    """
+    # The distance to a fixed text is a function of the present one, and would be fitted to that one's leak.
+    rows = np.flatnonzero(~np.roll(large_classes(numbers), 1))
+    if len(rows) < len(numbers) / 8:
+        rows = np.arange(len(numbers))
     values = of_previous_texts(texts)
-    scores = shape_scores(values, features.values)
+    scores = shape_scores([value.of_rows(rows) for value in values], features.values[rows])
     columns = np.flatnonzero(scores.max(axis=0, initial=0) > z_at(LEVEL / max(scores.size, 1)))
-    cleared = features.values.copy() if len(columns) else features.values
-    for batch in spans(min(len(columns), MOST_CLEARED), BATCH):
-        block = features.values[:, columns[batch]].astype(np.float32)
-        block -= fit_texts(values, block).predicted
-        cleared[:, columns[batch]] = requantised(len(block), BATCH, block.__getitem__)[0]
-    return replace(features, values=cleared)
+    return without_public(features, columns, values, rows)
 
 
 def after_the_same_input(features: Features, texts: Sequence[ByteArray], numbers: IndexArray) -> Iterator[Doubt]:

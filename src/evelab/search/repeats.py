@@ -21,6 +21,7 @@ from evelab.evidence.text_model import fit_texts
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.design import FEWEST_INPUTS, Design, Repeats
 from evelab.search.class_differences import ClassScan, Difference, in_random_order, large_classes, variances
+from evelab.search.clearing import without_public
 from evelab.search.explain import CLEAR_Z
 from evelab.search.features import Features
 from evelab.search.few_keys import unlisted_finding
@@ -102,7 +103,8 @@ class RepeatedInputs:
         """
         if sum(text.shape[1] for text in self._texts) > MOST_TEXT_BYTES:
             return Evidence(not_tested=(f"repeated inputs, since the texts have over {MOST_TEXT_BYTES} bytes",))
-        reading = replace(self._reading, features=without_previous_texts(self._reading.features, self._texts))
+        features = without_previous_texts(self._reading.features, self._texts, self._inputs)
+        reading = replace(self._reading, features=features)
         rows = self._rows
         # The inputs that occur once are one more class.
         scan = ClassScan(rows, np.where(self._is_repeated, self._inputs[rows], -1), LEVEL)
@@ -117,7 +119,8 @@ class RepeatedInputs:
         scan = ClassScan(rows, self._inputs[rows], LEVEL)
         where_texts_leak = _loud_samples(reading.timeline, scan)
         thorough = Size(len(self._inputs), reading.length).is_small
-        evidence = self._judged(scan.beyond_means(reading.samples, where_texts_leak, thorough=thorough), scan)
+        samples = self._without_loud_texts(reading.samples, where_texts_leak)
+        evidence = self._judged(scan.beyond_means(samples, where_texts_leak, thorough=thorough), scan)
         evidence += Evidence(doubts=tuple(after_the_same_input(reading.samples, self._texts, self._inputs)))
         if evidence != Evidence() or fixed_inputs < FEWEST_FIXED_INPUTS or len(rows) < FEWEST_INPUTS:
             return evidence
@@ -125,6 +128,12 @@ class RepeatedInputs:
             words = f"by repeated inputs, shares in one sample where the texts leak loudly ({numbered('sample', loud)})"
             evidence = Evidence(not_tested=(words,))
         return evidence + Evidence(tested=(Stage.REPEATS.covers,), any_dependence=True)
+
+    def _without_loud_texts(self, samples: Features, is_loud: Array) -> Features:
+        """A class loses its own mean, but in the inputs that occur once they would drown any product."""
+        if len(self._singles) < FEWEST_INPUTS // 2:
+            return samples
+        return without_public(samples, np.flatnonzero(is_loud[samples.starts]), of_texts(self._texts), self._singles)
 
     def _judged(self, differences: Sequence[Difference], scan: ClassScan) -> Evidence:
         unexplained = []
@@ -165,8 +174,9 @@ class RepeatedInputs:
         chance = max(rest.chance(distinct_rows(text[firsts])[1]) for text in self._texts) * difference.tests
         if chance > self._level:
             return
-        scores = normal_scores(difference.observed()[self._singles])
-        if not _follows_both_texts(scores, [text[self._singles] for text in self._texts]):
+        observed = difference.observed()[self._singles]
+        texts = [text[self._singles] for text in self._texts]
+        if not _follows_both_texts(normal_scores(observed), texts) and not _has_an_odd_shape(observed, texts):
             method = f"{difference.method}, which differs between keys with one plaintext, and with one ciphertext"
             yield unlisted_finding(
                 difference, "a value that depends on the key", method, corrected(chance, self._level)
@@ -217,3 +227,9 @@ def _follows_both_texts(scores: FloatArray, texts: Sequence[ByteArray]) -> bool:
     width = min(text.shape[1] for text in texts)
     changes = texts[0][:, :width] ^ texts[1][:, :width]
     return all(follows(of_texts([text]), text) for text in texts) or follows(of_distances(*texts), changes)
+
+
+def _has_an_odd_shape(observed: FloatArray, texts: Sequence[ByteArray]) -> bool:
+    """Of a byte of either text. It explains one kind of inputs, and would hide a fainter one of the other text."""
+    rest = normal_scores(observed - fit_texts(of_texts(texts), observed[:, None]).predicted[:, 0])
+    return any(classes_z(byte, rest) > CLEAR_Z for byte in np.hstack(texts).T)
