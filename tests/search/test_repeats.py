@@ -132,6 +132,13 @@ def test_the_previous_ciphertext_is_public_where_a_plan_repeats_it():
     assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
 
 
+@pytest.mark.parametrize("vary_key", [False, True])
+def test_a_loud_distance_to_the_previous_texts_passes(vary_key):
+    rig = planned(lambda rig: ORDINARY_LEAKS["the previous block's texts"](rig, 3), vary_key=vary_key, traces=2000)
+    NOISES["filtered"](rig)
+    assert evelab.run_leakage(rig.dataset()).verdict == "no-leak-found"
+
+
 def test_a_leak_of_the_text_in_every_sample_hides_no_shares():
     rig = planned(LEAKS["two shares"])
     rig.add(0, 2 * weight(np.hstack([rig.plaintext, rig.ciphertext])))

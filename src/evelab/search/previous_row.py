@@ -19,8 +19,10 @@ from evelab.search.features import Features
 BATCH = 64
 
 
-def without_previous_texts(features: Features, texts: Sequence[ByteArray], numbers: IndexArray) -> Features:
-    """Their leak is noise to an input, but of a size that depends on it.
+def without_previous_texts(
+    features: Features, texts: Sequence[ByteArray], numbers: IndexArray
+) -> tuple[Features, IndexArray]:
+    """Their leak is noise to an input, but of a size that depends on it. Also returns the columns that had it.
 
     Args:
         numbers: (traces,), equal for equal inputs.
@@ -32,15 +34,19 @@ def without_previous_texts(features: Features, texts: Sequence[ByteArray], numbe
     values = of_previous_texts(texts)
     scores = shape_scores([value.of_rows(rows) for value in values], features.values[rows])
     columns = np.flatnonzero(scores.max(axis=0, initial=0) > z_at(LEVEL / max(scores.size, 1)))
-    return without_public(features, columns, values, rows)
+    return without_public(features, columns, values, rows), columns
+
+
+def with_new_texts(rows: IndexArray, texts: Sequence[ByteArray]) -> IndexArray:
+    """Less those that keep a text of the row before, if few do. Nothing switches then, which no fit has seen."""
+    for text in texts:
+        is_kept = (text[rows] == text[rows - 1]).all(axis=1)
+        rows = rows[~is_kept] if is_kept.mean() < 1 / 4 else rows
+    return rows
 
 
 def after_the_same_input(features: Features, texts: Sequence[ByteArray], numbers: IndexArray) -> Iterator[Doubt]:
-    """Whatever holds the last block's values does not switch then. Nor do the texts, which is allowed for.
-
-    Args:
-        numbers: (traces,), equal for equal inputs.
-    """
+    """Whatever holds the last block's values does not switch then. Nor do the texts, which is allowed for."""
     is_fixed = np.bincount(numbers)[numbers] > 1
     is_again = np.diff(numbers, prepend=-1) == 0
     # After a random input every bit is as likely to switch, so their sum stands for any weights.

@@ -27,7 +27,7 @@ from evelab.search.features import Features
 from evelab.search.few_keys import unlisted_finding
 from evelab.search.hits import classes_z
 from evelab.search.judging import corrected
-from evelab.search.previous_row import after_the_same_input, without_previous_texts
+from evelab.search.previous_row import after_the_same_input, with_new_texts, without_previous_texts
 from evelab.search.reading import Reading
 from evelab.search.stages import Size, Stage
 from evelab.traces.dataset import TraceSet
@@ -90,7 +90,7 @@ class RepeatedInputs:
         self._texts = texts
         self._inputs = design.input_numbers
         self._level = Stage.REPEATS.level * share
-        self._rows = rows
+        self._rows = rows = with_new_texts(rows, texts)
         self._is_repeated = np.bincount(self._inputs[rows])[self._inputs[rows]] > 1
         singles = rows[~self._is_repeated]
         self._singles = singles[evenly_spaced(len(singles), MOST_SINGLES)] if len(singles) else singles
@@ -103,7 +103,7 @@ class RepeatedInputs:
         """
         if sum(text.shape[1] for text in self._texts) > MOST_TEXT_BYTES:
             return Evidence(not_tested=(f"repeated inputs, since the texts have over {MOST_TEXT_BYTES} bytes",))
-        features = without_previous_texts(self._reading.features, self._texts, self._inputs)
+        features, follow_previous = without_previous_texts(self._reading.features, self._texts, self._inputs)
         reading = replace(self._reading, features=features)
         rows = self._rows
         # The inputs that occur once are one more class.
@@ -121,7 +121,8 @@ class RepeatedInputs:
         thorough = Size(len(self._inputs), reading.length).is_small
         samples = self._without_loud_texts(reading.samples, where_texts_leak)
         evidence = self._judged(scan.beyond_means(samples, where_texts_leak, thorough=thorough), scan)
-        evidence += Evidence(doubts=tuple(after_the_same_input(reading.samples, self._texts, self._inputs)))
+        others = reading.samples.take(np.setdiff1d(np.arange(reading.samples.count), follow_previous))
+        evidence += Evidence(doubts=tuple(after_the_same_input(others, self._texts, self._inputs)))
         if evidence != Evidence() or fixed_inputs < FEWEST_FIXED_INPUTS or len(rows) < FEWEST_INPUTS:
             return evidence
         if loud := np.flatnonzero(where_texts_leak).tolist():
