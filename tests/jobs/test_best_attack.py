@@ -57,6 +57,14 @@ def test_beside_a_faint_leak_of_the_same_byte(leak):
     assert needed / 4 < fewest(evelab.evaluate(rig.dataset(), runs=50)) < 2 * needed
 
 
+def test_a_moving_peak_is_attacked_by_its_height_even_where_sums_show_it_well():
+    rig = Rig(0, 6000, 32, noise=0.4)
+    rig.traces[np.arange(rig.count), rig.rng.integers(0, 32, rig.count)] += 2 + weight(rig.after(1)[:, 0])
+    rig.traces[np.arange(rig.count), rig.rng.integers(0, 32, rig.count)] -= 12
+    needed = by_cpa(rig.traces.max(axis=1), weight(guesses(rig)), rig.key[0])
+    assert fewest(evelab.evaluate(rig.dataset(), runs=50)) < 2 * needed
+
+
 def test_a_distance_of_two_bytes_gets_a_count():
     rig = Rig(0)
     rig.leak(3, rig.after(1)[:, 2] ^ rig.after(1)[:, 7])

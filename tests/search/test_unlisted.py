@@ -226,3 +226,10 @@ def test_noisy_traces_do_not_hide_what_the_quiet_ones_show():
     noisy = rig.rng.random(rig.count) < 0.5
     rig.traces[noisy] *= 40
     assert evelab.run_leakage(rig.dataset()).search.findings[0].variable == "S-box output 1"
+
+
+@pytest.mark.parametrize("bits", [0xFF, 0x03])
+def test_a_parity_of_the_text_is_no_sbox_output_with_odd_weights(bits):
+    rig = Rig(0, 20_000, 16)
+    rig.add(0, 4 * (weight(rig.plaintext & bits) % 2))
+    assert evelab.run_leakage(rig.dataset()).search.findings == []

@@ -22,7 +22,7 @@ from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import normal_scores, two_sided_chance
 from evelab.preparation.executions import Executions
 from evelab.search.hits import Hit, ample_rows, class_means, classes_z, fitted_levels
-from evelab.search.hypotheses import ANY_FUNCTION, ANY_WEIGHTS, ZERO, Hypothesis
+from evelab.search.hypotheses import ANY_FUNCTION, ANY_WEIGHTS, ZERO
 
 AMPLE_Z = 20
 AMPLE_Z_AMONG_FEW = 100
@@ -120,9 +120,7 @@ class _Comparison:
         true = hit.hypothesis.predict(executions.values)
         self.dimensions = 1
         if hit.hypothesis.leakage is ANY_WEIGHTS:
-            # What the fitted bits leave shows how large chance is, on the decoys' plain weights.
             true = fitted_levels(ANY_WEIGHTS, true, self._observed)
-            self._hypothesis = Hypothesis(hit.candidate)
             self.dimensions = BYTE_BITS
         self._true = unit_rows(self._within_epochs(true))
         self.score = float(self._true @ self._observed)
@@ -134,6 +132,9 @@ class _Comparison:
         predicted = np.atleast_2d(self._hypothesis.predict(values))
         if self._hypothesis.leakage is ANY_FUNCTION:
             return np.array([[classes_z(labels, self._observed) for labels in predicted], np.zeros(len(predicted))])
+        if self._hypothesis.leakage is ANY_WEIGHTS:
+            # Each bit alone: a parity of the text follows each bit as closely under any key, and their sum may cancel.
+            predicted = np.vstack([predicted >> bit & 1 for bit in range(BYTE_BITS)])
         unit = self._within_epochs(predicted)
         lengths = np.maximum(np.sqrt(np.vecdot(unit, unit)), 1e-3)
         scores, likeness = np.array([unit @ self._observed, unit @ self._true]) / lengths

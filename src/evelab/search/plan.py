@@ -107,9 +107,9 @@ class SearchPlan:
     def is_asked(self, candidate: Candidate) -> bool:
         return self.options.question.covers(candidate, self.algorithm)
 
-    def may_add(self, candidate: Candidate) -> bool:
-        """Whether products could show more of it than is known."""
-        loud = [one for one in self.known if one.round == candidate.round and one.correlation >= TWO_SHARES]
+    def may_add(self, candidate: Candidate, most: float = TWO_SHARES) -> bool:
+        """Whether features that correlate with it by at most so much could show more of it than is known."""
+        loud = [one for one in self.known if one.round == candidate.round and one.correlation >= most]
         return not any(part in one.leaking_bytes for one in loud for part in candidate.key_parts)
 
     def result(self, evidence: Evidence) -> Search:

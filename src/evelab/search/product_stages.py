@@ -11,6 +11,9 @@ from evelab.search.plan import SearchPlan, covered
 from evelab.search.products import affordable_features, bounded
 from evelab.search.stages import TWO_SHARES, Stage
 
+UNMASKED = 0.8
+"""A moving peak or a carrier is no product of shares, and may correlate with its value by about so much."""
+
 
 def usual_pairs(plan: SearchPlan) -> Evidence:
     hypotheses = hypotheses_of(plan.of(Priority.USUAL_TARGET), plan.inputs, WEIGHT, ZERO)
@@ -42,7 +45,7 @@ def triples(plan: SearchPlan) -> Evidence:
 
 
 def periodic(plan: SearchPlan) -> Evidence:
-    candidates = filter(plan.may_add, plan.of(Priority.USUAL_TARGET, Priority.OUTER_ROUND))
+    candidates = [one for one in plan.of(Priority.USUAL_TARGET, Priority.OUTER_ROUND) if plan.may_add(one, UNMASKED)]
     if not (by_weight := [replace(candidate, in_detail=False) for candidate in candidates]):
         return Evidence()
     views = periodic_features(bounded(plan.sweeps.reading.timeline), in_segments=plan.size.is_small)

@@ -41,6 +41,8 @@ _UNTIL_A_LEAK: Steps = {
     Stage.OTHER_ROWS: text_stages.rows_out_of_step,
 }
 STEPS = _FIRST | _OF_ORDER_ONE | _OF_PRODUCTS | _UNTIL_A_LEAK
+CLEARLY_STRONGER = 1.1
+"""One leak's correlation differs by less between two features that show it."""
 
 
 def _first(*, masks: bool) -> list[Stage]:
@@ -87,7 +89,7 @@ def _is_news(finding: Finding, known: Sequence[Finding]) -> bool:
         return any(
             other.round == finding.round
             and part in other.leaking_bytes
-            and other.correlation >= finding.correlation
+            and other.correlation * CLEARLY_STRONGER >= finding.correlation
             and other.order <= finding.order - by_lower_order
             for other in known
         )
