@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 import pytest
-from devices import NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, weight
+from devices import NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, clean_device, weight
 from small_ciphers import DesRig
 
 import evelab
@@ -80,6 +80,22 @@ def test_odd_leaks_of_both_texts_in_one_sample_prove_nothing(gain):
     rig = planned(vary_key=True, traces=2000)
     rig.add(5, gain * table[rig.plaintext[:, 0]] + table[rig.ciphertext[:, 0]])
     assert evelab.run_leakage(rig.dataset()).verdict == "inconclusive"
+
+
+def test_an_alignment_that_the_texts_steer_proves_nothing():
+    _, _, pulses_in_smooth_noise, _ = clean_device(20_039)
+    assert evelab.run_leakage(pulses_in_smooth_noise).search.findings == []
+    assert evelab.evaluate(pulses_in_smooth_noise, align=False, runs=1).verdict == "no-leak-found"
+
+
+def test_a_leak_is_proved_through_jitter():
+    rig = Rig(0, 3000, 200)
+    rig.repeat_inputs(vary_key=True)
+    rig.add(100, 0.3 * weight(unlisted(rig)))
+    rig.traces += 5 * rig.rng.normal(size=200)
+    rig.traces = np.array([np.roll(trace, rig.rng.integers(-10, 10)) for trace in rig.traces])
+    (finding,) = evelab.run_leakage(rig.dataset()).search.findings
+    assert finding.aligned
 
 
 def test_a_text_that_often_comes_before_is_not_taken_for_a_leak_of_the_previous_one():

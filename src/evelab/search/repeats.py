@@ -20,7 +20,14 @@ from evelab.evidence.tails import normal_scores
 from evelab.evidence.text_model import fit_texts
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.preparation.design import FEWEST_INPUTS, Design, Repeats
-from evelab.search.class_differences import ClassScan, Difference, in_random_order, large_classes, variances
+from evelab.search.class_differences import (
+    ClassScan,
+    Difference,
+    chances_between,
+    in_random_order,
+    large_classes,
+    variances,
+)
 from evelab.search.clearing import without_public
 from evelab.search.explain import CLEAR_Z
 from evelab.search.features import Features
@@ -129,6 +136,17 @@ class RepeatedInputs:
             words = f"by repeated inputs, shares in one sample where the texts leak loudly ({numbered('sample', loud)})"
             evidence = Evidence(not_tested=(words,))
         return evidence + Evidence(tested=(Stage.REPEATS.covers,), any_dependence=True)
+
+    def unless_made_by(self, shifts: Array, proof: Evidence) -> Evidence:
+        """Where the texts' leaks steer the alignment, each aligned sample is an odd function of both texts."""
+        rows = self._rows[self._is_repeated]
+        if chances_between(shifts[rows], Repeats(self._inputs[rows])).min() * shifts.shape[1] > LEVEL:
+            return proof
+        reason = (
+            "traces of one input resemble each other once they are aligned, but their shifts depend on the input too; "
+            "if the trigger is steady, run evaluate with --no-align"
+        )
+        return Evidence(doubts=(Doubt(Cause.PUBLIC_OR_KEY, reason),))
 
     def _without_loud_texts(self, samples: Features, is_loud: Array) -> Features:
         """A class loses its own mean, but in the inputs that occur once they would drown any product."""

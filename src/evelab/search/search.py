@@ -119,16 +119,25 @@ def _repeated_inputs(capture: Capture, algorithm: Algorithm, share: float, progr
     """Of the traces whose key is known, or else of the first set."""
     evidence = Evidence()
     for framing in capture.framings:
-        sets = keyed(capture.framed_sets(framing)) or capture.framed_sets(framing)[:1]
-        view, _ = _View(sets, capture.design or Design.of(sets), framing.columns.start).limited()
+        view = _compared(capture, capture.framed_sets(framing), framing)
         if (rows := repeated_rows(view.design)) is None or evidence.findings:
             break
         progress("Comparing the traces of each input", 0)
         texts = both_texts(joined(view.sets), algorithm)
         repeated = RepeatedInputs(view.reading(), texts, view.design, rows, share)
         is_tested = view.design.keys_vary or (capture.identification.key_confirmed and not algorithm.is_custom)
-        evidence += _in_framing(repeated.evidence(key_additions_tested=is_tested), framing)
+        shown = repeated.evidence(key_additions_tested=is_tested)
+        if shown.findings and framing.alignment is not None:
+            sets = [part.data.with_traces(framing.filtered(part.data.traces)) for part in capture.sets]
+            unaligned = joined(_compared(capture, sets, framing).sets).traces
+            shown = repeated.unless_made_by(framing.alignment.shifts(unaligned), shown)
+        evidence += _in_framing(shown, framing)
     return evidence
+
+
+def _compared(capture: Capture, sets: Sequence[TraceSet], framing: Framing) -> _View:
+    sets = keyed(sets) or sets[:1]
+    return _View(sets, capture.design or Design.of(sets), framing.columns.start).limited()[0]
 
 
 def _checked(capture: Capture, question: Question, algorithm: Algorithm) -> Evidence:
