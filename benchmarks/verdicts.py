@@ -19,7 +19,7 @@ from scipy import stats
 
 import evelab
 
-FIRST_SEED = 30_000
+FIRST_SEED = 50_000
 """No device from here on was used in designing the search."""
 FAINT_DEVICES = 100
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from devices import BITS, SHIFT, Rig, gf_product, weight
+from devices import BITS, INPUTS, SHIFT, Rig, gf_product, weight
 from scipy import signal
 from small_ciphers import DesRig
 
@@ -105,6 +105,16 @@ def a_generator_sticks_at_one_value(rig):
     masks = rig.bytes(1)
     masks[7000:7300] = 0x5C
     rig.leak(9, rig.after(1)[:, 4:5] ^ masks)
+
+
+@device("in about the traces", traces=6000)
+def a_generator_sticks_where_the_key_no_longer_varies(rig):
+    INPUTS["random profiling keys"](rig)
+    masks = rig.bytes(1)
+    masks[5000:5300] = 0
+    rig.plaintext[5100:5160:5, 4] = rig.key[-1, 4] ^ aes.SBOX.argmin()
+    rig.leak(9, rig.after(1)[:, 4:5] ^ masks)
+    rig.traces[5100:5160:5, 20] += 4
 
 
 @device("at a lag of 20", 2, noise=1.5, traces=8000)

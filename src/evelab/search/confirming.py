@@ -20,6 +20,7 @@ from evelab.evidence.decoys import (
 )
 from evelab.evidence.nuisances import Nuisances
 from evelab.evidence.tails import normal_scores, two_sided_chance
+from evelab.preparation.design import FEWEST_KEYS
 from evelab.preparation.executions import Executions
 from evelab.search.hits import Hit, ample_rows, class_means, classes_z, fitted_levels
 from evelab.search.hypotheses import ANY_FUNCTION, ANY_WEIGHTS, ZERO
@@ -49,11 +50,13 @@ def against_decoys(hits: Sequence[Hit], executions: Executions, seed: int) -> li
     """
     # Hits that need equally many rows share their decoys' states.
     groups: dict[tuple[int, bool], tuple[IndexArray, list[Hit]]] = {}
-    for hit in hits:
-        if not _has_few_guesses(hit, executions):
-            rows = _rows(hit, executions, AMPLE_Z)
-            groups.setdefault((len(rows), hit.hypothesis.needs_rare_keys), (rows, []))[1].append(hit)
     tested: dict[Hit, Tested] = {}
+    for hit in hits:
+        rows = _rows(hit, executions, AMPLE_Z)
+        if len(rows) < FEWEST_KEYS:  # a window may lie where the key stays the same
+            tested[hit] = Tested(hit, 1.0)
+        elif not _has_few_guesses(hit, executions):
+            groups.setdefault((len(rows), hit.hypothesis.needs_rare_keys), (rows, []))[1].append(hit)
     for rows, group in groups.values():
         tested |= _among_many(group, executions, rows, seed)
     others = [hit for hit in hits if hit not in tested]
