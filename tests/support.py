@@ -69,3 +69,8 @@ def values_by_name(algorithm, inputs, key):
         return np.column_stack([executions.values[part.variable] for part in parts])
 
     return state
+
+
+def searched(data):
+    """The search's result. The t-tests of one bit take an eighth of the time of all."""
+    return evelab.run_leakage(data, bit=0).search

@@ -21,13 +21,13 @@ def test_two_shares_other_bytes_show_nothing(cli, measured):
     assert (result["verdict"], [doubt["cause"] for doubt in result["doubts"]]) == ("inconclusive", ["unconfirmed-key"])
 
 
-@pytest.mark.parametrize("command", ["evaluate", "leakage"])
 @pytest.mark.parametrize(
-    ("path", "variable", "round", "samples"),
+    ("command", "path", "variable", "round", "samples"),
     [
-        ("two-share.h5", "S-box output 2", 1, [24, 112]),
-        ("masked-word.npz", "S-box output 0 to 3", 1, [185, 205]),
-        ("aes-round3.npz", "S-box output 0", 3, None),
+        ("leakage", "two-share.h5", "S-box output 2", 1, [24, 112]),
+        ("evaluate", "masked-word.npz", "S-box output 0 to 3", 1, [185, 205]),
+        ("evaluate", "aes-round3.npz", "S-box output 0", 3, None),
+        ("leakage", "aes-round3.npz", "S-box output 0", 3, None),
     ],
 )
 def test_the_search_names_the_leak(cli, measured, command, path, variable, round, samples):

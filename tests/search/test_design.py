@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from devices import ODD_LEAKS, ORDINARY_LEAKS, Rig, weight
+from support import searched
 
 import evelab
 from evelab.preparation.design import Design
@@ -39,7 +40,7 @@ def test_a_pass_says_truly_whether_it_tested_the_key_schedule(keys, tested):
     assert (result.verdict, KEY_SCHEDULE not in result.not_tested) == ("no-leak-found", tested)
     rig = with_keys(keys)
     rig.leak(5, rig.round_keys[3][:, 7])
-    found = evelab.run_leakage(rig.dataset()).search.findings
+    found = searched(rig.dataset()).findings
     assert (found[0].variable, found[0].round) == (("round key byte 7", 3) if tested else ("the key", None))
 
 
@@ -93,7 +94,7 @@ def test_under_such_keys_a_leak_is_still_found(keys):
     rig.key = keys(rig)
     rig.leak(3, rig.after(1)[:, 15])
     rig.add(9, weight(rig.before(1)).sum(axis=1))
-    found = [finding.variable for finding in evelab.run_leakage(rig.dataset()).search.findings]
+    found = [finding.variable for finding in searched(rig.dataset()).findings]
     assert "S-box output 15" in found
     assert keys is counter or "S-box input 0 to 15" in found
 
@@ -114,4 +115,4 @@ def test_key_bytes_that_stay_while_others_vary_are_under_one_key(leak, verdict):
 def test_any_function_of_a_value_is_found_under_a_few_dozen_keys(keys):
     rig = with_keys(keys, traces=2000)
     rig.add(5, rig.rng.normal(size=256)[rig.after(1)[:, 0]])
-    assert evelab.run_leakage(rig.dataset()).search.findings
+    assert searched(rig.dataset()).findings

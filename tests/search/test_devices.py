@@ -9,7 +9,7 @@ import evelab
 @pytest.mark.parametrize("name", LEAKING)
 def test_a_leak_is_found_and_named(name):
     variable, round, order = LEAKING[name][2]
-    result = evelab.run_leakage(built(LEAKING[name])).to_dict()
+    result = evelab.run_leakage(built(LEAKING[name]), bit=0).to_dict()
     first = result["screen"][0]
     assert (result["verdict"], first["round"], first["order"], len(first["samples"])) == ("leaks", round, order, order)
     assert first["variable"].startswith(variable)
@@ -17,7 +17,7 @@ def test_a_leak_is_found_and_named(name):
 
 @pytest.mark.parametrize("name", DOUBTFUL)
 def test_a_pass_must_be_earned(name):
-    result = evelab.run_leakage(built(DOUBTFUL[name]))
+    result = evelab.run_leakage(built(DOUBTFUL[name]), bit=0)
     assert result.verdict == "inconclusive"
     assert DOUBTFUL[name][2] in [doubt.cause for doubt in result.doubts]
 

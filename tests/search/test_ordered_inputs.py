@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from devices import Rig, weight
+from support import searched
 
 import evelab
 from evelab.evidence.checks import key_doubts
@@ -43,7 +44,7 @@ def test_a_drift_is_no_leak_of_what_changes_slowly(inputs, seed):
 def test_a_counters_fast_byte_is_still_convicted():
     rig = drifting(0, counter)
     rig.leak(3, rig.after(1)[:, 15])
-    assert evelab.run_leakage(rig.dataset()).search.findings[0].variable == "S-box output 15"
+    assert searched(rig.dataset()).findings[0].variable == "S-box output 15"
 
 
 def test_a_leak_that_is_taken_out_with_the_drift_leaves_a_doubt():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from devices import NOISES, ODD_LEAKS, ORDINARY_LEAKS, Rig, clean_device, weight
 from small_ciphers import DesRig
+from support import searched
 
 import evelab
 
@@ -84,7 +85,7 @@ def test_odd_leaks_of_both_texts_in_one_sample_prove_nothing(gain):
 
 def test_an_alignment_that_the_texts_steer_proves_nothing():
     _, _, pulses_in_smooth_noise, _ = clean_device(20_039)
-    assert evelab.run_leakage(pulses_in_smooth_noise).search.findings == []
+    assert searched(pulses_in_smooth_noise).findings == []
     assert evelab.evaluate(pulses_in_smooth_noise, align=False, runs=1).verdict == "no-leak-found"
 
 
@@ -94,7 +95,7 @@ def test_a_leak_is_proved_through_jitter():
     rig.add(100, 0.3 * weight(unlisted(rig)))
     rig.traces += 5 * rig.rng.normal(size=200)
     rig.traces = np.array([np.roll(trace, rig.rng.integers(-10, 10)) for trace in rig.traces])
-    (finding,) = evelab.run_leakage(rig.dataset()).search.findings
+    (finding,) = searched(rig.dataset()).findings
     assert finding.aligned
 
 

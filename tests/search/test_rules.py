@@ -5,6 +5,7 @@ import pytest
 from devices import BITS, NOISES, Rig, weight
 from scipy import stats
 from small_ciphers import PRESENT, PRESENT_SBOX, PresentRig, nibbles
+from support import searched
 
 import evelab
 from evelab.algorithms import aes
@@ -80,7 +81,7 @@ def causes(rig):
 
 
 def findings(rig):
-    return evelab.run_leakage(rig.dataset()).search.findings
+    return searched(rig.dataset()).findings
 
 
 def test_spikes_are_no_leak_of_the_masks():

@@ -5,6 +5,7 @@ import pytest
 from devices import BITS, INPUTS, SHIFT, Rig, gf_product, weight
 from scipy import signal
 from small_ciphers import DesRig
+from support import searched
 
 import evelab
 from evelab.algorithms import aes
@@ -167,7 +168,7 @@ def test_it_is_found_and_named(name):
     build, options, named, order = DEVICES[name]
     rig = Rig(0, **options)
     build(rig)
-    first, *_ = evelab.run_leakage(rig.dataset()).search.findings
+    first, *_ = searched(rig.dataset()).findings
     assert named in f"{first.variable}: {first.method}"
     assert first.order == order
 
@@ -176,7 +177,7 @@ def test_des_is_searched_against_its_previous_block():
     rig = DesRig(0)
     outputs = rig.at(5)["after"]
     rig.add(7, weight(outputs ^ np.roll(outputs, 1, axis=0)).sum(axis=1))
-    assert "previous block" in evelab.run_leakage(rig.dataset()).search.findings[0].variable
+    assert "previous block" in searched(rig.dataset()).findings[0].variable
 
 
 @pytest.mark.parametrize("key", [bytes(16), bytes(range(16)), b"\x5a" * 16])
@@ -202,14 +203,14 @@ def test_keys_with_texts_of_their_own_are_not_compared():
     rig.key = rig.bytes()[which]
     rig.plaintext[which == 1] |= 0x81
     rig.add(0, weight(rig.plaintext) ** 2)
-    assert evelab.run_leakage(rig.dataset()).search.findings == []
+    assert searched(rig.dataset()).findings == []
 
 
 def test_keys_in_bursts_are_not_told_apart_by_a_drift():
     rig = Rig(0)
     rig.key = rig.bytes()[np.arange(rig.count) // 40 % 2]
     rig.add(9, np.sin(np.arange(rig.count) * np.pi / 40))
-    assert evelab.run_leakage(rig.dataset()).search.findings == []
+    assert searched(rig.dataset()).findings == []
 
 
 def test_keys_that_take_turns_and_differ_are_a_doubt():
@@ -227,7 +228,7 @@ def test_a_fixed_input_twice_in_a_row_is_no_leak_of_the_previous_block():
     rig.add(0, 2 * weight(rig.ciphertext ^ np.roll(rig.ciphertext, 1, axis=0)))
     rig.add(16, 2 * weight(rig.ciphertext))
     rig.show_texts()
-    assert evelab.run_leakage(rig.dataset()).search.findings == []
+    assert searched(rig.dataset()).findings == []
 
 
 def test_noisy_traces_do_not_hide_what_the_quiet_ones_show():
@@ -235,11 +236,11 @@ def test_noisy_traces_do_not_hide_what_the_quiet_ones_show():
     rig.leak(9, rig.after(3)[:, 1] & 1)
     noisy = rig.rng.random(rig.count) < 0.5
     rig.traces[noisy] *= 40
-    assert evelab.run_leakage(rig.dataset()).search.findings[0].variable == "S-box output 1"
+    assert searched(rig.dataset()).findings[0].variable == "S-box output 1"
 
 
 @pytest.mark.parametrize("bits", [0xFF, 0x03])
 def test_a_parity_of_the_text_is_no_sbox_output_with_odd_weights(bits):
     rig = Rig(0, 20_000, 16)
     rig.add(0, 4 * (weight(rig.plaintext & bits) % 2))
-    assert evelab.run_leakage(rig.dataset()).search.findings == []
+    assert searched(rig.dataset()).findings == []
