@@ -5,7 +5,6 @@ import pytest
 from devices import BITS, NOISES, Rig, weight
 from scipy import stats
 from small_ciphers import PRESENT, PRESENT_SBOX, PresentRig, nibbles
-from support import searched
 
 import evelab
 from evelab.algorithms import aes
@@ -77,11 +76,11 @@ def test_a_clean_device_passes(build):
 
 
 def causes(rig):
-    return [doubt.cause for doubt in evelab.run_leakage(rig.dataset()).doubts]
+    return [doubt.cause for doubt in evelab.run_leakage(rig.dataset(), bit=0).doubts]
 
 
 def findings(rig):
-    return searched(rig.dataset()).findings
+    return evelab.run_leakage(rig.dataset(), bit=0).search.findings
 
 
 def test_spikes_are_no_leak_of_the_masks():
