@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from evelab.core.arrays import Array, FloatArray, IndexArray, require_finite, require_rows
+from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_count, thread_map
 from evelab.statistics.kernels.class_sums import add_class_sums
@@ -59,7 +59,7 @@ class PowerSums:
     def update_parts(self, traces: Array, rows: IndexArray, ends: IndexArray, by_part: Array) -> None:
         """Add the rows, which `ends` cuts into parts, and add each part's plain sum to its row of `by_part`, if any."""
         if not self.count:
-            self._start(traces[rows[:: -(-len(rows) // 9)]])
+            self._start(traces[rows[evenly_spaced(len(rows), 9)]])
         self._require_room(len(rows), traces.shape[1], is_small_integer(traces.dtype))
         # Spare shares let one thread make up for another that is held up.
         shares = max(thread_count(), min(8, len(rows) // 4096)) if traces.size > 1 << 18 else 1
