@@ -15,7 +15,7 @@ from evelab.evidence.nuisances import Nuisances
 from evelab.preparation.design import Repeats
 from evelab.preparation.executions import Executions
 from evelab.search.features import Features
-from evelab.search.hits import Hit, ample_rows, fitted_levels, z_scores
+from evelab.search.hits import Hit, ample_rows, classes_z, fitted_levels, z_scores
 from evelab.search.hypotheses import ANY_FUNCTION, WEIGHT, ZERO
 
 NEAR = 12
@@ -69,7 +69,6 @@ class Explanation:
         values = self._executions.values
         rows = ample_rows(len(self._executions), hit.z, LOCATING_Z)
         observed = centred(hit.observed()[rows])
-        predicted = self._predicted(hit, observed, rows)
         regressors = []
         for other in sorted(others, key=lambda other: abs(other.ranges[0][0] - hit.ranges[0][0]))[:MOST_EXPLAINING]:
             shapes = other.hypothesis.predict(values)[None, rows]
@@ -79,8 +78,14 @@ class Explanation:
                 regressors.append(centred(shapes))
         if not regressors:
             return True
-        left = abs(float(z_scores(predicted, Nuisances(*regressors).removed_from(observed))))
-        return left > max(threshold, abs(float(z_scores(predicted, observed))) / 2)
+        residual = Nuisances(*regressors).removed_from(observed)
+        if hit.hypothesis.leakage is ANY_FUNCTION:  # its fitted table would follow the noise that is left
+            labels = hit.hypothesis.predict(values)[rows]
+            before, left = (classes_z(labels, feature / (feature.std() + 1e-30)) for feature in (observed, residual))
+        else:
+            predicted = self._predicted(hit, observed, rows)
+            before, left = (abs(float(z_scores(predicted, feature))) for feature in (observed, residual))
+        return left > max(threshold, before / 2)
 
     def _predicted(self, hit: Hit, observed: FloatArray, rows: IndexArray | slice) -> FloatArray:
         """Centred, for the observations of the given rows."""

@@ -56,28 +56,33 @@ class SearchPlan:
         self.algorithm = algorithm
         self.options = options
         self.sweeps = Sweeps(reading, Executions.of(sets, algorithm, design), options.seed, [])
+        self.size = Size(sum(map(len, sets)), reading.length)
+        """It stays that of the whole capture, so that a part of it is not searched more widely."""
         self.testable = [one for one in self.inputs.candidates() if is_testable(one, self.inputs)]
         self.candidates = list(filter(self.is_asked, self.testable))
         self._weakest: dict[int, float] = {}
         self.public: dict[int, PublicLeak] = {}
         self.known: Sequence[Finding] = ()
-        self._fewer: dict[int, Sweeps] = {len(self.inputs): self.sweeps}
+        self._parts: dict[tuple[int, int], Sweeps] = {(len(self.inputs), 1): self.sweeps}
 
-    def beside(self, known: Sequence[Finding], *, for_any_value: bool = False) -> "SearchPlan":
+    def beside(self, known: Sequence[Finding], *, on_samples: bool, for_any_value: bool = False) -> "SearchPlan":
         """For the search after a leak. Of a large capture, it takes the inputs that show one of half the strength.
 
         Args:
+            on_samples: and not on products, which choose their own resolutions.
             for_any_value: and not only for those that could give a count.
         """
         plan = copy(self)
         plan.known = () if for_any_value else known
-        plan.sweeps = self._on_inputs(self._ample_inputs(known))
+        plan.sweeps = self._part(self._ample_inputs(known), self.size.summed_beside_a_leak if on_samples else 1)
         return plan
 
     def left_out_beside(self, known: Sequence[Finding]) -> Iterator[str]:
         yield "shares that could give no quicker attack than the leak that was found"
         if len(self._ample_inputs(known)) < len(self.inputs):
             yield "further leaks of under half the strength of the strongest"
+        if (summed := self.size.summed_beside_a_leak) > 1:
+            yield f"further leaks of order 1 in single samples ({summed * self.width} at a time were summed)"
 
     def _ample_inputs(self, known: Sequence[Finding]) -> IndexArray:
         inputs = len(self.inputs)
@@ -85,20 +90,18 @@ class SearchPlan:
         affordable = SMALL_VALUES / self.size.samples
         return ample_rows(inputs, min(strongest, AMPLE_Z / affordable**0.5) * inputs**0.5, AMPLE_Z)
 
-    def _on_inputs(self, chosen: IndexArray) -> Sweeps:
-        """All traces of some evenly spaced inputs."""
-        if len(chosen) not in self._fewer:
-            self._fewer[len(chosen)] = self.sweeps.of_rows(np.flatnonzero(np.isin(self.sweeps.repeats.numbers, chosen)))
-        return self._fewer[len(chosen)]
+    def _part(self, inputs: IndexArray, width: int) -> Sweeps:
+        """All traces of some evenly spaced inputs, as sums of so many features."""
+        if (size := (len(inputs), width)) not in self._parts:
+            if width > 1:
+                self._parts[size] = self._part(inputs, 1).pooled(width)
+            else:
+                self._parts[size] = self.sweeps.of_rows(np.flatnonzero(np.isin(self.sweeps.repeats.numbers, inputs)))
+        return self._parts[size]
 
     @property
     def inputs(self) -> Executions:
         return self.sweeps.inputs
-
-    @property
-    def size(self) -> Size:
-        """It stays that of the whole capture, so that fewer traces are not searched more widely."""
-        return Size(sum(map(len, self.sets)), self.sweeps.reading.length)
 
     @property
     def width(self) -> int:

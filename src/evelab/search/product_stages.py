@@ -71,8 +71,7 @@ def _products(
     resolutions = plan.sweeps.resolutions
     most = affordable_features(plan.size, stage, hypotheses, order)
     views = resolutions.products(order, most, every_resolution=every_resolution)
-    hurry = not plan.size.is_small
-    evidence, budget = plan.sweeps.products(plan.inputs, hypotheses, views, plan.level(stage), hurry=hurry)
+    evidence, budget = plan.sweeps.products(plan.inputs, hypotheses, views, plan.level(stage))
     if (width := resolutions.complete_width(most)) != 1:
         varied = "the samples that vary most"
         instead = varied if width is None else f"sums of {width}, and {varied}"

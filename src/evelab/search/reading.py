@@ -81,6 +81,15 @@ class Reading:
         as_they_were = self.with_common_noise and self.with_common_noise.of_rows(rows)
         return type(self)(self.features.of_rows(rows), self.length, as_they_were, self.extremes.of_rows(rows))
 
+    def pooled(self, width: int) -> Self:
+        """With sums of so many neighbours in place of the samples."""
+        timeline = self.timeline.pooled(width)
+        level = self.samples.take(slice(self.length, None))
+        as_they_were = self.with_common_noise and self.with_common_noise.pooled(width)
+        return type(self)(
+            at_all_widths(joined_features([timeline, level])), timeline.count, as_they_were, self.extremes
+        )
+
 
 def _extremes(traces: Rows) -> FloatArray:
     """(traces, 2): how far each rises above the usual waveform and falls below it, wherever a delay puts its peak."""

@@ -73,13 +73,31 @@ def run_stages(plan: SearchPlan, progress: Progress, *, masks_last: bool) -> Sea
         if not known or stage in first:
             evidence += STEPS[stage](plan)
         elif stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1:
-            evidence += STEPS[stage](plan.beside(known, for_any_value=True))
+            evidence += STEPS[stage](plan.beside(known, on_samples=True, for_any_value=True))
         elif stage in (*_OF_ORDER_ONE, *_OF_PRODUCTS):
-            further = STEPS[stage](plan.beside(known)).findings
+            further = STEPS[stage](plan.beside(known, on_samples=stage in _OF_ORDER_ONE)).findings
             evidence += Evidence(tuple(finding for finding in further if _is_news(finding, known)))
     if evidence.findings:
-        return plan.result(replace(evidence, not_tested=tuple(plan.left_out_beside(evidence.findings))))
+        findings = tuple(one for one in evidence.findings if not _is_named_better(one, evidence.findings))
+        return plan.result(replace(evidence, findings=findings, not_tested=tuple(plan.left_out_beside(findings))))
     return plan.result(evidence + Evidence(not_tested=tuple(plan.blind_spots())))
+
+
+def _is_named_better(finding: Finding, findings: Sequence[Finding]) -> bool:
+    """A later stage may show the same value in the same samples, on a finer feature."""
+    return any(
+        (other.variable, other.round, other.order) == (finding.variable, finding.round, finding.order)
+        and other.correlation > finding.correlation
+        and _overlap(other, finding)
+        for other in findings
+    )
+
+
+def _overlap(first: Finding, second: Finding) -> bool:
+    return len(first.sample_ranges) == len(second.sample_ranges) and all(
+        start <= other_last and other_start <= last
+        for (start, last), (other_start, other_last) in zip(first.sample_ranges, second.sample_ranges, strict=True)
+    )
 
 
 def _is_news(finding: Finding, known: Sequence[Finding]) -> bool:

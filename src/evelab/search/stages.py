@@ -9,7 +9,7 @@ SMALL_VALUES = 5_000_000
 """Up to so many traces × samples, no stage needs to hurry."""
 WORK_A_VALUE = 35_000
 WORK_SAMPLES = 7000
-"""The work on products grows with the capture, up to so many samples a trace."""
+"""The work on products, and all work beside a known leak, grows with the capture up to so many samples a trace."""
 LEAST_WORK = 3e11
 TWO_SHARES = 8**-0.5
 """The correlation of a byte's weight with the product of its two shares' weights, if there is no noise."""
@@ -68,6 +68,10 @@ class Size:
     @property
     def is_small(self) -> bool:
         return self.traces * self.samples <= SMALL_VALUES
+
+    @property
+    def summed_beside_a_leak(self) -> int:
+        return 1 if self.is_small else -(-self.samples // WORK_SAMPLES)
 
     def work(self, stage: Stage) -> float:
         """The multiplications that a stage of the search may spend."""

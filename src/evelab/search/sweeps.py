@@ -43,6 +43,9 @@ class Sweeps:
     def of_rows(self, rows: IndexArray | slice) -> "Sweeps":
         return Sweeps(self.reading.of_rows(rows), self.traces.take(rows), self._seed, self._named)
 
+    def pooled(self, width: int) -> "Sweeps":
+        return Sweeps(self.reading.pooled(width), self.traces, self._seed, self._named)
+
     @cached_property
     def scan(self) -> Scan:
         """With a row for each input."""
@@ -117,29 +120,12 @@ class Sweeps:
         return RecordedShares(reading.features, reading.samples, executions, level, self._seed)
 
     def products(
-        self,
-        inputs: Executions,
-        hypotheses: Sequence[Hypothesis],
-        views: Sequence[Products],
-        level: float,
-        *,
-        hurry: bool,
+        self, inputs: Executions, hypotheses: Sequence[Hypothesis], views: Sequence[Products], level: float
     ) -> tuple[Evidence, Budget]:
-        """
-        Args:
-            hurry: stop at the first of the views that shows a leak.
-        """
         judge = self._judge(inputs)
         # The text-like hypotheses are judged apart, on the other half.
         budget = Budget(level / 2, len(hypotheses), sum(products.count for products in views))
-        hits: list[Hit] = []
-        evidence = Evidence()
-        for products in views:
-            hits += product_hits(products, inputs, self.repeats, hypotheses)
-            if hurry or products is views[-1]:
-                with_decoys = [hit for hit in hits if hit.hypothesis.has_decoys(inputs)]
-                evidence = judge(with_decoys, budget, pool=products is views[-1])
-            if evidence.findings:
-                break
+        hits = [hit for products in views for hit in product_hits(products, inputs, self.repeats, hypotheses)]
+        evidence = judge([hit for hit in hits if hit.hypothesis.has_decoys(inputs)], budget)
         hints = hints_of_products([hit for hit in hits if not hit.hypothesis.has_decoys(inputs)], inputs, budget)
         return evidence + judge_hints(hints, budget, judge.explanation), budget

@@ -56,7 +56,7 @@ def _probe(plan: SearchPlan, inputs: Executions, stage: Stage, level: float) -> 
         hypotheses = list(map(Hypothesis, candidates))
         most = affordable_features(plan.size, stage, hypotheses, 2)
         views = plan.sweeps.resolutions.products(2, most, every_resolution=False)
-        findings = plan.sweeps.products(inputs, hypotheses, views, level / 2, hurry=True)[0].findings
+        findings = plan.sweeps.products(inputs, hypotheses, views, level / 2)[0].findings
     return Evidence(findings)
 
 
