@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 from devices import BITS, NOISES, Rig, weight
+from support import searched
 
 import evelab
 from evelab.algorithms.aes import SBOX
-from evelab.preparation.capture import prepare
 from evelab.search import plan, stages
-from evelab.search.question import question_of
-from evelab.search.search import search
 
 
 def by_cpa(feature, predictions, right):
@@ -116,17 +114,12 @@ def test_a_large_capture_is_searched_on_beside_a_leak_and_no_word_echoes_its_byt
     assert "further leaks of under half the strength of the strongest" in result.not_tested
 
 
-def searched(rig):
-    capture = prepare(rig.dataset(), align=False)
-    return search(capture, question_of(None, None, capture.algorithm), 0).evidence
-
-
 def test_a_leak_that_wide_sums_show_faintly_is_named_on_its_own_samples(monkeypatch):
     for module in (stages, plan):
         monkeypatch.setattr(module, "SMALL_VALUES", 50_000)
     rig = Rig(0, 8000, samples=110, noise=1.3)
     rig.leak_shares(rig.after(1)[:, 2], 10, 70)
-    (finding,) = searched(rig).findings
+    (finding,) = searched(rig.dataset()).findings
     assert (finding.variable, finding.samples) == ("S-box output 2", (10, 70))
     assert finding.correlation == pytest.approx(8**-0.5 * 2 / (2 + 1.3**2), abs=0.03)
 
@@ -137,13 +130,13 @@ def test_a_value_that_one_bit_shows_better_than_its_weight_is_named_once():
     masks = rig.bytes(1)[:, 0]
     rig.add(0, levels[masks])
     rig.add(20, levels[masks ^ rig.after(1)[:, 9]])
-    assert [(one.variable, one.method) for one in searched(rig).findings] == [("S-box output 9", "bit 3")]
+    assert [(one.variable, one.method) for one in searched(rig.dataset()).findings] == [("S-box output 9", "bit 3")]
 
 
 def test_the_weight_of_an_output_is_not_named_again_as_a_function_of_its_input():
     rig = Rig(1, samples=60, noise=0.5)
     rig.add(43, 0.17 * weight(rig.after(6)[:, 4]))
-    assert [one.variable for one in searched(rig).findings] == ["S-box output 4"]
+    assert [one.variable for one in searched(rig.dataset()).findings] == ["S-box output 4"]
 
 
 @pytest.mark.parametrize("noise", ["white", "hum"])
@@ -154,7 +147,7 @@ def test_long_traces_are_searched_for_a_lower_order_in_sums(monkeypatch, noise):
     rig.leak_shares(rig.after(1)[:, 2])
     rig.add(43, 0.3 * weight(rig.after(6)[:, 4]))
     NOISES[noise](rig)
-    evidence = searched(rig)
+    evidence = searched(rig.dataset()).evidence
     assert [(one.round, one.variable, one.sample_ranges) for one in evidence.findings] == [
         (1, "S-box output 2", ((0, 0), (20, 20))),
         (6, "S-box output 4", ((42, 44),)),

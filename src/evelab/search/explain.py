@@ -60,7 +60,7 @@ class Explanation:
             if hit.candidate in kept:
                 continue
             stronger = [other for other in self.named if other.z >= WORD_HANDICAP * hit.z]
-            nearby = [other for other in (*stronger, *kept.values()) if _are_near(hit, other)]
+            nearby = [other for other in (*stronger, *kept.values()) if are_near(hit.ranges, other.ranges, NEAR)]
             if not nearby or self._adds_to(hit, nearby, threshold):
                 kept[hit.candidate] = hit
         return list(kept.values())
@@ -175,10 +175,11 @@ def _precedence(hit: Hit) -> tuple[bool, float]:
     return hit.hypothesis.leakage is ANY_FUNCTION, -strength * (1.001 if hit.candidate.key_parts else 1)
 
 
-def _are_near(first: Hit, second: Hit) -> bool:
-    return len(first.columns) == len(second.columns) and all(
-        start < other_stop + NEAR and other_start < stop + NEAR
-        for (start, stop), (other_start, other_stop) in zip(first.ranges, second.ranges, strict=True)
+def are_near(first: Sequence[tuple[int, int]], second: Sequence[tuple[int, int]], reach: int) -> bool:
+    """Whether, share by share, each range of samples starts less than `reach` past the other's end."""
+    return len(first) == len(second) and all(
+        start < other_end + reach and other_start < end + reach
+        for (start, end), (other_start, other_end) in zip(first, second, strict=True)
     )
 
 

@@ -8,6 +8,7 @@ from evelab.core.progress import Progress
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence
 from evelab.search import one_function, product_stages, single_stages, text_stages
+from evelab.search.explain import are_near
 from evelab.search.plan import SearchPlan
 from evelab.search.result import Search
 from evelab.search.stages import Stage
@@ -88,15 +89,8 @@ def _is_named_better(finding: Finding, findings: Sequence[Finding]) -> bool:
     return any(
         (other.variable, other.round, other.order) == (finding.variable, finding.round, finding.order)
         and other.correlation > finding.correlation
-        and _overlap(other, finding)
+        and are_near(other.sample_ranges, finding.sample_ranges, reach=1)
         for other in findings
-    )
-
-
-def _overlap(first: Finding, second: Finding) -> bool:
-    return len(first.sample_ranges) == len(second.sample_ranges) and all(
-        start <= other_last and other_start <= last
-        for (start, last), (other_start, other_last) in zip(first.sample_ranges, second.sample_ranges, strict=True)
     )
 
 
