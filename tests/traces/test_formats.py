@@ -2,6 +2,7 @@ import pickle
 import struct
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.io
 import trsfile
 from hypothesis import given
 from hypothesis import strategies as st
+from instruments import keysight, opentitan, tektronix, zarr_group
 from support import KEY, random_bytes
 
 from evelab import Dataset, InputError, TraceSet, open_dataset
@@ -122,6 +124,10 @@ def one_trace_a_file(path):
     return beside(path, path)
 
 
+def zarr_store(path, name, version):
+    return zarr_group(path / name, {"traces": TRACES, "plaintext": PLAINTEXT, "key": KEY}, version=version)
+
+
 WRITERS = {
     **{
         writer.__name__: writer
@@ -129,6 +135,10 @@ WRITERS = {
     },
     "compressed npz": lambda path: npz(path, np.savez_compressed),
     "matlab 4": lambda path: matlab(path, "4"),
+    "tektronix": lambda path: beside(path, tektronix(path / "scope.wfm", 2 * TRACES - 4).parent),
+    "keysight": lambda path: beside(path, keysight(path / "scope.bin", {"1": TRACES}).parent),
+    "zarr 2": lambda path: zarr_store(path, "set", 2),
+    "zarr 3 as a zip": lambda path: zarr_store(path, "set.zip", 3),
 }
 
 
@@ -142,12 +152,17 @@ def test_every_format_gives_the_same_set(tmp_path, name):
     np.testing.assert_array_equal(data.profiling.fixed_key, KEY)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+DAMAGED = WRITERS | {"opentitan": lambda path: opentitan(path / "set.db", TRACES, PLAINTEXT, KEY)}
+
+
+@pytest.mark.parametrize("name", DAMAGED)
 @given(seed=st.integers(0, 2**32), truncate=st.booleans())
 def test_a_damaged_file_opens_or_gives_a_clear_error_in_little_memory(tmp_path_factory, name, seed, truncate):
     folder, rng = tmp_path_factory.mktemp("damaged"), np.random.default_rng(seed)
-    path = WRITERS[name](folder)
-    victim = rng.choice(sorted(folder.rglob("*.*"))) if path.is_dir() or path.suffix == ".cwp" else path
+    path = DAMAGED[name](folder)
+    victim = (
+        rng.choice(sorted(filter(Path.is_file, folder.rglob("*")))) if path.is_dir() or path.suffix == ".cwp" else path
+    )
     content = np.fromfile(victim, np.uint8)
     content[rng.integers(0, min(len(content), rng.choice([200, 10**6])), 0 if truncate else 4)] = rng.integers(256)
     content[: rng.integers(len(content)) if truncate else None].tofile(victim)

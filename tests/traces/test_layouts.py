@@ -535,10 +535,52 @@ def empty_traces_beside_another_matrix():
     return {"path": "set.npz"}
 
 
-@refused("from 39 to 40 values")
-def a_ragged_cell_beside_another_matrix():
-    scipy.io.savemat("set.mat", {"traces": np.array([*TRACES[1:], TRACES[0, 1:]], object), "em": OTHER})
+@refused("row 11 is empty")
+def an_empty_cell_beside_another_matrix():
+    scipy.io.savemat("set.mat", {"traces": np.array([*TRACES[1:], TRACES[0, :0]], object), "em": OTHER})
     return {"path": "set.mat"}
+
+
+@layout
+def a_prompt_before_the_first_line():
+    save("plaintext.txt", PLAINTEXT)
+    np.savetxt("traces.txt", TRACES, "%d")
+    for path in Path().iterdir():
+        path.write_text("> " + path.read_text())
+    return {"path": "."}
+
+
+@layout
+def a_key_as_the_title_of_the_plaintexts():
+    save("traces.npy", TRACES)
+    Path("plaintext.txt").write_text("\n".join([f"key: {HEX_KEY}", *map(spelled, PLAINTEXT)]))
+    return {"path": "."}
+
+
+@refused("line 1 of .* holds a row of bytes among words")
+def words_before_the_first_text():
+    save("traces.npy", TRACES)
+    Path("plaintext.txt").write_text("sent " + "\n".join(map(spelled, PLAINTEXT)))
+    return {"path": "."}
+
+
+@refused("line 1 of .* holds 'Out")
+def words_before_the_first_trace():
+    save("plaintext.npy", PLAINTEXT)
+    Path("traces.txt").write_text("Out: " + "\n".join(" ".join(map(str, trace)) for trace in TRACES))
+    return {"path": "."}
+
+
+@layout
+def a_small_table_of_masks():
+    np.savez("set.npz", traces=TRACES, plaintext=PLAINTEXT, mask=np.arange(4, dtype=np.uint8))
+    return {"path": "set.npz"}
+
+
+def test_masks_that_lack_a_row_are_no_small_table():
+    np.savez("set.npz", traces=TRACES, plaintext=PLAINTEXT, masks=CIPHERTEXT[1:])
+    with pytest.raises(InputError, match="masks has 11 rows"):
+        open_dataset("set.npz")
 
 
 @refused("traces/ holds no files")

@@ -1,7 +1,7 @@
 """Array types, and reading anything that can be sliced by rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeAlias
@@ -87,6 +87,11 @@ class FileRows(LazyRows):
         super().__init__(shape, dtype)
         self.path = path.resolve()
         self.stamp = Stamp.of(path)
+
+    @property
+    def files(self) -> Mapping[Path, Stamp]:
+        """All that it reads, as they were when it was opened."""
+        return {self.path: self.stamp}
 
 
 def _is_span(index: object) -> bool:

@@ -15,6 +15,7 @@ from evelab.core.views import select_rows
 from evelab.preparation.capture import framed_on_request
 from evelab.preparation.cleaning import survey
 from evelab.preparation.framing import Framing, Window, window_slice
+from evelab.preparation.lengths import within
 from evelab.preparation.sets import clean_sets, joined, notes_of
 from evelab.preparation.splitting import held_out_from
 from evelab.traces.dataset import NARROW_BYTES, Dataset
@@ -53,6 +54,7 @@ def convert(
     check_replaceable(path, "a conversion of these traces", partial(is_written_by, writer), data.sources, force=force)
     require_at_least("--shift", shift, 0)
     require_at_least("--seed", seed, 0)
+    within(window, data)
     samples = data.profiling.samples
     columns = window_slice(window or (0, max(samples - shift, 1)), samples)
     if columns.stop + shift > samples:
@@ -85,7 +87,7 @@ def convert(
         parts = [whole.with_traces(traces).take(np.flatnonzero(rows)) for rows in (~is_attack, is_attack) if rows.any()]
     timing = Timing() if asked.steps.spectrum else data.timing.resampled(float(asked.steps.ratio))
     result = replace(
-        data, profiling=parts[0], attack=parts[1] if len(parts) > 1 else None, steps=Steps(), timing=timing
+        data, profiling=parts[0], attack=parts[1] if len(parts) > 1 else None, steps=Steps(), timing=timing, uneven=None
     )
     if parts[0].plaintext is None or parts[0].key is None:
         notes.append("Wrote no labels, which need the plaintexts and the key.")

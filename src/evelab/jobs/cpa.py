@@ -24,6 +24,7 @@ from evelab.preparation.axis import Axis
 from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.conventions import Convention
 from evelab.preparation.framing import Window
+from evelab.preparation.lengths import within
 from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.modes import ECB
 from evelab.preparation.sets import known_text, under_one_key, without_dominant_inputs
@@ -85,7 +86,7 @@ def run_cpa(
         raise InputError(f"the order of CPA must be 1 or 2, not {order}")
     with workers(scheduler) as (runner, mapper):
         progress("Checking the traces", 0)
-        capture = prepare(data, algorithm, window, align, mapper)
+        capture = prepare(within(window, data), algorithm, window, align, mapper)
         sets = capture.framed_sets(capture.framings[0])
         notes = list(capture.notes)
         if (whole := under_one_key(sets)) is None:
@@ -178,6 +179,8 @@ def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[At
         for name, other in BUILT_IN.items():
             if text.shape[1] == other.block_bytes != result.algorithm.block_bytes:
                 yield f"The texts have {text.shape[1]} bytes, as those of {name.upper()} do; try --algorithm {name}."
+            elif capture.dataset.texts_are_unnamed and text.shape[1] == 2 * other.block_bytes:
+                yield f"The data bytes could also be both texts of {name.upper()}; try --algorithm {name}."
     can_be_aligned = not all(result.found) and not align and find_alignment(data.traces) is not None
     if can_be_aligned:
         yield "The traces look misaligned; try --align."

@@ -27,6 +27,7 @@ from evelab.jobs.control import require_same_bench, with_control
 from evelab.models.networks.schedule import Training
 from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Framing, Window
+from evelab.preparation.lengths import within
 from evelab.search.question import Bytes, check_question, question_of
 from evelab.search.repeats import has_repeats
 from evelab.search.result import Search
@@ -82,6 +83,7 @@ def evaluate(
     >>> result.verdict, result.results[0].recovered
     ('leaks', True)
     """
+    data = within(window, data)
     options = ScoreOptions(runs, traces, seed)
     compared = compared_models(models, ignore_masks, training, seed)
     check_seeds(seeds)

@@ -14,6 +14,7 @@ from evelab.hardening.results import Hardening
 from evelab.jobs.evaluate import evaluate, require_key
 from evelab.preparation.capture import prepare
 from evelab.preparation.framing import Framing, Window
+from evelab.preparation.lengths import within
 from evelab.preparation.splitting import calm_only, split
 from evelab.search.question import Bytes
 from evelab.traces.dataset import Dataset, TraceSet
@@ -56,6 +57,7 @@ def harden(
     if not 1 < factor <= LARGEST_FACTOR:
         raise InputError(f"factor must be more than 1 and at most {LARGEST_FACTOR:,.0f}, not {factor:g}")
     require_key(data)  # evaluate also takes labels alone, but those give no traces to disclosure
+    data = within(window, data)
     if data.attack is not None and data.attack.key is None:
         note = "The attack traces were left out, since traces to disclosure can be counted only with their key."
         data = replace(data, attack=None, notes=(*data.notes, note))

@@ -7,6 +7,7 @@ import numpy as np
 
 from evelab.core.arrays import Array, evenly_spaced, take_rows
 from evelab.preparation.cleaning import NotANumberError, bounded, inputs_of, survey
+from evelab.preparation.identification import Identification
 from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.sets import identified, named_sets
 from evelab.traces.dataset import Dataset, TraceSet
@@ -24,7 +25,14 @@ class SetInfo:
     """fixed, varying or unknown."""
     labelled_byte: int | None
     ciphertexts_match: bool | None
-    """Whether AES or DES, in some mode and byte order, turns one text into the other, if both and the key are known."""
+    """Whether AES or DES, in some mode and byte order, turns one text into the other, if both and the key are known.
+
+    A few garbled rows do not change that.
+    """
+    algorithm: str | None
+    """The one that does."""
+    mismatched_rows: int | None
+    """Those whose texts do not fit the key, where others do."""
     problem: str | None = None
     """Why the samples could not be checked."""
     blank_rows: int | None = None
@@ -49,11 +57,15 @@ def describe_dataset(data: Dataset) -> Info:
     for (name, part), called in zip(data.sets.items(), named_sets(data), strict=True):
         found, (zeroed,) = identified([part], None)
         notes += [*found.notes(part, called), *zeroed.notes(called)]
-        sets.append(_describe(name, part, None if found.matching is None else found.matching == 1))
+        sets.append(_describe(name, part, found))
+    if data.uneven:
+        samples = data.profiling.samples
+        notes.append(f"The traces differ in length: {data.uneven}. An analysis needs a --window within 0:{samples}.")
     return Info(data.name, sets, notes, data.timing)
 
 
-def _describe(name: str, data: TraceSet, ciphertexts_match: bool | None) -> SetInfo:
+def _describe(name: str, data: TraceSet, identification: Identification) -> SetInfo:
+    fitting = identification.fitting_rows(data)
     key = "unknown" if data.key is None else "varying" if data.fixed_key is None else "fixed"
     basics = (
         name,
@@ -63,7 +75,9 @@ def _describe(name: str, data: TraceSet, ciphertexts_match: bool | None) -> SetI
         list(data.fields),
         key,
         data.labelled_byte(),
-        ciphertexts_match,
+        None if identification.matching is None else identification.key_confirmed,
+        None if fitting is None else identification.algorithm.name,
+        None if fitting is None else int((~fitting).sum()),
     )
     try:
         found = survey(data.traces, inputs=inputs_of(data))

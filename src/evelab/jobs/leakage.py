@@ -18,6 +18,7 @@ from evelab.jobs.cluster import workers
 from evelab.jobs.control import require_same_bench, with_control
 from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Window
+from evelab.preparation.lengths import within
 from evelab.preparation.sets import joined
 from evelab.search.question import Bytes, chosen_bytes, default_target, question_of
 from evelab.search.search import search
@@ -109,6 +110,13 @@ def run_leakage(
     for chosen_order in orders or ():
         check_order(chosen_order)
     require_same_bench(data, control)
+    alike = (data, against) if confirm is None else (data, against, confirm, second_against)
+    second_alike = (compare, second_against) if confirm is None else alike
+    data = within(window, data, *alike)
+    against = against and within(window, against, *alike)
+    confirm = confirm and within(window, confirm, *alike)
+    compare = compare and within(window, compare, *second_alike)
+    second_against = second_against and within(window, second_against, *second_alike)
     first = GroupedData.of(data, groups, against)
     second = second_set(first, confirm, compare, second_groups, second_against)
     with workers(scheduler) as (runner, mapper):

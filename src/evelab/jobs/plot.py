@@ -14,6 +14,7 @@ from evelab.core.views import select_columns
 from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import LARGEST_SAMPLE
 from evelab.preparation.framing import Framing, Window
+from evelab.preparation.lengths import within
 from evelab.traces.dataset import Dataset, TraceSet
 
 SINGLE = 3
@@ -95,6 +96,7 @@ def plot(
     >>> float(result.spreads["traces"].mean[0]), float(result.frequencies[result.spectrum.argmax()])
     (2.0, 0.125)
     """
+    data = within(window, data)
     whole = data.profiling.traces
     columns = Framing.of(data, window).captured
     numbers = np.array(range(min(SINGLE, len(whole))) if show is None else list(dict.fromkeys(show)))

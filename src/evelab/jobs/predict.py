@@ -13,6 +13,7 @@ from evelab.models.base import Model
 from evelab.preparation.cleaning import bounded, survey
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import identify
+from evelab.preparation.lengths import within
 from evelab.preparation.splitting import held_out_from
 from evelab.traces.dataset import Dataset, TraceSet
 
@@ -30,6 +31,7 @@ def predict(
         if by_byte and byte not in by_byte:
             raise InputError(f"the model was fitted on {numbered('byte', by_byte)}, and not on byte {byte}")
         model = by_byte.get(byte, model)
+    data = within(window, data)
     assert model.framing is not None
     traces = (data.attack or data.profiling).traces
     notes = list(data.notes)

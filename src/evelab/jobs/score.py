@@ -23,6 +23,8 @@ from evelab.jobs.control import require_same_bench, with_control
 from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
 from evelab.preparation.capture import prepare
 from evelab.preparation.design import Design
+from evelab.preparation.framing import Window
+from evelab.preparation.lengths import within
 from evelab.preparation.splitting import held_out_from, split
 from evelab.search.question import Question, default_target, one_byte
 from evelab.search.search import search
@@ -40,6 +42,7 @@ def score(
     target: TargetLike | None = None,
     runs: int = 1000,
     traces: int | None = None,
+    window: Window | None = None,
     control: Dataset | None = None,
     seed: int = 0,
     progress: Progress = silent,
@@ -51,7 +54,7 @@ def score(
     Of (traces, bytes, 256) predictions, those of `byte` are scored.
 
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
-    what was predicted, and do not narrow that. `control` is as for `evaluate`.
+    what was predicted, and do not narrow that. `window` and `control` are as for `evaluate`.
 
     Returns:
         An `EvaluationResult`.
@@ -62,6 +65,7 @@ def score(
     >>> evelab.score(perfect, data, byte=2, runs=10).results[0].traces_to_disclosure
     1
     """
+    data = within(window, data)
     options = ScoreOptions(runs, traces, seed)
     require_same_bench(data, control)
     attacked = data.attack or data.profiling
@@ -76,7 +80,7 @@ def score(
     last_fifth = data.attack is None and first > 0 and len(log_proba) == len(attacked) - first
     if len(log_proba) != len(attacked) and not last_fifth:
         raise InputError(f"the predictions have {len(log_proba):,} rows, but there are {len(attacked):,} attack traces")
-    capture = prepare(data, algorithm)
+    capture = prepare(data, algorithm, window)
     parts = split(
         capture.sets,
         len(data.profiling),

@@ -51,12 +51,12 @@ def _files_of(job: object) -> dict[Path, Stamp]:
     """Those that would travel with the job, however deep in its views."""
     import cloudpickle  # it comes with Dask, which is optional
 
-    files = {}
+    files: dict[Path, Stamp] = {}
 
     class Finder(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, part: object) -> str | None:
             if isinstance(part, FileRows):
-                files[part.path] = part.stamp
+                files.update(part.files)
                 return "file"
             return None
 

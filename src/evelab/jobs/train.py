@@ -16,6 +16,7 @@ from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
 from evelab.preparation.framing import Window
+from evelab.preparation.lengths import within
 from evelab.preparation.splitting import calm_only, split
 from evelab.search.question import Bytes, chosen_bytes, default_target, one_byte, question_of
 from evelab.search.search import search
@@ -37,6 +38,7 @@ def train(
 ) -> tuple[Model, list[str]]:
     """A model that remembers its window, alignment and origin, and notes on the data."""
     require_key(data)
+    data = within(window, data)
     use_masks = not ignore_masks and model.name != BLIND
     with workers(scheduler) as (_, mapper):
         capture = prepare(data, algorithm, window, align, mapper)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.catalogue import named_algorithm
 from evelab.core.arrays import Rows, in_memory_if_small
 from evelab.core.parallel import Mapper, thread_map
 from evelab.core.views import select_rows
@@ -92,6 +93,7 @@ def prepare(
         align: True aligns misaligned traces and False does not; None keeps them both ways.
         mapper: where it is not this machine's, the traces stay in their files, for others to read.
     """
+    data = data.in_blocks_of(named_algorithm(algorithm).block_bytes)
     asked = Framing.of(data, window)
     identification, zeroed = identified(list(data.sets.values()), algorithm)
     sets = [identification.oriented(part) for part in data.sets.values()]

@@ -56,11 +56,20 @@ class Framing:
     """Of the profiling device, after alignment."""
     match: Match | None = None
     """For the traces of one other device. It is not stored."""
+    uneven: bool = False
+    """Whether the captured traces were longer than `samples`, and not all alike."""
 
     @classmethod
     def of(cls, data: Dataset, window: Window | None = None) -> Self:
         """What was asked for, before anything is learned from the traces."""
-        framing = cls(data.profiling.samples, window, None, data.steps.relative(data.timing), data.timing)
+        framing = cls(
+            data.profiling.samples,
+            window,
+            None,
+            data.steps.relative(data.timing),
+            data.timing,
+            uneven=bool(data.uneven),
+        )
         length = framing.captured.stop - framing.captured.start
         shortest = min(length, framing._length)
         if shortest < FEWEST_SAMPLES and framing.steps.shaping not in (Steps(), Steps(absolute=True)):
@@ -98,8 +107,10 @@ class Framing:
 
     def left_out(self) -> Iterator[str]:
         """What no test of the prepared traces can see."""
-        if self.captured != slice(0, self.samples):
+        if self.uneven or self.captured != slice(0, self.samples):
             yield f"the samples outside {self.captured.start} to {self.captured.stop - 1}"
+        if self.uneven:
+            yield "the lengths of the traces, which differ"
         if self.steps.changes_samples:
             yield f"whatever the preparation removed ({self.steps.in_words(self.timing)})"
 

@@ -61,6 +61,8 @@ def _facts(part: SetInfo) -> dict[str, str]:
         "key": part.key,
         "labels match byte": said(part.labelled_byte),
         "texts fit the key": said(part.ciphertexts_match),
+        "algorithm": part.algorithm or "",
+        "rows that do not fit": said(part.mismatched_rows or None),
         "blank rows": said(part.blank_rows),
         "duplicate rows": said(part.duplicate_rows),
         "infinite samples": said(part.infinite_samples),

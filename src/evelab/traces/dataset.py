@@ -2,7 +2,7 @@
 
 import string
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,12 @@ from evelab.core.arrays import (
     require_rows,
 )
 from evelab.core.errors import InputError
-from evelab.core.views import select_rows
+from evelab.core.views import select_columns, select_rows
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing
 
 FIELDS = ("plaintext", "ciphertext", "key", "masks", "labels", "permutation")
+TEXTS = FIELDS[:2]
 GUESSED_FIELDS = ("labels", "permutation")
 """Files use these names for other things too, so an array that does not fit is passed over."""
 MOST_FIELD_BYTES = 4096
@@ -103,6 +104,12 @@ class TraceSet:
 
     def with_traces(self, traces: Rows) -> "TraceSet":
         return TraceSet(traces, **self.fields)
+
+    def cut(self, samples: int) -> "TraceSet":
+        """The first so many samples of each trace."""
+        shorter = copy(self)
+        shorter.traces = select_columns(self.traces, slice(samples))
+        return shorter
 
     def public(self, target: Target) -> ByteArray:
         if target.field not in self.fields:
@@ -192,7 +199,7 @@ class Dataset:
     profiling: TraceSet
     """A `TraceSet`. Without attack traces, `evaluate` holds out its last fifth."""
     attack: TraceSet | None = None
-    """A `TraceSet` of as many samples."""
+    """A `TraceSet`. The longer traces are cut to the length of the shorter."""
     name: str = "arrays in memory"
     notes: tuple[str, ...] = ()
     """What was taken for what, and what was assumed or mended while reading."""
@@ -202,13 +209,19 @@ class Dataset:
     """How every job prepares the traces. The sets themselves stay as they were captured."""
     timing: Timing = field(default_factory=Timing)
     """The capture's time base."""
+    uneven: str | None = None
+    """How the traces differed in length, if they were cut to the shortest. Every job then needs a window."""
+    texts_are_unnamed: bool = False
+    """Whether `plaintext` is only the first bytes of each trace's record, and may be two texts of a smaller block."""
 
     def __post_init__(self) -> None:
         if self.attack is not None and self.attack.samples != self.profiling.samples:
-            raise InputError(
+            shortest = min(self.attack.samples, self.profiling.samples)
+            uneven = (
                 f"the attack traces have {self.attack.samples:,} samples, "
                 f"and the profiling traces have {self.profiling.samples:,}"
             )
+            vars(self).update(profiling=self.profiling.cut(shortest), attack=self.attack.cut(shortest), uneven=uneven)
         if self.attack is not None:
             object.__setattr__(self, "profiling", self.profiling.with_masks_as_wide_as(self.attack))
             object.__setattr__(self, "attack", self.attack.with_masks_as_wide_as(self.profiling))
@@ -223,3 +236,24 @@ class Dataset:
         if self.attack is None:
             return {"traces": self.profiling}
         return {"profiling": self.profiling, "attack": self.attack}
+
+    def in_blocks_of(self, block_bytes: int) -> "Dataset":
+        """With unnamed texts split into the plaintext and the ciphertext, if they are two such blocks."""
+        if not self.texts_are_unnamed:
+            return self
+        halved = {
+            name: TraceSet(part.traces, **part.fields | dict(zip(TEXTS, np.hsplit(part.plaintext, 2), strict=True)))
+            for name, part in (("profiling", self.profiling), ("attack", self.attack))
+            if part is not None and part.ciphertext is None and part.plaintext is not None
+            if part.plaintext.shape[1] == 2 * block_bytes
+        }
+        if not halved:
+            return self
+        note = f"Took those bytes as a plaintext and a ciphertext of {block_bytes} each."
+        return replace(
+            self,
+            profiling=halved.get("profiling", self.profiling),
+            attack=halved.get("attack", self.attack),
+            notes=(*self.notes, note),
+            texts_are_unnamed=False,
+        )

@@ -6,12 +6,14 @@ from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.views import select_rows
 from evelab.traces.dataset import GUESSED_FIELDS, MOST_FIELD_BYTES, TraceSet, is_order
-from evelab.traces.formats.contents import RawSet, ReadOptions
+from evelab.traces.formats.contents import Field, RawSet, ReadOptions
 from evelab.traces.formats.orientation import by_trace, one_trace_a_row
 from evelab.traces.formats.series import Number, Numbering
+from evelab.traces.formats.uneven import Shortened
 from evelab.traces.formats.wide_fields import could_be_too_wide, wide_parts, with_wide_fields
 
 AES_KEY_BYTES = (16, 24, 32)
+MOST_TABLE_ROWS = 256
 
 
 def matched(stored: RawSet, options: ReadOptions, notes: list[str]) -> TraceSet:
@@ -29,15 +31,16 @@ def matched(stored: RawSet, options: ReadOptions, notes: list[str]) -> TraceSet:
             else:
                 notes.append(f"Did not take the {role}, which only {known.sum():,} of the {len(known):,} traces have.")
         except InputError:
-            if role not in GUESSED_FIELDS or role in options.given:
+            if role in options.given or not (role in GUESSED_FIELDS or _is_small_table(field, role, raw)):
                 raise
+            if role not in GUESSED_FIELDS:
+                notes.append(f"Did not take {raw.origins[role]} as the {role}: it has no row for each trace.")
     if "labels" in fields and (fields["labels"].shape[1] != 1 or not np.isin(fields["labels"], range(256)).all()):
         del fields["labels"]
     if "permutation" in fields.keys() - options.given and not is_order(fields["permutation"]):
         del fields["permutation"]
     if not complete.all():
         notes.append(f"Left out {(~complete).sum():,} of the traces, for whose numbers there is no text.")
-    _check_key(fields)
     rows = np.flatnonzero(complete[: options.first])
     fields = {role: values if _is_one_key(values, role) else values[rows] for role, values in fields.items()}
     return TraceSet(select_rows(raw.traces, slice(options.first) if complete.all() else rows), **fields)
@@ -47,7 +50,17 @@ def _is_one_key(values: Array, role: str) -> bool:
     return role == "key" and len(values) == 1
 
 
-def _check_key(fields: dict[str, Array]) -> None:
+def _is_small_table(field: Field, role: str, raw: RawSet) -> bool:
+    """Such as the 16 masks that take turns. Too few keys, or too few rows of the only text, are rather a flaw."""
+    if isinstance(field, dict) or role == "key":
+        return False
+    if role != "masks" and not {"plaintext", "ciphertext"} <= raw.fields.keys():
+        return False
+    return len(by_trace(field, role, len(raw.traces))) <= min(MOST_TABLE_ROWS, len(raw.traces) / 2)
+
+
+def require_fitting_key(data: TraceSet) -> None:
+    fields = data.fields
     key = fields.get("key")
     block = fields.get("plaintext", fields.get("ciphertext"))
     if key is not None and block is not None and block.shape[1] == 16 and key.shape[1] not in (1, *AES_KEY_BYTES):
@@ -84,7 +97,8 @@ def _rows_for(stored: Array, role: str, raw: RawSet, options: ReadOptions, notes
 
 def _fits_the_columns(rows: int, raw: RawSet) -> bool:
     parts = len(raw.numbering.counts) if raw.numbering else 1
-    return len(raw.traces) > parts and rows == parts * raw.traces.shape[1]
+    longest = raw.traces.lengths.max() if isinstance(raw.traces, Shortened) else raw.traces.shape[1]
+    return bool(len(raw.traces) > parts and parts * raw.traces.shape[1] <= rows <= parts * longest)
 
 
 def _may_take_first(numbering: Numbering, options: ReadOptions) -> bool:

@@ -16,13 +16,17 @@ from evelab.traces.formats.choosing import listed
 from evelab.traces.formats.contents import Contents, ReadOptions
 from evelab.traces.formats.folder import read_folder
 from evelab.traces.formats.locations import Location
-from evelab.traces.formats.readers import read_file
-from evelab.traces.matching import matched
+from evelab.traces.formats.readers import is_bare, read_file
+from evelab.traces.formats.signatures import is_zarr
+from evelab.traces.formats.uneven import Shortened
+from evelab.traces.matching import matched, require_fitting_key
 from evelab.traces.steps import Steps
 from evelab.traces.supplying import forget_blank_key, supply
 from evelab.traces.timing import Timing, require_one_rate
 
 MOST_LISTED = 40
+DES_BYTES = 8
+"""Of a key and of a block."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class _Opened:
     notes: tuple[str, ...]
     sources: tuple[Path, ...]
     rates: dict[str, float]
+    uneven: str | None
+    texts_are_unnamed: bool
 
 
 def open_dataset(
@@ -97,15 +103,32 @@ def open_dataset(
     sets = opened.sets
     notes = opened.notes
     sources = opened.sources
+    uneven = opened.uneven
     if attack is not None:
         other = _open(attack, options, {}, for_attack, is_attack=True)
         sets = [sets[0], other.sets[-1]]
         notes = tuple(dict.fromkeys(notes + other.notes))
         sources += other.sources
+        uneven = uneven or other.uneven
         if sampling_rate is None:
             require_one_rate("the two sets", opened.rates.get("sampling_rate"), other.rates.get("sampling_rate"))
     timing = _timing(opened.rates, sampling_rate, clock, samples_per_cycle)
-    return Dataset(sets[0], sets[1] if len(sets) > 1 else None, opened.name, notes, sources, steps or Steps(), timing)
+    data = Dataset(
+        sets[0],
+        sets[1] if len(sets) > 1 else None,
+        opened.name,
+        notes,
+        sources,
+        steps or Steps(),
+        timing,
+        uneven,
+        opened.texts_are_unnamed,
+    )
+    if any(part.key is not None and part.key.shape[1] == DES_BYTES for part in sets):
+        data = data.in_blocks_of(DES_BYTES)
+    for part in data.sets.values():
+        require_fitting_key(part)
+    return data
 
 
 def _timing(
@@ -159,19 +182,20 @@ def _open(
     sets = [matched(raw, options, contents.notes) for raw in contents.sets]
     notes = _account(contents, sets, location.path.name, is_attack)
     sources = (location.path, *contents.sources)
-    return _Opened(presentable(name), sets, notes, sources, contents.rates)
+    uneven = next((raw.traces.in_words() for raw in contents.sets if isinstance(raw.traces, Shortened)), None)
+    return _Opened(presentable(name), sets, notes, sources, contents.rates, uneven, contents.texts_are_unnamed)
 
 
 def _read(path: Path, options: ReadOptions) -> Contents:
     if path.is_dir():
-        return read_folder(path, options)
+        return read_file(path, options) if is_zarr(path) else read_folder(path, options)
     if not path.is_file():
         raise InputError(f"there is no file or folder {path}")
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
-    if path.suffix.lower() == ".zip":
+    if path.suffix.lower() == ".zip" and not is_zarr(path):
         return read_folder(unpack(path), options, str(path))
-    if options.dtype is not None and options.samples is None and path.suffix.lower() != ".trs":
+    if options.dtype is not None and options.samples is None and is_bare(path):
         raise InputError("--dtype needs --samples, the length of a trace, unless each file of a folder is one")
     return read_file(path, options)
 

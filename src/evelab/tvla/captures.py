@@ -27,7 +27,7 @@ class GroupedData:
         if against is not None:
             if groups is not None:
                 raise InputError("the two files are the groups; give either groups or a file to test against")
-            require_alike(data, against, "the two groups")
+            require_same_rate(data, against, "the two groups")
             parts = [joined(list(part.sets.values())) for part in (data, against)]
             notes = tuple(dict.fromkeys(data.notes + against.notes))
             both = replace(data, profiling=joined(parts), attack=None, name=f"{data.name} against {against.name}")
@@ -85,12 +85,7 @@ class GroupedData:
         return used, None
 
 
-def require_alike(first: Dataset, second: Dataset, what: str) -> None:
-    if first.profiling.samples != second.profiling.samples:
-        raise InputError(
-            f"{what} must have traces of one length, but {first.name} has {first.profiling.samples:,} samples and "
-            f"{second.name} has {second.profiling.samples:,}"
-        )
+def require_same_rate(first: Dataset, second: Dataset, what: str) -> None:
     require_one_rate(what, first.timing.sampling_rate, second.timing.sampling_rate)
 
 
@@ -105,5 +100,5 @@ def second_set(
         return None
     second = first.followed_by(data, groups, against)
     if confirm is not None:
-        require_alike(first.data, second.data, "the two sets")
+        require_same_rate(first.data, second.data, "the two sets")
     return second

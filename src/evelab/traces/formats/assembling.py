@@ -9,13 +9,13 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.disclosure import without_folder
 from evelab.core.errors import InputError
-from evelab.core.views import stack_rows
 from evelab.traces.dataset import FIELDS, GUESSED_FIELDS
 from evelab.traces.formats.choosing import choose_field, listed
 from evelab.traces.formats.contents import Contents, Field, PickledError, RawSet, ReadOptions
 from evelab.traces.formats.names import Certainty, meaning_of, role_of, words_of
 from evelab.traces.formats.orientation import one_trace_a_row
 from evelab.traces.formats.series import Number, Numbering, Series
+from evelab.traces.formats.uneven import joined_rows
 
 
 class Parts(Protocol):
@@ -117,17 +117,8 @@ def _read_series(parts: Parts, series: Series, options: ReadOptions) -> Contents
 
 
 def _joined(parts: Parts, series: Series, sets: dict[Number, RawSet]) -> RawSet:
-    lengths = {raw.traces.shape[1]: series.members[number] for number, raw in sets.items()}
-    if len(lengths) > 1:
-        (length, member), (other_length, other), *_ = lengths.items()
-        turned = len({len(raw.traces) for raw in sets.values()}) == 1 and len(next(iter(sets.values())).traces) > 1
-        clauses = [f"in {parts.path}, {member} has {length:,} samples a trace, and {other} has {other_length:,}"]
-        if turned:
-            clauses.append("if each column is a trace, say --traces-in columns")
-        clauses.append("if they do not belong together, name one with --variable")
-        raise InputError("; ".join(clauses))
     counts = {number: len(sets[number].traces) if number in sets else 0 for number in series.members}
-    whole = RawSet(stack_rows([raw.traces for raw in sets.values()]), numbering=Numbering(counts, series.whole))
+    whole = RawSet(joined_rows([raw.traces for raw in sets.values()]), numbering=Numbering(counts, series.whole))
     for number, raw in sets.items():
         for role in raw.origins.keys() - whole.origins.keys():
             whole.origins[role] = raw.origins[role].replace(

@@ -20,7 +20,7 @@ MOST_TITLE_LINES = 50
 
 def bytes_in_text(lines: Sequence[str], location: Location, role: str, separator: str | None = None) -> Field:
     """The field that a location names, or that the header gives this role."""
-    parse = partial(parse_bytes, where=location.path, words=role == "masks")
+    parse = partial(parse_bytes, where=location.path, role=role)
     if location.array is None and location.columns is not None:
         return parse(_placed(lines, separator, location.columns, location.path), numbered=False)
     columns = named_columns(lines, separator, location.array)

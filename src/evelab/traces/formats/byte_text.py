@@ -10,6 +10,7 @@ import numpy as np
 from evelab.core.arrays import Array, ByteArray
 from evelab.core.errors import InputError
 from evelab.traces.formats.lines import counts_up, has_content
+from evelab.traces.formats.names import role_of
 
 _SEPARATORS = re.compile(r"[\s,;:|\"'\[\](){}\x1a]+")
 _CELL = re.compile(r"(0x)?[0-9a-f]{1,2}|(0x)?([0-9a-f]{2}){3,}|\d{1,9}(\.\d*)?(e[+-]\d\d?)?")
@@ -21,14 +22,14 @@ _PACKED = re.compile(r"(0x)?([0-9a-f]{2}){4,}")
 
 
 def parse_bytes(
-    lines: Sequence[str], where: object, *, titled: bool = True, numbered: bool = True, words: bool = False
+    lines: Sequence[str], where: object, role: str = "", *, titled: bool = True, numbered: bool = True
 ) -> Array:
     """(lines, bytes), from the lines that are not blank.
 
     Args:
+        role: the field that is wanted. Masks may also be integers that are wider than a byte.
         titled: titles and headers may stand above the values.
         numbered: the first column may hold row numbers.
-        words: the cells may also be integers that are wider than a byte, as masks are.
     """
     if len(set(map(len, lines))) == 1 and all(map(_PACKED.fullmatch, lines)):
         return _packed(list(lines))
@@ -37,11 +38,14 @@ def parse_bytes(
         for number, line in enumerate(lines, 1)
         if has_content(line)
     }
+    words = role == "masks"
     valid = _CELL_OR_WORD if words else _CELL
     numbers = list(dropwhile(lambda number: titled and _is_heading(rows[number], valid), rows))
     if not numbers:
         raise InputError(f"{where} holds no line of hex or decimal bytes")
     table = [rows[number] for number in numbers]
+    if (above := max((number for number in rows if number < numbers[0]), default=None)) is not None:
+        _refuse_row_as_title(rows[above], table[0], role, f"line {above} of {where}")
     if titled and len(table) > 2 and len(table[0]) + 1 == len(table[1]) and counts_up(table[0]):
         table = table[1:]
         numbers = numbers[1:]  # pandas numbers the columns
@@ -80,6 +84,18 @@ def _is_heading(row: list[str], valid: re.Pattern[str]) -> bool:
     if row and re.search(r"[0-9a-f]{16}", row[0]):
         return False
     return named or like_bytes <= 0.75 * len(row)
+
+
+def _refuse_row_as_title(title: list[str], row: list[str], role: str, where: str) -> None:
+    """Were it dropped, each trace would get the text of the next. `key: 2b7e…` above plaintexts is a title, though."""
+    cells = [cell for cell in title if _CELL.fullmatch(cell)]
+    words = " ".join(cell for cell in title if cell not in cells)
+    if len(row) == 1:
+        holds_a_row = len(row[0]) >= 8 and any(len(cell) == len(row[0]) for cell in cells)
+    else:
+        holds_a_row = len(cells) >= len(row) > 3 and not counts_up([cell.lstrip("abcdef") for cell in cells])
+    if holds_a_row and words and role_of(words) in (None, role):
+        raise InputError(f"{where} holds a row of bytes among words; remove the words, or start a title with #")
 
 
 def _packed(words: list[str]) -> ByteArray:

@@ -7,11 +7,12 @@ import numpy as np
 
 from evelab.core.arrays import Rows
 from evelab.core.errors import InputError
-from evelab.core.views import select_rows, stack_rows
+from evelab.core.views import select_rows
 from evelab.traces.formats.contents import Contents, PickledError, RawSet
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.numpy_files import open_npy
 from evelab.traces.formats.rates import rates_among
+from evelab.traces.formats.uneven import joined_rows
 
 FIELD_FILES = {"plaintext": "textin", "ciphertext": "textout", "key": "keylist"}
 
@@ -21,9 +22,7 @@ def read_project(path: Path) -> Contents:
     segments = [segment for config in _configs(path, contents) if (segment := _segment(config, contents))]
     if not segments:
         raise InputError(f"{path} lists no enabled segment that holds traces")
-    if len(lengths := {segment.traces.shape[1] for segment in segments}) > 1:
-        raise InputError(f"the segments of {path} have {sorted(lengths)} samples; enable only those of one length")
-    whole = RawSet(stack_rows([segment.traces for segment in segments]), origins={"traces": path.name})
+    whole = RawSet(joined_rows([segment.traces for segment in segments]), origins={"traces": path.name})
     for role, name in FIELD_FILES.items():
         tables = [np.asarray(segment.fields[role]) for segment in segments if role in segment.fields]
         if len(tables) == len(segments) and len({table.shape[1] for table in tables}) == 1:

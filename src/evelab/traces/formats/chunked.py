@@ -1,36 +1,41 @@
-"""HDF5 datasets that are stored in chunks."""
+"""Matrices that are stored in chunks, as in HDF5 and Zarr."""
 
 import shutil
 import tempfile
 import weakref
+from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from math import prod
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
-import h5py
 import numpy as np
 
 from evelab.core.arrays import Array, FileRows
-from evelab.core.errors import reading
 
 MOST_HELD_BYTES = 512 << 20
 TILE_BYTES = 8 << 20
 CHUNKS_A_CALL = 128
 """With more, HDF5 takes up to three times as long for each."""
+MOST_UNSTORED_BYTES = 256 << 20
+
+
+def claims_too_much(claimed_bytes: int, stored_bytes: int) -> bool:
+    """Chunks that were never written read as zeros, so a tiny file can have any shape."""
+    return claimed_bytes > max(MOST_UNSTORED_BYTES, 1000 * stored_bytes)
 
 
 class ChunkedRows(FileRows):
-    """A matrix that holds no open HDF5 file, so another machine can read its rows.
+    """A matrix that holds no open file, so another machine can read its rows.
 
-    HDF5 unpacks a whole chunk to give any part of it, and an analysis reads the traces many times. So each tile of
+    A whole chunk is unpacked to give any part of it, and an analysis reads the traces many times. So each tile of
     whole chunks is unpacked once, and kept: in memory or, for a large matrix, in a temporary file without a name.
     """
 
     def __init__(self, path: Path, dataset: Any, shape: tuple[int, int], *, keep: bool) -> None:
         super().__init__(path, shape, dataset.dtype)
-        self._name = dataset.name
         self._rank = dataset.ndim
         self._keep = keep
         self._axes = [axis for axis, size in enumerate(dataset.shape) if size != 1 or dataset.ndim == 2]
@@ -39,6 +44,10 @@ class ChunkedRows(FileRows):
         self._tile = _block_of(chunks_a_tile, chunk, shape[1])
         self._piece = _block_of(min(chunks_a_tile, CHUNKS_A_CALL), chunk, shape[1])
         self._start_afresh()
+
+    @abstractmethod
+    def _stored(self) -> AbstractContextManager[Any]:
+        """The dataset in its file."""
 
     def _start_afresh(self) -> None:
         self._lock = Lock()
@@ -69,8 +78,7 @@ class ChunkedRows(FileRows):
         return block
 
     def _from_file(self, rows: slice, columns: slice, block: Array) -> Array:
-        with reading(self.path, "an HDF5 file"), h5py.File(self.path, rdcc_nbytes=0) as file:
-            dataset = file[self._name]
+        with self._stored() as dataset:
             for piece in _blocks(rows, columns, self._piece, (rows.stop, columns.stop)):
                 top = max(piece[0].start, rows.start)
                 left = max(piece[1].start, columns.start)

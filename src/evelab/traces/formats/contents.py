@@ -125,6 +125,8 @@ class Contents:
     """Files that were read besides the one that was named."""
     rates: dict[str, float] = field(default_factory=dict)
     """`sampling_rate` and `clock` in Hz, where they are stated."""
+    texts_are_unnamed: bool = False
+    """See `Dataset`."""
 
     def take_remarks(self, other: "Contents") -> None:
         """Keep all that a part says of itself."""
@@ -132,3 +134,4 @@ class Contents:
         self.unused += other.unused
         self.sources += other.sources
         self.rates = other.rates | self.rates
+        self.texts_are_unnamed |= other.texts_are_unnamed

@@ -15,29 +15,32 @@ from evelab.traces.formats.listing import list_folder
 from evelab.traces.formats.locations import Location, columns_within
 from evelab.traces.formats.named import NamedArrays
 from evelab.traces.formats.names import role_of
-from evelab.traces.formats.readers import format_of, open_arrays
+from evelab.traces.formats.readers import open_arrays
 from evelab.traces.formats.series import Series, series_of
+from evelab.traces.formats.signatures import format_of, is_zarr
 
 
 def read_field(location: Location, role: str, separator: str | None = None) -> Field:
     """The field in a file, or in a folder of numbered files."""
     path = location.path
-    if path.is_dir():
+    if path.is_dir() and not is_zarr(path):
         series = _only(series_of(list_folder(path).files), location.array, role, path)
         tables = {
             number: read_table(Location(path / member, None, location.columns), role, separator)
             for number, member in series.members.items()
         }
-    elif not path.is_file():
+    elif not (path.is_file() or path.is_dir()):
         raise InputError(f"there is no {role} file {path}")
     elif (arrays := open_arrays(path)) is not None:
         parts = NamedArrays(path, arrays)
         series = _only(parts.series, location.array, role, path)
         tables = {number: _cut(parts.field(member, role), location) for number, member in series.members.items()}
-    elif format_of(path) == ".bin":
+    elif format_of(path) == "text":
+        return bytes_in_text(read_lines(path), location, role, separator)
+    elif format_of(path) == "bare":
         return _cut(_bare_bytes(path, role), location)
     else:
-        return bytes_in_text(read_lines(path), location, role, separator)
+        raise InputError(f"{path} holds traces, and no {role}")
     return tables if len(tables) > 1 else next(iter(tables.values()))
 
 

@@ -16,8 +16,9 @@ from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.listing import list_folder
 from evelab.traces.formats.locations import Location
 from evelab.traces.formats.names import OTHER, Certainty, Meaning, meaning_of, role_of
-from evelab.traces.formats.readers import KNOWN_SUFFIXES, format_of, open_arrays, read_file
+from evelab.traces.formats.readers import open_arrays, read_file
 from evelab.traces.formats.series import Series, series_of
+from evelab.traces.formats.signatures import KNOWN_SUFFIXES, format_of, is_zarr
 
 MOST_INSPECTED = 50
 """Kinds of file whose names say nothing, and which are opened to see what they hold."""
@@ -76,7 +77,7 @@ class _Files:
 
     def traces(self, member: str) -> Contents:
         file = self.path / member
-        if not file.is_file():
+        if not (file.is_file() or is_zarr(file)):
             raise InputError(f"{file} is a link to a file that is missing")
         self.read.append(file)
         config = config_beside(file)
@@ -144,8 +145,10 @@ class _Files:
     def _by_name(self, name: str) -> Meaning:
         meaning = meaning_of(name)
         suffix = PurePosixPath(name).suffix.lower()
-        if suffix in (".trc", ".trs") and meaning.role != "traces":
+        if suffix in (".trc", ".trs", ".wfm") and meaning.role != "traces":
             return Meaning("traces")
+        if suffix == ".zip" and is_zarr(self.path / self.series[name].first):
+            return meaning
         if suffix in (*KNOWN_SUFFIXES, ".dat", ".bin", ".raw") or not suffix.strip(".*").isalnum():
             return meaning
         # Of an unknown format, so only its name speaks for it.
@@ -154,7 +157,7 @@ class _Files:
 
     def _names_inside(self, file: Path) -> list[str]:
         with suppress(InputError, FileNotFoundError):
-            if format_of(file) == ".txt":
+            if format_of(file) == "text":
                 return list(named_columns(read_lines(file), self._options.delimiter))
             return list(open_arrays(file) or ())
         return []

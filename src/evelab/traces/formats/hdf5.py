@@ -1,6 +1,7 @@
 """HDF5 files: ASCAD's layouts, eShard's .ets, and any other with recognisable names."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,15 @@ import numpy as np
 from evelab.core.arrays import Array, FileRows, Rows
 from evelab.core.errors import InputError, reading
 from evelab.core.store import require_known_version
-from evelab.traces.dataset import FIELDS, SIMULATED
-from evelab.traces.formats.chunked import MOST_HELD_BYTES, ChunkedRows
+from evelab.traces.dataset import SIMULATED
+from evelab.traces.formats.ascad_v2 import add_loop_order
+from evelab.traces.formats.attributes import arrays_among
+from evelab.traces.formats.chunked import MOST_HELD_BYTES, ChunkedRows, claims_too_much
 from evelab.traces.formats.contents import Arrays, Contents, ReadOptions, Unreadable
-from evelab.traces.formats.lines import HEX_CELL
-from evelab.traces.formats.mapped import MappedRows, matrix_shape, stacked_vectors
+from evelab.traces.formats.mapped import MappedRows, matrix_shape, record_fields
 from evelab.traces.formats.named import from_named
 from evelab.traces.formats.names import role_of
-from evelab.traces.formats.rates import names_a_rate, rates_among
-
-MOST_UNSTORED_BYTES = 256 << 20
+from evelab.traces.formats.uneven import stacked_vectors
 
 
 def open_datasets(path: Path) -> Arrays:
@@ -31,20 +31,9 @@ def open_datasets(path: Path) -> Arrays:
                 arrays[name] = item
                 continue
             if isinstance(item, h5py.Dataset):
-                arrays |= _columns(name, opened(path, item))
-            for attribute in item.attrs:
-                if role_of(attribute) in FIELDS and _holds_bytes(values := np.atleast_1d(item.attrs[attribute])):
-                    arrays.setdefault(f"{name}/{attribute}".lstrip("/"), values)
-                elif names_a_rate(attribute) and (rates := rates_among({attribute: item.attrs[attribute]})):
-                    arrays |= {f"{name}/{kind}".lstrip("/"): np.array([hertz]) for kind, hertz in rates.items()}
+                arrays |= record_fields(name, opened(path, item))
+            arrays |= {named: array for named, array in arrays_among(name, item.attrs).items() if named not in arrays}
     return arrays
-
-
-def _holds_bytes(attribute: Array) -> bool:
-    """Unlike cipher = "AES"."""
-    if attribute.size == 1 and isinstance(text := attribute.item(), str | bytes) and attribute.dtype.kind != "V":
-        return bool(HEX_CELL.fullmatch(text if isinstance(text, str) else text.decode(errors="replace")))
-    return attribute.size >= 8 or attribute.dtype.kind == "V"
 
 
 def walk(root: Any) -> Iterator[tuple[str, Any]]:
@@ -77,10 +66,9 @@ def opened(path: Path, dataset: Any) -> Rows | Unreadable:
         return np.empty((0, 0))
     if dataset.external:
         return Unreadable("it keeps its data in a raw file, which evelab does not follow; name that with --dtype")
-    if dataset.is_virtual:
-        if missing := _missing_sources(holder, dataset):
-            return Unreadable(f"it is made of {missing[0]}, which is missing")
-    elif dataset.nbytes > max(MOST_UNSTORED_BYTES, 1000 * dataset.id.get_storage_size()):
+    if dataset.is_virtual and (missing := _missing_sources(holder, dataset)):
+        return Unreadable(f"it is made of {missing[0]}, which is missing")
+    if claims_too_much(dataset.nbytes, _stored_bytes(holder, dataset)):
         raise InputError(
             f"{path} is damaged or unfinished: {dataset.name} claims shape {dataset.shape} without the data"
         )
@@ -95,31 +83,44 @@ def opened(path: Path, dataset: Any) -> Rows | Unreadable:
     if dataset.id.get_storage_size() == dataset.nbytes and (offset := dataset.id.get_offset()) is not None:
         return MappedRows(holder, offset, shape, dataset.dtype)
     packed = dataset.id.get_create_plist().get_nfilters() > 0
-    return ChunkedRows(holder, dataset, shape, keep=packed or dataset.nbytes <= MOST_HELD_BYTES)
+    return _Hdf5Rows(holder, dataset, shape, keep=packed or dataset.nbytes <= MOST_HELD_BYTES)
+
+
+class _Hdf5Rows(ChunkedRows):
+    def __init__(self, path: Path, dataset: Any, shape: tuple[int, int], *, keep: bool) -> None:
+        super().__init__(path, dataset, shape, keep=keep)
+        self._name = dataset.name
+
+    @contextmanager
+    def _stored(self) -> Iterator[Any]:
+        with reading(self.path, "an HDF5 file"), h5py.File(self.path, rdcc_nbytes=0) as file:
+            yield file[self._name]
+
+
+def _source_files(holder: Path, dataset: Any) -> dict[str, Path | None]:
+    """Where each file of a virtual dataset lies, by its name."""
+    files = {}
+    for name in sorted({source.file_name for source in dataset.virtual_sources()}):
+        places = [holder] if name == "." else [holder.parent / name, holder.parent / Path(name).name]
+        files[name] = next(filter(Path.is_file, places), None)
+    return files
 
 
 def _missing_sources(holder: Path, dataset: Any) -> list[str]:
     """HDF5 fills in zeros for them."""
-    names = {source.file_name for source in dataset.virtual_sources()} - {"."}
-    places = {name: (holder.parent / name, holder.parent / Path(name).name) for name in sorted(names)}
-    return [Path(name).name for name, files in places.items() if not any(map(Path.is_file, files))]
+    return [Path(name).name for name, file in _source_files(holder, dataset).items() if file is None]
+
+
+def _stored_bytes(holder: Path, dataset: Any) -> int:
+    if dataset.is_virtual:
+        return sum(file.stat().st_size for file in _source_files(holder, dataset).values() if file)
+    return int(dataset.id.get_storage_size())
 
 
 def _cell(item: Any) -> Array:
     """One cell of a MATLAB array, which stores letters as numbers."""
     values = np.asarray(item[()] if isinstance(item, h5py.Dataset) else None)
     return values.astype(np.uint32).view("U1") if item.attrs.get("MATLAB_class") == b"char" else values
-
-
-def _columns(name: str, array: Rows | Unreadable) -> Arrays:
-    if isinstance(array, Unreadable) or array.dtype.names is None:
-        return {name: array}
-    columns: Arrays = {}
-    for field in array.dtype.names:
-        values = np.asarray(array)[field]
-        shape = matrix_shape(values.shape) if values.ndim > 2 else values.shape
-        columns[f"{name}/{field}"] = shape if isinstance(shape, Unreadable) else values.reshape(shape)
-    return columns
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Contents:
@@ -132,6 +133,7 @@ def read_hdf5(path: Path, options: ReadOptions) -> Contents:
     ]
     contents = from_named({name: array for name, array in arrays.items() if name not in labels}, options, path)
     contents.unused += [f"{path.name}:{name}" for name in labels]
+    add_loop_order(contents)
     with reading(path, "an HDF5 file"), h5py.File(path) as file:
         require_known_version(path, int(file.attrs.get("evelab_format_version", 0)))
         if file.attrs.get("simulated"):

@@ -5,22 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from evelab.core.arrays import Array, LazyRows, Rows
 from evelab.core.errors import InputError, reading
 from evelab.traces.formats.contents import Contents, RawSet
-from evelab.traces.formats.mapped import MappedRows
+from evelab.traces.formats.mapped import MappedRows, Volts
 from evelab.traces.formats.rates import rates_among
-
-
-class _Volts(LazyRows):
-    def __init__(self, counts: Rows, gain: float, offset: float) -> None:
-        super().__init__(counts.shape, np.float32)
-        self._counts = counts
-        self._gain = gain
-        self._offset = offset
-
-    def read(self, rows: slice, columns: slice) -> Array:
-        return np.asarray(self._counts[rows, columns] * self._gain - self._offset, np.float32)
 
 
 def read_trc(path: Path) -> Contents:
@@ -42,7 +30,7 @@ def read_trc(path: Path) -> Contents:
     first = start + sum(blocks_before_data)
     if not values or path.stat().st_size <= first:
         raise InputError(f"{path} holds a header but no samples")
-    if values * dtype.itemsize != data_bytes or values % segments or not (0 < abs(gain) < 1e20 and abs(offset) < 1e20):
+    if values * dtype.itemsize != data_bytes or values % segments:
         raise InputError(f"{path} is damaged: its header contradicts itself")
     counts = MappedRows(path, first, (segments, values // segments), dtype)
-    return Contents([RawSet(_Volts(counts, gain, offset), origins={"traces": path.name})], rates=rates)
+    return Contents([RawSet(Volts(counts, gain, -offset), origins={"traces": path.name})], rates=rates)

@@ -22,7 +22,8 @@ def _decoded(content: bytes) -> str:
 def read_lines(path: Path) -> list[str]:
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is past the limit of 2 GB for text; save one trace a file, or use .npy")
-    return _decoded(path.read_bytes()).splitlines()
+    lines = _decoded(path.read_bytes()).splitlines()
+    return [line.lstrip("> ") if line.startswith(">") else line for line in lines]  # a terminal's prompt
 
 
 def is_text(path: Path) -> bool:

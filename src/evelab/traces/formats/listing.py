@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evelab.core.errors import InputError
+from evelab.traces.formats.signatures import is_zarr
 
 MOST_DEPTH = 3
 MOST_FILES = 5_000_000
@@ -20,7 +21,7 @@ _NOT_DATA = re.compile(
 
 @dataclass
 class Listing:
-    """Paths within the folder, with forward slashes."""
+    """Paths within the folder, with forward slashes. A Zarr store counts as a file."""
 
     files: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
@@ -42,7 +43,11 @@ def list_folder(path: Path) -> Listing:
             if not entry.is_dir():
                 is_data = not _NOT_DATA.fullmatch(entry.name) and (entry.is_file() or entry.is_symlink())
                 (listing.files if is_data else listing.others).append(name)
-            elif depth < MOST_DEPTH and os.access(entry, os.R_OK | os.X_OK) and not _leads_back(Path(entry)):
+            elif not os.access(entry, os.R_OK | os.X_OK) or _leads_back(Path(entry)):
+                listing.others.append(f"{name}/")
+            elif is_zarr(Path(entry)):
+                listing.files.append(name)
+            elif depth < MOST_DEPTH:
                 folders.append((f"{name}/", depth + (len(entries) > 1)))
             else:
                 listing.others.append(f"{name}/")

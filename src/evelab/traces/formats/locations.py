@@ -24,7 +24,10 @@ class Location:
 
     @classmethod
     def parse(cls, given: str | PathLike[str]) -> Self:
-        """A file that exists wins, since its name may hold colons and brackets."""
+        """A file that exists wins, since its name may hold colons and brackets.
+
+        On Windows, a `Path` has turned the slashes of GROUP/ARRAY around.
+        """
         text = os.fspath(given)
         columns = None
         if not os.path.lexists(text) and (found := _COLUMNS.fullmatch(text)) and (found[2] or found[3]):
@@ -32,7 +35,7 @@ class Location:
             columns = slice(int(start or 0), (int(stop) if stop else None) if colon else int(start) + 1)
         for end in (len(text), *reversed([index for index, letter in enumerate(text) if letter == ":"])):
             if os.path.lexists(text[:end]):
-                return cls(Path(text[:end]), text[end + 1 :] or None, columns)
+                return cls(Path(text[:end]), text[end + 1 :].replace(os.sep, "/") or None, columns)
         return cls(Path(given))
 
     def __str__(self) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from evelab.core.arrays import Array, FileRows, Rows
+from evelab.core.arrays import Array, FileRows, LazyRows, Rows
 from evelab.core.errors import InputError
-from evelab.traces.formats.contents import Unreadable
+from evelab.traces.formats.contents import Arrays, Unreadable
 
 FEWEST_MAPPED_BYTES = 1 << 20
 """Less is read outright, since a map holds a descriptor for as long as its array lives."""
@@ -49,6 +49,21 @@ class MappedRows(FileRows):
         return (rows - 1) * self._strides[0] + (columns - 1) * self._strides[1] + self.dtype.itemsize
 
 
+class Volts(LazyRows):
+    """An oscilloscope's counts on its scale."""
+
+    def __init__(self, counts: MappedRows, gain: float, offset: float) -> None:
+        if not (0 < abs(gain) < 1e20 and abs(offset) < 1e20):
+            raise InputError(f"{counts.path} is damaged: its header gives no scale for the samples")
+        super().__init__(counts.shape, np.float32)
+        self._counts = counts
+        self._gain = gain
+        self._offset = offset
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return np.asarray(self._counts[rows, columns] * self._gain + self._offset, np.float32)
+
+
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int] | Unreadable:
     """A vector is one row, and a third axis of length 1, such as a network's channel, is dropped."""
     sizes = shape if len(shape) == 2 else [size for size in shape if size != 1]
@@ -57,14 +72,13 @@ def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int] | Unreadable:
     return prod(sizes[:-1]), prod(sizes[-1:])
 
 
-def stacked_vectors(vectors: list[Array]) -> Rows | Unreadable:
-    """Rows that were stored one by one, as in a cell array."""
-    if not all(isinstance(row, np.ndarray) and row.size == max(row.shape, default=1) for row in vectors):
-        return Unreadable("its cells are not all vectors")
-    if all(row.dtype.kind == "U" for row in vectors):
-        return np.array(["".join(row.flat) for row in vectors])
-    if not all(row.dtype.kind in "iuf" for row in vectors):
-        return Unreadable("its cells do not all hold real numbers")
-    if len(sizes := {row.size for row in vectors}) > 1:
-        return Unreadable(f"its rows have from {min(sizes):,} to {max(sizes):,} values; cut them to one length")
-    return np.array([row.reshape(-1) for row in vectors])
+def record_fields(name: str, array: Rows | Unreadable) -> Arrays:
+    """The array under its name, or each field of its records under theirs."""
+    if isinstance(array, Unreadable) or array.dtype.names is None:
+        return {name: array}
+    columns: Arrays = {}
+    for field in array.dtype.names:
+        values = np.asarray(array)[field]
+        shape = matrix_shape(values.shape) if values.ndim > 2 else values.shape
+        columns[f"{name}/{field}"] = shape if isinstance(shape, Unreadable) else values.reshape(shape)
+    return columns

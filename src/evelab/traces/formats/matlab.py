@@ -12,7 +12,8 @@ from evelab.core.errors import InputError, reading
 from evelab.core.views import transposed
 from evelab.traces.formats.contents import Arrays, Unreadable
 from evelab.traces.formats.hdf5 import opened, walk
-from evelab.traces.formats.mapped import matrix_shape, stacked_vectors
+from evelab.traces.formats.mapped import matrix_shape
+from evelab.traces.formats.uneven import stacked_vectors
 
 MOST_RATIO = 8 * 1032
 """Bytes stored as doubles, compressed as far as zlib can."""

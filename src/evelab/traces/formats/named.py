@@ -17,6 +17,7 @@ from evelab.traces.formats.locations import columns_within
 from evelab.traces.formats.names import Certainty, Meaning, meaning_of, role_of, words_of
 from evelab.traces.formats.rates import rates_among
 from evelab.traces.formats.series import Series, alone, series_of
+from evelab.traces.formats.uneven import Shortened
 
 
 class NamedArrays:
@@ -113,6 +114,8 @@ def from_named(arrays: Arrays, options: ReadOptions, path: Path, *, oriented: bo
 
 def as_byte_table(array: Rows, where: str) -> Array:
     """A field as numbers, from numbers or from one hex string a trace."""
+    if isinstance(array, Shortened):
+        raise InputError(f"in {where}, {array.in_words('row')}")
     if prod(array.shape) > 1 << 32:
         raise InputError(f"{where} has shape {array.shape}, which is too large for a field")
     values = np.array(array)

@@ -1,13 +1,16 @@
 """A table of numbers from text, whatever its separator, decimal mark, title and header."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
+from evelab.traces.formats.channels import MOST_CHANNELS
 from evelab.traces.formats.lines import HEX_CELL, cells_of, counts_up, has_content
 from evelab.traces.formats.names import role_of
 
@@ -19,11 +22,16 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _LONG_HEX = re.compile(r"(?<![\w.])(0x)?(?=[0-9e]*[a-df])[0-9a-f]{16,}\b", re.IGNORECASE)
 _WORDS = re.compile(r"[^\W\d].*|\d+[-/:]\d+[-/:]\d.*|")
 _FLAWED_NUMBER = re.compile(r".*\d.*|#.*|n/?a|null|none|", re.IGNORECASE)
+FEWEST_UNEVEN_VALUES = MOST_CHANNELS + 2
+"""A narrower table may be the time and a scope's channels, where a short line is a flaw."""
 
 
 @dataclass(frozen=True)
 class Table:
     values: Array
+    """Rows of unequal length are cut to the shortest."""
+    lengths: list[int]
+    """Of each row."""
     names: list[str]
     """From the header; empty if there is none."""
     places: list[int]
@@ -95,15 +103,17 @@ def parse_table(text: list[str], path: Path, separator: str | None = None, decim
     first_line = next(iter(body))
     first = cells_of(body[first_line], inner)
     used = [index for index, cell in enumerate(first) if cell]
-    if len(used) <= used[-1] - used[0] or (len(header) == len(first) and any(header[used[-1] + 1 :])):
+    ends_early = len(header) == len(first) and any(header[used[-1] + 1 :])
+    if len(used) <= used[-1] - used[0] or (ends_early and len(used) < FEWEST_UNEVEN_VALUES):
         raise InputError(f"line {first_line} of {path} has an empty cell")
-    span = slice(used[0], used[-1] + 1)
-    values = _numbers(body, inner, decimal, span, path)
+    values, lengths = _numbers(body, inner, decimal, path)
+    span = slice(used[0], used[0] + values.shape[1])
     names = header[span]
     preamble = text[: first_line - 1]
     title = list(whole.values())[above] if header else "".join(preamble[-1:]).lstrip("#% ")
     return Table(
         values,
+        lengths,
         names if len(names) == values.shape[1] and any(names[-1:]) else [],
         [place for place in range(len(first) + len(dropped)) if place not in dropped][span],
         _hex_columns(in_hex, cells_of(title, separator), {number: whole[number] for number in body}, separator),
@@ -178,12 +188,14 @@ def _start_of_numbers(lines: list[str], separator: str | None, path: Path) -> tu
     flawed = len(words) < len(header) / 2 or (
         len(words) == len(header) / 2 and all(map(_FLAWED_NUMBER.fullmatch, words))
     )
-    if flawed and len(header) == len(cells_of(lines[start], separator)) and not _numbers_columns(["", *header[1:]]):
+    width = len(cells_of(lines[start], separator))
+    holds_a_row = len(header) > width > 3 and _is_numeric(header[-width:]) and not counts_up(header[-width:])
+    if holds_a_row or (flawed and len(header) == width and not _numbers_columns(["", *header[1:]])):
         return start - 1, []
     return start, header
 
 
-def _numbers(body: dict[int, str], separator: str | None, decimal: str | None, used: slice, path: Path) -> Array:
+def _numbers(body: dict[int, str], separator: str | None, decimal: str | None, path: Path) -> tuple[Array, list[int]]:
     edge = f" \t{separator or ''}"
     rows = [line.replace('""', "").strip(edge) for line in body.values()]
     if separator == "," and any('"' in row for row in rows):
@@ -196,19 +208,30 @@ def _numbers(body: dict[int, str], separator: str | None, decimal: str | None, u
             rows = _without_grouping(rows, "." if decimal == "," else ",")
         if decimal != ".":
             rows = [row.replace(",", ".") for row in rows]
+    load = partial(np.loadtxt, rows, delimiter=separator, quotechar='"', comments=None, ndmin=2)
+    with suppress(ValueError):
+        values = load()
+        return values, [values.shape[1]] * len(values)
+    lengths = _lengths(dict(zip(body, rows, strict=True)), separator, path)
     try:
-        return np.loadtxt(rows, delimiter=separator, quotechar='"', comments=None, ndmin=2)
+        return load(usecols=range(min(lengths))), lengths
     except ValueError as error:
-        width = used.stop - used.start
-        for number, row in zip(body, rows, strict=True):
-            cells = cells_of(row, separator)
-            if wrong := [cell for cell in cells if not _NUMBER.fullmatch(cell) or cell.count(".") > 1]:
-                raise InputError(f"line {number} of {path} holds {wrong[0][:40]!r}, which is not a number") from error
-            if len(cells) != width:
-                raise InputError(
-                    f"line {number} of {path} has {len(cells):,} values, and line {next(iter(body))} has {width:,}"
-                ) from error
         raise InputError(f"{path} is not a table of numbers: {error}") from error
+
+
+def _lengths(rows: dict[int, str], separator: str | None, path: Path) -> list[int]:
+    """Of rows that are no matrix, unless they are no traces either."""
+    lengths: list[int] = []
+    for number, row in rows.items():
+        cells = cells_of(row, separator)
+        if wrong := [cell for cell in cells if not _NUMBER.fullmatch(cell) or cell.count(".") > 1]:
+            raise InputError(f"line {number} of {path} holds {wrong[0][:40]!r}, which is not a number")
+        lengths.append(len(cells))
+        if len(cells) != lengths[0] and min(len(cells), lengths[0]) < FEWEST_UNEVEN_VALUES:
+            raise InputError(
+                f"line {number} of {path} has {len(cells):,} values, and line {next(iter(rows))} has {lengths[0]:,}"
+            )
+    return lengths
 
 
 def _refuse_mixed_marks(rows: list[str], path: Path) -> None:

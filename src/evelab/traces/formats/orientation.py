@@ -9,6 +9,7 @@ from evelab.core.errors import InputError
 from evelab.core.views import transposed
 from evelab.traces.dataset import NARROW_BYTES
 from evelab.traces.formats.contents import RawSet, ReadOptions
+from evelab.traces.formats.uneven import Shortened
 
 SHORT_KEY_BYTES = 64
 """So few bytes are one key, whatever else could be made of them."""
@@ -20,7 +21,10 @@ def one_trace_a_row(raw: RawSet, options: ReadOptions, notes: list[str]) -> RawS
     if len(raw.traces.shape) == 1:
         return replace(raw, traces=as_rows(np.asarray(raw.traces)[None], name), oriented=True)
     traces = as_rows(raw.traces, name)
-    if raw.numbering is None and (options.traces_in or _evident_orientation(raw, notes)) == "columns":
+    if isinstance(traces, Shortened):
+        if raw.numbering is None and options.traces_in == "columns":
+            raise InputError(f"the columns of {name} cannot be the traces, since {traces.in_words('row')}")
+    elif raw.numbering is None and (options.traces_in or _evident_orientation(raw, notes)) == "columns":
         traces = transposed(traces)
     return replace(raw, traces=traces, oriented=True)
 

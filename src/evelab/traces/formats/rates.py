@@ -11,7 +11,7 @@ from evelab.core.arrays import Array
 from evelab.traces.timing import parse_frequency
 
 _RATE = re.compile(r"(scope|adc)?(sampl(e|ing)(rate|freq(uency)?)|fs|adcfreq)(hz)?")
-_INTERVAL = re.compile(r"(sampl(e|ing)|t|time)interval")
+_INTERVAL = re.compile(r"(sampl(e|ing)|t|time|x)(interval|period|incr?(ement)?)|increment|d(elta)?t")
 _CLOCK = re.compile(r"(target|device)?((clock|clk)(rate|freq(uency)?)?|fclk)(hz)?")
 _UNIT = re.compile(r"(?<![a-z])([mµμunp]?)s(ec(ond)?s?)?(?![a-z])", re.IGNORECASE)
 _SECONDS = {"": 1, "m": 1e-3, "µ": 1e-6, "μ": 1e-6, "u": 1e-6, "n": 1e-9, "p": 1e-12}
@@ -39,16 +39,19 @@ def rates_among(settings: Mapping[str, Any]) -> dict[str, float]:
     return rates
 
 
-def rates_in_preamble(lines: Iterable[str]) -> dict[str, float]:
-    pairs = ([cell.strip(' "#') for cell in re.split("[,;\t:=]", line)] for line in lines)
-    return rates_among({cells[0]: cells[1] for cells in pairs if len(cells) > 1})
-
-
 def rate_of_times(times: Array, headings: Iterable[str]) -> dict[str, float]:
-    """Of a time column. Without a unit in its headings, it is taken to be in seconds."""
+    """Of a time column."""
+    return rate_of_step((times[-1] - times[0]) / max(len(times) - 1, 1), headings)
+
+
+def rate_of_step(step: float, headings: Iterable[str]) -> dict[str, float]:
+    """Without a unit in the headings, the step is taken to be in seconds."""
     units = [found[1].lower() for heading in headings if (found := _UNIT.search(heading))]
-    step = (times[-1] - times[0]) / max(len(times) - 1, 1)
     return rates_among({"sample interval": step * _SECONDS[units[0] if units else ""]})
+
+
+def names_a_time(label: str) -> bool:
+    return bool(_UNIT.search(label)) or _letters(label) == "time"
 
 
 def _letters(name: str) -> str:

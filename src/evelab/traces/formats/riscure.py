@@ -11,10 +11,11 @@ from trsfile import Header
 
 from evelab.core.arrays import Array, Rows, evenly_spaced, take_rows
 from evelab.core.errors import InputError, reading
+from evelab.traces.dataset import TEXTS
 from evelab.traces.formats.contents import Arrays, Contents, ReadOptions
 from evelab.traces.formats.mapped import MappedRows
 from evelab.traces.formats.named import from_named
-from evelab.traces.formats.rates import rates_among
+from evelab.traces.formats.rates import names_a_time, rate_of_step
 
 SAMPLE_TYPES = {"BYTE": "i1", "SHORT": "<i2", "INT": "<i4", "FLOAT": "<f4"}
 OFFSET_TAGS = {
@@ -22,7 +23,8 @@ OFFSET_TAGS = {
     "output": (Header.OUTPUT_OFFSET, Header.OUTPUT_LENGTH),
     "key": (Header.KEY_OFFSET, Header.KEY_LENGTH),
 }
-TEXTS = ("plaintext", "ciphertext")
+AES_BLOCK_BYTES = 16
+DES_BLOCK_BYTES = 8
 PREDICTING_SAMPLES = 6
 
 
@@ -60,8 +62,8 @@ def open_trs(path: Path) -> Arrays:
 
 def _rates(header: dict[Any, Any]) -> dict[str, float]:
     """The horizontal scale is a time only where its label says so, or says nothing."""
-    in_seconds = str(header.get(Header.LABEL_X) or "s").strip().lower() in ("s", "sec", "second", "seconds", "time")
-    return rates_among({"sample interval": header.get(Header.SCALE_X, 0)} if in_seconds else {})
+    label = str(header.get(Header.LABEL_X) or "s")
+    return rate_of_step(header.get(Header.SCALE_X, 0), [label]) if names_a_time(label) else {}
 
 
 def _named_places(header: dict[Any, Any]) -> dict[str, tuple[int, int]]:
@@ -81,17 +83,17 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
     notes = _settle_sign(stored["traces"], path, options)
     named = len(stored) > 2
     # Whoever names one of the texts knows the layout better than the usual order does.
-    blocks = 0 if named or "data" not in stored or options.given & set(TEXTS) else stored["data"].shape[1] // 16
-    if named or blocks:
+    size = 0 if named or "data" not in stored or options.given & set(TEXTS) else stored["data"].shape[1]
+    block = DES_BLOCK_BYTES if size == DES_BLOCK_BYTES else AES_BLOCK_BYTES
+    if named or size >= block:
         del arrays["data"]
     contents = from_named(arrays, options, path)
-    for index, role in enumerate(TEXTS[:blocks]):
-        start = 16 * index
-        stop = 16 * index + 16
+    for index, role in enumerate(TEXTS[: size // block]):
+        start = block * index
+        stop = start + block
         contents.sets[0].put(role, np.asarray(stored["data"])[:, start:stop], f"{path.name}:data[{start}:{stop}]")
-        notes.append(
-            f"The file does not name its {stored['data'].shape[1]} data bytes, so the usual order was assumed."
-        )
+        notes.append(f"The file does not name its {size} data bytes, so the usual order was assumed.")
+    contents.texts_are_unnamed = size // AES_BLOCK_BYTES == 1
     contents.notes += notes
     return contents
 

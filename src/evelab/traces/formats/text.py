@@ -10,17 +10,20 @@ from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.byte_columns import grouped
 from evelab.traces.formats.byte_text import parse_cells
-from evelab.traces.formats.choosing import choose_field, listed, traces_named_by
+from evelab.traces.formats.channels import MOST_CHANNELS, chosen_channel, is_channel
+from evelab.traces.formats.choosing import choose_field
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.locations import require_columns
 from evelab.traces.formats.names import is_time, labelled_texts, role_of
 from evelab.traces.formats.number_table import Table, parse_table
-from evelab.traces.formats.rates import rate_of_times, rates_in_preamble
-from evelab.traces.formats.series import alone
+from evelab.traces.formats.rates import rate_of_times
+from evelab.traces.formats.scope_text import channel_names, is_time_axis, rates_in_preamble, segment_count
+from evelab.traces.formats.uneven import with_lengths
 
 FEWEST_NUMBERED_COLUMNS = 4
-_CHANNEL = re.compile(r"(c|ch|chan|channel)\s*[1-8a-h]\b.*", re.IGNORECASE)
+USUAL_CHANNELS = 4
+"""So few curves without names, over one time axis, are rather a scope's channels than traces."""
 
 
 def read_text(path: Path, options: ReadOptions) -> Contents:
@@ -33,8 +36,11 @@ def read_text(path: Path, options: ReadOptions) -> Contents:
         raw.traces = table.values[:, np.isin(table.places, range(table.places[-1] + 1)[options.columns])]
     else:
         values, names = _without_other_columns(contents, table, path, options)
-        raw.oriented = bool(raw.fields or table.texts)
+        spare = np.subtract(table.lengths, table.values.shape[1])
+        raw.oriented = bool(raw.fields or table.texts or spare.any())
         _take_samples(contents, values, names, table.preamble, path, options)
+        if spare.any():
+            raw.traces = with_lengths(raw.traces, raw.traces.shape[1] + spare[-len(raw.traces) :])
     for role, digits in labelled_texts("\n".join(table.preamble)).items():
         if role not in raw.fields and (role == "key" or 1 in raw.traces.shape):
             raw.put(role, np.frombuffer(bytes.fromhex(digits), np.uint8)[None], f"the preamble of {path.name}")
@@ -84,36 +90,37 @@ def _take_samples(
     if not names and not raw.oriented and len(values) > 1 and values.shape[1] >= 4 and _counts_up(values[0]):
         values = values[1:]
         contents.notes.append("Took the first row as column numbers.")
+    channels = channel_names(preamble, values.shape[1])
+    segments = 1 if raw.oriented or options.traces_in == "rows" else segment_count(preamble, values, path)
+    axis = values[: len(values) // segments, 0]
     timed = False
     if values.shape[1] > 1:
         timed = bool(names) and is_time(names[0]) and not is_time(names[1])
-        numbered = len(values) >= 3 and _counts_up(values[:, 0])
-        timed = timed or (not numbered and _is_time_axis(values[:, 0]))
+        numbered = len(axis) >= 3 and _counts_up(axis)
+        timed = timed or (not numbered and is_time_axis(axis))
         if timed and options.traces_in is None and not raw.oriented:
-            contents.rates = rate_of_times(values[:, 0], [*names[:1], *preamble[-2:]]) | contents.rates
+            contents.rates = rate_of_times(axis, [*names[:1], *preamble[-2:]]) | contents.rates
         if timed or numbered or names[:1] == [""]:
             values = values[:, 1:]
-            names = names[1:]
+            names = channels or names[1:]
             contents.notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
-    if options.variable is not None and names:
-        chosen = traces_named_by(options.variable, {name: alone(name) for name in names}, path)[0].first
+    in_columns = segments > 1 or (timed and options.traces_in is None and not raw.oriented)
+    is_nameless = len(set(names)) < values.shape[1] and values.shape[1] > 1
+    if is_nameless and in_columns and (segments > 1 or values.shape[1] <= USUAL_CHANNELS):
+        names = [f"CH{number + 1}" for number in range(values.shape[1])]
+    are_channels = len(names) > 1 and (segments > 1 or (len(names) <= MOST_CHANNELS and any(map(is_channel, names))))
+    if names and (are_channels or options.variable is not None):
+        chosen = chosen_channel(names, options.variable, path)
         contents.unused += [f"{path.name}:{name}" for name in names if name != chosen]
         values = values[:, [names.index(chosen)]]
         raw.origins["traces"] = f"{path.name}:{chosen}"
-    elif len(names) > 1 and all(map(_CHANNEL.fullmatch, names)):
-        raise InputError(f"in {path}, any of {listed(names)} could be the traces; name one with --variable")
-    if timed and options.traces_in is None and not raw.oriented:
-        values = np.ascontiguousarray(values.T)
+    if segments > 1:
+        contents.notes.append(f"Split the samples into their {segments:,} segments.")
+    if in_columns:
+        values = np.ascontiguousarray(values.T).reshape(segments * values.shape[1], -1)
         raw.oriented = True
     raw.traces = values
 
 
 def _counts_up(values: Array) -> bool:
     return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-
-
-def _is_time_axis(values: Array) -> bool:
-    if len(values) < 8 or not np.isfinite(values).all():
-        return False
-    step = (values[-1] - values[0]) / (len(values) - 1)
-    return bool(step > 0 and np.abs(values - np.linspace(values[0], values[-1], len(values))).max() < 0.6 * step)

@@ -8,12 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from evelab.core.arrays import Array
-from evelab.traces.dataset import GUESSED_FIELDS, MOST_FIELD_BYTES, NARROW_BYTES
+from evelab.traces.dataset import GUESSED_FIELDS, MOST_FIELD_BYTES, NARROW_BYTES, TEXTS
 from evelab.traces.formats.contents import BareBlocks, RawSet, ReadOptions
 from evelab.traces.formats.orientation import SHORT_KEY_BYTES, by_trace
 from evelab.traces.formats.series import Number
-
-TEXTS = ("plaintext", "ciphertext")
 
 
 def wide_rows(values: Array, role: str, traces: int) -> Array | None:

@@ -1,0 +1,78 @@
+"""What an oscilloscope's text export says above its samples: the channels, the segments and the sampling rate."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from evelab.core.arrays import Array
+from evelab.core.errors import InputError
+from evelab.traces.formats.channels import MOST_CHANNELS, is_channel
+from evelab.traces.formats.rates import rates_among
+
+_SEGMENTS = re.compile(r"(?:\bsegments|fast\s*frames?(?: count)?)\"?\s*[,;\t:=]+\s*\"?(\d{1,9})\b", re.IGNORECASE)
+_SEGMENT_SIZE = re.compile(r"(?:segment\s*size|record length)\"?\s*[,;\t:=]+\s*\"?(\d{1,12})\b", re.IGNORECASE)
+FEWEST_SEGMENT_SAMPLES = 8
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip(' "#') for cell in re.split("[,;\t:=]", line)]
+
+
+def rates_in_preamble(lines: Sequence[str]) -> dict[str, float]:
+    """A value stands after its name, or as in Rigol's `Increment`, below it."""
+    rows = [_cells(line) for line in lines]
+    beside = {cells[0]: cells[1] for cells in rows if len(cells) > 1}
+    below = {
+        name: value for names, values in pairwise(rows) for name, value in zip(names[1:], values[1:], strict=False)
+    }
+    return rates_among(below) | rates_among(beside)
+
+
+def channel_names(lines: Sequence[str], columns: int) -> list[str]:
+    """Those of the columns after the first, if some line above them names channels."""
+    for line in reversed(lines if columns <= MOST_CHANNELS + 1 else []):
+        axis, *cells = _cells(line)
+        names = [cell for cell in cells if cell and cell.lower() not in ("start", "increment")]
+        if axis.lower() == "x-axis":  # Keysight only numbers them
+            names = [f"CH{name}" if name.isdecimal() else name for name in names]
+        if len(set(names)) == len(names) == columns - 1 and any(map(is_channel, names)) and not is_channel(axis):
+            return names
+    return []
+
+
+def segment_count(lines: Sequence[str], values: Array, path: Path) -> int:
+    """How many traces follow one another in each column: as the preamble states, or as often as the time restarts."""
+    if values.shape[1] > MOST_CHANNELS + 1:
+        return 1
+    preamble = "\n".join(lines)
+    count = _SEGMENTS.search(preamble)
+    size = _SEGMENT_SIZE.search(preamble)
+    if count is None or size is None or int(count[1]) < 2 or int(size[1]) == len(values):
+        return _restarts(values[:, 0]) if values.shape[1] > 1 else 1
+    if int(count[1]) * int(size[1]) != len(values):
+        raise InputError(
+            f"{path} is truncated or damaged: it announces {count[1]} segments of {size[1]} samples, "
+            f"and holds {len(values):,} rows"
+        )
+    return int(count[1])
+
+
+def _restarts(times: Array) -> int:
+    if not np.isfinite(times).all():
+        return 1
+    steps = np.diff(times)
+    count = 1 + int((steps <= 0).sum())
+    size, spare = divmod(len(times), count)
+    if spare or size < FEWEST_SEGMENT_SAMPLES:
+        return 1
+    return count if all(map(is_time_axis, times.reshape(count, size))) else 1
+
+
+def is_time_axis(values: Array) -> bool:
+    if len(values) < FEWEST_SEGMENT_SAMPLES or not np.isfinite(values).all():
+        return False
+    step = (values[-1] - values[0]) / (len(values) - 1)
+    return bool(step > 0 and np.abs(values - np.linspace(values[0], values[-1], len(values))).max() < 0.6 * step)
