@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from datetime import date
-from functools import wraps
+from functools import reduce, wraps
 from html import escape
+from operator import or_
 from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from evelab.core.disclosure import StatedKeys
+from evelab.report.discretion import discreet
 from evelab.report.document import Document
 from evelab.report.figures import draw
 from evelab.report.folder import write_report
@@ -29,12 +32,20 @@ class Reported(ABC):
     """The SHA-256 of the data, and what exactly each was taken of."""
     date = ""
     """The day on which the job ran."""
+    _stated_keys = StatedKeys()
 
     @abstractmethod
     def _document(self) -> Document: ...
 
-    def document(self) -> Document:
-        return replace(self._document(), checksums=self.checksums, date=self.date or date.today().isoformat())
+    def document(self, title: str | None = None, notes: Sequence[str] = ()) -> Document:
+        whole = replace(
+            self._document(),
+            checksums=self.checksums,
+            date=self.date or date.today().isoformat(),
+            user_title=title,
+            user_notes=notes,
+        )
+        return discreet(whole, self._stated_keys)
 
     def save(
         self,
@@ -53,7 +64,7 @@ class Reported(ABC):
             figures: `png`, `svg` or `pdf`.
             force: replace files of those names that are not an earlier report.
         """
-        document = self.document().annotated(title, [notes] if isinstance(notes, str) else notes)
+        document = self.document(title, [notes] if isinstance(notes, str) else notes)
         return write_report(document, Path(folder), figures=figures, force=force)
 
     def to_dict(self) -> dict[str, Any]:
@@ -81,7 +92,8 @@ def returning(kind: Callable[..., Result], job: Callable[Arguments, Any]) -> Cal
         with hashing(datasets) as checksums:
             plain = job(*arguments, **options)
         result = kind(**{part.name: getattr(plain, part.name) for part in fields(plain)})
-        vars(result).update(checksums=checksums, date=date.today().isoformat())
+        stated = reduce(or_, (data.stated_keys for data in datasets), StatedKeys())
+        vars(result).update(checksums=checksums, date=date.today().isoformat(), _stated_keys=stated)
         return result
 
     return run

@@ -4,17 +4,22 @@ import atexit
 import gc
 import os
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
 from evelab import __version__
 from evelab.cli import analysis, cipher, data, hardening, planning, plotting, profiling
-from evelab.cli.running import INTERRUPTED, DiscreetCommand, command
+from evelab.cli.running import INTERRUPTED, DiscreetGroup, command
 from evelab.core.interrupts import interrupted, stop_raising, watch_signals
 
 app = typer.Typer(
-    help="What can an eavesdropper learn?", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    cls=DiscreetGroup,
+    help="What can an eavesdropper learn?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
 cipher_app = typer.Typer(
     help="Alice, Bob and Eve learn a cipher, and an audit shows how secret it is.", no_args_is_help=True
@@ -36,9 +41,9 @@ for function in (
     data.simulate,
     data.fetch,
 ):
-    app.command(cls=DiscreetCommand)(command(function))
+    app.command()(command(function))
 for of_cipher in (cipher.train, cipher.audit, cipher.send):
-    cipher_app.command(cls=DiscreetCommand)(command(of_cipher))
+    cipher_app.command()(command(of_cipher))
 app.add_typer(cipher_app, name="cipher")
 
 
@@ -61,9 +66,13 @@ def main() -> None:
     # The imports make a million lasting objects, which the collector would otherwise walk again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Redirected on Windows, they would have a code page that lacks × and σ.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
     try:
         watch_signals()
-        app(prog_name="evelab")
+        app(prog_name="evelab", windows_expand_args=False)  # [A:B] is no pattern of files
     finally:
         stop_raising()
         if interrupted():

@@ -63,17 +63,17 @@ def leakage(
     output.claim_folder(out, force=force)
     if (second := confirm or compare) and not second_against:
         second_groups = second_groups or options.same_array(groups, data, second)
-    dataset = source.open(data, groups)
+    dataset = source.open(output, data, groups)
     others = {"against": against, "confirm": confirm, "compare": compare, "second_against": second_against}
     opened = {
         role: source.open_beside(
-            dataset, data, path, None if role.endswith("against") else second_plaintext, second_groups
+            output, dataset, data, path, None if role.endswith("against") else second_plaintext, second_groups
         )
         for role, path in others.items()
         if path is not None
     }
     if control is not None:
-        opened["control"] = source.open_beside(dataset, data, control, None, None)
+        opened["control"] = source.open_beside(output, dataset, data, control, None, None)
     result = api.run_leakage(
         dataset,
         groups and read_groups(groups),
@@ -114,6 +114,7 @@ def cpa(
     ] = None,
     window: options.Window = None,
     align: options.Align = False,
+    reveal_key: options.RevealKey = False,
     scheduler: options.Scheduler = None,
     out: options.ReportFolder = REPORT_FOLDER,
     force: options.Force = False,
@@ -122,7 +123,7 @@ def cpa(
     from evelab import api
 
     output.claim_folder(out, force=force)
-    dataset = source.open(data)
+    dataset = source.open(output, data)
     result = api.run_cpa(
         dataset,
         parse_bytes(byte),
@@ -131,6 +132,7 @@ def cpa(
         order=order,
         window=parse_window(window),
         align=align,
+        reveal_key=reveal_key,
         scheduler=scheduler,
         progress=output.progress,
     )

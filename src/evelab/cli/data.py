@@ -20,7 +20,7 @@ def info(output: Output, data: options.Data, source: Source) -> None:
     from evelab.report.info import info_document
 
     output.progress("Checking the traces", 0)
-    output.report(info_document(describe_dataset(source.open(data))))
+    output.report(info_document(describe_dataset(source.open(output, data))))
 
 
 def convert(
@@ -46,7 +46,7 @@ def convert(
     from evelab.jobs import convert as job
 
     written, notes = job.convert(
-        source.open(data),
+        source.open(output, data),
         out,
         byte=byte,
         window=parse_window(window),

@@ -28,7 +28,7 @@ def harden(
     from evelab.api import hardening
 
     output.claim_folder(out, force=force)
-    dataset = source.open(data)
+    dataset = source.open(output, data)
     result = hardening.harden(
         dataset,
         parse_bytes(byte),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from evelab.cli.output import Output
 from evelab.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,6 +42,9 @@ CurveLength = Annotated[
 ]
 ReportFolder = Annotated[Path, Option("--out", help="The folder for the report.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]
+RevealKey = Annotated[
+    bool, Option("--reveal-key", help="Also give what no attack found, and so would tell others the stated key.")
+]
 FailOnLeak = Annotated[bool, Option("--fail-on-leak", help="Exit with 1 unless the verdict is no-leak-found.")]
 IgnoreMasks = Annotated[bool, Option("--ignore-masks", help="Learn the shares without the masks.")]
 Align = Annotated[bool, Option("--align", help="Align the traces first.")]
@@ -122,17 +126,25 @@ class Source:
     ] = False
     spectrum: Annotated[bool, _step_option("Use the magnitudes of each trace's spectrum.", "--spectrum")] = False
 
-    def open(self, path: Path, groups: Path | None = None) -> "Dataset":
+    def open(self, output: Output, path: Path, groups: Path | None = None) -> "Dataset":
         from evelab.traces.opening import open_dataset
         from evelab.traces.steps import Steps
 
         options = {**vars(self), "match_devices": not self.no_match, "band_pass": _parse_band(self.band_pass)}
         del options["no_match"]
         steps = Steps(**{step.name: options.pop(step.name) for step in fields(Steps)})
-        return open_dataset(path, **options, steps=steps, reserved=[groups] if groups else [])
+        data = open_dataset(path, **options, steps=steps, reserved=[groups] if groups else [])
+        output.withhold(data.stated_keys)
+        return data
 
     def open_beside(
-        self, first: "Dataset", first_path: Path, path: Path, plaintext: Path | None, groups: Path | None
+        self,
+        output: Output,
+        first: "Dataset",
+        first_path: Path,
+        path: Path,
+        plaintext: Path | None,
+        groups: Path | None,
     ) -> "Dataset":
         """A further capture, which is read as the first was. It has the first's stated key unless it holds its own."""
         named = {"plaintext": self.plaintext, "ciphertext": self.ciphertext, "masks": self.masks}
@@ -142,11 +154,11 @@ class Source:
             "permutation": same_array(self.permutation, first_path, path),
         }
         own |= dict.fromkeys(("key", "attack", "attack_plaintext", "attack_ciphertext", "attack_key"))
-        further = replace(self, **own).open(path, groups)
+        further = replace(self, **own).open(output, path, groups)
         if self.key is None or further.profiling.key is not None or (key := first.profiling.fixed_key) is None:
             return further
         own["key"] = key.tobytes()
-        return replace(self, **own).open(path, groups)
+        return replace(self, **own).open(output, path, groups)
 
 
 def same_array(named: Path | None, first: Path, second: Path) -> Path | None:

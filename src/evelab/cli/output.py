@@ -11,7 +11,7 @@ import typer
 
 from evelab.cli.handover import Handover
 from evelab.cli.recording import recorded_command
-from evelab.core.disclosure import encodable
+from evelab.core.disclosure import StatedKeys
 from evelab.core.progress import COMPILER, working_seconds
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ COMPILING = "Compiling for this processor; later runs skip this"
 
 
 class Output:
-    """Results go to stdout, and progress and messages to stderr."""
+    """Results go to stdout, and progress and messages to stderr. All text passes here, and loses the stated keys."""
 
     def __init__(self, as_json: bool) -> None:
         from rich import progress
@@ -44,9 +44,13 @@ class Output:
         self._folder: Path | None = None
         self._force = False
         self.handover = Handover()
+        self._stated = StatedKeys()
         self._doing = ""
         self._has_compiled = False
         COMPILER.watcher = self._compiling
+
+    def withhold(self, keys: StatedKeys) -> None:
+        self._stated |= keys
 
     def claim_folder(self, folder: Path, *, force: bool) -> None:
         """Say where the report will go, and find out now whether it may."""
@@ -63,11 +67,11 @@ class Output:
         if fraction < self._fraction or fraction == 0:
             self._bar.reset(self._task)
             self._task_began = now
-        self._doing = task
+        self._doing = self._stated.hidden_in(task)
         self._fraction = fraction
         if self._errors.is_terminal:
             self._bar.start()
-            self._bar.update(self._task, description=task, completed=fraction)
+            self._bar.update(self._task, description=self._doing, completed=fraction)
         elif now - self._logged > LOG_SECONDS:
             left = f", about {(now - self._task_began) * (1 / fraction - 1):.0f} s left" if fraction > 0.02 else ""
             self.message(f"{task} ({fraction:.0%}{left})")
@@ -91,7 +95,7 @@ class Output:
 
     def message(self, text: str) -> None:
         self._errors.print(
-            "".join(letter if letter.isprintable() else " " for letter in text),
+            "".join(letter if letter.isprintable() else " " for letter in self._stated.hidden_in(text)),
             markup=False,
             highlight=False,
             emoji=False,
@@ -103,23 +107,31 @@ class Output:
         self.stop()
         for note in (notes := list(notes)):
             self.message(note)
-        print(json.dumps({**data, "notes": notes}, allow_nan=False) if self._as_json else encodable(text), flush=True)
+        shown = self._stated.hidden_in({**data, "notes": notes} if self._as_json else text)
+        print(json.dumps(shown, allow_nan=False) if self._as_json else shown, flush=True)
 
     def report(self, document: "Document", inputs: Iterable[Path] = (), *, fail_on_leak: bool = False) -> None:
         from rich.console import Console
 
+        from evelab.report.discretion import discreet
         from evelab.report.folder import write_report
         from evelab.report.page import as_json
         from evelab.report.terminal import show
         from evelab.traces.checksums import other_checksums
 
-        line = recorded_command(sys.argv[1:])
+        line = self._stated.hidden_in(recorded_command(sys.argv[1:]))
         inputs = list(inputs)
         self.progress("Writing the report", 0)
-        document = document.annotated(self.handover.title, self.handover.notes or ())
+        others = other_checksums(inputs, document.checksums) if self._folder else []
+        document = replace(
+            document,
+            checksums=[*document.checksums, *others],
+            user_title=self.handover.title,
+            user_notes=self.handover.notes or (),
+        )
+        document = discreet(document, self._stated)
         page = None
         if self._folder:
-            document = replace(document, checksums=[*document.checksums, *other_checksums(inputs, document.checksums)])
             page = write_report(document, self._folder, line, inputs, figures=self.handover.figures, force=self._force)
         self.stop()
         if self._as_json:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from evelab.cli import options
 from evelab.cli.output import Output
-from evelab.core.disclosure import presentable
 
 
 def plan(
@@ -32,7 +31,7 @@ def plan(
 
     inputs = job.plan(traces, key, algorithm=algorithm, key_bytes=key_bytes, block_bytes=block_bytes, seed=seed)
     inputs.save(out, force=force)
-    path = presentable(str(out))
+    path = str(out)
     words = ["evelab", "evaluate", "TRACES", "--plaintext", path, "--key", path, "--ciphertext", "OUTPUTS"]
     next_step = shlex.join(words if algorithm is None else [*words, "--algorithm", algorithm])
     text_bytes = inputs.plaintext.shape[1]

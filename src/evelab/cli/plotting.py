@@ -27,6 +27,6 @@ def plot(
 
     output.claim_folder(out, force=force)
     numbers = None if show is None else parse_numbers(show, "--show", "0,5,9")
-    dataset = source.open(data)
+    dataset = source.open(output, data)
     result = api.plot(dataset, numbers, window=parse_window(window), align=align, progress=output.progress)
     output.report(result.document(), dataset.sources)

@@ -71,8 +71,8 @@ def evaluate(
     from evelab.preparation.framing import Framing
 
     output.claim_folder(out, force=force)
-    dataset = source.open(data)
-    unprotected = source.open_beside(dataset, data, control, None, None) if control else None
+    dataset = source.open(output, data)
+    unprotected = source.open_beside(output, dataset, data, control, None, None) if control else None
     names = model or ["share"]
     columns = parse_window(window)
     result = api.evaluate(
@@ -120,7 +120,7 @@ def train(
     from evelab.models.files.loading import is_saved_model, model_for_file
 
     check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
-    dataset = source.open(data)
+    dataset = source.open(output, data)
     check_output(out, dataset.sources)
     key_bytes = parse_bytes(byte)
     if out.suffix.lower() == ".bin" and key_bytes is not None and (key_bytes == "all" or len(set(key_bytes)) > 1):
@@ -185,7 +185,7 @@ def predict(
     from evelab.preparation.framing import Framing
 
     check_replaceable(out, "a file of evelab's predictions", are_our_predictions, [model, data], force=force)
-    dataset = source.open(data)
+    dataset = source.open(output, data)
     columns = parse_window(window)
     check_output(out, dataset.sources)
     (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns, Framing.of(dataset).steps)
@@ -224,8 +224,8 @@ def score(
 
     output.claim_folder(out, force=force)
     given = open_predictions(predictions)
-    dataset = source.open(data)
-    unprotected = source.open_beside(dataset, data, control, None, None) if control else None
+    dataset = source.open(output, data)
+    unprotected = source.open_beside(output, dataset, data, control, None, None) if control else None
     result = api.score(
         given,
         dataset,

@@ -3,20 +3,22 @@
 import errno
 import inspect
 import os
+import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperGroup
 
 from evelab.cli.handover import Handover
 from evelab.cli.options import REPORT_FOLDER
 from evelab.cli.output import Output
-from evelab.core.disclosure import without_keys
+from evelab.core.disclosure import HIDDEN, StatedKeys, without_keys
 from evelab.core.errors import InputError
 from evelab.core.interrupts import interrupted
 from evelab.core.scratch import clear_leftovers
@@ -24,18 +26,29 @@ from evelab.core.scratch import clear_leftovers
 BAD_INPUT = 2
 CRASHED = 70
 INTERRUPTED = 130
+_NUMBERS = re.compile(r"(?:\b(?:0x)?[0-9a-f]+\b[^\w']{0,4}){2,}\b(?:0x)?[0-9a-f]+\b", re.IGNORECASE)
 
 
-class DiscreetCommand(TyperCommand):
+class DiscreetGroup(TyperGroup):
     """The parser quotes what it cannot place, such as a key that was typed with spaces and without quotes."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        try:
+        with _hiding_keys():
             return super().parse_args(ctx, args)
-        except Exception as error:
-            if hasattr(error, "message"):
-                error.message = without_keys(error.message)
-            raise
+
+    def invoke(self, ctx: Any) -> Any:
+        with _hiding_keys():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _hiding_keys() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if hasattr(error, "message"):
+            error.message = _NUMBERS.sub(HIDDEN, without_keys(error.message))
+        raise
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -63,11 +76,12 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         output = Output(as_json)
         try:
             clear_leftovers()
-            keys = [values[name] for name in ("key", "attack_key") if isinstance(values.get(name), str)]
+            typed = [value for name in ("key", "attack_key") if (value := values.get(name))]
+            output.withhold(StatedKeys.of(key for key in typed if not os.path.lexists(key)))
             grouped = {
                 name: groups[name](**{member: values.pop(member) for member in members[name]}) for name in groups
             }
-            output.handover = grouped.pop("handover", Handover()).without(keys)
+            output.handover = grouped.pop("handover", Handover())
             function(output, **values, **grouped)
         except typer.Exit:
             raise

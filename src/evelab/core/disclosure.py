@@ -2,15 +2,98 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+Value = TypeVar("Value")
 
 HIDDEN = "<hidden>"
 _LIKE_A_KEY = re.compile(
     r"(?:0x)?[0-9a-f]{16,}"
     r"|(?<![0-9a-z])(?:(?:0x)?[0-9a-f]{2}[ ,:_-]{1,2}){7,}(?:0x)?[0-9a-f]{2}(?![0-9a-z])"
-    r"|(?<![0-9a-z])(?:(?:0x)?[0-9a-f]{8}[ ,:_-]{1,2}){3,}(?:0x)?[0-9a-f]{8}(?![0-9a-z])",
+    r"|(?<![0-9a-z])(?:(?:0x)?[0-9a-f]{8}[ ,:_-]{1,2}){3,}(?:0x)?[0-9a-f]{8}(?![0-9a-z])"
+    r"|(?<![0-9a-z])(?:[0-9a-f]{4}[ ,:_-]{1,2}){7,}[0-9a-f]{4}(?![0-9a-z])",
     re.IGNORECASE,
 )
+TELLING_DIGITS = 16
+"""So many hex digits in a row tell a key, or half of one."""
+_HEX_DIGIT = re.compile(r"(?:0x|\\x)?([0-9a-f])", re.IGNORECASE)
+_DECIMAL_BYTE = re.compile(r"(?<!\d)(25[0-5]|2[0-4]\d|[01]?\d?\d)(?!\d)")
+_BETWEEN_DIGITS = re.compile(r"[\W_]{0,4}")
+
+
+@dataclass(frozen=True)
+class StatedKeys:
+    """Keys that the user or the data gave. Unlike a serial number or a hash, they are hidden in any spelling.
+
+    >>> stated = StatedKeys.of(["2b7e151628aed2a6"])
+    >>> stated.hidden_in(["2B7E.1516.28AE.D2A6.npy", "[43, 126, 21, 22, 40, 174, 210, 166]"])
+    ['<hidden>.npy', '[<hidden>]']
+    """
+
+    stretches: frozenset[str] = frozenset()
+    """Every run of `TELLING_DIGITS` in them."""
+
+    @classmethod
+    def of(cls, keys: Iterable[str]) -> Self:
+        """From keys in hex."""
+        every = ("".join(_HEX_DIGIT.findall(key)).lower() for key in keys)
+        return cls(frozenset(stretch for digits in every for stretch in _stretches(digits)))
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(self.stretches | other.stretches)
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(self.stretches - other.stretches)
+
+    def __repr__(self) -> str:
+        return f"StatedKeys({HIDDEN})"
+
+    def hidden_in(self, value: Value) -> Value:
+        """A text, or lists and mappings of texts and other values, without these keys."""
+        hidden: Any = value
+        if isinstance(value, str):
+            hidden = self._hidden(encodable(value))
+        elif isinstance(value, Mapping):
+            hidden = {self.hidden_in(name): self.hidden_in(item) for name, item in value.items()}
+        elif isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float}:
+            hidden = [self.hidden_in(item) for item in value]
+        return cast(Value, hidden)
+
+    def _hidden(self, text: str) -> str:
+        if not self.stretches or len(text) < TELLING_DIGITS:
+            return text
+        covered = [False] * len(text)
+        for digits, places in (*_runs(text, _HEX_DIGIT), *_runs(text, _DECIMAL_BYTE)):
+            for first, stretch in enumerate(_stretches(digits)):
+                if stretch in self.stretches:
+                    start = places[first].start()
+                    stop = places[first + TELLING_DIGITS - 1].end()
+                    covered[start:stop] = [True] * (stop - start)
+        parts = groupby(zip(covered, text, strict=True), key=lambda pair: pair[0])
+        return "".join(HIDDEN if is_key else "".join(letter for _, letter in part) for is_key, part in parts)
+
+
+def _stretches(digits: str) -> list[str]:
+    return [digits[first : first + TELLING_DIGITS] for first in range(len(digits) - TELLING_DIGITS + 1)]
+
+
+def _runs(text: str, number: re.Pattern[str]) -> Iterator[tuple[str, list[re.Match[str]]]]:
+    """Numbers with only separators between them: their hex digits, and where each of those stands."""
+    digits = ""
+    places: list[re.Match[str]] = []
+    for found in number.finditer(text):
+        if places and not _BETWEEN_DIGITS.fullmatch(text, places[-1].end(), found.start()):
+            yield digits, places
+            digits = ""
+            places = []
+        spelled = found[1].lower() if number is _HEX_DIGIT else f"{int(found[1]):02x}"
+        digits += spelled
+        places += [found] * len(spelled)
+    yield digits, places
 
 
 def without_keys(text: str) -> str:

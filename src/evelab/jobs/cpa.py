@@ -44,9 +44,11 @@ class CpaRun:
     """The attempts, in words."""
     traces_needed: int | None
     truth: Array | None
-    """The attacked round key, where the data states it or a ciphertext confirms it."""
+    """The attacked round key, where a ciphertext confirms it, or it is stated and CPA found it or `reveal_key`."""
+    true_ranks: Sequence[float | None]
+    """Of each part of the stated or confirmed round key. None where CPA did not find it, unless `reveal_key`."""
     key_ranks: Mapping[int, KeyRank]
-    """Of that round key, by number of traces."""
+    """Of that whole round key, by number of traces, if every part has a true rank."""
     notes: Sequence[str]
     settings: Mapping[str, Any]
     axis: Axis
@@ -63,6 +65,7 @@ def run_cpa(
     order: int | None = None,
     window: Window | None = None,
     align: bool = False,
+    reveal_key: bool = False,
     scheduler: str | None = None,
     progress: Progress = silent,
 ) -> CpaRun:
@@ -73,6 +76,7 @@ def run_cpa(
             texts tell, or else in both.
         target: a name or a `Target`; by default both ends of the cipher, by weight and by distance.
         order: by default 1, and then 2 if that finds nothing.
+        reveal_key: rank the stated key in the parts that CPA does not find too. With the capture, those ranks spell it.
 
     Returns:
         A `CpaResult`.
@@ -114,6 +118,9 @@ def run_cpa(
     notes += _advice(capture, whole, result, [trial.attempt for trial in trials], align)
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
+    true_ranks = _true_ranks(result, truth, of_all=reveal_key or bool(result.confirmed))
+    if truth is not None and None in true_ranks:
+        notes.append("The stated key is ranked only where CPA found it, since ranks would reveal it; see --reveal-key.")
     columns = capture.framings[0].columns
     settings = {
         "algorithm": result.algorithm.name,
@@ -123,10 +130,14 @@ def run_cpa(
         "order": attempt.order,
         "align": align,
     }
-    ranks = _key_ranks(result, truth) if truth is not None and len(key_bytes) == result.target.parts else {}
+    is_whole = len(key_bytes) == result.target.parts and None not in true_ranks
+    truth = truth if is_whole or reveal_key else None
+    ranks = _key_ranks(result, truth) if truth is not None and is_whole else {}
     names = list(dict.fromkeys(trial.attempt.name for trial in trials))
     curves = attempt.best_curves(whole, result) if capture.held and attempt.order == 1 else None
-    return CpaRun(data.name, result, attempt, names, needed, truth, ranks, notes, settings, capture.axis, curves)
+    return CpaRun(
+        data.name, result, attempt, names, needed, truth, true_ranks, ranks, notes, settings, capture.axis, curves
+    )
 
 
 def _checked_by_texts(schedule: CpaSchedule, best: Trial) -> tuple[TraceSet, Cpa]:
@@ -198,6 +209,15 @@ def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[At
         if not result.algorithm.is_custom:
             doubts = [*text_doubts(capture.identification), *doubts]
         yield from (sentence(doubt.reason) for doubt in doubts)
+
+
+def _true_ranks(result: Cpa, truth: Array | None, *, of_all: bool) -> list[float | None]:
+    if truth is None:
+        return [None] * len(result.bytes)
+    return [
+        byte.rank_of(part) if of_all or (byte.found and part in (byte.best_guess, *byte.ties)) else None
+        for byte, part in zip(result.bytes, truth[[byte.byte for byte in result.bytes]].tolist(), strict=True)
+    ]
 
 
 def _key_ranks(result: Cpa, truth: Array) -> dict[int, KeyRank]:

@@ -26,7 +26,7 @@ def cpa_document(run: CpaRun) -> Document:
     result = run.cpa
     headline = _headline(run)
     noun = run.cpa.algorithm.part_name
-    guesses = [_byte_data(run, byte) for byte in result.bytes]
+    guesses = [_byte_data(run, byte, rank) for byte, rank in zip(result.bytes, run.true_ranks, strict=True)]
     data = {
         "key": _hex(result.key),
         "best_key": _hex(result.best_key),
@@ -182,9 +182,8 @@ def _best_guess(result: Cpa) -> str:
     return f"{part}, and is not confirmed; it is only a part of the key of {algorithm.name}."
 
 
-def _byte_data(run: CpaRun, byte: ByteGuess) -> dict[str, Any]:
+def _byte_data(run: CpaRun, byte: ByteGuess, true_rank: float | None) -> dict[str, Any]:
     peaks = byte.history[-1].plain
-    truth = None if run.truth is None else int(run.truth[byte.byte])
     return {
         "byte": byte.byte,
         "best_guess": byte.best_guess,
@@ -194,7 +193,7 @@ def _byte_data(run: CpaRun, byte: ByteGuess) -> dict[str, Any]:
         "correlation": float(peaks[byte.best_guess]),
         "runner_up_correlation": float(np.delete(peaks, [byte.best_guess, *byte.ties]).max(initial=0)),
         "samples": run.attempt.position(byte.sample),
-        "true_rank": None if truth is None else byte.rank_of(truth),
+        "true_rank": true_rank,
     }
 
 

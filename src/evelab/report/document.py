@@ -1,7 +1,7 @@
 """What a report holds, apart from how it is shown."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
 from importlib.metadata import version
@@ -9,7 +9,6 @@ from platform import python_version
 from typing import TYPE_CHECKING, Any
 
 from evelab import __version__
-from evelab.core.disclosure import encodable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,9 +56,6 @@ class Document:
     date: str = field(default_factory=lambda: date.today().isoformat())
     user_title: str | None = None
     user_notes: Sequence[str] = ()
-
-    def annotated(self, title: str | None, notes: Sequence[str]) -> "Document":
-        return replace(self, user_title=title and encodable(title), user_notes=[encodable(note) for note in notes])
 
 
 @cache

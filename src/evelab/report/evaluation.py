@@ -146,7 +146,8 @@ def _outcome(result: ModelResult) -> str:
 def _guess(result: ModelResult) -> str:
     if result.key_varies:
         return "varies"
-    return f"0x{result.best_guess:02x}" if result.leaks or result.score.stands_out else "–"
+    is_shown = result.best_guess is not None and (result.leaks or result.score.stands_out)
+    return f"0x{result.best_guess:02x}" if is_shown else "–"
 
 
 def _results_table(results: Sequence[ModelResult], noun: str) -> Table:

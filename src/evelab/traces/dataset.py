@@ -17,9 +17,11 @@ from evelab.core.arrays import (
     as_bytes,
     as_mask_bytes,
     as_rows,
+    evenly_spaced,
     mask_width,
     require_rows,
 )
+from evelab.core.disclosure import StatedKeys
 from evelab.core.errors import InputError
 from evelab.core.views import select_columns, select_rows
 from evelab.traces.steps import Steps
@@ -236,6 +238,12 @@ class Dataset:
         if self.attack is None:
             return {"traces": self.profiling}
         return {"profiling": self.profiling, "attack": self.attack}
+
+    @property
+    def stated_keys(self) -> StatedKeys:
+        """For no text to spell. Where every trace has another key, only some of them."""
+        tables = [part.key for part in self.sets.values() if part.key is not None]
+        return StatedKeys.of({row.tobytes().hex() for keys in tables for row in keys[evenly_spaced(len(keys), 64)]})
 
     def in_blocks_of(self, block_bytes: int) -> "Dataset":
         """With unnamed texts split into the plaintext and the ciphertext, if they are two such blocks."""

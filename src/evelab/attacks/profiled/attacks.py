@@ -21,12 +21,14 @@ from evelab.core.progress import Progress, working_seconds
 from evelab.core.words import numbered
 from evelab.evidence.checks import FEWEST_VALUES
 from evelab.evidence.doubts import Cause
-from evelab.models.base import columns_read
+from evelab.models.base import Model, columns_read
 from evelab.models.learning import FEWEST_BLIND
+from evelab.models.shares import Share
 from evelab.models.templates.samples import held_rows, read_samples
 from evelab.models.templates.validation import validation_count
 from evelab.preparation.capture import Capture
 from evelab.preparation.design import Design
+from evelab.preparation.framing import Framing
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import Split
 from evelab.search.result import Search
@@ -155,7 +157,7 @@ class Attacks:
             masks_used=model.masks_used,
             aligned=aligned,
             parameters=model.parameters,
-            shares=[share.moved(framing.columns.start) for share in model.shares],
+            shares=_shares_shown(result, model, framing),
         )
 
     def _unfitted(self, compared: ComparedModel, value: ModelledPart) -> ModelResult:
@@ -235,7 +237,7 @@ class Attacks:
             fitted_here=True,
             fit_seconds=fitted.seconds,
             public_hidden=fitted.public_hidden,
-            shares=[share.moved(fitted.framing.columns.start) for share in model.shares],
+            shares=_shares_shown(result, model, fitted.framing),
         )
 
     def _is_lost_on_attack(self, validated_bits: float, score: Score) -> bool:
@@ -266,8 +268,22 @@ class Attacks:
             require_rows(f"the prediction of {name}", log_proba, len(data))
             scores.append(score_predictions(log_proba, data.hypotheses(target, value.byte), self.options, background))
         score = scores[0].with_verdict_of(scores[1]) if len(scores) > 1 else scores[0]
-        key_varies = sets[0].hypotheses(target, value.byte).key_varies
-        return ModelResult(name, value.byte, target.name, score, key_varies, target.field, bool(value.findings))
+        attacked = sets[0].hypotheses(target, value.byte)
+        return ModelResult(
+            name,
+            value.byte,
+            target.name,
+            score,
+            attacked.key_varies,
+            target.field,
+            bool(value.findings),
+            may_recall=background.may_recall(score, attacked),
+        )
+
+
+def _shares_shown(result: ModelResult, model: Model, framing: Framing) -> list[Share]:
+    """Numbered as the captured samples. Those of a model that may only recall the key are that key's imprint."""
+    return [] if result.may_recall else [share.moved(framing.columns.start) for share in model.shares]
 
 
 def _labelled(progress: Progress, prefix: str) -> Progress:

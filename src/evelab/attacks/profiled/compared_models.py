@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from evelab.core.arrays import Rows
+from evelab.core.disclosure import presentable
 from evelab.core.errors import InputError
 from evelab.models.base import Model, Predictor
 from evelab.models.external import Classifier, external_model
@@ -54,7 +55,7 @@ def compared_models(
     compared: list[ComparedModel] = []
     for label, given in named:
         model = _resolved(given, training, seed)
-        name = label or (Path(given).name if isinstance(given, str | PathLike) else model.name)
+        name = presentable(label or (Path(given).name if isinstance(given, str | PathLike) else model.name))
         if any(other.name == name for other in compared):
             name = f"{name} ({len(compared) + 1})"
         compared.append(ComparedModel(name, model, not ignore_masks and model.name != BLIND))

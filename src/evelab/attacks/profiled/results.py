@@ -47,6 +47,8 @@ class ModelResult:
     """Whether it was fitted on traces in which the text's own leak was hidden."""
     repeats: Sequence["ModelResult"] = field(default=(), repr=False)
     """The same with each further seed."""
+    may_recall: bool = False
+    """Whether its best guess may be only what it memorised of the profiling key."""
 
     @property
     def leaks(self) -> bool:
@@ -59,9 +61,9 @@ class ModelResult:
         return self.score.p_value
 
     @property
-    def best_guess(self) -> int:
-        """At the byte of the attacked round key."""
-        return self.score.best_guess
+    def best_guess(self) -> int | None:
+        """At the byte of the attacked round key. None where the model may only recall the key that it was given."""
+        return None if self.may_recall else self.score.best_guess
 
     @property
     def recovered(self) -> bool:

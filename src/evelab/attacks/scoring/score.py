@@ -71,6 +71,19 @@ class Background:
             return None
         return attack.class_of(self.profiling.truth)
 
+    @property
+    def lets_recall(self) -> bool:
+        """Whether a model could know the profiling keys from the texts alone, and nothing shows that the key leaks."""
+        return not self.found and not (self.profiling is not None and has_random_keys(self.profiling))
+
+    def may_recall(self, score: "Score", attack: Hypotheses) -> bool:
+        """Whether a model's best guess may be only the profiling key, which it was given and did not find."""
+        if not self.lets_recall or score.leaks or attack.key_varies:
+            return False
+        if not score.stands_out:
+            return True
+        return self.profiling is not None and self.profiling_class(attack) in (None, attack.class_of(score.best_guess))
+
     def shares_keys_with(self, attack: Hypotheses) -> bool:
         """Whether both sets favour the same keys, so that a model of the text's leak would succeed."""
         if self.profiling is None or attack.truth is None or any(map(has_random_keys, (self.profiling, attack))):
@@ -165,6 +178,8 @@ def score_predictions(
     totals[:, classes] = np.cumsum(
         [part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0
     )
+    if result.may_be_public:  # what the model recalls must not shorten the search for the whole key
+        totals[:, classes] = 0
     return replace(
         result,
         truth=int(classes[truth]),
