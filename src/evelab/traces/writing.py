@@ -36,7 +36,7 @@ def write_ascad(
         writer: the command, and what it read, so that it can know the file again.
     """
     check_output(path, data.sources)
-    with replacing(path) as partial, _plain_errors(path), h5py.File(partial, "w") as file:
+    with replacing(path) as partial, _plain_errors(path), _unbuffered(partial) as file:
         file.attrs["evelab_format_version"] = FORMAT_VERSION
         file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
@@ -53,6 +53,14 @@ def write_ascad(
             empty = file.create_group("Attack_traces")
             for name, dataset in file["Profiling_traces"].items():
                 empty[name] = dataset[:0]
+
+
+def _unbuffered(path: Path) -> Any:
+    """A new file. HDF5 otherwise writes a small array only as it closes it, and crashes if that finds no room."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)  # as h5py.File does, for old readers
+    return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
 
 
 @contextmanager
