@@ -1,9 +1,11 @@
 import hashlib
 import io
 import threading
+import time
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -27,7 +29,16 @@ def mirror(tmp_path, monkeypatch):
     entry = catalogue.Entry("a stand-in", download, "data/ASCAD.h5", hashlib.sha256(member).hexdigest())
     monkeypatch.setitem(catalogue.CATALOGUE, "ascad-fixed", entry)
     raw = catalogue.CATALOGUE["ascad-fixed-raw"]
-    monkeypatch.setitem(catalogue.CATALOGUE, "ascad-fixed-raw", replace(raw, download=download))
+    monkeypatch.setitem(
+        catalogue.CATALOGUE, "ascad-fixed-raw", replace(raw, download=download, member_sha256=entry.sha256)
+    )
+    unsized = catalogue.CATALOGUE["ascad-variable-raw"]
+    monkeypatch.setitem(
+        catalogue.CATALOGUE, "unsized", replace(unsized, download=replace(unsized.download, sha256=download.sha256))
+    )
+    state.interruptions = []
+    state.pauses = []
+    monkeypatch.setattr("evelab.traces.downloading.time", SimpleNamespace(sleep=state.pauses.append))
     monkeypatch.setattr("evelab.traces.downloading.PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -38,7 +49,13 @@ def mirror(tmp_path, monkeypatch):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if state.ranges else 0
             state.starts.append(start)
             body, self.close_connection = state.body[start:], True
+            if state.interruptions:
+                return self.answer(*state.interruptions.pop(0))
+            if not body:
+                return self.answer(416, {"Content-Range": f"bytes */{len(state.body)}"}, b"")
             self.send_response(206 if start and state.status == 200 else state.status)
+            if start:
+                self.send_header("Content-Range", f"bytes {start}-{len(state.body) - 1}/{len(state.body)}")
             if state.chunked:
                 self.send_header("Transfer-Encoding", "chunked")
                 pieces = [body[first : first + 500] for first in range(0, len(body), 500)]
@@ -48,6 +65,14 @@ def mirror(tmp_path, monkeypatch):
             self.end_headers()
             with suppress(ConnectionError):
                 self.wfile.write(body[: state.most_bytes])
+
+        def answer(self, status, headers, body):
+            """Without a Content-Length, the body ends with the connection."""
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
 
         def log_message(self, *arguments):
             pass
@@ -116,3 +141,58 @@ def test_a_damaged_cache_is_mended(cli, mirror, tmp_path):
     (tmp_path / "cache/ASCAD.h5").write_bytes(b"rot")
     cli(*mirror.options)
     assert cli("info", "ascad-fixed")["sets"][0]["traces"] == 1000
+
+
+def begun(mirror, path, count=1000):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(mirror.body[:count])
+    return path
+
+
+@pytest.mark.parametrize("name", ["ascad-fixed", "unsized"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (200, {"Content-Type": "text/html"}, b"Back soon" * 200),
+        (200, {}, b"<html>Back soon</html>" * 200),
+        (200, {"Content-Length": 9}, b"Back soon"),
+        (206, {}, b"Back soon"),
+        (206, {"Content-Range": "bytes 2000-2008/{size}"}, b"Back soon"),
+        (206, {"Content-Range": "bytes 1000-1008/900"}, b"Back soon"),
+        (206, {"Content-Range": "bytes 1000-1999/{size}", "Content-Length": 9}, b"Back soon"),
+    ],
+)
+def test_an_answer_that_is_not_the_file_changes_nothing(cli, mirror, tmp_path, name, answer):
+    partial = begun(mirror, tmp_path / f"cache/{catalogue.CATALOGUE[name].download.file}.part")
+    status, headers, body = answer
+    headers = {header: str(value).format(size=len(mirror.body)) for header, value in headers.items()}
+    mirror.interruptions = [(status, headers, body)] * 4
+    command = ["fetch", name, *mirror.options[2:]]
+    assert "1,000 bytes are kept" in cli.error(*command)
+    assert partial.read_bytes() == mirror.body[:1000]
+    cli(*command)
+    assert mirror.starts == [1000] * 5
+
+
+def test_a_part_of_a_file_of_another_size_is_not_added(cli, mirror, tmp_path):
+    partial = begun(mirror, tmp_path / "cache/all.zip.part")
+    mirror.body *= 2
+    assert f"offers {len(mirror.body):,} bytes" in cli.error(*mirror.options)
+    assert partial.stat().st_size == 1000
+
+
+@pytest.mark.parametrize("count", [0, None])
+def test_a_file_of_unpublished_size_is_fetched_and_one_that_was_whole_is_verified(cli, mirror, tmp_path, count):
+    begun(mirror, tmp_path / "cache/ascad-variable-raw.h5.part", count)
+    cli("fetch", "unsized", *mirror.options[2:])
+    assert (tmp_path / "cache/ascad-variable-raw.h5").read_bytes() == mirror.body
+    assert len(mirror.starts) == 1
+
+
+def test_the_pause_that_a_server_asks_for_is_kept_up_to_a_limit(cli, mirror):
+    mirror.interruptions = [(503, {"Retry-After": 3600}, b"")]
+    assert "60 minutes" in cli.error(*mirror.options)
+    assert not mirror.pauses
+    mirror.interruptions = [(429, {"Retry-After": after}, b"") for after in (7, formatdate(time.time() + 100))]
+    cli(*mirror.options)
+    assert mirror.pauses == [7, pytest.approx(100, abs=20)]

@@ -22,6 +22,8 @@ class Download:
     identifier: str
     size: int
     sha256: str
+    size_is_estimate: bool = False
+    """Where it is not published, and only the server knows it to the byte."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class Entry:
     member: str | None = None
     """The file within the download, if that is a zip."""
     member_sha256: str | None = None
-    """None where only the checksum of the zip is published."""
+
+    @property
+    def sha256(self) -> str:
+        return self.member_sha256 or self.download.sha256
 
     @property
     def file(self) -> str:
@@ -65,7 +70,10 @@ DATASETS = {
     "ascad-fixed-desync50": _fixed(50, "8716a01d4aea2df0650636504803af57dd597623854facfa75beae5a563c0937"),
     "ascad-fixed-desync100": _fixed(100, "f6b9e967af287e82f0a152320e58f8f0ded35cd74d499b5f7b1505a5ce338b8e"),
     "ascad-fixed-raw": Entry(
-        "fixed key, 60,000 × 100,000, 6 GB unpacked", _ARCHIVE, "ASCAD_data/ASCAD_databases/ATMega8515_raw_traces.h5"
+        "fixed key, 60,000 × 100,000, 6 GB unpacked",
+        _ARCHIVE,
+        "ASCAD_data/ASCAD_databases/ATMega8515_raw_traces.h5",
+        "51e722f6c63a590ce2c4633c9a9534e8e1b22a9cde8e4532e32c11ac089d4625",
     ),
     "ascad-variable": _variable(
         0, "b4ace767-c2a4-4db4-8e01-4527b5b91f00", "d834da6ca5a288c4ba5add8e336845270a055d6eaf854dcf2f325a2eb6d7de06"
@@ -75,6 +83,16 @@ DATASETS = {
     ),
     "ascad-variable-desync100": _variable(
         100, "f1936388-71be-408f-b8ec-472bb3398e39", "cb82c553b84c29454ea23ec043730ed845e17c2a0e261853afc11e028fdf2710"
+    ),
+    "ascad-variable-raw": Entry(
+        "variable key, 300,000 × 250,000; size estimated",
+        Download(
+            "ascad-variable-raw.h5",
+            "3217dcc0-184f-402b-8914-e31cc120c51c",
+            300_000 * 250_000,
+            "6f13d7c380c937892c09b439910c4313d551adf011d2f4d76ad8b9b3de27b852",
+            size_is_estimate=True,
+        ),
     ),
 }
 MODELS = {
@@ -126,12 +144,11 @@ def fetch(entry: Entry, source: str = SOURCE, progress: Progress = silent) -> Pa
     wanted = entry.download
     path = cache_folder() / entry.file
     downloaded = cache_folder() / wanted.file
-    checksum = entry.member_sha256 if entry.member else wanted.sha256
-    # A member without a published checksum is unpacked afresh for as long as its archive is kept.
-    if path.is_file() and (whole_digest(path) == checksum if checksum else not downloaded.is_file()):
+    if path.is_file() and whole_digest(path) == entry.sha256:
         return path
     if not downloaded.is_file() or entry.member is None or whole_digest(downloaded) != wanted.sha256:
-        download(f"{source.rstrip('/')}/{wanted.identifier}", downloaded, wanted.size, wanted.sha256, progress)
+        size = None if wanted.size_is_estimate else wanted.size
+        download(f"{source.rstrip('/')}/{wanted.identifier}", downloaded, size, wanted.sha256, progress)
     if entry.member is not None:
         progress(f"Unpacking {entry.file}", 0)
         with replacing(path) as partial:
@@ -142,6 +159,6 @@ def fetch(entry: Entry, source: str = SOURCE, progress: Progress = silent) -> Pa
                 partial.open("wb") as unpacked,
             ):
                 shutil.copyfileobj(packed, unpacked)
-            if checksum and whole_digest(partial) != checksum:
+            if whole_digest(partial) != entry.sha256:
                 raise InputError(f"{entry.member} in {downloaded} does not have its published checksum")
     return path
