@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := import tomllib; \
+	project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print("\n".join(project["dependencies"]).replace(">=", "=="))
 
 .PHONY: api-reference demo test wheel-demo
 
@@ -16,12 +19,14 @@ test: .venv/installed
 api-reference: .venv/installed
 	$(BIN)/python docs/api_reference.py
 
-# The built wheel, without extras, in a clean environment outside the checkout.
+# The built wheel, without extras, in a clean environment outside the checkout, on the oldest dependencies that it allows.
 wheel-demo: .venv/installed
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$scratch" . && cd "$$scratch" && \
-	$(PYTHON) -m venv clean && clean/bin/pip install --quiet --no-compile evelab-*.whl && \
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$scratch" . && \
+	$(BIN)/python -c '$(OLDEST)' > "$$scratch/oldest.txt" && cd "$$scratch" && \
+	$(PYTHON) -m venv clean && clean/bin/pip install --quiet --no-compile --constraint oldest.txt evelab-*.whl && \
 	clean/bin/evelab demo --json > demo.json && grep -q '"verdict": "leaks"' demo.json && \
+	clean/bin/evelab simulate few.h5 --profiling 300 --attack 0 --jitter 10 && clean/bin/evelab plot few.h5 && \
 	clean/bin/evelab cipher train --bits 8 --eve-resets 0
 
 .venv/installed: pyproject.toml constraints.txt

@@ -137,3 +137,17 @@ def test_settings_are_said_in_words():
     said = settings_in_words({"bytes": [2], "align": False, "window": (5, 10), "traces": None})
     assert said == [("key bytes", "2"), ("aligned on request", "no"), ("window", "samples 5 to 9")]
     assert not re.search(r"[\[{]|True|None", str(settings_in_words({"steps": {"band": [0.1, None], "on": True}})[0][1]))
+
+
+@pytest.mark.parametrize("name", ["a$_$b", r"$\frac$", r"cost \$5"])
+def test_a_dollar_anywhere_in_a_figure_is_drawn_as_typed(name):
+    def figure_of(figure):
+        axes = figure.subplots()
+        axes.plot([1, 2], label=name)
+        axes.set(title=name, xlabel=name)
+        axes.set_yticks([1], [name])
+        axes.legend()
+
+    drawn = draw(Plot("name", "", "", figure_of), "svg")
+    (panel,) = drawn.panels
+    assert {panel.title, panel.x.label, panel.y.ticks[1], panel.curves[0].label} == {name}

@@ -130,7 +130,7 @@ def panels_of(figure: "Figure") -> list[Panel]:
 
 def _typed(text: str) -> str:
     """Undoes `drawing.plain`."""
-    return encodable(text).replace("\u200b", "").replace(r"\$", "$")
+    return encodable(text).replace("\u200b", "")
 
 
 def _name(label: object) -> str:
@@ -164,8 +164,9 @@ def _second_scale(sharing: Sequence["Axes"]) -> tuple[str, float, float] | None:
 
 def _across(axes: "Axes", transform: Any) -> str | None:
     """The axis on which an artist from axhline, axvspan and their like has its place."""
-    on_x, on_y = transform.contains_branch_separately(axes.transData)
-    return None if on_x == on_y else "x" if on_x else "y"
+    if transform is axes.get_xaxis_transform():
+        return "x"
+    return "y" if transform is axes.get_yaxis_transform() else None
 
 
 def _rules(axes: "Axes") -> Iterator[Rule]:

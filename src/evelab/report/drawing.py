@@ -26,10 +26,8 @@ def colour(index: int) -> str:
 
 
 def plain(label: str) -> str:
-    """A user's text, safe from matplotlib's mathematics and from its rule that hides labels starting with _."""
-    if label.startswith("_"):
-        label = "\u200b" + label
-    return encodable(label).replace("$", r"\$")
+    """A user's text, safe from matplotlib's rule that hides labels starting with _."""
+    return encodable("\u200b" + label if label.startswith("_") else label)
 
 
 def legend(axes: "Axes") -> None:

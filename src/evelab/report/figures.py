@@ -27,6 +27,10 @@ _STYLE: Any = {
     "lines.linewidth": 1.4,
     "svg.hashsalt": "evelab",
     "pdf.fonttype": 42,
+    # A name may hold $, and no figure has a formula. The last two undo what a user's matplotlibrc may say.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
 }
 # Without dates, the same result gives the same file.
 _SAVING: dict[str, dict[str, Any]] = {
@@ -73,7 +77,7 @@ def draw(plot: Plot, kind: str = "png") -> Drawn:
 
 
 def _plain_log_ticks(axes: "Axes") -> None:
-    """1,000 reads more easily than 10³, and matplotlib's parser of formulas takes long to start."""
+    """1,000 reads more easily than 10³, which would also need a formula."""
     from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter
 
     for axis in (axes.xaxis, axes.yaxis):
