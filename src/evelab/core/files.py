@@ -2,46 +2,110 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from evelab.core.errors import InputError
 from evelab.core.interrupts import uninterrupted
 from evelab.core.scratch import clear_leftovers, temporary_name
+from evelab.core.user_code import imported_files
 
 SAMPLED_BLOCKS = 256
 SAMPLED_BYTES = 4096
+LOCK = ".evelab.lock"
+LOCK_SECONDS = 60
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` once the block succeeds."""
-    with replacing_all(path.parent, [path.name]) as (partial,):
+    check_output(path)
+    with _writing_to(path.parent), _temporary(path.parent) as partial:
         yield partial
+        with uninterrupted(), _naming(path):
+            partial.replace(path)
 
 
 @contextmanager
-def replacing_all(folder: Path, names: Sequence[str], remove: Iterable[str] = ()) -> Iterator[list[Path]]:
-    """Temporary paths that take these names together. After a failure, the folder is as it was."""
-    for name in names:
+def locked(folder: Path) -> Iterator[None]:
+    """A folder, made if need be, that no other process or thread holds meanwhile."""
+    from filelock import SoftFileLock, Timeout  # it is slow to import
+
+    with _writing_to(folder), ExitStack() as held:
+        try:
+            # This kind leaves no file behind, and is taken over where its process was killed.
+            held.enter_context(SoftFileLock(folder / LOCK, LOCK_SECONDS))
+        except Timeout:
+            raise InputError(f"another command is writing to {folder}; if none is, delete {folder / LOCK}") from None
+        yield
+
+
+def replace_all(folder: Path, contents: Mapping[str, bytes], remove: Iterable[str] = ()) -> None:
+    """Write and remove these files of a `locked` folder. After a failure, the folder is as it was."""
+    for name in contents:
         check_output(folder / name)
+    with ExitStack() as cleanup:
+        new = {name: cleanup.enter_context(_temporary(folder)) for name in contents}
+        for name, partial in new.items():
+            partial.write_bytes(contents[name])
+        old = {name: folder / temporary_name() for name in [*remove, *contents] if os.path.lexists(folder / name)}
+        with uninterrupted():
+            _swap(folder, old, new)
+
+
+def _swap(folder: Path, old: Mapping[str, Path], new: Mapping[str, Path]) -> None:
+    """Windows moves no file that is open elsewhere, so all old ones are moved aside before any is deleted."""
+    with ExitStack() as undo:
+        for name, aside in old.items():
+            with _naming(folder / name):
+                (folder / name).replace(aside)
+            undo.callback(aside.replace, folder / name)
+        for name, partial in new.items():
+            with _naming(folder / name):
+                partial.replace(folder / name)
+            undo.callback((folder / name).unlink)
+        undo.pop_all()
+    for aside in old.values():
+        with suppress(OSError):  # a later run clears it
+            aside.unlink()
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    """Make the folder, and remove it again after a failure."""
     created = [parent for parent in (folder, *folder.parents) if not parent.exists()]
-    partials = [folder / temporary_name() for _ in names]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         clear_leftovers(folder)
-        yield partials
-        with uninterrupted():
-            for name in remove:
-                (folder / name).unlink(missing_ok=True)
-            for partial, name in zip(partials, names, strict=True):
-                partial.replace(folder / name)
+        yield
     except BaseException:
-        for undo in [*(partial.unlink for partial in partials), *(parent.rmdir for parent in created)]:
+        for parent in created:
             with suppress(OSError):
-                undo()
+                parent.rmdir()
         raise
+
+
+@contextmanager
+def _temporary(folder: Path) -> Iterator[Path]:
+    path = folder / temporary_name()
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The system's own message names a temporary file."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(
+            f"cannot replace {path}, so nothing was changed; close it in any other program, or choose another output"
+        ) from error
 
 
 def check_output(path: Path, inputs: Iterable[Path] = (), *, folder: bool = False) -> None:
@@ -49,7 +113,7 @@ def check_output(path: Path, inputs: Iterable[Path] = (), *, folder: bool = Fals
     if path.exists():
         if path.is_dir() != folder or not (folder or path.is_file()):
             raise InputError(f"cannot write {path}: it exists and is not a {'folder' if folder else 'regular file'}")
-        if any(source.exists() and path.samefile(source) for source in inputs):
+        if any(source.exists() and path.samefile(source) for source in inputs) or _is_imported(path):
             raise InputError(f"{path} is an input of this command; choose another output")
     holder = next(
         parent for parent in (path.absolute() / "_" if folder else path.absolute()).parents if parent.exists()
@@ -58,6 +122,13 @@ def check_output(path: Path, inputs: Iterable[Path] = (), *, folder: bool = Fals
         raise InputError(f"cannot write {path}, because {holder} is not a folder")
     if not os.access(holder, os.W_OK):
         raise InputError(f"cannot write {path}, because {holder} is read-only")
+
+
+def _is_imported(path: Path) -> bool:
+    """Code is an input too: the module of a user's target, and whatever that imports."""
+    if not path.resolve().name.lower().endswith(tuple(all_suffixes())):
+        return False
+    return any(file.exists() and path.samefile(file) for file in imported_files().values())
 
 
 def check_replaceable(

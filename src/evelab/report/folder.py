@@ -3,10 +3,11 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from evelab.core.files import check_output, check_replaceable, replacing_all, unused_name, whole_digest
+from evelab.core.files import check_output, check_replaceable, locked, replace_all, unused_name, whole_digest
+from evelab.report import seal
 from evelab.report.document import Document
 from evelab.report.figures import check_format, draw
 from evelab.report.page import as_html, as_json
@@ -14,13 +15,14 @@ from evelab.report.spreadsheet import as_csv
 
 PAGE = "report.html"
 DATA = "result.json"
+_UNEDITED = "a report as evelab wrote it"
 
 
-def check_report_folder(folder: Path, inputs: Iterable[Path] = (), *, force: bool = False) -> None:
+def check_report_folder(folder: Path, *, force: bool = False) -> None:
     check_output(folder, folder=True)
-    sources = list(inputs)
-    check_replaceable(folder / PAGE, "one of evelab's reports", _is_our_page, sources, force=force)
-    check_replaceable(folder / DATA, "one of evelab's reports", _is_our_data, sources, force=force)
+    if folder.exists():
+        with locked(folder):  # half of another command's report would look edited
+            _check_last_report(folder, [], force)
 
 
 def write_report(
@@ -34,40 +36,61 @@ def write_report(
 ) -> Path:
     """Write the page, each figure with its curves, and the JSON, and return the page's path."""
     check_format(figures)
-    check_report_folder(folder, inputs := list(inputs), force=force)
-    read = {path.resolve() for path in inputs}
-    stale = [name for name in _files_of_last_report(folder) if (folder / name).resolve() not in read]
+    check_report_folder(folder, force=force)
+    sources = list(inputs)
+    read = {path.resolve() for path in sources}
     drawn = [draw(plot, figures) for plot in document.plots]
-    by_figure = {}
-    for figure in drawn:
-        contents = {figures: figure.pictures[figures], "csv": as_csv(figure.panels)}
+    contents = {figure.plot.name: {figures: figure.pictures[figures], "csv": as_csv(figure.panels)} for figure in drawn}
+    with locked(folder):
+        _check_last_report(folder, sources, force)
+        stale = [name for name in _files_of_last_report(folder) if (folder / name).resolve() not in read]
         # The figures are not known before the work, so they give way to a user's file instead of failing after it.
-        by_figure[figure.plot.name] = {
-            unused_name(folder / f"{figure.plot.name}.{suffix}", stale).name: content
-            for suffix, content in contents.items()
-            if content is not None
+        by_figure = {
+            name: {
+                unused_name(folder / f"{name}.{suffix}", stale).name: content
+                for suffix, content in by_suffix.items()
+                if content is not None
+            }
+            for name, by_suffix in contents.items()
         }
-    files = {name: content for saved in by_figure.values() for name, content in saved.items()}
-    files[DATA] = as_json(document, command).encode()
-    files[PAGE] = as_html(document, drawn, command, by_figure)
-    with replacing_all(folder, list(files), remove=stale) as partials:
-        for partial, content in zip(partials, files.values(), strict=True):
-            partial.write_bytes(content)
+        files = {name: content for saved in by_figure.values() for name, content in saved.items()}
+        # Without its page nothing shows whether it was edited, so it is kept, as the figures then are.
+        if not (force or _content(folder / PAGE)) and (orphan := _content(folder / DATA)):
+            files[unused_name(folder / DATA).name] = orphan
+        data = as_json(document, command).encode()
+        files[PAGE] = seal.sealed(as_html(document, drawn, command, by_figure), data)
+        files[DATA] = data
+        replace_all(folder, files, remove=stale)
     return folder / PAGE
 
 
+def _check_last_report(folder: Path, inputs: Sequence[Path], force: bool) -> None:
+    check_replaceable(folder / PAGE, _UNEDITED, _is_our_page, inputs, force=force)
+    check_replaceable(folder / DATA, _UNEDITED, _is_our_data, inputs, force=force)
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
 def _is_our_page(path: Path) -> bool:
-    ending = path.read_bytes()[-1000:]
-    return re.search(rb"<footer>evelab \S+, python .*</footer>\s*</body>\s*</html>\s*$", ending) is not None
+    page = path.read_bytes()
+    if seal.has_seal(page):
+        return seal.is_intact(page)
+    return re.search(rb"<footer>evelab \S+, python .*</footer>\s*</body>\s*</html>\s*$", page[-1000:]) is not None
 
 
 def _is_our_data(path: Path) -> bool:
-    return "evelab" in json.loads(path.read_bytes())["versions"]
+    data = path.read_bytes()
+    page = _content(path.with_name(PAGE))
+    if seal.has_seal(page):
+        return seal.vouches_for(page, data)
+    return "evelab" in json.loads(data)["versions"]
 
 
 def _files_of_last_report(folder: Path) -> list[str]:
     """Those that its page holds or has the checksum of. One that the user has edited since is the user's."""
-    page = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
+    page = _content(folder / PAGE)
     return [
         name.decode()
         for name, digest in re.findall(rb' data-file="([\w.-]+)"(?: data-sha256="(\w+)")?', page)
