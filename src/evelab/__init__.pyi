@@ -5,6 +5,7 @@ from .algorithms.target import Target as Target
 from .api import cipher_report as cipher_report
 from .api import evaluate as evaluate
 from .api import harden as harden
+from .api import open_dataset as open_dataset
 from .api import plot as plot
 from .api import run_cpa as run_cpa
 from .api import run_leakage as run_leakage
@@ -25,7 +26,6 @@ from .statistics.snr import snr as snr
 from .statistics.ttest import ttest as ttest
 from .traces.dataset import Dataset as Dataset
 from .traces.dataset import TraceSet as TraceSet
-from .traces.opening import open_dataset as open_dataset
 from .traces.simulator import Device as Device
 from .traces.simulator import simulate as simulate
 from .traces.steps import Steps as Steps

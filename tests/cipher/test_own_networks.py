@@ -102,3 +102,51 @@ def test_a_game_that_crashes_resumes_from_the_checkpoint_it_kept(game, crash_at,
 def test_modules_that_do_not_fit_are_named(options, reason):
     with pytest.raises(InputError, match=reason):
         cipher.train(**options, **BRIEF)
+
+
+def loss_with_margin(margin):
+    return lambda batch: batch.bob_bits_wrong.mean() + torch.relu(margin - batch.eve_bits_wrong.mean())
+
+
+def interrupt(task, fraction):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"loss": None},
+        {"loss": loss_with_margin(0.6)},  # it differs only where Eve has learned
+        {"eve_loss": lambda batch: batch.eve_bits_wrong.square()},
+        {"bob": nn.Sequential(nn.Dropout(0.1), nn.Linear(8, 3), nn.Softsign())},
+        {"bob": nn.Sequential(nn.Dropout(0.5), nn.Linear(8, 3), nn.Tanh())},
+    ],
+)
+def test_a_checkpoint_resumes_only_under_its_own_losses_and_networks(tmp_path, changes):
+    path = tmp_path / "checkpoint"
+    options = BRIEF | modules() | {"loss": loss_with_margin(0.5), "checkpoint": path, "check_every": 2, "max_loops": 4}
+    with pytest.raises(KeyboardInterrupt):
+        cipher.train(**options, progress=interrupt)
+    kept = path.read_bytes()
+    with pytest.raises(InputError, match="another loss or other networks"):
+        cipher.train(**options | changes)
+    assert path.read_bytes() == kept
+    # A script that is run again makes its functions anew, and draws other first weights.
+    tasks = []
+    again = {"loss": loss_with_margin(0.5), "alice": Alice()}
+    cipher.train(**options | again, progress=lambda task, _: tasks.append(task))
+    assert tasks[0].startswith("Loop 4:")
+
+
+def test_a_finished_game_is_kept_until_the_others_have_ended(tmp_path):
+    def interrupt_the_second(task, fraction):
+        if "Seed 1" in task:
+            raise KeyboardInterrupt
+
+    options = BRIEF | {"loss": bobs_loss, "checkpoint": tmp_path / "checkpoint", "max_loops": 2}
+    with pytest.raises(KeyboardInterrupt):
+        cipher.train_many(2, **options, progress=interrupt_the_second)
+    tasks = []
+    cipher.train_many(2, **options, progress=lambda task, _: tasks.append(task))
+    assert not any("Seed 0" in task for task in tasks)
+    assert not list(tmp_path.iterdir())

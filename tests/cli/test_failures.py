@@ -15,6 +15,7 @@ import pytest
 
 from evelab.core import simd
 from evelab.core.files import replacing
+from evelab.core.parallel import thread_count
 
 CONVERT_AND_SIGNAL = """
 import os, sys, weakref
@@ -97,15 +98,32 @@ def test_a_full_disk_is_not_a_damaged_zip(cli, zipped, monkeypatch):
     assert "the disk is full" in cli.error("info", "set.zip")
 
 
-def test_a_write_that_finds_no_room_is_one_error_and_leaves_nothing(zipped):
+@pytest.mark.parametrize(
+    ("command", "room"),
+    [
+        (["simulate", "--profiling", "999", "--attack", "0"], 300_000),
+        (["simulate", "--profiling", "20", "--attack", "0", "--samples", "40"], 3000),
+        (["convert", "traces.npy"], 8000),
+    ],
+)
+def test_a_write_that_finds_no_room_is_one_error_and_leaves_nothing(zipped, command, room):
     done = subprocess.run(
-        [sys.executable, "-m", "evelab", "simulate", "out.h5", "--profiling", "999", "--attack", "0", "--force"],
+        [sys.executable, "-m", "evelab", *command, "out.h5", "--force"],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
     assert (done.returncode, done.stderr) == (2, "Error: [Errno 27] File too large: 'out.h5'\n")
     assert (sorted(Path().rglob("*")), Path("out.h5").read_text()) == (zipped, "old")
+
+
+@pytest.mark.parametrize("limit", ["", "0", "-1", "many"])
+def test_a_limit_on_threads_that_is_no_count_is_ignored(monkeypatch, limit):
+    cores = thread_count()
+    monkeypatch.setenv("NUMBA_NUM_THREADS", limit)
+    assert thread_count() >= cores
+    if limit in ("", "0"):  # numba warns of the one, and fails on the other
+        subprocess.run([sys.executable, "-W", "error", "-c", "import evelab, numba"], check=True)
 
 
 def test_a_kernel_runs_where_it_cannot_be_cached(monkeypatch):

@@ -1,6 +1,7 @@
 import os
 import signal
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +104,34 @@ def test_work_fails_after_a_wait_once_no_worker_is_left(monkeypatch):
     ):
         client.retire_workers(list(client.nthreads()), close_workers=True)
         mapper(abs, [1])
+
+
+OWN_CIPHER = """import functools, os
+import evelab
+from cluster_tables import SBOX
+CALLER = os.getpid()
+
+@functools.cache
+def table():
+    return SBOX
+
+def value(texts, part, guess):
+    return table()[texts[:, part] ^ guess]
+
+def faulty(texts, part, guess):
+    assert os.getpid() == CALLER
+    return value(texts, part, guess)
+
+sound = evelab.Target("sound", 16, 256, value)
+failing = evelab.Target("failing", 16, 256, faulty)
+"""
+
+
+def test_a_users_target_runs_on_workers_that_cannot_import_it(cli, address, data):
+    Path("cluster_cipher.py").write_text(OWN_CIPHER)
+    Path("cluster_tables.py").write_text("from evelab.algorithms.aes import SBOX")
+    here, there = (evelab.run_cpa(data, 2, algorithm="cluster_cipher:sound", scheduler=one) for one in (None, address))
+    assert any(there.cpa.found)
+    np.testing.assert_allclose(there.cpa.peaks, here.cpa.peaks, atol=1e-5)
+    with pytest.raises(evelab.InputError, match=r"AssertionError.*cluster_cipher.py, line 14"):
+        evelab.run_cpa(data, 2, algorithm="cluster_cipher:failing", scheduler=address)

@@ -91,3 +91,19 @@ def test_zaids_networks_take_their_input_as_published(rng, name, scaled):
     traces = rng.normal(40, 9, (24, 200))
     model = evelab.Network(name, evelab.Training(epochs=1)).fit(traces, rng.integers(0, 256, 24))
     assert np.allclose(model._scaled(traces), traces) != scaled
+
+
+def test_a_checkpoint_does_not_resume_on_traces_that_differ_in_one_row(rng, tmp_path):
+    def interrupt(task, fraction):
+        if fraction > 0.6:
+            raise KeyboardInterrupt
+
+    traces = rng.normal(size=(500, 10))
+    network = evelab.Network("mlp-small", evelab.Training(epochs=2, checkpoints=tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        network.fit(traces, np.arange(500) % 256, progress=interrupt)
+    traces[1] += 1
+    fractions = []
+    network.fit(traces, np.arange(500) % 256, progress=lambda _, fraction: fractions.append(fraction))
+    assert fractions[0] == 0
+    assert len(list(tmp_path.iterdir())) == 1

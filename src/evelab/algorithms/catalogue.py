@@ -10,6 +10,7 @@ from evelab.algorithms.custom import Custom
 from evelab.algorithms.des.algorithm import Des
 from evelab.algorithms.target import Target
 from evelab.core.errors import InputError
+from evelab.core.user_code import running_user_code
 
 BUILT_IN: dict[str, Algorithm] = {"aes": Aes(), "des": Des()}
 """The first is the default. Another is taken unasked only where the stated key and the texts prove it."""
@@ -33,10 +34,9 @@ def named_algorithm(name: str | None) -> Algorithm:
     return Custom(given=found)
 
 
-def algorithm_of(target: Target) -> str | None:
-    """The name of the algorithm that has this target, unless that is the default."""
-    others = list(ALGORITHMS.items())[1:]
-    return next((name for name, algorithm in others if target in algorithm.named_targets.values()), None)
+def algorithm_of(target: Target) -> str:
+    """The name of the algorithm that has this target, which is one of evelab's own."""
+    return next(name for name, algorithm in ALGORITHMS.items() if target in algorithm.named_targets.values())
 
 
 def for_target(algorithm: Algorithm, target: Target | None) -> Algorithm:
@@ -51,9 +51,8 @@ def _imported(module: str, attribute: str) -> object:
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), module)
     sys.path.insert(0, place := str(folder.resolve()))
     try:
-        loaded = import_module(module)
-    except Exception as error:  # a user's module may raise anything
-        raise InputError(f"cannot import {module}: {type(error).__name__}: {error}") from error
+        with running_user_code(f"cannot import {module}"):
+            loaded = import_module(module)
     finally:
         sys.path.remove(place)
     if not hasattr(loaded, attribute):

@@ -11,7 +11,7 @@ from evelab.algorithms.domain import Domain
 from evelab.algorithms.hypotheses import Hypotheses
 from evelab.core.arrays import Array, ByteArray, IndexArray, evenly_spaced
 from evelab.core.bits import BYTE_BITS
-from evelab.core.errors import InputError
+from evelab.core.user_code import UserCodeError, running_user_code
 
 PROBED_ROWS = 128
 PROBED_GUESSES = 8
@@ -19,16 +19,14 @@ PROBED_GUESSES = 8
 
 def checked_call(what: str, function: Callable[..., Any], rows: ByteArray, *numbers: int) -> Array:
     """The result of one of a target's functions. It gets a copy of the rows, which it may change."""
-    try:
+    with running_user_code(f"{what} fails on part {numbers[0]} of rows of {rows.shape[1]} bytes"):
         result = np.asarray(function(np.array(rows, order="C"), *numbers))
-    except InputError:
-        raise
-    except (IndexError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(f"{what} fails on part {numbers[0]} of rows of {rows.shape[1]} bytes: {error}") from error
     if result.dtype.kind not in "biu":
-        raise InputError(f"{what} must be integers of up to 64 bits, not {result.dtype}")
+        raise UserCodeError(f"{what} must be integers of up to 64 bits, not {result.dtype}")
     if result.shape != (len(rows),):
-        raise InputError(f"{what} must be one integer a trace, not an array of shape {result.shape} for {len(rows):,}")
+        raise UserCodeError(
+            f"{what} must be one integer a trace, not an array of shape {result.shape} for {len(rows):,}"
+        )
     return result
 
 

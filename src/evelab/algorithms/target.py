@@ -11,6 +11,7 @@ from evelab.algorithms.computed import ComputedHypotheses, Part, checked_call
 from evelab.algorithms.domain import Domain
 from evelab.algorithms.hypotheses import Hypotheses
 from evelab.algorithms.variable import Field
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, ByteArray
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
@@ -109,6 +110,7 @@ class Target:
         """A target that needs no key, and its texts. They differ where known rounds lie before the attacked one."""
         return self, blocks
 
+    @with_python_numbers
     def hypotheses(self, blocks: ByteArray, key: ByteArray | None, part: int) -> Hypotheses:
         """
         Args:

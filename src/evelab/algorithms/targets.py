@@ -13,6 +13,7 @@ from evelab.algorithms.target import Target
 from evelab.core.arrays import as_bytes
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
+from evelab.core.user_code import running_user_code
 
 __all__ = [
     "FIRST_ROUND",
@@ -35,7 +36,9 @@ def as_target(target: Target | Callable[[Any, Any], Any]) -> Target:
     """A function is one of a plaintext byte and its key byte, and is called on uint8 arrays."""
     if isinstance(target, Target):
         return target
-    table = as_bytes(target(*np.meshgrid(VALUES, VALUES, indexing="ij")), "the target's result")
+    with running_user_code("the target fails on (256, 256) arrays"):
+        result = target(*np.meshgrid(VALUES, VALUES, indexing="ij"))
+    table = as_bytes(result, "the target's result")
     if table.shape != (256, 256):
         raise InputError(f"a target must work element by element, but it turned (256, 256) arrays into {table.shape}")
     return ByteTarget("custom", table)

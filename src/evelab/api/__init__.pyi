@@ -11,5 +11,6 @@ from .hardening import HardeningResult as HardeningResult
 from .hardening import harden as harden
 from .leakage import LeakageResult as LeakageResult
 from .leakage import run_leakage as run_leakage
+from .opening import open_dataset as open_dataset
 from .overview import OverviewResult as OverviewResult
 from .overview import plot as plot

@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.disclosure import StatedKeys
 from evelab.report.discretion import discreet
 from evelab.report.document import Document
@@ -62,7 +63,7 @@ class Reported(ABC):
             title: the page's heading.
             notes: paragraphs of your own, such as the device and the probe.
             figures: `png`, `svg` or `pdf`.
-            force: replace files of those names that are not an earlier report.
+            force: replace a report.html or result.json that was edited, or that is no report.
         """
         document = self.document(title, [notes] if isinstance(notes, str) else notes)
         return write_report(document, Path(folder), figures=figures, force=force)
@@ -96,4 +97,4 @@ def returning(kind: Callable[..., Result], job: Callable[Arguments, Any]) -> Cal
         vars(result).update(checksums=checksums, date=date.today().isoformat(), _stated_keys=stated)
         return result
 
-    return run
+    return with_python_numbers(run)

@@ -5,6 +5,7 @@ from math import log2
 
 import numpy as np
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, FloatArray
 
 
@@ -22,6 +23,7 @@ class KeyRank:
         return log2(self.lower + 1), log2(self.estimate + 1), log2(self.upper + 1)
 
 
+@with_python_numbers
 def key_rank(scores: FloatArray, key: Array, bins: int = 4096) -> KeyRank:
     """Bounds on the number of keys whose total score beats that of `key`.
 

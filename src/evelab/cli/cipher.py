@@ -68,7 +68,7 @@ def train(
     )
     saved = games[representative(games)]
     file = file_for(saved.seed)
-    saved.save(file)
+    saved.save(file, force=force)
     audits = [cipher.audit(game.cipher, seed=seed, progress=output.progress) for game in games if audit]
     output.report(game_document(games, audits), [file])
     output.message(f"Cipher: {file}")

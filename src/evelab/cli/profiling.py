@@ -115,16 +115,21 @@ def train(
     seed: options.Seed = 0,
 ) -> None:
     """Fit one model on the profiling traces, and save it."""
+    from evelab.algorithms.catalogue import named_algorithm
     from evelab.core.words import numbered
     from evelab.jobs import train as job
     from evelab.models.files.loading import is_saved_model, model_for_file
+    from evelab.models.files.published import ONLY_AES
 
+    named_algorithm(algorithm)  # a user's module counts as an input once it is imported
     check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
     dataset = source.open(output, data)
     check_output(out, dataset.sources)
     key_bytes = parse_bytes(byte)
     if out.suffix.lower() == ".bin" and key_bytes is not None and (key_bytes == "all" or len(set(key_bytes)) > 1):
         raise InputError("a .bin file holds the model of one byte; save several as .safetensors")
+    if out.suffix.lower() == ".bin" and (algorithm or "aes").lower() != "aes":
+        raise InputError(ONLY_AES)
     unfitted = model_for_file(model, out, schedule.training(out.parent), seed)
     fitted, notes = job.train(
         dataset,
@@ -138,7 +143,7 @@ def train(
         scheduler=scheduler,
         progress=output.progress,
     )
-    fitted.save(out)
+    fitted.save(out, force=force)
     by_byte = fitted.by_byte()
     shares = [{"byte": place, **share.facts()} for place, own in by_byte.items() for share in own.shares]
     if len(by_byte) == 1:
@@ -189,8 +194,9 @@ def predict(
     columns = parse_window(window)
     check_output(out, dataset.sources)
     (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns, Framing.of(dataset).steps)
-    log_proba, notes = job.predict(given if isinstance(given, Model) else load_model(model), dataset, columns, byte)
-    write_predictions(out, log_proba)
+    fitted = given if isinstance(given, Model) else load_model(model)
+    log_proba, notes = job.predict(fitted, dataset, columns, byte)
+    write_predictions(out, log_proba, fitted.origin)
     output.done(
         f"Saved the log-probabilities of {len(log_proba):,} traces as {out}",
         {"path": str(out), "traces": len(log_proba)},
@@ -220,7 +226,7 @@ def score(
 ) -> None:
     """Score predictions that any tool made."""
     from evelab import api
-    from evelab.models.files.predictions import open_predictions
+    from evelab.models.files.predictions import open_predictions, origin_of_predictions
 
     output.claim_folder(out, force=force)
     given = open_predictions(predictions)
@@ -237,6 +243,7 @@ def score(
         traces=traces,
         window=parse_window(window),
         control=unprotected,
+        origin=origin_of_predictions(predictions),
         seed=seed,
         progress=output.progress,
     )

@@ -10,6 +10,8 @@ from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from evelab.core.environment import thread_limit
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -25,7 +27,7 @@ class Mapper(Protocol):
 def thread_count() -> int:
     """The cores that this process may use, or NUMBA_NUM_THREADS where that is set."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(os.environ.get("NUMBA_NUM_THREADS", cores or 1))
+    return thread_limit() or cores or 1
 
 
 @cache

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError, reading
-from evelab.core.files import replacing
+from evelab.core.files import check_replaceable, replacing
 
 FORMAT_VERSION = 2
 
@@ -23,7 +23,9 @@ class Stored:
     settings: Mapping[str, Any]
 
 
-def write_stored(path: Path, kind: str, stored: Stored) -> None:
+def write_stored(path: Path, kind: str, stored: Stored, *, force: bool = False) -> None:
+    """Without `force`, this replaces only an empty file or one of the same kind."""
+    check_replaceable(path, f"a {kind} that evelab saved", lambda file: holds(file, kind), force=force)
     metadata = {
         "format": "evelab",
         "format_version": str(FORMAT_VERSION),

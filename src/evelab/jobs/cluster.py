@@ -1,5 +1,6 @@
 """Running passes on a Dask cluster, each worker reading its own rows from the shared file."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from evelab.core.arrays import spans
 from evelab.core.errors import InputError
 from evelab.core.parallel import Item, Mapper, Result, thread_map
 from evelab.jobs.shared_files import SharedFiles, UnsureError
+from evelab.jobs.shipping import packed, run_packed, users_modules
 from evelab.statistics.streaming import Pass, Runner, State, locally
 
 WAIT_SECONDS = 20
@@ -64,18 +66,20 @@ class _Cluster:
 
     def _results(self, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
         """In order, so that float sums do not depend on which worker was quicker. Dask redoes a lost part."""
-        tasks = [(job, self._submit(job)) for job in jobs]
+        modules = users_modules()
+        tasks = [(job, self._submit(job, modules)) for job in jobs]
         while tasks:
             job, future = tasks.pop(0)
             try:
                 result = self._awaited(future)
             except UnsureError:
                 self._thorough = True
-                result = self._awaited(self._submit(job))
+                result = self._awaited(self._submit(job, modules))
             yield result
 
-    def _submit(self, job: Callable[[], Result]) -> Any:
-        return self._client.submit(self._files.guarded(job, thorough=self._thorough), pure=False)
+    def _submit(self, job: Callable[[], Result], modules: set[str]) -> Any:
+        guarded = self._files.guarded(job, thorough=self._thorough)
+        return self._client.submit(partial(run_packed, packed(guarded, modules), modules), pure=False)
 
     def _awaited(self, future: Any) -> Any:
         """Dask itself would wait for ever for a new worker."""
@@ -84,7 +88,7 @@ class _Cluster:
                 future.exception(timeout=POLL_SECONDS)
             if not future.done():
                 self._client.wait_for_workers(1, timeout=WAIT_SECONDS)
-        return future.result()
+        return pickle.loads(future.result())
 
     def run(self, work: Pass[State]) -> State:
         first = work.rows.start

@@ -28,7 +28,7 @@ from evelab.models.networks.schedule import Training
 from evelab.preparation.capture import Capture, prepare
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.lengths import within
-from evelab.search.question import Bytes, check_question, question_of
+from evelab.search.question import Bytes, check_question, default_target, question_of
 from evelab.search.repeats import has_repeats
 from evelab.search.result import Search
 from evelab.search.search import search
@@ -95,6 +95,7 @@ def evaluate(
     with workers(scheduler) as (_, mapper):
         capture = prepare(data, algorithm, window, align, mapper)
         question = question_of(byte, target, capture.algorithm)
+        _require_own_targets(compared, capture, target)
         found = search(capture, question, seed, progress, masks_last=ignore_masks)
         found = with_cpa(with_counts(found, seed), capture, question, progress)
         found = with_control(found, capture, control, algorithm, question, progress)
@@ -129,6 +130,15 @@ def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window
             compared.model.log_proba(input_framing(compared.model, framing).apply(blank))
         elif data.profiling.key is None and not has_only_labels(data) and not has_repeats(data.profiling):
             require_key(data)
+
+
+def _require_own_targets(models: Sequence[ComparedModel], capture: Capture, target: TargetLike | None) -> None:
+    if has_only_labels(capture.dataset):  # those are scored, whatever they stand for
+        return
+    data = capture.sets[0].data
+    chosen = default_target(target, data, capture.algorithm)
+    for compared in (compared for compared in models if compared.trained):
+        compared.model.origin.require_target(f"the model {compared.name}", capture.algorithm, chosen, data)
 
 
 def _without_models(capture: Capture, found: Search, window: Window | None, seed: int) -> Evaluation:

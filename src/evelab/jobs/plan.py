@@ -10,6 +10,7 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
 from evelab.algorithms.des.algorithm import Des
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import ByteArray, as_bytes, distinct_rows
 from evelab.core.errors import InputError, require_at_least
 from evelab.traces.dataset import FEWEST_KEY_BYTES, MOST_FIELD_BYTES, parse_key
@@ -43,6 +44,7 @@ class Plan:
         write_plan(Path(path), self.plaintext, self.key, force=force)
 
 
+@with_python_numbers
 def plan(
     traces: int,
     key: Any = None,

@@ -3,7 +3,6 @@
 import numpy as np
 
 from evelab.algorithms.catalogue import algorithm_of
-from evelab.algorithms.targets import TARGETS
 from evelab.attacks.profiled.compared_models import input_framing
 from evelab.attacks.profiled.second_device import matched_model
 from evelab.core.arrays import ByteArray, FloatArray
@@ -26,6 +25,7 @@ def predict(
     Args:
         byte: of a model of several, the only one to predict.
     """
+    _require_own_cipher(model, data)
     by_byte = model.by_byte()
     if byte is not None:
         if by_byte and byte not in by_byte:
@@ -35,6 +35,8 @@ def predict(
     assert model.framing is not None
     traces = (data.attack or data.profiling).traces
     notes = list(data.notes)
+    if model.origin.target and not model.origin.built_in_target:
+        notes.append(f"These are of your own target {model.origin.target!r}; name it to score with --algorithm.")
     framing = input_framing(model, Framing.of(data, window))
     model.framing.require_length(framing.apply(traces))
     found = survey(traces, (framing if framing.window else model.framing).captured)
@@ -51,9 +53,23 @@ def predict(
     return model.log_proba(attack.traces, _public(model, attack)), notes + matching
 
 
+def _require_own_cipher(model: Model, data: Dataset) -> None:
+    """Predicting assumes no cipher, but the key and the texts may prove another than the model's."""
+    if (target := model.origin.built_in_target) is None:
+        return
+    sets = list(data.sets.values())
+    if identify(sets, algorithm_of(target)).key_confirmed:
+        return
+    if (found := identify(sets, None)).key_confirmed:
+        raise InputError(
+            f"the model is of the target {target.name}, and the key and the texts show {found.algorithm.name}; "
+            "train a model on traces of that cipher"
+        )
+
+
 def _public(model: Model, attack: TraceSet) -> ByteArray | None:
     """The text that meets the model's key bytes, if the traces come with it."""
-    target = TARGETS.get(model.origin.target or "")
+    target = model.origin.built_in_target
     places = list(model.by_byte())
     if target is None or not places or len(target.forms) == 1:
         return None

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from evelab.algorithms.targets import TargetLike
+from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.targets import Target, TargetLike
 from evelab.attacks.cpa.stated_key import with_cpa
 from evelab.attacks.on_feature import with_counts
 from evelab.attacks.profiled.attacks import background_of
@@ -20,6 +21,7 @@ from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_columns
 from evelab.jobs.control import require_same_bench, with_control
+from evelab.models.origin import Origin
 from evelab.models.predictions import WEIGHT_PRIOR, as_log_proba
 from evelab.preparation.capture import prepare
 from evelab.preparation.design import Design
@@ -29,7 +31,7 @@ from evelab.preparation.splitting import held_out_from, split
 from evelab.search.question import Question, default_target, one_byte
 from evelab.search.search import search
 from evelab.search.stages import Stage
-from evelab.traces.dataset import Dataset
+from evelab.traces.dataset import Dataset, TraceSet
 
 
 def score(
@@ -44,6 +46,7 @@ def score(
     traces: int | None = None,
     window: Window | None = None,
     control: Dataset | None = None,
+    origin: Origin | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Evaluation:
@@ -54,7 +57,8 @@ def score(
     Of (traces, bytes, 256) predictions, those of `byte` are scored.
 
     Predictions that show nothing do not clear a device, so the rest of `evaluate` runs too. `byte` and `target` say
-    what was predicted, and do not narrow that. `window` and `control` are as for `evaluate`.
+    what was predicted, and do not narrow that. `window` and `control` are as for `evaluate`. Given the `origin` of the
+    evelab model that predicted, it refuses another algorithm or target than that model's.
 
     Returns:
         An `EvaluationResult`.
@@ -89,6 +93,8 @@ def score(
     profiling = parts.profiling.data
     attack = parts.attack.data
     chosen = default_target(target, attack, capture.algorithm)
+    if origin is not None:
+        _require_predicted(name, origin, capture.algorithm, chosen, attack)
     key_byte = one_byte(attack if attack.key is not None else profiling, byte, chosen)
     question = Question(target=chosen if chosen.is_custom else None)
     found = with_cpa(with_counts(search(capture, question, seed, progress), seed), capture, question, progress)
@@ -131,6 +137,12 @@ def score(
     others, _, counts = attack_with(capture, found, share, [value], replace(options, tests=2), progress)
     others = [result for result in others if result.leaks or result.score.doubt]
     return replace(evaluation, results=[*results, *others], settings=settings | counts) if others else evaluation
+
+
+def _require_predicted(name: str, origin: Origin, algorithm: Algorithm, target: Target, data: TraceSet) -> None:
+    origin.require_target(f"the model behind {name}", algorithm, target, data)
+    if origin.built_in_target not in (None, target):
+        raise InputError(f"{name} predicts {origin.target}, and not {target.name}; give --target {origin.target}")
 
 
 def _log_proba(predictions: Any) -> FloatArray:

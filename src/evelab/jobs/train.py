@@ -12,6 +12,7 @@ from evelab.jobs.evaluate import require_key
 from evelab.models.base import FINGERPRINTS, Model
 from evelab.models.files.loading import BLIND
 from evelab.models.key_model import KeyModel
+from evelab.models.origin import digest_of
 from evelab.preparation.capture import prepare
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
@@ -67,7 +68,8 @@ def _with_origin(fitted: FittedModel, byte: int, data: Dataset, profiling: Clean
     model = fitted.model
     model.framing = fitted.framing
     model.shares = [share.moved(fitted.framing.columns.start) for share in model.shares]
-    model.origin = replace(model.origin, dataset=data.name, byte=byte, target=fitted.target.name)
+    digest = digest_of(fitted.target, profiling.data)
+    model.origin = replace(model.origin, dataset=data.name, byte=byte, target=fitted.target.name, target_digest=digest)
     if (fingerprints := profiling.fingerprints) is not None:
         model.fingerprints = fingerprints[evenly_spaced(len(fingerprints), FINGERPRINTS)]
     return model

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
@@ -30,6 +29,7 @@ from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.store import Stored, write_stored
 from evelab.core.views import select_columns
+from evelab.models.origin import Origin
 from evelab.models.profiling import Profiling
 from evelab.models.shares import Share
 from evelab.models.templates.component import normalised
@@ -48,16 +48,6 @@ class Predictor(Protocol):
     def fit(self, traces: Any, secret: Any) -> Any: ...
 
     def log_proba(self, traces: Any) -> Any: ...
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a model was fitted on."""
-
-    traces: int | None = None
-    dataset: str | None = None
-    byte: int | None = None
-    target: str | None = None
 
 
 class Model(ABC):
@@ -216,9 +206,9 @@ class Model(ABC):
             for model in models
         ]
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a .safetensors file, which `load_model` opens."""
-        write_stored(Path(path), "model", self.stored())
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Write a .safetensors file, which `load_model` opens. It replaces a model, and with `force` any file."""
+        write_stored(Path(path), "model", self.stored(), force=force)
 
     def stored(self) -> Stored:
         framing = self._fitted_framing().stored()
@@ -228,7 +218,7 @@ class Model(ABC):
             "family": self.family,
             "name": self.name,
             "masks_used": self.masks_used,
-            "origin": asdict(self.origin),
+            **self.origin.settings(),
             **framing.settings,
             **stored.settings,
         }
@@ -245,7 +235,7 @@ class Model(ABC):
         self.framing = Framing.from_stored(stored)
         self.name = stored.settings["name"]
         self.masks_used = stored.settings["masks_used"]
-        self.origin = Origin(**stored.settings["origin"])
+        self.origin = Origin.from_settings(stored.settings)
         self.fingerprints = stored.tensors["fingerprints"]
 
     def check(self) -> None:

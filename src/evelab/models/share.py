@@ -8,9 +8,11 @@ from typing import Self
 
 import numpy as np
 
+from evelab.algorithms.catalogue import algorithm_of
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.bits import VALUES
-from evelab.core.errors import require_at_least
+from evelab.core.errors import InputError, require_at_least
 from evelab.core.progress import Progress
 from evelab.core.store import Stored
 from evelab.models.base import Model
@@ -28,6 +30,7 @@ from evelab.preparation.framing import Framing
 FEWEST_TRACES = 20
 
 
+@with_python_numbers
 class ShareModel(Model):
     """Gaussian templates of every share that leaks, joined in the graph that the masking gives them.
 
@@ -94,11 +97,14 @@ class ShareModel(Model):
         reading = SharedLikelihoods(len(samples), lambda template: template.log_likelihood(samples))
         return [model.graph.log_likelihood(reading, public) for model, public in zip(models, publics, strict=True)]
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Write safetensors or, for a name ending in .bin, the published layout of simple_model.bin."""
         if Path(path).suffix.lower() != ".bin":
-            return super().save(path)
-        return published.write(Path(path), published.as_pair(self.graph, self._fitted_framing()))
+            return super().save(path, force=force)
+        target = self.origin.built_in_target
+        if self.origin.target and not (target and algorithm_of(target) == "aes"):
+            raise InputError(published.ONLY_AES)
+        return published.write(Path(path), published.as_pair(self.graph, self._fitted_framing()), force=force)
 
     @classmethod
     def from_component(cls, component: Component) -> Self:

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, FloatArray, as_rows, chunks, require_finite, require_rows
 from evelab.core.errors import InputError, reading
-from evelab.core.files import check_replaceable
-from evelab.core.store import Stored, holds, read_stored, write_stored
+from evelab.core.store import Stored, read_stored, write_stored
 from evelab.statistics.kernels.flat import is_small_integer
 from evelab.statistics.moments import MOST_CLASSES, ClassSums, GroupMoments, PowerSums, checked_labels
 from evelab.statistics.pairs import Standard, product_estimate, require_pairable, standardised_products
@@ -23,6 +23,7 @@ T_TESTS = "t-test accumulator"
 SNR = "class-sum accumulator"
 
 
+@with_python_numbers
 class TTestAccumulator:
     """Welch's t-tests of all the batches so far. A batch costs only itself, and one that is refused changes nothing.
 
@@ -78,6 +79,7 @@ class TTestAccumulator:
         ]
         return self
 
+    @with_python_numbers
     def t(self, order: int = 1) -> FloatArray:
         """(samples,), as `ttest` gives it for all the traces at once."""
         self._require_order(order)
@@ -91,6 +93,7 @@ class TTestAccumulator:
         kept = filter(None, self._products)
         return t_between(*(product_estimate(part.sums[0], part.sums[1], part.count, part.unit) for part in kept))
 
+    @with_python_numbers
     def threshold(self, order: int = 1, *, pairs: bool = False, level: float = 0.001) -> float:
         """The |t| that one look at `t(order)`, or at `t_pairs()`, passes with the chance `level` in normal noise."""
         self._require_order(1 if pairs else order)
@@ -108,7 +111,7 @@ class TTestAccumulator:
             if products:
                 tensors |= {f"group{group}.pairs.{name}": getattr(products, name) for name in ("mean", "unit", "sums")}
         settings = {"order": self.order, "pairs": self.pairs, "counts": self.counts}
-        _save(Path(path), T_TESTS, Stored(tensors, settings), force)
+        write_stored(Path(path), T_TESTS, Stored(tensors, settings), force=force)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -143,6 +146,7 @@ class TTestAccumulator:
             raise InputError(f"a t-test needs two traces in each group, and there are {self.counts}")
 
 
+@with_python_numbers
 class SnrAccumulator:
     """The signal-to-noise ratio of all the batches so far. A batch that is refused changes nothing.
 
@@ -194,7 +198,7 @@ class SnrAccumulator:
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """It replaces an earlier SNR accumulator, and with `force` any file."""
         tensors = {**_tensors_of(self._sums.total, "total"), "counts": self._sums.counts, "sums": self._sums.sums}
-        _save(Path(path), SNR, Stored(tensors, {"classes": self.classes, "count": self.count}), force)
+        write_stored(Path(path), SNR, Stored(tensors, {"classes": self.classes, "count": self.count}), force=force)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -244,11 +248,6 @@ class _Products:
 def _require_another(accumulator: object, other: object) -> None:
     if accumulator is other:
         raise InputError("an accumulator cannot be merged with itself, which would count every trace twice")
-
-
-def _save(path: Path, kind: str, stored: Stored, force: bool) -> None:
-    check_replaceable(path, f"a {kind}", lambda file: holds(file, kind), force=force)
-    write_stored(path, kind, stored)
 
 
 def _tensors_of(sums: PowerSums, name: str) -> dict[str, Array]:

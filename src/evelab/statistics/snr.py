@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import FloatArray, as_rows, require_rows, spans
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_count, thread_map
@@ -17,6 +18,7 @@ LARGEST_SNR = 1e12
 """What a sample without any noise is given, in place of infinity."""
 
 
+@with_python_numbers
 def snr(traces: Any, labels: Any, *, classes: int = 256, runner: Runner = locally) -> FloatArray:
     """The variance of the class means over the mean variance within classes, both weighted by class size.
 

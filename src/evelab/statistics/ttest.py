@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import FloatArray, as_rows, require_rows
 from evelab.core.errors import InputError
 from evelab.statistics.moments import GroupMoments, PowerSums, checked_labels
@@ -26,6 +27,7 @@ class MeanAndVariance:
     """Of that mean."""
 
 
+@with_python_numbers
 def ttest(traces: Any, groups: Any, order: int = 1, *, runner: Runner = locally) -> FloatArray:
     """Welch's t of group 0 minus group 1, for each sample.
 

@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 from evelab.algorithms import aes
 from evelab.algorithms.masking import PRODUCTS
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
 from evelab.core.bits import SIGNS
 from evelab.core.errors import InputError, require_at_least
@@ -28,6 +29,7 @@ MOST_TRACES = 20_000_000
 MOST_SAMPLES = 1_000_000
 
 
+@with_python_numbers
 @dataclass(frozen=True)
 class Device:
     """What to simulate. One seed gives one device, whatever the number of traces and the jitter."""

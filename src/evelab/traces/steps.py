@@ -7,6 +7,7 @@ from fractions import Fraction
 from numbers import Integral
 from typing import Self
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.errors import InputError
 from evelab.traces.timing import Timing, parse_frequency, with_prefix
 
@@ -17,6 +18,7 @@ MOST_UPSAMPLING = 16
 MOST_DECIMATION = 10_000
 
 
+@with_python_numbers
 @dataclass(frozen=True)
 class Steps:
     """They run in this order, within the window: band-pass, absolute value, resampling, normalising, alignment,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.errors import InputError
 
 _QUANTITY = re.compile(r"([-+./\d]+(?:[eE][-+]?\d+)?)\s*([kKMG]?)((?i:hz|sa?/s|sps)?)")
@@ -43,6 +44,7 @@ def require_one_rate(what: str, first: float | None, second: float | None) -> No
         )
 
 
+@with_python_numbers
 @dataclass(frozen=True)
 class Timing:
     """What is known of the capture's time base.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.algorithms.targets import TARGETS, Hypotheses, Target
+from evelab.algorithms.targets import Hypotheses, Target
 from evelab.attacks.profiled.compared_models import ComparedModel, input_framing
 from evelab.attacks.profiled.fitting import FittedModel, Fitter, framed_part
 from evelab.attacks.profiled.results import ModelResult
@@ -125,7 +125,7 @@ class Attacks:
                 "give others with --attack"
             )
         target = value.targets[0]
-        fitted_on = TARGETS.get(model.origin.target or "", target)
+        fitted_on = model.origin.built_in_target or target
         target = fitted_on if fitted_on.field == target.field and not target.is_custom else target
         framing = input_framing(model, likelier)
         attack = self._captured[0]

@@ -18,6 +18,7 @@ from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, one_blas_thread, thread_map
 from evelab.core.progress import Progress
+from evelab.core.user_code import UserCodeError
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.capture import Capture
 from evelab.preparation.sets import seen_before
@@ -79,6 +80,8 @@ def with_share_model(
             return replace(found, evidence=evaluation.evidence)
         values = chosen_values(capture, found, models, byte, target)
         results, _, _ = attack_with(capture, found, models, values, ScoreOptions(1, 1, seed), progress, mapper)
+    except UserCodeError:
+        raise
     except InputError as refusal:  # `evaluate` would give no verdict
         return found.adding(Evidence(not_tested=(f"a model, since {refusal}",)))
     return found.adding(evidence_of(results))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from evelab.algorithms.algorithm import Algorithm
-from evelab.algorithms.targets import TARGETS, Target, TargetLike
+from evelab.algorithms.targets import Target, TargetLike
 from evelab.attacks.profiled.compared_models import ComparedModel
 from evelab.evidence.findings import Finding
 from evelab.preparation.capture import Capture
@@ -78,7 +78,7 @@ def chosen_values(
 ) -> list[ModelledPart]:
     sets = [part.data for part in capture.sets]
     origins = [compared.model.origin for compared in models if compared.trained]
-    named: TargetLike | None = target or next((TARGETS.get(origin.target or "") for origin in origins), None)
+    named: TargetLike | None = target or next((origin.built_in_target for origin in origins), None)
     chosen = default_target(named, sets[0], found.algorithm)
     available = min(part.byte_count(chosen) for part in sets)
     fitted_on = sorted({place for compared in models for place in compared.model.by_byte()})

@@ -14,6 +14,7 @@ from evelab.cipher.audit.decryption import Collision, RoundTrip, find_collision,
 from evelab.cipher.audit.parities import Parities, find_parities
 from evelab.cipher.audit.source import Examples, Source
 from evelab.cipher.game.ciphers import Cipher, as_signs
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.chances import SMALLEST_P
 from evelab.core.errors import require_at_least
@@ -125,6 +126,7 @@ class Audit:
 
 
 @one_blas_thread()
+@with_python_numbers
 def audit(
     cipher: Cipher | Callable[[Any, Any], Any],
     bits: int = 16,

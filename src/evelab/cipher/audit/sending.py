@@ -7,6 +7,7 @@ import numpy as np
 
 from evelab.cipher.audit.auditing import KEY_SEARCH, RESET_EVE, audit
 from evelab.cipher.game.ciphers import Cipher, random_bits
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
@@ -30,6 +31,7 @@ class Transmission:
     readings: Sequence[Reading]
 
 
+@with_python_numbers
 def send(cipher: Cipher, text: str, *, seed: int = 0, progress: Progress = silent) -> Transmission:
     """Encrypt the text's UTF-8 bytes with a fresh key for each block. The keys come from the seed: it is no secret.
 

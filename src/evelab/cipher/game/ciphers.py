@@ -83,9 +83,10 @@ class Cipher(ABC):
     def settings(self) -> dict[str, Any]:
         return {"recipe": asdict(self.recipe)}
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Write a .safetensors file, which `load` opens. It replaces a cipher, and with `force` any file."""
         tensors = self.tensors() | ({} if self.eve is None else self.eve.tensors())
-        write_stored(Path(path), "cipher", Stored(tensors, self.settings()))
+        write_stored(Path(path), "cipher", Stored(tensors, self.settings()), force=force)
 
 
 def _checked_bits(values: Any, bits: int, name: str) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.errors import InputError, require_at_least
 
 MOST_BITS = 128
@@ -18,6 +19,7 @@ _MAY_BE_ZERO = (
 )
 
 
+@with_python_numbers
 @dataclass(frozen=True)
 class Recipe:
     """The networks, the schedule and the stopping rule of a game. `train` takes each field as an option."""

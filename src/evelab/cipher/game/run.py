@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -15,6 +15,14 @@ from evelab.core.errors import InputError, reading
 from evelab.core.store import Stored, read_stored, write_stored
 
 
+class CodeProbe(Protocol):
+    """Tells a user's losses and networks from others."""
+
+    def tensors(self) -> dict[str, Array]: ...
+
+    def matches(self, tensors: Mapping[str, Array]) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Run:
     """Immutable, so that whatever was last assigned is a state from which training resumes exactly."""
@@ -22,6 +30,7 @@ class Run:
     recipe: Recipe
     seed: int
     players: Players
+    probe: CodeProbe | None = None
     converged: bool = False
     loops: int = 0
     restarts: tuple[int, ...] = ()
@@ -41,11 +50,14 @@ class Run:
     def cipher(self) -> Cipher:
         return self.players.cipher(self.recipe, self.best_eve)
 
+    def _tensors(self) -> dict[str, Array]:
+        return self.players.tensors() | (self.probe.tensors() if self.probe else {})
+
     def save(self, path: Path) -> None:
-        tensors = self.players.tensors()
+        tensors = self._tensors()
         if self.best_eve is not None:
             tensors["best_eve"] = np.concatenate([own.ravel() for own in self.best_eve.tensors().values()])
-        settings = {name: value for name, value in vars(self).items() if name not in ("players", "best_eve")}
+        settings = {name: value for name, value in vars(self).items() if name not in ("players", "probe", "best_eve")}
         write_stored(path, "game checkpoint", Stored(tensors, settings | {"recipe": asdict(self.recipe)}))
 
     def resumed(self, path: Path) -> Self:
@@ -59,8 +71,15 @@ class Run:
             ):
                 raise InputError(f"{path} is an unfinished game with other options; repeat those, or delete it")
             best = tensors.pop("best_eve", None)
-            if _forms(tensors) != _forms(self.players.tensors()):
-                raise InputError(f"{path} is an unfinished game of other networks; give those, or delete it")
+            if _forms(tensors) != _forms(self._tensors()):
+                raise InputError(
+                    f"{path} is an unfinished game of other networks, or of another loss or version of evelab; "
+                    "use those, or delete it"
+                )
+            if self.probe and not self.probe.matches(tensors):
+                raise InputError(
+                    f"{path} is an unfinished game with another loss or other networks; give those, or delete it"
+                )
             return replace(
                 self,
                 players=self.players.restored(tensors),

@@ -19,8 +19,10 @@ from evelab.cipher.game.retraining import with_next_eve
 from evelab.cipher.game.run import Run
 from evelab.cipher.game.stalling import stalled
 from evelab.cipher.kernel.wiring import PLAYERS, Networks
+from evelab.core.arguments import with_python_numbers
 from evelab.core.errors import require_at_least
 from evelab.core.extras import require_torch
+from evelab.core.files import check_output
 from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress, silent, working_seconds
 
@@ -60,11 +62,12 @@ class Game:
     def eve_bits_wrong(self) -> float:
         return self.eve.soft
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the cipher as a .safetensors file, which `load` opens."""
-        self.cipher.save(path)
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Write its cipher, which `load` opens. It replaces a cipher, and with `force` any file."""
+        self.cipher.save(path, force=force)
 
 
+@with_python_numbers
 def train(
     recipe: str = "fast",
     *,
@@ -90,7 +93,7 @@ def train(
             The tensor that it returns is summed.
         eve_loss: likewise for Eve, in place of her bits wrong.
         checkpoint: where the game is kept every few seconds and when it is interrupted, and from where the same
-            call resumes it. The file is deleted at the end.
+            call resumes it. Another seed, recipe, loss or network is refused. The file is deleted at the end.
         options: any field of `Recipe`, such as bits, learning_rate, max_loops or eve_resets.
 
     >>> game = train(bits=4, max_loops=10, eve_resets=0)
@@ -98,7 +101,11 @@ def train(
     (10, (1, 4))
     """
     run = _started(recipe, seed, alice=alice, bob=bob, eve=eve, loss=loss, eve_loss=eve_loss, **options)
-    return _played(run, None if checkpoint is None else Path(checkpoint), progress)
+    path = None if checkpoint is None else Path(checkpoint)
+    game = _played(run, path, progress)
+    if path is not None:
+        path.unlink(missing_ok=True)
+    return game
 
 
 def _started(name: str, seed: int, *, loss: Any = None, eve_loss: Any = None, **options: Any) -> Run:
@@ -110,9 +117,11 @@ def _started(name: str, seed: int, *, loss: Any = None, eve_loss: Any = None, **
     if modules or loss is not None or eve_loss is not None:
         require_torch("networks or a loss of your own")
         from evelab.cipher.game.torch_players import Experiment, TorchPlayers
+        from evelab.cipher.game.torch_probe import Probe
 
-        players = TorchPlayers.drawn(Experiment(recipe, modules, loss, eve_loss), rng)
-    elif recipe.network == "pad":
+        own = TorchPlayers.drawn(Experiment(recipe, modules, loss, eve_loss), rng)
+        return Run(recipe, seed, own, Probe.of(own))
+    if recipe.network == "pad":
         players = PadPlayers.drawn(recipe.bits, rng)
     else:
         players = FusedPlayers.drawn(Networks(recipe.network, recipe.bits, recipe.key_bits), rng)
@@ -120,8 +129,10 @@ def _started(name: str, seed: int, *, loss: Any = None, eve_loss: Any = None, **
 
 
 def _played(run: Run, path: Path | None, progress: Progress) -> Game:
-    if path is not None and path.exists():
-        run = run.resumed(path)
+    if path is not None:
+        check_output(path)
+        if path.exists() and path.stat().st_size:
+            run = run.resumed(path)
     started = saved = working_seconds()
 
     def keep() -> None:
@@ -152,7 +163,7 @@ def _played(run: Run, path: Path | None, progress: Progress) -> Game:
             path.unlink(missing_ok=True)  # it would stand in the way of the next try, at a lower rate
         raise
     if path is not None:
-        path.unlink(missing_ok=True)
+        run.save(path)  # the caller may yet be interrupted, as while other games go on
     bob_errors, eve_errors = measure(run, run.players.eve() or run.best_eve, CONFIRMING_EXAMPLES, run.random(2))
     assert eve_errors is not None
     retraining = working_seconds() - started - seconds
@@ -172,6 +183,7 @@ def _played(run: Run, path: Path | None, progress: Progress) -> Game:
     )
 
 
+@with_python_numbers
 def train_many(
     runs: int,
     recipe: str = "fast",
@@ -181,7 +193,7 @@ def train_many(
     progress: Progress = silent,
     **options: Any,
 ) -> list[Game]:
-    """Play the seeds from `seed` on, in parallel. Each unfinished game has a checkpoint of its own.
+    """Play the seeds from `seed` on, in parallel. Each game has a checkpoint of its own, until all have ended.
 
     Args:
         options: those of `train`.
@@ -194,6 +206,8 @@ def train_many(
         return [train(recipe, seed=seed, checkpoint=checkpoint, progress=progress, **options)]
     stop = Event()
     finished: list[int] = []
+    seeds = range(seed, seed + runs)
+    paths = {} if checkpoint is None else {game_seed: Path(f"{checkpoint}.{game_seed}") for game_seed in seeds}
 
     def one(game_seed: int) -> Game:
         def watch(task: str, fraction: float) -> None:
@@ -201,15 +215,17 @@ def train_many(
                 raise KeyboardInterrupt
             progress(f"{len(finished)} of {runs} games done. Seed {game_seed}. {task}", len(finished) / runs)
 
-        path = None if checkpoint is None else Path(f"{checkpoint}.{game_seed}")
-        game = train(recipe, seed=game_seed, checkpoint=path, progress=watch, **options)
+        game = _played(_started(recipe, game_seed, **options), paths.get(game_seed), watch)
         finished.append(game_seed)
         return game
 
-    seeds = range(seed, seed + runs)
     if _started(recipe, seed, **options).players.parallel:
-        return thread_map(one, seeds, on_failure=stop.set)
-    return list(map(one, seeds))
+        games = thread_map(one, seeds, on_failure=stop.set)
+    else:
+        games = list(map(one, seeds))
+    for path in paths.values():
+        path.unlink(missing_ok=True)
+    return games
 
 
 def _advanced(run: Run) -> Run:

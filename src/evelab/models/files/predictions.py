@@ -1,5 +1,6 @@
 """The .npy file that `predict` writes and `score` reads."""
 
+import json
 import os
 from pathlib import Path
 from typing import cast
@@ -7,19 +8,31 @@ from typing import cast
 import numpy as np
 
 from evelab.core.arrays import FloatArray, Rows
-from evelab.core.errors import InputError
+from evelab.core.errors import InputError, reading
 from evelab.core.files import replacing
+from evelab.models.origin import Origin
 from evelab.traces.formats.contents import Unreadable
 from evelab.traces.formats.numpy_files import open_npy, open_records
 
 _MARK = b"\nwritten by evelab predict\n"
 """It follows the array, where readers do not look. Another tool's predictions are otherwise just like ours."""
+_ORIGIN = b"\nevelab model "
+"""Before the mark, a line of JSON names the model's target. Files up to version 0.3.0 have none."""
+_MOST_ORIGIN_BYTES = 1 << 16
 
 
-def write_predictions(path: Path, log_proba: FloatArray) -> None:
+def write_predictions(path: Path, log_proba: FloatArray, origin: Origin) -> None:
+    target = Origin(target=origin.target, target_digest=origin.target_digest)
     with replacing(path) as partial, partial.open("wb") as file:
         np.save(file, log_proba)
-        file.write(_MARK)
+        file.write(_ORIGIN + json.dumps(target.settings()).encode() + _MARK)
+
+
+def origin_of_predictions(path: Path) -> Origin | None:
+    with reading(path, "a file of predictions"), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _MOST_ORIGIN_BYTES, 0))
+        _, found, line = file.read().rpartition(_ORIGIN)
+        return Origin.from_settings(json.loads(line.removesuffix(_MARK))) if found else None
 
 
 def open_predictions(path: Path) -> Rows:

@@ -6,13 +6,14 @@ import numpy as np
 
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
-from evelab.core.files import replacing
+from evelab.core.files import check_replaceable, replacing
 from evelab.models.graph.factors import ShareGraph
 from evelab.models.templates.component import Component
 from evelab.preparation.framing import Framing
 
 DIMENSIONS = 10
 MOST_SAMPLES = 10_000_000
+ONLY_AES = "a .bin file cannot name its target, and is taken for AES encryption; save this model as .safetensors"
 _MARK = np.unpackbits(np.frombuffer(b"evelab train", np.uint8))
 """The layout has no header, so our files are told by the last bit of some values, which is below their precision."""
 _MARKED = np.s_[-len(_MARK) :, 0]
@@ -50,7 +51,8 @@ def as_pair(graph: ShareGraph, framing: Framing) -> Component:
     return Component(projection, tables)
 
 
-def write(path: Path, pair: Component) -> None:
+def write(path: Path, pair: Component, *, force: bool = False) -> None:
+    check_replaceable(path, "a model that evelab saved", is_ours, force=force)
     values = np.concatenate([pair.projection, *pair.tables])
     if values.shape[1] > DIMENSIONS:
         raise InputError(

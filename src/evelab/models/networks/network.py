@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, as_rows, chunks, require_finite
 from evelab.core.errors import InputError
 from evelab.core.extras import require_torch
@@ -20,6 +21,7 @@ from evelab.statistics.moments import PowerSums
 SCALINGS = ("none", "standard", "min-max")
 
 
+@with_python_numbers
 class Network(Model):
     """One of the published networks, by name; fitting it needs PyTorch, and predicting does not.
 

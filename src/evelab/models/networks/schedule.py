@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from evelab.core.arguments import with_python_numbers
 from evelab.core.errors import require_at_least
 
 
+@with_python_numbers
 @dataclass(frozen=True)
 class Training:
     """How a `Network` is trained. What is None follows its published schedule."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, chunks, spans
 from evelab.core.errors import InputError, reading
 from evelab.core.progress import Progress
 from evelab.core.store import Stored, read_stored, write_stored
@@ -68,7 +68,7 @@ class Trainer:
         self._step = 0
         self._best_loss = float(np.finfo(float).max)
         self._best: dict[str, torch.Tensor] = {}
-        self._checkpoint = training.checkpoints and training.checkpoints / f"{name}-{self._digest()}.checkpoint"
+        self._checkpoint = training.checkpoints and Path(training.checkpoints, f"{name}-{self._digest()}.checkpoint")
 
     def run(self, progress: Progress) -> list[Layer]:
         if self._checkpoint and self._checkpoint.exists():
@@ -122,8 +122,11 @@ class Trainer:
     def _digest(self) -> str:
         """Differs between trainings that must not resume from each other."""
         plan = (self._plan.epochs, self._plan.batch_size, self._plan.learning_rate, self._seed, len(self._held_out))
-        examples = self._traces[evenly_spaced(len(self._traces), 64)]
-        return hashlib.sha256(repr(plan).encode() + self._secret.tobytes() + examples.tobytes()).hexdigest()[:12]
+        digest = hashlib.sha256(repr((plan, self._traces.shape, self._traces.dtype.str)).encode())
+        digest.update(self._secret.tobytes())
+        for _, block in chunks(self._traces):
+            digest.update(block.tobytes())
+        return digest.hexdigest()[:12]
 
     def _save(self, path: Path) -> None:
         groups = {"now": self._network.state_dict(), "best": self._best, **self._optimiser.state_dict()["state"]}
