@@ -31,6 +31,17 @@ def tektronix(path, counts, *, version=3, order="<", scale=0.5, offset=2.0, inte
     return path
 
 
+def rigol(path, counts):
+    """Of a DS1000B, with one channel at 1 V a division and 1 GS/s."""
+    header = bytearray(420)
+    header[:4] = b"\xa5\xa5\xa4\x01"
+    struct.pack_into("<I", header, 60, len(counts))
+    struct.pack_into("<f2xBxi", header, 76, 1.0, 1, 1_000_000)
+    struct.pack_into("<f", header, 180, 1e9)
+    path.write_bytes(header + np.asarray(counts, np.uint8).tobytes())
+    return path
+
+
 def keysight(path, channels, *, start=b"AG10", interval=1e-9):
     """`channels` has the segments of each label."""
     size = "Q" if start.endswith(b"03") else "I"

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import scipy.io
 import trsfile
-from instruments import keysight, opentitan, tektronix, zarr_group
-from RigolWFM import Wfm
+from instruments import keysight, opentitan, rigol, tektronix, zarr_group
+from RigolWFM.rigol_dho800_1000_bin import RigolDho8001000Bin
 from support import KEY, random_bytes
 
 import evelab
@@ -59,9 +60,17 @@ def test_segments_are_traces_and_channels_are_not(tmp_path, start, labels):
     assert open_dataset(path, variable="2").timing.sampling_rate == 1e9
 
 
+def test_a_rigol_record_is_in_volts_and_its_file_is_closed(tmp_path):
+    data = open_dataset(rigol(tmp_path / "scope.wfm", TRACES[0]))
+    assert not [file for file in psutil.Process().open_files() if file.path.endswith("scope.wfm")]
+    np.testing.assert_allclose(np.diff(data.profiling.traces[0]), np.diff(TRACES[0]) / -25, atol=1e-6)
+    assert data.timing.sampling_rate == pytest.approx(1e9)
+
+
 def test_a_keysight_file_gives_what_its_library_gives_and_holds_no_more(tmp_path):
     path = keysight(tmp_path / "scope.bin", {"CH1": TRACES[:1]}, start=b"RG03")
-    np.testing.assert_array_equal(traces_in(path)[0], Wfm.from_file(str(path)).channels[0].volts)
+    parsed = RigolDho8001000Bin.from_bytes(path.read_bytes())
+    np.testing.assert_array_equal(traces_in(path)[0], parsed.waveforms[0].samples.values)
     path.write_bytes(path.read_bytes() * 2)
     with pytest.raises(InputError, match="do not account for its last"):
         open_dataset(path)

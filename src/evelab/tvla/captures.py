@@ -27,7 +27,7 @@ class GroupedData:
         if against is not None:
             if groups is not None:
                 raise InputError("the two files are the groups; give either groups or a file to test against")
-            require_same_rate(data, against, "the two groups")
+            require_one_rate("the two groups", data.timing.sampling_rate, against.timing.sampling_rate)
             parts = [joined(list(part.sets.values())) for part in (data, against)]
             notes = tuple(dict.fromkeys(data.notes + against.notes))
             both = replace(data, profiling=joined(parts), attack=None, name=f"{data.name} against {against.name}")
@@ -85,10 +85,6 @@ class GroupedData:
         return used, None
 
 
-def require_same_rate(first: Dataset, second: Dataset, what: str) -> None:
-    require_one_rate(what, first.timing.sampling_rate, second.timing.sampling_rate)
-
-
 def second_set(
     first: GroupedData, confirm: Dataset | None, compare: Dataset | None, groups: Any, against: Dataset | None
 ) -> GroupedData | None:
@@ -100,5 +96,5 @@ def second_set(
         return None
     second = first.followed_by(data, groups, against)
     if confirm is not None:
-        require_same_rate(first.data, second.data, "the two sets")
+        require_one_rate("the two sets", first.data.timing.sampling_rate, second.data.timing.sampling_rate)
     return second

@@ -93,18 +93,15 @@ def _take_samples(
     channels = channel_names(preamble, values.shape[1])
     segments = 1 if raw.oriented or options.traces_in == "rows" else segment_count(preamble, values, path)
     axis = values[: len(values) // segments, 0]
-    timed = False
-    if values.shape[1] > 1:
-        timed = bool(names) and is_time(names[0]) and not is_time(names[1])
-        numbered = len(axis) >= 3 and _counts_up(axis)
-        timed = timed or (not numbered and is_time_axis(axis))
-        if timed and options.traces_in is None and not raw.oriented:
-            contents.rates = rate_of_times(axis, [*names[:1], *preamble[-2:]]) | contents.rates
-        if timed or numbered or names[:1] == [""]:
-            values = values[:, 1:]
-            names = channels or names[1:]
-            contents.notes.append(f"Took the first column as {'time' if timed else 'row numbers'}.")
-    in_columns = segments > 1 or (timed and options.traces_in is None and not raw.oriented)
+    axis_kind = _axis_kind(axis, names) if values.shape[1] > 1 else None
+    runs_in_time = axis_kind == "time" and options.traces_in is None and not raw.oriented
+    if runs_in_time:
+        contents.rates = rate_of_times(axis, [*names[:1], *preamble[-2:]]) | contents.rates
+    if axis_kind:
+        values = values[:, 1:]
+        names = channels or names[1:]
+        contents.notes.append(f"Took the first column as {axis_kind}.")
+    in_columns = segments > 1 or runs_in_time
     is_nameless = len(set(names)) < values.shape[1] and values.shape[1] > 1
     if is_nameless and in_columns and (segments > 1 or values.shape[1] <= USUAL_CHANNELS):
         names = [f"CH{number + 1}" for number in range(values.shape[1])]
@@ -120,6 +117,15 @@ def _take_samples(
         values = np.ascontiguousarray(values.T).reshape(segments * values.shape[1], -1)
         raw.oriented = True
     raw.traces = values
+
+
+def _axis_kind(first_column: Array, names: list[str]) -> str | None:
+    """What the first column holds, if not samples."""
+    is_numbered = len(first_column) >= 3 and _counts_up(first_column)
+    is_named_time = bool(names) and is_time(names[0]) and not is_time(names[1])
+    if is_named_time or (not is_numbered and is_time_axis(first_column)):
+        return "time"
+    return "row numbers" if is_numbered or names[:1] == [""] else None
 
 
 def _counts_up(values: Array) -> bool:
