@@ -16,6 +16,7 @@ import pytest
 from evelab.core import simd
 from evelab.core.files import replacing
 from evelab.core.parallel import thread_count
+from evelab.traces.formats.locations import Location
 
 CONVERT_AND_SIGNAL = """
 import os, sys, weakref
@@ -137,3 +138,17 @@ def test_a_kernel_runs_where_it_cannot_be_cached(monkeypatch):
     with pytest.raises(RuntimeError, match="cannot cache"):
         numba.njit(cache=True)(doubled)
     assert simd.kernel(doubled)(21) == 42
+
+
+def test_redirected_output_is_utf_8_under_any_code_page(tmp_path):
+    environment = os.environ | {"PYTHONIOENCODING": "cp1251", "EVELAB_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-m", "evelab", "fetch"], env=environment, capture_output=True, check=True)
+    assert "×" in done.stdout.decode()
+
+
+def test_an_array_keeps_its_slashes_where_paths_turn_them_around(tmp_path, monkeypatch):
+    (file := tmp_path / "capture.h5").touch()
+    with monkeypatch.context() as windows:
+        windows.setattr(os, "sep", "\\")
+        location = Location.parse(rf"{file}:group\array[2:4]")
+    assert location == Location(file, "group/array", slice(2, 4))

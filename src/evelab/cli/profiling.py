@@ -110,6 +110,7 @@ def train(
     target: options.Target = None,
     window: options.Window = None,
     align: options.AlignOrNot = None,
+    reveal_key: options.RevealKey = False,
     force: options.Force = False,
     scheduler: options.Scheduler = None,
     seed: options.Seed = 0,
@@ -140,6 +141,7 @@ def train(
         target=target,
         window=parse_window(window),
         align=align,
+        reveal_key=reveal_key,
         scheduler=scheduler,
         progress=output.progress,
     )

@@ -109,12 +109,13 @@ def score(
         raise InputError(f"9 columns are the weights of a byte, and {chosen.name} is narrower; give one for each value")
     if log_proba.shape[1] not in (len(VALUES), len(VALUES) * hypotheses.value_bytes):
         raise InputError(f"the predictions have {columns:,} columns, and {chosen.name} needs 256 for each of its bytes")
+    background = background_of(value, chosen, profiling, Design.of([profiling]), found)
     # The predictions take half of the models' share, and the share model the other.
     scored = score_predictions(
         log_proba[parts.attack.rows - first * last_fifth],
         hypotheses,
         replace(options, tests=2 / Stage.MODELS.share),
-        background_of(value, chosen, profiling, Design.of([profiling]), found),
+        background,
     )
     settings = {
         "algorithm": found.algorithm.name,
@@ -128,7 +129,16 @@ def score(
         "seed": seed,
     }
     results = [
-        ModelResult(name, key_byte, chosen.name, scored, hypotheses.key_varies, chosen.field, bool(value.findings))
+        ModelResult(
+            name,
+            key_byte,
+            chosen.name,
+            scored,
+            hypotheses.key_varies,
+            chosen.field,
+            bool(value.findings),
+            may_recall=background.may_recall(scored, hypotheses),
+        )
     ]
     evaluation = Evaluation(data.name, results, found, [*capture.notes, *parts.notes], settings, capture.framings[0])
     if evaluation.verdict != "no-leak-found" or profiling.key is None:

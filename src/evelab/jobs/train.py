@@ -3,10 +3,15 @@
 from dataclasses import replace
 
 from evelab.algorithms.targets import TargetLike
+from evelab.attacks.profiled.attacks import background_of
 from evelab.attacks.profiled.fitting import FittedModel, Fitter
+from evelab.attacks.profiled.recall import only_recalls
 from evelab.attacks.profiled.values import value_of
+from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.arrays import evenly_spaced
+from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
+from evelab.core.words import numbered
 from evelab.jobs.cluster import workers
 from evelab.jobs.evaluate import require_key
 from evelab.models.base import FINGERPRINTS, Model
@@ -34,10 +39,15 @@ def train(
     target: TargetLike | None = None,
     window: Window | None = None,
     align: bool | None = None,
+    reveal_key: bool = False,
     scheduler: str | None = None,
     progress: Progress = silent,
 ) -> tuple[Model, list[str]]:
-    """A model that remembers its window, alignment and origin, and notes on the data."""
+    """A model that remembers its window, alignment and origin, and notes on the data.
+
+    Args:
+        reveal_key: keep what it may only have memorised of the profiling key.
+    """
     require_key(data)
     data = within(window, data)
     use_masks = not ignore_masks and model.name != BLIND
@@ -48,11 +58,11 @@ def train(
         count = first.byte_count(chosen)
         key_bytes = [one_byte(first, None, chosen)] if byte is None else chosen_bytes(byte, count)
         question = question_of(key_bytes, chosen, capture.algorithm)
-        found = search(capture, question, model.seed, progress, masks_last=not use_masks).findings
+        found = search(capture, question, model.seed, progress, masks_last=not use_masks)
         values = [
             replace(
                 value_of(place, chosen, capture.algorithm),
-                findings=value_of(place, chosen, capture.algorithm, found).findings,
+                findings=value_of(place, chosen, capture.algorithm, found.findings).findings,
             )
             for place in key_bytes
         ]
@@ -60,8 +70,30 @@ def train(
         design = Design.of([parts.profiling.data])
         fitter = Fitter(capture, parts.profiling, design, values, model.seed, mapper, one_view=True)
         fitted = fitter.fit(model, values, use_masks, progress)
-    models = {value.byte: _with_origin(fit, value.byte, data, parts.profiling) for value, fit in fitted.items()}
-    return KeyModel(models, count) if len(models) > 1 else models[key_bytes[0]], [*capture.notes, *parts.notes]
+    options = ScoreOptions(1, 1, model.seed, tests=len(values))
+    models = {}
+    recalled = []
+    for value, fit in fitted.items():
+        background = background_of(value, fit.target, parts.profiling.data, design, found)
+        kept: Model | None = fit.model
+        if not reveal_key and only_recalls(fit, value.byte, capture, parts, background, options):
+            recalled.append(value.byte)
+            kept = fit.model.blank()
+        if kept is not None:
+            models[value.byte] = _with_origin(replace(fit, model=kept), value.byte, data, parts.profiling)
+    if not models:
+        raise InputError(f"nothing was saved, since {_why_withheld(recalled)}")
+    notes = [*capture.notes, *parts.notes]
+    if recalled:
+        notes.append(f"Part of the fit was not saved, since {_why_withheld(recalled)}.")
+    return KeyModel(models, count) if len(key_bytes) > 1 else models[key_bytes[0]], notes
+
+
+def _why_withheld(key_bytes: list[int]) -> str:
+    return (
+        f"the model shows no leak of {numbered('byte', key_bytes)} on held-out traces, and may only have memorised the "
+        "stated key; profile with varying keys, or keep it with --reveal-key"
+    )
 
 
 def _with_origin(fitted: FittedModel, byte: int, data: Dataset, profiling: Cleaned) -> Model:

@@ -82,6 +82,10 @@ class Model(ABC):
         """A model with the same options, to be fitted without changing this one."""
         return deepcopy(self)
 
+    def blank(self) -> Self | None:
+        """This fitted model without what it has learned, so that it predicts every value alike; None if it cannot."""
+        return None
+
     @property
     def takes_chosen_samples(self) -> bool:
         """Whether it learns better from only the samples in which shares were found."""

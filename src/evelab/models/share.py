@@ -70,6 +70,14 @@ class ShareModel(Model):
         self.graph = graph
         self.columns = np.unique(np.concatenate([np.empty(0, np.intp), *(one.columns for one in graph.templates())]))
 
+    def blank(self) -> Self:
+        model = self.fresh()
+        model._take(ShareGraph())
+        model.shares = []
+        model.masks_used = False
+        model.validation_information = 0.0
+        return model
+
     @property
     def parameters(self) -> int:
         return sum(template.component.parameters for template in self.graph.templates())

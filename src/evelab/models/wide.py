@@ -44,6 +44,10 @@ class WideModel(Model):
                 )
             factors += len({factor for share in model.shares for factor in share.factor})
 
+    def blank(self) -> Self | None:
+        blanks = [blank for model in self.models if (blank := model.blank())]
+        return type(self)(blanks) if blanks else None
+
     @property
     def parameters(self) -> int:
         return sum(model.parameters or 0 for model in self.models)
