@@ -26,7 +26,7 @@ class Origin:
     byte: int | None = None
     target: str | None = None
     target_digest: str | None = None
-    """From `digest_of`, for a user's target. Files up to version 0.3.0 have only its name."""
+    """From `digest_of`, for a user's target. Files before version 0.3.0 have only its name."""
 
     def settings(self) -> dict[str, Any]:
         """The digest stands apart, where versions that do not know it do not look."""

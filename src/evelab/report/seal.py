@@ -15,7 +15,7 @@ def sealed(page: bytes, data: bytes) -> bytes:
 
 
 def has_seal(page: bytes) -> bool:
-    """Whether any of it is left. Pages up to version 0.3.0 have none."""
+    """Whether any of it is left. Pages before version 0.3.0 have none."""
     return re.search(rb"evelab-(result|page)-sha256", page) is not None
 
 

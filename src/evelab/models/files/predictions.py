@@ -17,7 +17,7 @@ from evelab.traces.formats.numpy_files import open_npy, open_records
 _MARK = b"\nwritten by evelab predict\n"
 """It follows the array, where readers do not look. Another tool's predictions are otherwise just like ours."""
 _ORIGIN = b"\nevelab model "
-"""Before the mark, a line of JSON names the model's target. Files up to version 0.3.0 have none."""
+"""Before the mark, a line of JSON names the model's target. Files before version 0.3.0 have none."""
 _MOST_ORIGIN_BYTES = 1 << 16
 
 
