@@ -120,6 +120,7 @@ SEQUENCES = {
     "lecroy without time": LECROY + "Ampl\n" + lines_of(TRACES.flat),
     "semicolons": (LECROY + "Time,Ampl\n" + lines_of(np.tile(TIMES, 12), TRACES.flat)).replace(",", ";"),
     "fastframe": "Record Length,40\nFastFrame Count,12\nTIME,CH1\n" + lines_of(np.arange(480) * 2e-9, TRACES.flat),
+    "exponents without time": "Record Length,4.000000e+01\nFastFrame Count,1.2E1\nCH1\n" + lines_of(TRACES.flat),
     "only the time restarts": lines_of(np.tile(TIMES, 12), TRACES.flat),
 }
 

@@ -12,8 +12,9 @@ from evelab.core.errors import InputError
 from evelab.traces.formats.channels import MOST_CHANNELS, is_channel
 from evelab.traces.formats.rates import rates_among
 
-_SEGMENTS = re.compile(r"(?:\bsegments|fast\s*frames?(?: count)?)\"?\s*[,;\t:=]+\s*\"?(\d{1,9})\b", re.IGNORECASE)
-_SEGMENT_SIZE = re.compile(r"(?:segment\s*size|record length)\"?\s*[,;\t:=]+\s*\"?(\d{1,12})\b", re.IGNORECASE)
+_SEGMENTS = r"\bsegments|fast\s*frames?(?: count)?"
+_SEGMENT_SIZE = r"segment\s*size|record length"
+_COUNT = r"\"?\s*[,;\t:=]+\s*\"?(\d{1,12}(?:\.\d+)?(?:e\+?\d\d?)?)\b"
 FEWEST_SEGMENT_SAMPLES = 8
 
 
@@ -47,17 +48,22 @@ def segment_count(lines: Sequence[str], values: Array, path: Path) -> int:
     """How many traces follow one another in each column: as the preamble states, or as often as the time restarts."""
     if values.shape[1] > MOST_CHANNELS + 1:
         return 1
-    preamble = "\n".join(lines)
-    count = _SEGMENTS.search(preamble)
-    size = _SEGMENT_SIZE.search(preamble)
-    if count is None or size is None or int(count[1]) < 2 or int(size[1]) == len(values):
+    count = _stated_count(_SEGMENTS, lines)
+    size = _stated_count(_SEGMENT_SIZE, lines)
+    if count < 2 or size in (0, len(values)):
         return _restarts(values[:, 0]) if values.shape[1] > 1 else 1
-    if int(count[1]) * int(size[1]) != len(values):
+    if count * size != len(values):
         raise InputError(
-            f"{path} is truncated or damaged: it announces {count[1]} segments of {size[1]} samples, "
+            f"{path} is truncated or damaged: it announces {count:,} segments of {size:,} samples, "
             f"and holds {len(values):,} rows"
         )
-    return int(count[1])
+    return count
+
+
+def _stated_count(label: str, lines: Sequence[str]) -> int:
+    """Or 0. Tektronix writes counts as 2.500000e+03."""
+    found = re.search(f"(?:{label}){_COUNT}", "\n".join(lines), re.IGNORECASE)
+    return round(float(found[1])) if found else 0
 
 
 def _restarts(times: Array) -> int:
