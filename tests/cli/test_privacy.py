@@ -144,6 +144,26 @@ def test_the_parser_does_not_quote_a_key(cli, words):
     assert not any(part in shown for part in ("28ae", "0x280xae", "40174", "4f3c"))
 
 
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda key: ", ".join(map(hex, key)),
+        lambda key: repr(list(key)),
+        lambda key: ",\n        ".join(f"0x{byte:02x}u" for byte in key),
+        lambda key: " ".join(f"{byte:02X}h" for byte in key),
+    ],
+)
+def test_a_key_is_hidden_as_programs_write_it(spell):
+    hidden = StatedKeys.of([HEX]).hidden_in(spell(KEY))
+    assert hidden.replace("np.uint8", "").strip("[()]hu") == "<hidden>"
+
+
+def test_a_model_file_does_not_hold_the_key_in_the_name_of_its_data(cli, half_leaking):
+    named = Path(half_leaking).rename(f"{KEY.tobytes().hex('.')}.npz")
+    cli("train", named, "--key", HEX, "--byte", 0, "--out", "model.safetensors")
+    assert evelab.load_model("model.safetensors").origin.dataset == "<hidden>.npz"
+
+
 @given(st.binary(min_size=8, max_size=32), st.sampled_from(["", " ", ":", ", ", "_", "-"]), st.booleans())
 def test_any_spelling_of_a_stated_key_is_hidden(key, between, is_upper):
     stated = StatedKeys.of([key.hex()])

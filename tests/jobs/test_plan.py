@@ -77,15 +77,18 @@ def test_the_files_open_as_they_are_and_the_key_is_not_shown(cli, rng, name, arg
     assert np.array_equal(data.key, inputs.key)
 
 
-def test_only_an_earlier_plan_is_replaced(cli):
+def test_only_the_same_plan_is_replaced(cli):
     np.savez("mine.npz", plaintext=[1], key=[2])
     Path("mine.csv").write_text("plaintext,key\n00,01\n")
     for name in ("mine.npz", "mine.csv"):
         before = Path(name).read_bytes()
         assert "--force" in cli.error("plan", name, "--traces", 1200)
         assert Path(name).read_bytes() == before
-        cli("plan", name, "--traces", 1200, "--force")
-        cli("plan", name, "--traces", 1300)
+        cli("plan", name, "--traces", 1200, "--seed", 1, "--force")
+        cli("plan", name, "--traces", 1200, "--seed", 1)
+        before = Path(name).read_bytes()
+        assert "--force" in cli.error("plan", name, "--traces", 1200)
+        assert Path(name).read_bytes() == before
     with zipfile.ZipFile("mine.npz") as archive:
         assert archive.comment == b"evelab plan, format 1"
 

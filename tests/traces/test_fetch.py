@@ -174,6 +174,12 @@ def test_an_answer_that_is_not_the_file_changes_nothing(cli, mirror, tmp_path, n
     assert mirror.starts == [1000] * 5
 
 
+def test_a_first_answer_that_passed_for_the_start_of_the_file_costs_only_a_second_try(cli, mirror):
+    mirror.interruptions = [(200, {}, b"Down for maintenance")]
+    cli(*mirror.options)
+    assert mirror.starts == [0, 20, 0]
+
+
 def test_a_part_of_a_file_of_another_size_is_not_added(cli, mirror, tmp_path):
     partial = begun(mirror, tmp_path / "cache/all.zip.part")
     mirror.body *= 2

@@ -121,6 +121,7 @@ SEQUENCES = {
     "semicolons": (LECROY + "Time,Ampl\n" + lines_of(np.tile(TIMES, 12), TRACES.flat)).replace(",", ";"),
     "fastframe": "Record Length,40\nFastFrame Count,12\nTIME,CH1\n" + lines_of(np.arange(480) * 2e-9, TRACES.flat),
     "exponents without time": "Record Length,4.000000e+01\nFastFrame Count,1.2E1\nCH1\n" + lines_of(TRACES.flat),
+    "spaces without time": "Segments 12 SegmentSize 40\nAmpl\n" + lines_of(TRACES.flat),
     "only the time restarts": lines_of(np.tile(TIMES, 12), TRACES.flat),
 }
 
@@ -193,6 +194,67 @@ def test_a_chipwhisperer_7_project_ends_at_its_length(tmp_path, name):
     np.testing.assert_array_equal(data.profiling.traces, TRACES[:7])
     np.testing.assert_array_equal(data.profiling.plaintext, PLAINTEXT[:7])
     assert data.timing.sampling_rate == 2e7
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_samples_whose_chunks_are_lost_do_not_pass_for_padding(tmp_path, version):
+    padded = np.where(np.arange(40) < 32, TRACES + 1, 0)  # zarr writes no chunk of zeros
+    path = zarr_group(tmp_path / "set.zarr", {"traces": padded, "plaintext": PLAINTEXT}, version=version)
+    with pytest.raises(InputError, match="no trace has a chunk at sample 32"):
+        open_dataset(path)
+    np.testing.assert_array_equal(traces_in(f"{path}:traces[0:40]"), padded)
+
+
+def test_the_files_of_a_store_of_texts_are_inputs(cli):
+    np.save("traces.npy", TRACES)
+    zarr_group(Path("texts.zarr"), {"plaintext": PLAINTEXT})
+    command = ["convert", "traces.npy", "texts.zarr/zarr.json", "--plaintext", "texts.zarr", "--force"]
+    assert "is an input" in cli.error(*command)
+
+
+def test_neither_positions_nor_channels_are_joined_from_parts(tmp_path):
+    arrays = {"0/0/traces": TRACES, "0/0/plaintext": PLAINTEXT, "0/1/traces": OTHER, "0/1/plaintext": PLAINTEXT}
+    scan = zarr_group(tmp_path / "scan.zarr", arrays)
+    with pytest.raises(InputError, match="name the plaintext"):
+        open_dataset(scan, variable="0/1", plaintext=scan, first=12)
+    database = opentitan(tmp_path / "scan.db", TRACES.astype("<u2"), PLAINTEXT, positions=[0.25, 0.75] * 6)
+    np.testing.assert_array_equal(traces_in(database, variable="0.75/0"), TRACES[1::2])
+    (folder := tmp_path / "folder").mkdir()
+    keysight(folder / "scope_0.bin", {"1": TRACES})
+    keysight(folder / "scope_1.bin", {"2": OTHER})
+    with pytest.raises(InputError, match="channels CH1, CH2"):
+        open_dataset(folder)
+
+
+@pytest.mark.parametrize("header", ["Time(s),CH1V,CH2V", "Time,Power,Trigger", "Time [s],Dev1/ai0,Dev1/ai1"])
+def test_few_curves_over_time_are_channels_whatever_their_names(tmp_path, header):
+    (path := tmp_path / "scope.csv").write_text(f"{header}\n" + lines_of(TIMES, *TRACES[:2]))
+    with pytest.raises(InputError, match="--variable"):
+        open_dataset(path)
+    np.testing.assert_array_equal(traces_in(path, variable=header.split(",")[2]), TRACES[1:2])
+    if "CH" not in header:
+        np.testing.assert_array_equal(traces_in(path, traces_in="columns"), TRACES[:2])
+
+
+def test_a_rigol_export_without_times_states_its_rate_in_the_header(tmp_path):
+    header = "CH1V,CH2V,t0 =-6.000000e-06, tInc = 2.000000e-09,\n"
+    (path := tmp_path / "scope.csv").write_text(header + lines_of(*TRACES[:2]).replace("\n", ",,\n"))
+    np.testing.assert_array_equal(traces_in(path, variable="CH2"), TRACES[1:2])
+    assert open_dataset(path, variable="CH2").timing.sampling_rate == 5e8
+
+
+@pytest.mark.parametrize("start", ["$ ", "\x1b[0m", "\x1b[2J\x1b[1;32m> "])
+def test_a_terminals_codes_and_prompt_cost_no_row(tmp_path, start):
+    np.save(tmp_path / "traces.npy", TRACES)
+    (path := tmp_path / "texts.txt").write_text(start + "\n".join(row.tobytes().hex() for row in PLAINTEXT))
+    np.testing.assert_array_equal(open_dataset(tmp_path / "traces.npy", plaintext=path).profiling.plaintext, PLAINTEXT)
+
+
+def test_a_stray_row_of_numbers_is_named_and_no_pairing_is_advised(tmp_path):
+    (path := tmp_path / "traces.csv").write_text("1e-9,0,40,100,8,1,0,0,0,2\n" + lines_of(*TRACES.T))
+    with pytest.raises(InputError, match=r"trace 0 has 10 values.* stray") as refusal:
+        open_dataset(path, plaintext=PLAINTEXT)
+    assert "--first" not in str(refusal.value)
 
 
 def test_another_tools_len_cuts_nothing(tmp_path):

@@ -22,7 +22,7 @@ def read(tmp_path, text, encoding="utf-8"):
         '"0,5","-1,25","3"\n"2","0,125","-4,5"\n',
         ",0,1,2\n0,0.5,-1.25,3\n1,2,0.125,-4.5\n",
         "0.5,-1.25,3,\n2,0.125,-4.5,\n",
-        "Time,first,second\n0,0.5,2\n1e-9,-1.25,0.125\n2e-9,3,-4.5\n",
+        "Time,trace 1,trace 2\n0,0.5,2\n1e-9,-1.25,0.125\n2e-9,3,-4.5\n",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

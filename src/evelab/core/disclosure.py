@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -21,8 +21,16 @@ _LIKE_A_KEY = re.compile(
 TELLING_DIGITS = 16
 """So many hex digits in a row tell a key, or half of one."""
 _HEX_DIGIT = re.compile(r"(?:0x|\\x)?([0-9a-f])", re.IGNORECASE)
-_DECIMAL_BYTE = re.compile(r"(?<!\d)(25[0-5]|2[0-4]\d|[01]?\d?\d)(?!\d)")
-_BETWEEN_DIGITS = re.compile(r"[\W_]{0,4}")
+_HEX_BYTE = re.compile(r"(?<![0-9a-z])(?:0x)?([0-9a-f]{1,2})(?![0-9a-f])", re.IGNORECASE)
+"""Python's `hex` writes no leading zero."""
+_DECIMAL_BYTE = re.compile(r"(?<!\d)(?<!uint)(25[0-5]|2[0-4]\d|[01]?\d?\d)(?!\d)")
+_BETWEEN_DIGITS = re.compile(r"(?:np\.uint8|[\W_hu])*+", re.IGNORECASE)
+_SPELLINGS: dict[re.Pattern[str], Callable[[str], str]] = {
+    _HEX_DIGIT: str.lower,
+    _HEX_BYTE: lambda digits: digits.lower().zfill(2),
+    _DECIMAL_BYTE: lambda digits: f"{int(digits):02x}",
+}
+"""The numbers that a key is written in, and how each becomes hex digits."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class StatedKeys:
         if not self.stretches or len(text) < TELLING_DIGITS:
             return text
         covered = [False] * len(text)
-        for digits, places in (*_runs(text, _HEX_DIGIT), *_runs(text, _DECIMAL_BYTE)):
+        for digits, places in chain.from_iterable(_runs(text, number) for number in _SPELLINGS):
             for first, stretch in enumerate(_stretches(digits)):
                 if stretch in self.stretches:
                     start = places[first].start()
@@ -90,7 +98,7 @@ def _runs(text: str, number: re.Pattern[str]) -> Iterator[tuple[str, list[re.Mat
             yield digits, places
             digits = ""
             places = []
-        spelled = found[1].lower() if number is _HEX_DIGIT else f"{int(found[1]):02x}"
+        spelled = _SPELLINGS[number](found[1])
         digits += spelled
         places += [found] * len(spelled)
     yield digits, places

@@ -101,7 +101,8 @@ def _with_origin(fitted: FittedModel, byte: int, data: Dataset, profiling: Clean
     model.framing = fitted.framing
     model.shares = [share.moved(fitted.framing.columns.start) for share in model.shares]
     digest = digest_of(fitted.target, profiling.data)
-    model.origin = replace(model.origin, dataset=data.name, byte=byte, target=fitted.target.name, target_digest=digest)
+    name = data.stated_keys.hidden_in(data.name)
+    model.origin = replace(model.origin, dataset=name, byte=byte, target=fitted.target.name, target_digest=digest)
     if (fingerprints := profiling.fingerprints) is not None:
         model.fingerprints = fingerprints[evenly_spaced(len(fingerprints), FINGERPRINTS)]
     return model

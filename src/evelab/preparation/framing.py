@@ -193,7 +193,7 @@ class Framing:
         if asked.window is not None and asked.captured != self.captured:
             raise InputError(
                 f"{name} reads the samples {self.captured.start}:{self.captured.stop}, as it was fitted to; "
-                "leave --window out"
+                "name those, or leave --window out"
             )
         return Framing(asked.samples, None, None, asked.steps, asked.timing)
 

@@ -36,14 +36,16 @@ def download(url: str, path: Path, size: int | None, sha256: str, progress: Prog
     check_output(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.part")
-    # What an earlier run left may be at fault, so a resumed download gets a second chance from the start.
-    for _ in range(2 if partial.exists() else 1):
-        _Transfer(url, partial, size, progress).complete()
+    for _ in range(2):
+        transfer = _Transfer(url, partial, size, progress)
+        transfer.complete()
         progress(f"Verifying {path.name}", 0)
         if whole_digest(partial) == sha256:
             partial.replace(path)
             return
         partial.unlink()
+        if not transfer.was_resumed:  # else an earlier answer may be at fault, and it gets a second chance
+            break
     raise InputError(f"the download of {url} does not have its published checksum; nothing was kept")
 
 
@@ -55,6 +57,7 @@ class _Transfer:
         self._partial = partial
         self._size = size
         self._progress = progress
+        self.was_resumed = partial.exists()
 
     def complete(self) -> None:
         pauses = list(PAUSES)
@@ -94,6 +97,7 @@ class _Transfer:
 
     def _receive(self) -> None:
         kept = self._kept()
+        self.was_resumed |= kept > 0
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={kept}-"} if kept else {})
         with requests.get(self._url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
             if self._size is None and kept and response.headers.get("Content-Range") == f"bytes */{kept}":

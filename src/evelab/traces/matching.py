@@ -97,7 +97,7 @@ def _rows_for(stored: Array, role: str, raw: RawSet, options: ReadOptions, notes
 
 def _fits_the_columns(rows: int, raw: RawSet) -> bool:
     parts = len(raw.numbering.counts) if raw.numbering else 1
-    longest = raw.traces.lengths.max() if isinstance(raw.traces, Shortened) else raw.traces.shape[1]
+    longest = raw.traces.lengths.max() if parts > 1 and isinstance(raw.traces, Shortened) else raw.traces.shape[1]
     return bool(len(raw.traces) > parts and parts * raw.traces.shape[1] <= rows <= parts * longest)
 
 
@@ -112,7 +112,11 @@ def _cure(values: Array, role: str, raw: RawSet) -> str:
         return "give one key, or one for each trace"
     if traces == 1:
         return "the samples were read as one trace; save them as a matrix, or for bare samples say --samples"
+    if isinstance(raw.traces, Shortened) and raw.numbering is None:
+        return f"{raw.traces.in_words()}, so look for a stray or a broken row"
     cure = f"if their first rows belong together, say --first {min(len(values), traces)}"
+    if traces - len(values) == 1:
+        cure = f"its first row may have passed for a title or a comment; only {cure}"
     counters = raw.numbering and raw.numbering.counters
     if counters and counters[0] == 1 and len(values) > traces:
         cure += "; if a file numbered 0 is missing, say --numbered-from 0"

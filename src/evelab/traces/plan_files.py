@@ -1,5 +1,6 @@
 """The files of planned inputs, which open as any other texts and keys do."""
 
+import filecmp
 import zipfile
 from pathlib import Path
 
@@ -19,9 +20,10 @@ def write_plan(path: Path, plaintext: ByteArray, key: ByteArray, *, force: bool)
     suffix = path.suffix.lower()
     if suffix not in (".npz", ".csv"):
         raise InputError(f"a plan is written as .npz or .csv, and {path} is neither")
-    check_replaceable(path, "a plan that evelab wrote", _is_npz_plan if suffix == ".npz" else _is_csv_plan, force=force)
     with replacing(path) as partial:
         (_write_npz if suffix == ".npz" else _write_csv)(partial, plaintext, key)
+        # An earlier plan may be the only record of a capture's keys.
+        check_replaceable(path, "this same plan", lambda file: filecmp.cmp(file, partial, shallow=False), force=force)
 
 
 def _write_npz(path: Path, plaintext: ByteArray, key: ByteArray) -> None:
@@ -31,13 +33,8 @@ def _write_npz(path: Path, plaintext: ByteArray, key: ByteArray) -> None:
         archive.comment = MARK + str(FORMAT_VERSION).encode()
 
 
-def _is_npz_plan(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return archive.comment.startswith(MARK) and archive.namelist() == ["plaintext.npy", "key.npy"]
-
-
 def _write_csv(path: Path, plaintext: ByteArray, key: ByteArray) -> None:
-    with path.open("w", newline="\n") as file:
+    with path.open("w", encoding="ascii", newline="\n") as file:
         file.write(f"{HEADER}\n")
         file.writelines(f"{_cell(text)},{_cell(row)}\n" for text, row in zip(plaintext, key, strict=True))
 
@@ -45,14 +42,3 @@ def _write_csv(path: Path, plaintext: ByteArray, key: ByteArray) -> None:
 def _cell(row: ByteArray) -> str:
     """One word of hex, unless that is so short that it would be read as a number."""
     return row.tobytes().hex() if len(row) > 4 else " ".join(f"0x{byte:02x}" for byte in row)
-
-
-def _is_csv_plan(path: Path) -> bool:
-    """A table has no place for a mark that other readers would skip. So it is known by its shape: 16 or 32 rows that
-    repeat, and fill half of it."""
-    with path.open() as file:
-        if file.readline(len(HEADER) + 1) != f"{HEADER}\n":
-            return False
-        counts = np.unique(np.fromiter(map(hash, file), np.int64), return_counts=True)[1]
-    repeated = counts[counts > 1]
-    return len(repeated) in (16, 32) and bool(repeated.sum() == counts.sum() // 2)

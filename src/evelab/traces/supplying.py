@@ -15,6 +15,7 @@ from evelab.traces.formats.contents import Contents, Field, RawSet, ReadOptions
 from evelab.traces.formats.fields import read_field
 from evelab.traces.formats.locations import Location
 from evelab.traces.formats.orientation import SHORT_KEY_BYTES, by_trace
+from evelab.traces.formats.signatures import is_zarr
 from evelab.traces.formats.wide_fields import is_wide, wide_rows
 from evelab.traces.matching import matched
 
@@ -65,6 +66,10 @@ def _loaded(given: Any, role: str, contents: Contents, options: ReadOptions) -> 
         return parse_key(str(given)), "the given digits"
     location = Location.parse(given)
     contents.sources.append(location.path)
+    if is_zarr(location.path):
+        from evelab.traces.formats.zarr_stores import files_within
+
+        contents.sources += files_within(location.path)
     return read_field(location, role, options.delimiter), str(location)
 
 

@@ -12,7 +12,7 @@ from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS, GUESSED_FIELDS
 from evelab.traces.formats.choosing import choose_field, listed
 from evelab.traces.formats.contents import Contents, Field, PickledError, RawSet, ReadOptions
-from evelab.traces.formats.names import Certainty, meaning_of, role_of, words_of
+from evelab.traces.formats.names import Certainty, channel_of, meaning_of, role_of, words_of
 from evelab.traces.formats.orientation import one_trace_a_row
 from evelab.traces.formats.series import Number, Numbering, Series
 from evelab.traces.formats.uneven import joined_rows
@@ -108,6 +108,9 @@ def _read_series(parts: Parts, series: Series, options: ReadOptions) -> Contents
         contents.take_remarks(part)
     if not sets:
         raise InputError(f"all of {label} in {parts.path} are empty")
+    arrays = (raw.origins["traces"].partition(":")[2] for raw in sets.values())
+    if len(channels := {channel_of(array): array for array in arrays if channel_of(array)}) > 1:
+        raise InputError(f"{label} in {parts.path} are of the channels {listed(channels.values())}; keep those apart")
     contents.sets.append(_joined(parts, series, sets))
     if len(members := list(series.members.values())) > 1:
         contents.notes.append(f"Joined {len(sets):,} parts by their numbers, from {members[0]} to {members[-1]}.")

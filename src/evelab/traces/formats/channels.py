@@ -11,13 +11,12 @@ from evelab.traces.formats.choosing import listed, traces_named_by
 from evelab.traces.formats.contents import Arrays, Contents, RawSet, ReadOptions
 from evelab.traces.formats.locations import columns_within
 from evelab.traces.formats.named import from_named
-from evelab.traces.formats.names import role_of
+from evelab.traces.formats.names import channel_of, role_of
 from evelab.traces.formats.rates import rates_among
 from evelab.traces.formats.series import alone
 
 MOST_CHANNELS = 8
-_CHANNEL = re.compile(r"(?:channel|chan|ch|c)[\s_]*([1-8a-h])\b.*", re.IGNORECASE)
-_POSITION = re.compile(r"(?:.*/)?-?\d+/-?\d+(?=/[^/]+$)")
+_POSITION = re.compile(r"(?:.*/)?-?[\d.]+/-?[\d.]+(?=/[^/]+$)")
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,14 @@ class Channel:
     """The seconds between samples, or 0 where they are not stated."""
 
 
-def is_channel(name: str) -> bool:
-    return _CHANNEL.fullmatch(name) is not None
-
-
 def chosen_channel(names: Collection[str], variable: str | None, path: Path) -> str:
     """The user may spell a channel in any usual way: CH2 names `Channel 2`."""
     if variable is None:
         if len(names) > 1:
             raise InputError(f"in {path}, any of {listed(names)} could be the traces; name one with --variable")
         return next(iter(names))
-    alike = [name for name in names if _CHANNEL.sub(r"\1", name).lower() == _CHANNEL.sub(r"\1", variable).lower()]
+    wanted = channel_of(variable) or variable.lower()
+    alike = [name for name in names if (channel_of(name) or name.lower()) == wanted]
     if len(alike) == 1:
         return alike[0]
     return traces_named_by(variable, {name: alone(name) for name in names}, path)[0].first
@@ -55,10 +51,16 @@ def from_channels(channels: Mapping[str, Channel], options: ReadOptions, path: P
     )
 
 
+def positions_in(arrays: Arrays) -> list[str]:
+    """X/Y for each X/Y/traces."""
+    found = filter(None, map(_POSITION.match, arrays))
+    return list(dict.fromkeys(one[0] for one in found if role_of(one.string[one.end() :]) == "traces"))
+
+
 def from_one_position(arrays: Arrays, options: ReadOptions, path: Path) -> Contents:
     """`from_named`, where X/Y/traces are those of one position of the probe."""
     places = {name: found[0] for name in arrays if (found := _POSITION.match(name))}
-    positions = dict.fromkeys(place for name, place in places.items() if role_of(name.removeprefix(place)) == "traces")
+    positions = positions_in(arrays)
     if len(positions) < 2:
         return from_named(arrays, options, path)
     wanted = (options.variable or "").strip("/")

@@ -8,6 +8,7 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
 from evelab.traces.formats.byte_columns import bytes_in_text
+from evelab.traces.formats.channels import positions_in
 from evelab.traces.formats.choosing import listed, named_by
 from evelab.traces.formats.contents import BareBlocks, Field
 from evelab.traces.formats.lines import read_lines
@@ -32,6 +33,11 @@ def read_field(location: Location, role: str, separator: str | None = None) -> F
     elif not (path.is_file() or path.is_dir()):
         raise InputError(f"there is no {role} file {path}")
     elif (arrays := open_arrays(path)) is not None:
+        is_scan = format_of(path) in ("zarr", "sqlite") and len(positions := positions_in(arrays)) > 1
+        if is_scan and location.array not in arrays:
+            raise InputError(
+                f"{path} holds the probe's positions {listed(positions)}; name the {role} as {path.name}:X/Y/NAME"
+            )
         parts = NamedArrays(path, arrays)
         series = _only(parts.series, location.array, role, path)
         tables = {number: _cut(parts.field(member, role), location) for number, member in series.members.items()}

@@ -11,6 +11,7 @@ from evelab.core.errors import InputError
 MOST_TEXT_BYTES = 2 << 30
 HEX_CELL = re.compile(r"(0x)?([0-9a-f]{2}){8,}|((0x)?[0-9a-f]{2}[ :-]){7,}(0x)?[0-9a-f]{2}", re.IGNORECASE)
 """A whole plaintext or key in one cell."""
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NO_CONTENT = re.compile(r"[\s,;|\"'\x1a]*($|%|#(?![A-Z/0]+[!?]|N/A))")
 
 
@@ -22,8 +23,8 @@ def _decoded(content: bytes) -> str:
 def read_lines(path: Path) -> list[str]:
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is past the limit of 2 GB for text; save one trace a file, or use .npy")
-    lines = _decoded(path.read_bytes()).splitlines()
-    return [line.lstrip("> ") if line.startswith(">") else line for line in lines]  # a terminal's prompt
+    lines = _TERMINAL_CODE.sub("", _decoded(path.read_bytes())).splitlines()
+    return [line.lstrip(">$ ") if line.startswith((">", "$ ")) else line for line in lines]  # a terminal's prompt
 
 
 def is_text(path: Path) -> bool:

@@ -69,6 +69,7 @@ _NOT_DATA = re.compile(
     r"desync|perm\w*|groups?|flags?|old|backups?|bak|copy|logp|predictions?"
 )
 _NUMBERING = re.compile(r"n|no|nr|num|number|i|id|idx|index|file|name|filename|path|trace|capture")
+_CHANNEL = re.compile(r"(?:channel|chan|ch|c)[\s_]*([1-8a-h])(?:(?<=\d)_?v)?\b.*", re.IGNORECASE)
 _TIME = re.compile(r"times?|t|timestamps?|seconds?")
 _SPLIT_WORD = re.compile(r"\b(plain|cipher|p|c) (?=te?xt)|\b(text|data) (?=(in|out)\b)|\bperm (?=ind)")
 _LETTER_ROLES = {
@@ -112,6 +113,12 @@ def is_numbering(name: str) -> bool:
     """Whether a column says which trace each row is about."""
     words = words_of(name)
     return bool(words) and all(map(_NUMBERING.fullmatch, words))
+
+
+def channel_of(name: str) -> str | None:
+    """The number or letter of a scope's channel, from a name such as `CH 2`, `CH2V` or `Channel B (mV)`."""
+    found = _CHANNEL.fullmatch(name)
+    return found[1].lower() if found else None
 
 
 def is_time(name: str) -> bool:

@@ -33,7 +33,7 @@ def open_database(path: Path, sample_type: DTypeLike = SAMPLE_TYPE) -> Arrays:
         sizes = ", ".join(f"iif(typeof({name}) = 'blob', length({name}), 0)" for name in blobs)
         by_position = defaultdict(list)
         for x, y, *row in database.execute(f"select {position}, rowid, {sizes} from traces order by rowid"):
-            by_position[f"{int(x or 0)}/{int(y or 0)}/"].append(row)
+            by_position[f"{float(x or 0):.10g}/{float(y or 0):.10g}/"].append(row)
     if not by_position:
         raise InputError(f"{path} holds no traces")
     arrays: Arrays = {"metadata": PICKLED} if "metadata" in tables else {}

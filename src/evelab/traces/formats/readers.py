@@ -77,7 +77,10 @@ def _read(path: Path, options: ReadOptions) -> Contents:
             return from_named(open_arrays(path) or {}, options, path, oriented=kind == "npz")
         case "sqlite":
             arrays = open_database(path, options.sample_type) if options.dtype else open_database(path)
-            return from_one_position(arrays, options, path)
+            contents = from_one_position(arrays, options, path)
+            if not options.dtype:
+                contents.notes.append("The database does not state its sample type, so uint16 was assumed.")
+            return contents
         case "hdf5":
             from evelab.traces.formats.hdf5 import read_hdf5
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.core.errors import InputError
-from evelab.traces.formats.channels import MOST_CHANNELS, is_channel
+from evelab.traces.formats.channels import MOST_CHANNELS
+from evelab.traces.formats.names import channel_of
 from evelab.traces.formats.rates import rates_among
 
 _SEGMENTS = r"\bsegments|fast\s*frames?(?: count)?"
 _SEGMENT_SIZE = r"segment\s*size|record length"
-_COUNT = r"\"?\s*[,;\t:=]+\s*\"?(\d{1,12}(?:\.\d+)?(?:e\+?\d\d?)?)\b"
+_COUNT = r"\"?[\s,;:=]+\"?(\d{1,12}(?:\.\d+)?(?:e\+?\d\d?)?)\b"
 FEWEST_SEGMENT_SAMPLES = 8
 
 
@@ -25,7 +26,7 @@ def _cells(line: str) -> list[str]:
 def rates_in_preamble(lines: Sequence[str]) -> dict[str, float]:
     """A value stands after its name, or as in Rigol's `Increment`, below it."""
     rows = [_cells(line) for line in lines]
-    beside = {cells[0]: cells[1] for cells in rows if len(cells) > 1}
+    beside = {name: value for cells in rows for name, value in pairwise(cells)}
     below = {
         name: value for names, values in pairwise(rows) for name, value in zip(names[1:], values[1:], strict=False)
     }
@@ -39,7 +40,7 @@ def channel_names(lines: Sequence[str], columns: int) -> list[str]:
         names = [cell for cell in cells if cell and cell.lower() not in ("start", "increment")]
         if axis.lower() == "x-axis":  # Keysight only numbers them
             names = [f"CH{name}" if name.isdecimal() else name for name in names]
-        if len(set(names)) == len(names) == columns - 1 and any(map(is_channel, names)) and not is_channel(axis):
+        if len(set(names)) == len(names) == columns - 1 and any(map(channel_of, names)) and not channel_of(axis):
             return names
     return []
 
@@ -62,8 +63,8 @@ def segment_count(lines: Sequence[str], values: Array, path: Path) -> int:
 
 def _stated_count(label: str, lines: Sequence[str]) -> int:
     """Or 0. Tektronix writes counts as 2.500000e+03."""
-    found = re.search(f"(?:{label}){_COUNT}", "\n".join(lines), re.IGNORECASE)
-    return round(float(found[1])) if found else 0
+    pattern = re.compile(f"(?:{label}){_COUNT}", re.IGNORECASE)
+    return next((round(float(found[1])) for found in map(pattern.search, lines) if found), 0)
 
 
 def _restarts(times: Array) -> int:

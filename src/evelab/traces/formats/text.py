@@ -10,12 +10,12 @@ from evelab.core.errors import InputError
 from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.byte_columns import grouped
 from evelab.traces.formats.byte_text import parse_cells
-from evelab.traces.formats.channels import MOST_CHANNELS, chosen_channel, is_channel
+from evelab.traces.formats.channels import MOST_CHANNELS, chosen_channel
 from evelab.traces.formats.choosing import choose_field
 from evelab.traces.formats.contents import Contents, RawSet, ReadOptions
 from evelab.traces.formats.lines import read_lines
 from evelab.traces.formats.locations import require_columns
-from evelab.traces.formats.names import is_time, labelled_texts, role_of
+from evelab.traces.formats.names import channel_of, is_time, labelled_texts, role_of
 from evelab.traces.formats.number_table import Table, parse_table
 from evelab.traces.formats.rates import rate_of_times
 from evelab.traces.formats.scope_text import channel_names, is_time_axis, rates_in_preamble, segment_count
@@ -23,7 +23,7 @@ from evelab.traces.formats.uneven import with_lengths
 
 FEWEST_NUMBERED_COLUMNS = 4
 USUAL_CHANNELS = 4
-"""So few curves without names, over one time axis, are rather a scope's channels than traces."""
+"""So few curves over one time axis are rather a scope's channels than traces."""
 
 
 def read_text(path: Path, options: ReadOptions) -> Contents:
@@ -102,10 +102,12 @@ def _take_samples(
         names = channels or names[1:]
         contents.notes.append(f"Took the first column as {axis_kind}.")
     in_columns = segments > 1 or runs_in_time
-    is_nameless = len(set(names)) < values.shape[1] and values.shape[1] > 1
-    if is_nameless and in_columns and (segments > 1 or values.shape[1] <= USUAL_CHANNELS):
-        names = [f"CH{number + 1}" for number in range(values.shape[1])]
-    are_channels = len(names) > 1 and (segments > 1 or (len(names) <= MOST_CHANNELS and any(map(is_channel, names))))
+    curves = values.shape[1]
+    are_numbered_traces = len(grouped(names)) == 1 and role_of(names[0]) == "traces"
+    are_few = runs_in_time and curves <= USUAL_CHANNELS and not are_numbered_traces
+    are_channels = curves > 1 and (segments > 1 or are_few or (curves <= MOST_CHANNELS and any(map(channel_of, names))))
+    if are_channels and len(set(names)) < curves:
+        names = [f"CH{number + 1}" for number in range(curves)]
     if names and (are_channels or options.variable is not None):
         chosen = chosen_channel(names, options.variable, path)
         contents.unused += [f"{path.name}:{name}" for name in names if name != chosen]

@@ -1,12 +1,14 @@
 """Zarr 2 and 3, as a folder or a zip. ChipWhisperer 7 and SCARR write it."""
 
 import os
+import re
 import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,25 +19,35 @@ from zarr.storage import LocalStore, ZipStore
 from evelab.core.arrays import Rows, Stamp
 from evelab.core.errors import reading
 from evelab.core.views import select_rows
+from evelab.traces.dataset import FIELDS
 from evelab.traces.formats.attributes import arrays_among
 from evelab.traces.formats.channels import from_one_position
 from evelab.traces.formats.chunked import ChunkedRows, claims_too_much
 from evelab.traces.formats.contents import PICKLED, Arrays, Contents, ReadOptions, Unreadable
 from evelab.traces.formats.mapped import matrix_shape, record_fields
+from evelab.traces.formats.names import role_of
 from evelab.traces.formats.signatures import ZARR_NODES, zarr_root
 
 CHIPWHISPERER_FIELDS = {"plaintexts", "ciphertexts", "keys"}
+_CHUNK_KEY = re.compile(r"(?:c[./])?\d+[./](\d+)")
 
 
 def read_zarr(path: Path, options: ReadOptions) -> Contents:
-    contents = from_one_position(open_zarr(path), options, path)
-    if path.is_dir():
-        contents.sources += [path / name for name in _sizes(path)]
+    contents = from_one_position(open_zarr(path, names_columns=options.columns is not None), options, path)
+    contents.sources += files_within(path)
     return contents
 
 
-def open_zarr(path: Path) -> Arrays:
-    """Every array, field of a record, and attribute that is named like a field. Matrices are read lazily."""
+def files_within(store: Path) -> list[Path]:
+    return [store / name for name in _sizes(store)] if store.is_dir() else []
+
+
+def open_zarr(path: Path, *, names_columns: bool = False) -> Arrays:
+    """Every array, field of a record, and attribute that is named like a field. Matrices are read lazily.
+
+    Args:
+        names_columns: whether the user says which samples to take, so that others may be absent.
+    """
     arrays: Arrays = {}
     groups = {}
     with _reading(path):
@@ -50,7 +62,10 @@ def open_zarr(path: Path) -> Arrays:
             if isinstance(node, zarr.Group):
                 groups[name] = dict(node.attrs)
             else:
-                arrays |= record_fields(name or "traces", _opened(path, name, node, files))
+                opened = _opened(path, name, node, files)
+                if not (names_columns or isinstance(opened, Unreadable) or role_of(name) in FIELDS):
+                    opened = _absent_samples(name, node, files) or opened
+                arrays |= record_fields(name or "traces", opened)
     for name, attributes in groups.items():
         arrays |= _rows_in_use(name, attributes, arrays)
     return arrays
@@ -107,6 +122,22 @@ def _opened(path: Path, name: str, array: Any, files: Mapping[str, int]) -> Rows
         values = np.atleast_1d(array[...])
         return values.astype(object) if values.dtype.kind == "T" else values
     return _ZarrRows(path, name, array, shape, [path / file for file in files] if path.is_dir() else [path])
+
+
+def _absent_samples(name: str, array: Any, files: Mapping[str, int]) -> Unreadable | None:
+    """A chunk without a file reads as zeros, so samples that a copy lost would pass for padding."""
+    if array.ndim != 2:
+        return None
+    width = (array.shards or array.chunks)[1]
+    keys = (file.removeprefix(name).strip("/") for file in files)
+    stored = {int(found[1]) for key in keys if (found := _CHUNK_KEY.fullmatch(key))}
+    first = next(column for column in count() if column not in stored) * width
+    if not stored or first >= array.shape[1]:
+        return None
+    return Unreadable(
+        f"no trace has a chunk at sample {first:,}; copy the store again or, if those samples were zeros, "
+        "name the others as STORE:ARRAY[A:B]"
+    )
 
 
 def _unpickles(array: Any) -> bool:
