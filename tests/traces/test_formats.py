@@ -177,6 +177,15 @@ def test_a_damaged_file_opens_or_gives_a_clear_error_in_little_memory(tmp_path_f
     assert peak < 300 << 20
 
 
+@pytest.mark.parametrize(("place", "value"), [(145, 0x08), (184, 0xEE)], ids=["complex flag", "type of the samples"])
+def test_a_matlab_tag_that_would_end_the_process_is_refused(tmp_path, place, value):
+    content = np.fromfile(path := matlab(tmp_path), np.uint8)
+    content[place] = value
+    content.tofile(path)
+    with pytest.raises(InputError, match=r"damaged.* at byte"):
+        open_dataset(path)
+
+
 @pytest.mark.parametrize("writer", [npz, matlab, ascad, ets, riscure, zipped])
 def test_a_truncated_binary_file_is_refused(tmp_path, writer):
     path = writer(tmp_path)

@@ -13,6 +13,7 @@ from evelab.core.views import transposed
 from evelab.traces.formats.contents import Arrays, Unreadable
 from evelab.traces.formats.hdf5 import opened, walk
 from evelab.traces.formats.mapped import matrix_shape
+from evelab.traces.formats.matlab_tags import check_tags
 from evelab.traces.formats.uneven import stacked_vectors
 
 MOST_RATIO = 8 * 1032
@@ -24,6 +25,8 @@ def open_variables(path: Path) -> Arrays:
     if h5py.is_hdf5(path):
         return _open_version_7(path)
     with reading(path, "a MATLAB file"), warnings.catch_warnings(action="error"):
+        with path.open("rb") as file:
+            check_tags(file, path.stat().st_size)
         for name, shape, _ in scipy.io.whosmat(path, appendmat=False):
             if 8 * np.prod(shape, dtype=float) > MOST_RATIO * path.stat().st_size:
                 raise InputError(f"{path} is damaged: {name} claims shape {shape} without the data")
