@@ -186,6 +186,14 @@ def test_a_matlab_tag_that_would_end_the_process_is_refused(tmp_path, place, val
         open_dataset(path)
 
 
+def test_a_last_matrix_opens_although_octave_overstates_its_size(tmp_path):
+    scipy.io.savemat(path := tmp_path / "set.mat", {"traces": TRACES})
+    content = np.fromfile(path, np.uint32)
+    content[33] += 4
+    content.tofile(path)
+    np.testing.assert_array_equal(open_dataset(path, traces_in="rows").profiling.traces, TRACES)
+
+
 @pytest.mark.parametrize("writer", [npz, matlab, ascad, ets, riscure, zipped])
 def test_a_truncated_binary_file_is_refused(tmp_path, writer):
     path = writer(tmp_path)

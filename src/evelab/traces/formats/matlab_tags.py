@@ -29,6 +29,8 @@ def _checked_types(file: IO[bytes], order: str, start: int, stop: int) -> list[i
         if kind >> 16:  # a small element lies within its tag
             kind &= 0xFFFF
             size = 0
+        if kind == MATRIX:  # Octave overstates the size of some
+            size = min(size, stop - start)
         if kind not in (*NUMBER_TYPES, MATRIX, COMPRESSED) or start + size > stop:
             raise ValueError(f"the element at byte {start - 8:,} has an impossible type or size")
         if kind == MATRIX and size:
