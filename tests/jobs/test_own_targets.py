@@ -91,7 +91,7 @@ def test_a_stored_model_keeps_knowing_its_target(own):
         ("first-round-decrypt", None, "--algorithm aes-decrypt "),
         ("first-round", "aes-decrypt", "--algorithm aes "),
         ("first-round", "own_cipher:toy", "--algorithm aes "),
-        ("toy", None, "--algorithm MODULE:NAME"),  # as version 0.3.0 stored it, without a digest
+        ("toy", None, "--algorithm MODULE:NAME"),  # as version 0.2.0 stored it, without a digest
         ("another", "own_cipher:toy", "--algorithm MODULE:NAME"),
     ],
 )

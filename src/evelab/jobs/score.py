@@ -9,10 +9,10 @@ from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Target, TargetLike
 from evelab.attacks.cpa.stated_key import with_cpa
 from evelab.attacks.on_feature import with_counts
-from evelab.attacks.profiled.attacks import background_of
+from evelab.attacks.profiled.attacks import background_of, result_of
 from evelab.attacks.profiled.compared_models import compared_models
 from evelab.attacks.profiled.comparing import attack_with
-from evelab.attacks.profiled.results import Evaluation, ModelResult
+from evelab.attacks.profiled.results import Evaluation
 from evelab.attacks.profiled.values import value_of
 from evelab.attacks.scoring.score import ScoreOptions, score_predictions
 from evelab.core.arrays import FloatArray, as_rows, spans
@@ -128,18 +128,7 @@ def score(
         "traces": traces,
         "seed": seed,
     }
-    results = [
-        ModelResult(
-            name,
-            key_byte,
-            chosen.name,
-            scored,
-            hypotheses.key_varies,
-            chosen.field,
-            bool(value.findings),
-            may_recall=background.may_recall(scored, hypotheses),
-        )
-    ]
+    results = [result_of(name, value, chosen, scored, hypotheses, background)]
     evaluation = Evaluation(data.name, results, found, [*capture.notes, *parts.notes], settings, capture.framings[0])
     if evaluation.verdict != "no-leak-found" or profiling.key is None:
         return evaluation

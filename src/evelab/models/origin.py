@@ -42,7 +42,7 @@ class Origin:
         """A user's may have the same name."""
         return TARGETS.get(self.target or "") if self.target_digest is None else None
 
-    def require_algorithm(self, name: str, algorithm: Algorithm) -> None:
+    def _require_algorithm(self, name: str, algorithm: Algorithm) -> None:
         """Refuse a model of one of evelab's own targets under another cipher, or in the other direction.
 
         Args:
@@ -62,7 +62,7 @@ class Origin:
         Args:
             target: the one that was asked for, or the default. Among a cipher's own, a model is scored on its own.
         """
-        self.require_algorithm(name, for_target(algorithm, target) if target.is_custom else algorithm)
+        self._require_algorithm(name, for_target(algorithm, target) if target.is_custom else algorithm)
         if self.target is None or self.built_in_target:
             return
         cure = "give that with --algorithm MODULE:NAME, or in Python with target="

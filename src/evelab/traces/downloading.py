@@ -44,7 +44,8 @@ def download(url: str, path: Path, size: int | None, sha256: str, progress: Prog
             partial.replace(path)
             return
         partial.unlink()
-        if not transfer.was_resumed:  # else an earlier answer may be at fault, and it gets a second chance
+        # An earlier answer may be at fault, so only a resumed download gets a second chance from the start.
+        if not transfer.was_resumed:
             break
     raise InputError(f"the download of {url} does not have its published checksum; nothing was kept")
 

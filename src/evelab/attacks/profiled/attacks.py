@@ -54,6 +54,21 @@ def background_of(
     )
 
 
+def result_of(
+    name: str, value: ModelledPart, target: Target, score: Score, attacked: Hypotheses, background: Background
+) -> ModelResult:
+    return ModelResult(
+        name,
+        value.byte,
+        target.name,
+        score,
+        attacked.key_varies,
+        target.field,
+        bool(value.findings),
+        may_recall=background.may_recall(score, attacked),
+    )
+
+
 @dataclass
 class Attacks:
     """The traces that all models and bytes share."""
@@ -269,16 +284,7 @@ class Attacks:
             scores.append(score_predictions(log_proba, data.hypotheses(target, value.byte), self.options, background))
         score = scores[0].with_verdict_of(scores[1]) if len(scores) > 1 else scores[0]
         attacked = sets[0].hypotheses(target, value.byte)
-        return ModelResult(
-            name,
-            value.byte,
-            target.name,
-            score,
-            attacked.key_varies,
-            target.field,
-            bool(value.findings),
-            may_recall=background.may_recall(score, attacked),
-        )
+        return result_of(name, value, target, score, attacked, background)
 
 
 def _shares_shown(result: ModelResult, model: Model, framing: Framing) -> list[Share]:

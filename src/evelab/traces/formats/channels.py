@@ -53,13 +53,17 @@ def from_channels(channels: Mapping[str, Channel], options: ReadOptions, path: P
 
 def positions_in(arrays: Arrays) -> list[str]:
     """X/Y for each X/Y/traces."""
-    found = filter(None, map(_POSITION.match, arrays))
-    return list(dict.fromkeys(one[0] for one in found if role_of(one.string[one.end() :]) == "traces"))
+    places = _places(arrays).items()
+    return list(dict.fromkeys(place for name, place in places if role_of(name.removeprefix(place)) == "traces"))
+
+
+def _places(arrays: Arrays) -> dict[str, str]:
+    """X/Y for each array that has them in its name."""
+    return {name: found[0] for name in arrays if (found := _POSITION.match(name))}
 
 
 def from_one_position(arrays: Arrays, options: ReadOptions, path: Path) -> Contents:
     """`from_named`, where X/Y/traces are those of one position of the probe."""
-    places = {name: found[0] for name in arrays if (found := _POSITION.match(name))}
     positions = positions_in(arrays)
     if len(positions) < 2:
         return from_named(arrays, options, path)
@@ -67,6 +71,7 @@ def from_one_position(arrays: Arrays, options: ReadOptions, path: Path) -> Conte
     chosen = wanted if wanted in positions else wanted.rpartition("/")[0]
     if chosen not in positions:
         raise InputError(f"{path} holds the probe's positions {listed(positions)}; name one with --variable")
+    places = _places(arrays)
     there = {name: array for name, array in arrays.items() if places.get(name, chosen) == chosen}
     contents = from_named(there, replace(options, variable=None if wanted == chosen else wanted), path)
     contents.unused += [f"{path.name}:{position}" for position in positions if position != chosen]

@@ -8,9 +8,13 @@ MATRIX = 14
 COMPRESSED = 15
 """zlib has a checksum of its own."""
 NUMBER_TYPES = {*range(1, 8), 9, 12, 13, 16, 17, 18}
-COMPLEX = 1 << 11
-PARTS = {4: 4, 5: 6} | dict.fromkeys(range(6, 16), 4)
-"""Of a real matrix of each class that holds no others: characters, sparse, and numbers."""
+"""Integers, floats and Unicode. The gaps are reserved."""
+COMPLEX_FLAG = 1 << 11
+CHARACTER_CLASS = 4
+SPARSE_CLASS = 5
+NUMBER_CLASSES = range(6, 16)
+PARTS = {CHARACTER_CLASS: 4, SPARSE_CLASS: 6} | dict.fromkeys(NUMBER_CLASSES, 4)
+"""Flags, shape, name and real values; a sparse matrix has two of indices too. Other classes hold matrices."""
 
 
 def check_tags(file: IO[bytes], size: int) -> None:
@@ -44,5 +48,5 @@ def _check_matrix(file: IO[bytes], order: str, start: int, stop: int) -> None:
     (flags,) = struct.unpack(f"{order}8xI", file.read(12))
     types = _checked_types(file, order, start, stop)
     parts = PARTS.get(flags & 0xFF)
-    if parts and (len(types) != parts + bool(flags & COMPLEX) or not set(types) <= NUMBER_TYPES):
+    if parts and (len(types) != parts + bool(flags & COMPLEX_FLAG) or not set(types) <= NUMBER_TYPES):
         raise ValueError(f"the matrix at byte {start - 8:,} does not have the parts of its class")

@@ -12,12 +12,21 @@ from numpy.typing import DTypeLike
 
 from evelab.core.arrays import Array, FileRows, Rows
 from evelab.core.errors import InputError, reading
-from evelab.traces.formats.contents import PICKLED, Arrays, Unreadable
+from evelab.traces.formats.channels import from_one_position
+from evelab.traces.formats.contents import PICKLED, Arrays, Contents, ReadOptions, Unreadable
 from evelab.traces.formats.uneven import with_lengths
 
 SAMPLE_TYPE = "<u2"
 """The file does not say, and each of ot-sca's scripts writes this."""
 BLOBS = ("wave", "plaintext", "ciphertext", "key")
+
+
+def read_database(path: Path, options: ReadOptions) -> Contents:
+    if options.dtype:
+        return from_one_position(open_database(path, options.sample_type), options, path)
+    contents = from_one_position(open_database(path), options, path)
+    contents.notes.append("The database does not state its sample type, so uint16 was assumed.")
+    return contents
 
 
 def open_database(path: Path, sample_type: DTypeLike = SAMPLE_TYPE) -> Arrays:

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from evelab.core.errors import InputError
-from evelab.traces.formats.channels import from_one_position
 from evelab.traces.formats.chipwhisperer import read_project
 from evelab.traces.formats.contents import Arrays, Contents, RawSet, ReadOptions, Unreadable
 from evelab.traces.formats.lecroy import read_trc
@@ -14,7 +13,7 @@ from evelab.traces.formats.locations import columns_within
 from evelab.traces.formats.named import from_named
 from evelab.traces.formats.names import labelled_texts
 from evelab.traces.formats.numpy_files import open_members, open_records
-from evelab.traces.formats.opentitan import open_database
+from evelab.traces.formats.opentitan import open_database, read_database
 from evelab.traces.formats.raw import read_raw
 from evelab.traces.formats.signatures import TEXT_SUFFIXES, format_of
 from evelab.traces.formats.text import read_text
@@ -76,11 +75,7 @@ def _read(path: Path, options: ReadOptions) -> Contents:
         case "npz" | "mat":
             return from_named(open_arrays(path) or {}, options, path, oriented=kind == "npz")
         case "sqlite":
-            arrays = open_database(path, options.sample_type) if options.dtype else open_database(path)
-            contents = from_one_position(arrays, options, path)
-            if not options.dtype:
-                contents.notes.append("The database does not state its sample type, so uint16 was assumed.")
-            return contents
+            return read_database(path, options)
         case "hdf5":
             from evelab.traces.formats.hdf5 import read_hdf5
 
