@@ -12,6 +12,7 @@ from .api import run_leakage as run_leakage
 from .api import score as score
 from .attacks.cpa.whole_key import cpa as cpa
 from .attacks.key_rank import key_rank as key_rank
+from .attacks.key_search import enumerate_keys as enumerate_keys
 from .core.errors import InputError as InputError
 from .jobs.plan import plan as plan
 from .models.files.loading import load_model as load_model

@@ -11,6 +11,7 @@ import numpy as np
 
 from evelab.algorithms.alive import Lifetimes
 from evelab.algorithms.candidates import Candidate
+from evelab.algorithms.enumeration import KeySpace
 from evelab.algorithms.targets import Target, TargetLike, as_target
 from evelab.core.arrays import Array, ByteArray, FloatArray
 from evelab.core.errors import InputError
@@ -141,6 +142,10 @@ class Algorithm(ABC):
     @abstractmethod
     def likely_keys(self, target: Target, scores: Sequence[FloatArray], count: int) -> ByteArray:
         """(about count, key length), the likeliest first. Empty while more keys than that are equally likely."""
+
+    def key_space(self, target: Target, scores: Sequence[FloatArray]) -> KeySpace | None:
+        """For a search of far more keys than `likely_keys` can hold; None if these attacks are too few for one."""
+        return None
 
     @abstractmethod
     def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:

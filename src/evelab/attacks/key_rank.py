@@ -5,6 +5,7 @@ from math import log2
 
 import numpy as np
 
+from evelab.algorithms.enumeration import sums_by_cost
 from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, FloatArray
 
@@ -57,11 +58,5 @@ def _count(steps: FloatArray) -> tuple[float, float]:
     """How many keys have a negative sum of steps, and how many a sum of zero."""
     offsets = (steps - steps.min(axis=1, keepdims=True)).astype(np.intp)
     zero = int(-steps.min(axis=1).sum())
-    counts = np.zeros(zero + 1)
-    counts[0] = 1
-    for row in offsets:
-        following = np.zeros_like(counts)
-        for offset, times in zip(*np.unique(row[row <= zero], return_counts=True), strict=True):
-            following[offset:] += times * counts[: len(counts) - offset]
-        counts = following
+    counts = sums_by_cost(list(offsets), zero + 1)
     return float(counts[:-1].sum()), float(counts[-1])

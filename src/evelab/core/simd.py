@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import binding
 
+from evelab.core.circuits import Circuit
 from evelab.core.progress import COMPILER
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -94,6 +95,10 @@ def _operation(name: str) -> Callable[..., Vector]:
     return _StandIn(lambda: _compiling().operation(name))
 
 
+def through(circuit: Circuit) -> Callable[..., Vector]:
+    return _StandIn(lambda: _compiling().operation("through")(circuit))
+
+
 load = _operation("load")
 store = _operation("store")
 prefetch = _operation("prefetch")
@@ -102,12 +107,14 @@ convert = _operation("convert")
 reinterpret = _operation("reinterpret")
 interleave = _operation("interleave")
 outer = _operation("outer")
+swapped = _operation("swapped")
 lane = _operation("lane")
 total = _operation("total")
 multiply_add = _operation("multiply_add")
 power_of_two = _operation("power_of_two")
 signs = _operation("signs")
 fetch_add = _operation("fetch_add")
+shift_left = _operation("shift_left")
 shift_right = _operation("shift_right")
 maximum = _operation("maximum")
 

@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from evelab.core.circuits import Circuit
 from evelab.core.simd import ROUNDER, Vector
 from evelab.core.symbols import with_unique_symbol
 
@@ -161,6 +162,31 @@ def outer(typing: Any, array: Any, offset: Any, step: Any, rows: Any, vector: An
 
 
 @_primitive
+def swapped(typing: Any, vector: Any, distance: Any) -> Any:
+    """Lane i holds the vector's lane i ^ distance, which must be a constant."""
+    lanes = [index ^ distance.literal_value for index in range(vector.lanes)]
+    return vector(vector, distance), lambda _, builder, __, given: _picked(builder, given[0], given[0], lanes)
+
+
+def through(circuit: Circuit) -> Callable[..., Vector]:
+    """The operation that cuts a vector into one wire for each bit, and joins the circuit's outputs."""
+
+    def define(typing: Any, vector: Any) -> Any:
+        width = vector.lanes // circuit.bits
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            (whole,) = arguments
+            gates = {"^": builder.xor, "&": builder.and_, "~": builder.not_}
+            starts = range(0, vector.lanes, width)
+            wires = [_picked(builder, whole, whole, range(start, start + width)) for start in starts]
+            return _joined(builder, circuit.outputs(wires, lambda symbol, *operands: gates[symbol](*operands)))
+
+        return vector(vector), generate
+
+    return _primitive(define)
+
+
+@_primitive
 def lane(typing: Any, vector: Any, index: Any) -> Any:
     return vector.element(vector, types.intp), lambda _, builder, __, arguments: builder.extract_element(*arguments)
 
@@ -271,6 +297,10 @@ _define_operator("add", operator.add, operator.iadd)
 _define_operator("sub", operator.sub, operator.isub)
 _define_operator("mul", operator.mul, operator.imul)
 _define_operator("div", operator.truediv)
+_define_operator("xor", operator.xor, operator.ixor)
+_define_operator("and_", operator.and_, operator.iand)
+_define_operator("or_", operator.or_, operator.ior)
 
+shift_left = _lanewise(lambda builder, _, a, b: builder.shl(a, b))
 shift_right = _lanewise(lambda builder, _, a, b: builder.lshr(a, b))
 maximum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))

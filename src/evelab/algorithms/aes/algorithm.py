@@ -2,20 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
 from evelab.algorithms.aes import cipher
 from evelab.algorithms.aes.states import states_of
 from evelab.algorithms.aes.targets import TARGETS, ByteTarget
+from evelab.algorithms.aes.trials import fitting_keys
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.alive import Lifetimes
 from evelab.algorithms.candidates import Candidate
-from evelab.algorithms.enumeration import best_keys
+from evelab.algorithms.enumeration import KeySpace, Runs, best_keys
 from evelab.algorithms.target import Target
 from evelab.algorithms.values import computed
 from evelab.algorithms.variable import added, columns
 from evelab.core.arrays import Array, ByteArray, FloatArray
+from evelab.core.bits import VALUES
 
 _TEXT = columns("plaintext", cipher.BLOCK_BYTES)
 _KEY = columns("key", cipher.BLOCK_BYTES)
@@ -78,13 +81,21 @@ class Aes(Algorithm):
         assert isinstance(target, ByteTarget)
         if len(scores) < len(needed := self.needed_parts(target)):
             return self.no_keys()
-        tried = best_keys(scores[-1][needed[-1]], count)
-        subkeys = [np.tile(best.argmax(axis=1).astype(np.uint8), (len(tried), 1)) for best in scores]
-        subkeys[-1][:, needed[-1]] = tried
+        guesses = best_keys(_needed_scores(scores, needed), count)
         if not target.ends_schedule:
-            return np.hstack(subkeys)[:, : self.key_length]
-        subkeys[1:] = [computed(cipher.mixed(_KEY), key=inner) for inner in subkeys[1:]]
-        return cipher.key_from_schedule_end(np.hstack(subkeys[::-1])[:, -self.key_length :])
+            return guesses
+        return cipher.key_from_schedule_end(_schedule_end(guesses))
+
+    def key_space(self, target: Target, scores: Sequence[FloatArray]) -> KeySpace | None:
+        assert isinstance(target, ByteTarget)
+        if len(scores) < len(needed := self.needed_parts(target)):
+            return None
+        terms = _terms(self.key_length, ends_schedule=target.ends_schedule)
+        return KeySpace(list(_needed_scores(scores, needed)), terms, partial(self._trial, target.ends_schedule))
+
+    def _trial(self, ends_schedule: bool, runs: Runs, given: ByteArray, output: ByteArray) -> ByteArray:
+        plaintext, ciphertext = (output, given) if self.decrypts else (given, output)
+        return fitting_keys(runs, plaintext, ciphertext, ends_schedule=ends_schedule)
 
     def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:
         assert isinstance(target, ByteTarget)
@@ -92,3 +103,21 @@ class Aes(Algorithm):
         if target.ends_schedule:
             return [keys[-1], computed(cipher.unmixed(_KEY), key=keys[-2])]
         return [keys[0], keys[1]]
+
+
+def _needed_scores(scores: Sequence[FloatArray], needed: Sequence[Array]) -> FloatArray:
+    return np.vstack([table[parts] for table, parts in zip(scores, needed, strict=False)])
+
+
+def _schedule_end(guesses: ByteArray) -> ByteArray:
+    """From (keys, key length) guesses: at the last round key, and then at the one before it as it is attacked."""
+    last, unmixed = np.hsplit(guesses, [cipher.BLOCK_BYTES])
+    if not (width := unmixed.shape[1]):
+        return last
+    return np.hstack([computed(cipher.mixed(_KEY[:width]), key=unmixed), last])
+
+
+@cache
+def _terms(key_length: int, *, ends_schedule: bool) -> list[ByteArray]:
+    alone = [VALUES[:, None] * place for place in np.eye(key_length, dtype=np.uint8)]
+    return list(map(_schedule_end, alone)) if ends_schedule else alone

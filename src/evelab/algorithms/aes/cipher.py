@@ -20,7 +20,7 @@ SHIFT_ROWS = (np.arange(BLOCK_BYTES) * 5) % BLOCK_BYTES
 """ShiftRows moves the state's byte SHIFT_ROWS[i] to position i."""
 INVERSE_SHIFT_ROWS = np.argsort(SHIFT_ROWS)
 
-_ROUND_CONSTANTS = (1, 2, 4, 8, 16, 32, 64, 128, 0x1B, 0x36)
+ROUND_CONSTANTS = (1, 2, 4, 8, 16, 32, 64, 128, 0x1B, 0x36)
 
 
 def times_two(values: ByteArray) -> ByteArray:
@@ -104,7 +104,7 @@ def _schedule_term(previous: Bytes, index: int, key_words: int) -> Bytes:
     """What the schedule's word `index` takes from the word before it."""
     if index % key_words == 0:
         first, *others = substituted([*previous[1:], previous[0]])
-        add_constant = partial(np.bitwise_xor, np.uint8(_ROUND_CONSTANTS[index // key_words - 1]))
+        add_constant = partial(np.bitwise_xor, np.uint8(ROUND_CONSTANTS[index // key_words - 1]))
         return [Variable(add_constant, (first,)), *others]
     return substituted(previous) if takes_sboxes(index, key_words) else previous
 

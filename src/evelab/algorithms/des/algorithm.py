@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.des import cipher
 from evelab.algorithms.des.states import states_of
 from evelab.algorithms.des.targets import TARGETS, DesTarget
-from evelab.algorithms.enumeration import best_keys
+from evelab.algorithms.des.trials import fitting_keys
+from evelab.algorithms.enumeration import KeySpace, Runs, best_keys
 from evelab.algorithms.target import Target
 from evelab.algorithms.values import computed
 from evelab.algorithms.variable import columns
@@ -103,8 +105,20 @@ class Des(Algorithm):
         if not last_stage or (len(last_stage) < STAGE_ATTACKS and count < 256):
             return self.no_keys()
         tried = _stage_keys(target, last, last_stage, max(count // TRIES_A_ROUND_KEY, 1))
-        keys = np.broadcast_arrays(*self._settled_stages(target, earlier), tried)
-        return np.hstack(keys[::-1] if _des_target(target).backwards and len(keys) == 3 else keys)
+        return _joined(target, self._settled_stages(target, earlier), tried)
+
+    def key_space(self, target: Target, scores: Sequence[FloatArray]) -> KeySpace | None:
+        """Of the last stage that has a key of its own: one round key, and the eight bits that it leaves open."""
+        last = self.key_length // cipher.BLOCK_BYTES - 1
+        if len(scores) <= STAGE_ATTACKS * last:
+            return None
+        round = _attacked_rounds(target, last)[0]
+        guesses = np.arange(self.guesses, dtype=np.uint8)[:, None]
+        terms = [cipher.keys_with(guesses * place, round)[:, 0] for place in np.eye(cipher.BOXES, dtype=np.uint8)]
+        terms.append(cipher.keys_with(np.zeros(cipher.BOXES, np.uint8), round))
+        settled = self._settled_stages(target, scores[: STAGE_ATTACKS * last])
+        by_part = [*scores[STAGE_ATTACKS * last], np.zeros(len(terms[-1]))]
+        return KeySpace(by_part, terms, partial(_trial, target, settled))
 
     def subkeys_of(self, target: Target, key: ByteArray) -> list[ByteArray]:
         keys = cipher.key_schedule(key.shape[-1], decrypts=_des_target(target).backwards)
@@ -126,9 +140,30 @@ def _decrypts(target: Target, stage: int) -> bool:
     return _des_target(target).backwards != (stage == 1)
 
 
+def _attacked_rounds(target: Target, stage: int) -> tuple[int, int]:
+    return (cipher.STAGE_ROUNDS, cipher.STAGE_ROUNDS - 1) if _decrypts(target, stage) else (1, 2)
+
+
+def _joined(target: Target, settled: Sequence[ByteArray], tried: ByteArray) -> ByteArray:
+    """Cipher keys, from the earlier stages' keys and (keys, 8) of the last."""
+    keys = np.broadcast_arrays(*settled, tried)
+    return np.hstack(keys[::-1] if _des_target(target).backwards and len(keys) == 3 else keys)
+
+
+def _trial(target: Target, settled: Sequence[ByteArray], runs: Runs, given: ByteArray, output: ByteArray) -> ByteArray:
+    """The stages whose keys are settled are taken off the texts, which leaves a single DES."""
+    near, far = (given, output) if target.field == "plaintext" else (output, given)
+    for stage, key in enumerate(settled):
+        near = Des(decrypts=_decrypts(target, stage)).run(near, key)
+    if len(settled) == 1:  # the third stage has the first one's key
+        far = Des(decrypts=not _decrypts(target, 0)).run(far, settled[0])
+    plaintext, ciphertext = (far, near) if _decrypts(target, len(settled)) else (near, far)
+    return _joined(target, settled, cipher.with_parity(fitting_keys(runs, plaintext, ciphertext)))
+
+
 def _stage_keys(target: Target, stage: int, scores: Sequence[FloatArray], round_keys: int) -> ByteArray:
     """(keys, 8) for so many of the likeliest first round keys; the second round's scores order those of the best."""
-    first, second = (cipher.STAGE_ROUNDS, cipher.STAGE_ROUNDS - 1) if _decrypts(target, stage) else (1, 2)
+    first, second = _attacked_rounds(target, stage)
     keys = cipher.keys_with(best_keys(scores[0], round_keys), first)
     if len(scores) > 1:
         totals = np.take_along_axis(scores[1], cipher.subkeys(keys[0], second).T, axis=1).sum(axis=0)

@@ -19,8 +19,8 @@ KEY_LENGTHS = (8, 16, 24)
 STAGE_ROUNDS = 16
 BOXES = 8
 
-_INITIAL = [first - 8 * step for first in (58, 60, 62, 64, 57, 59, 61, 63) for step in range(8)]
-_FINAL = (np.argsort(_INITIAL) + 1).tolist()
+INITIAL = [first - 8 * step for first in (58, 60, 62, 64, 57, 59, 61, 63) for step in range(8)]
+_FINAL = (np.argsort(INITIAL) + 1).tolist()
 _P = "16 7 20 21 29 12 28 17 1 15 23 26 5 18 31 10 2 8 24 14 32 27 3 9 19 13 30 6 22 11 4 25"
 _CHOICE_1 = (
     "57 49 41 33 25 17 9 1 58 50 42 34 26 18 10 2 59 51 43 35 27 19 11 3 60 52 44 36 "
@@ -64,7 +64,7 @@ def _boxes() -> ByteArray:
 SBOXES = _boxes()
 """(8, 64)"""
 KEY_PLACES = _key_places()
-_BEHIND_P = np.argsort(_numbers(_P))
+BEHIND_P = np.argsort(_numbers(_P))
 """For each bit of the S-boxes' outputs, the bit of a half that it is added to, from 0."""
 
 
@@ -101,10 +101,10 @@ def _halves(text: Parts) -> tuple[Half, Half]:
     """The left and the right one, after the initial permutation."""
 
     def half(places: Array) -> Half:
-        by_box = [_chosen(text, bits) for bits in places[_BEHIND_P].reshape(BOXES, -1).tolist()]
+        by_box = [_chosen(text, bits) for bits in places[BEHIND_P].reshape(BOXES, -1).tolist()]
         return Half(_chosen(text, places.tolist()), by_box)
 
-    left, right = np.reshape(_INITIAL, (2, -1))
+    left, right = np.reshape(INITIAL, (2, -1))
     return half(left), half(right)
 
 
@@ -202,5 +202,9 @@ def keys_with(subkeys: ByteArray, round: int) -> ByteArray:
     bits = np.zeros((*subkeys.shape[:-1], 256, 64), np.uint8)
     bits[..., known] = np.unpackbits(subkeys[..., None], axis=-1)[..., 2:].reshape(*subkeys.shape[:-1], 1, -1)
     bits[..., free] = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=-1)
-    keys = np.packbits(bits, axis=-1)
-    return np.asarray(keys | ~np.bitwise_count(keys) & 1)
+    return with_parity(np.packbits(bits, axis=-1))
+
+
+def with_parity(keys: ByteArray) -> ByteArray:
+    """Each byte's lowest bit, which the cipher ignores, makes its parity odd."""
+    return np.asarray(keys ^ ~np.bitwise_count(keys) & 1)
