@@ -116,7 +116,7 @@ def _as_chain(table: FloatArray, needed: Sequence[Any]) -> list[FloatArray]:
 
 
 def worthwhile_keys(space: KeySpace, most: int) -> int:
-    """How many to try where a search was not asked for: those that hold nearly all the chance, if there is a fair one."""
+    """How many to try unasked: those that hold nearly all of the chance, if there is a fair one."""
     log_chances = [special.log_softmax(DOUBT * row) for row in space.scores]
     best = sum(row.max() for row in log_chances)
     if best + np.log(most) < np.log(LEAST_CHANCE):

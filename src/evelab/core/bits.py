@@ -12,3 +12,5 @@ HAMMING_WEIGHT = BITS.sum(axis=1, dtype=np.uint8)
 WEIGHT_CLASSES = HAMMING_WEIGHT[:, None] == np.arange(9)
 """(256, 9): whether a value has each weight. These span every function of the weight, such as the parity."""
 XOR = VALUES[:, None] ^ VALUES
+HADAMARD = 1.0 - 2 * (HAMMING_WEIGHT[VALUES[:, None] & VALUES] & 1)
+"""[mask, value]: the parity of the value's bits under the mask, as a sign."""

@@ -11,6 +11,7 @@ from evelab.models.graph.assembling import Assembler, Limits
 from evelab.models.graph.discovery import Discovery
 from evelab.models.graph.fitted import GraphFit
 from evelab.models.graph.labels import LabelledTraces, Place
+from evelab.models.graph.pooling import with_pooled_template
 from evelab.models.graph.shuffling import PLACES
 from evelab.models.profiling import Profiling
 from evelab.models.screen import Screen
@@ -38,6 +39,8 @@ def learn_graphs(
     )
     progress("Fitting the shares", 0)
     graph_fits = Assembler(discovery, np.arange(len(traces)), limits, seed).graph_fits()
+    if not limits.is_plain_pair:
+        graph_fits |= with_pooled_template(profiling, graph_fits)
     if may_shuffle and not discovery.has_strong_share():  # also where the recorded order explains nothing
         for byte, graph_fit in _with_hidden_order(discovery, limits, seed).items():
             if graph_fit.graph.slots and graph_fit.information > graph_fits[byte].information:

@@ -63,6 +63,7 @@ def add_hidden_pairs(
             graph_fit = replace(
                 graph_fit,
                 evidence=HeldOutBeliefs(secret, held_out, profiling.inputs_of(rows)),
+                held_out=rows[held_out],
                 traces=len(rows),
                 other_bits=graph_fit.information,
             )

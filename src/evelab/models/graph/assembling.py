@@ -66,7 +66,7 @@ class Assembler:
         return self._fits.by_label[label].template if label in self._fits.by_label else None
 
     def _of_place(self, place: Place) -> GraphFit:
-        graph_fit = GraphFit(self._no_evidence(place), len(self._fits.rows))
+        graph_fit = GraphFit(self._no_evidence(place), self._fits.rows[self._fits.held_out], len(self._fits.rows))
         profiling = self._profiling
         in_doubt = not profiling.keys_vary and not profiling.found.keys() >= set(profiling.wanted)
         for group in sorted(self._groups[place], key=self._promise, reverse=True):

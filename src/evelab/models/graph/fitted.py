@@ -27,6 +27,10 @@ class FittedTemplate:
     trained: Component
     """That fit, for those points."""
 
+    def on_held_out(self) -> FloatArray:
+        """(held-out traces, 256) log-likelihoods."""
+        return self.trained.block_log_likelihood(self.held_out)
+
     @classmethod
     def of(
         cls,
@@ -59,6 +63,8 @@ class GraphFit:
     """One byte's graph, with the evidence that its factors give about the held-out traces."""
 
     evidence: HeldOutBeliefs
+    held_out: IndexArray
+    """The profiling traces that the evidence is about."""
     traces: int
     """How many it was fitted and validated on."""
     graph: ShareGraph = field(default_factory=ShareGraph)

@@ -44,7 +44,7 @@ class LabelFits:
         self.rows = rows[held_rows(len(rows), len(every) * profiling.traces.dtype.itemsize)]
         self.labelled = discovery.labelled.of_rows(self.rows)
         self.held_out = validation_rows(len(self.rows), seed, inputs=profiling.inputs_of(self.rows))
-        self.reading = SharedLikelihoods(len(self.held_out), self._on_held_out)
+        self.reading = SharedLikelihoods(len(self.held_out), lambda template: self.by_template[template].on_held_out())
         """Of the held-out traces, by the fits that did not see them."""
         self._samples = read_samples(profiling.traces, self.rows, every, profiling.mapper)
         self._whole: Profile | None = None
@@ -61,10 +61,6 @@ class LabelFits:
         if _explained(*noises) + _explained(noises[0], signals[1]) + _explained(noises[1], signals[0]) <= CROSSTALK:
             return None
         return self._fit(pair, [np.union1d(*(fit.template.columns for fit in fits))])
-
-    def _on_held_out(self, template: Template) -> FloatArray:
-        fit = self.by_template[template]
-        return fit.trained.block_log_likelihood(fit.held_out)
 
     def _choices_of_samples(self, label: Label, traces: int) -> list[IndexArray]:
         screen = self._discovery.screen

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from evelab.core.arrays import FloatArray
-from evelab.core.bits import HAMMING_WEIGHT, VALUES
+from evelab.core.bits import HADAMARD, HAMMING_WEIGHT
 from evelab.core.whitening import whitener
 from evelab.models.templates.component import Component
 from evelab.statistics.uniformity import is_uniform
@@ -19,10 +19,9 @@ RUNGS = {"weight": 1, "bits": 8, "pairs": 36, "values": 255}
 
 def _features() -> FloatArray:
     """(256, 255) orthonormal: the weight, the bits' deviations from it, its square, pairs of bits, the rest."""
-    parities = 1 - 2.0 * (HAMMING_WEIGHT[VALUES[:, None] & VALUES] & 1)
-    first = parities[:, HAMMING_WEIGHT == 1]
-    second = parities[:, HAMMING_WEIGHT == 2]
-    columns = [first.sum(axis=1), first[:, 1:], second.sum(axis=1), second[:, 1:], parities[:, HAMMING_WEIGHT > 2]]
+    first = HADAMARD[:, HAMMING_WEIGHT == 1]
+    second = HADAMARD[:, HAMMING_WEIGHT == 2]
+    columns = [first.sum(axis=1), first[:, 1:], second.sum(axis=1), second[:, 1:], HADAMARD[:, HAMMING_WEIGHT > 2]]
     return np.asarray(16 * np.linalg.qr(np.column_stack(columns))[0])
 
 

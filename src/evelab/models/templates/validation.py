@@ -1,9 +1,10 @@
 """Choosing among components by how well they predict held-out traces."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -54,6 +55,16 @@ class HeldOutBeliefs:
     @property
     def information(self) -> float:
         return float(self._bits.mean())
+
+    def emptied(self) -> Self:
+        """Of the same traces, before any factor."""
+        other = copy(self)
+        other._total = np.tile(self._log_prior, (len(self.secret), 1))
+        other._bits = np.zeros(len(self.secret))
+        return other
+
+    def beats(self, other: Self, errors: float) -> bool:
+        return Gain(self._bits).beats(Gain(other._bits), errors)
 
     def gain(self, log_likelihood: FloatArray) -> Gain:
         return Gain(self._bits_of(self._total + log_likelihood) - self._bits)
