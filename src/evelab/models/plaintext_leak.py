@@ -123,19 +123,25 @@ def _estimated(traces: Rows, public: ByteArray, secret: ByteArray, key: int | No
     return leaks if leaking else None
 
 
+def _misfit(weights: FloatArray) -> FloatArray:
+    return np.asarray(np.minimum(*(np.square(np.maximum(side, 0)).sum(axis=0) for side in (weights, -weights))))
+
+
+def has_one_sign(weights: FloatArray) -> Array:
+    """Of (bits, samples) weights in standard errors. Where a value XOR a constant leaks, some have the other sign."""
+    return np.asarray(_misfit(weights) < CLEAR_MISFIT + 0.02 * np.square(weights).sum(axis=0))
+
+
 def _follows_key(weights: FloatArray, key: int) -> Array:
     """Where public ^ key leaks, and not the public byte, from (bits, samples) weights in standard errors.
 
     All bits of a value push a sample the same way, so the weights of public ^ key have the signs of the key's bits.
     A faint sample goes with the nearest clear one.
     """
-
-    def misfit(signed: FloatArray) -> FloatArray:
-        return np.asarray(np.minimum(*(np.square(np.maximum(side, 0)).sum(axis=0) for side in (signed, -signed))))
-
-    of_key = misfit(weights * SIGNS[key][:, None])
-    of_public = misfit(weights)
-    keyed = (of_public - of_key > CLEAR_MISFIT) & (of_key < CLEAR_MISFIT + 0.02 * np.square(weights).sum(axis=0))
+    signed = weights * SIGNS[key][:, None]
+    of_key = _misfit(signed)
+    of_public = _misfit(weights)
+    keyed = (of_public - of_key > CLEAR_MISFIT) & has_one_sign(signed)
     other = ~keyed & (of_key - np.minimum(of_public, CLEAR_MISFIT) > CLEAR_MISFIT)
     if not keyed.any():
         return np.asarray(keyed)

@@ -36,6 +36,8 @@ class Profiling:
     """For each byte that the search found: the samples in which it did."""
     confirmed: Mapping[tuple[int, Form], IndexArray] = field(default_factory=dict)
     """By byte and form: the samples in which the search told that form from the text."""
+    allowed: Mapping[int, IndexArray] = field(default_factory=dict)
+    """By byte: the only samples in which any leak of it counts."""
     chosen: Mapping[int, IndexArray] = field(default_factory=dict)
     """By byte: the only samples for a model that does not pick its own."""
     mapper: Mapper = thread_map
@@ -50,6 +52,8 @@ class Profiling:
 
     def samples_allowed(self, byte: int | None, form: Form) -> IndexArray | None:
         """Where a leak of this form of a byte, or of a slot, counts; None for anywhere."""
+        if byte in self.allowed:
+            return self.allowed[byte]
         if self.keys_vary or not form.holds_linear or not self.hypotheses:
             return None
         nowhere = np.empty(0, np.intp)

@@ -49,7 +49,7 @@ class Component:
 
     def block_log_likelihood(self, traces: FloatArray) -> FloatArray:
         """`log_likelihood` on the calling thread, for a block that fits the cache."""
-        offset, weights = self._centred
+        offset, weights = self.linear_form
         points = np.ones((len(traces), len(offset) + 1))
         points[:, :-1] = traces @ self.projection.astype(traces.dtype, copy=False) - offset
         scores: FloatArray = points @ weights[0] if len(weights) == 1 else self._sum_over_mask(points)
@@ -57,7 +57,7 @@ class Component:
         return scores
 
     @cached_property
-    def _centred(self) -> tuple[FloatArray, FloatArray]:
+    def linear_form(self) -> tuple[FloatArray, FloatArray]:
         """The tables' common offset, and weights with which [u, 1] gives u·T[v] − ½|T[v]|²."""
         means = self.tables.mean(axis=1, keepdims=True, dtype=np.float64)
         tables = (self.tables - means).transpose(0, 2, 1)
@@ -67,7 +67,7 @@ class Component:
     @cached_property
     def _log_coupling(self) -> FloatArray:
         """[s, r] = −R[r]·X[r ^ s]"""
-        first, second = self._centred[1][:, :-1]
+        first, second = self.linear_form[1][:, :-1]
         return np.asarray(-(first.T @ second)[VALUES, XOR])
 
     @cached_property
@@ -77,7 +77,7 @@ class Component:
 
     def _sum_over_mask(self, points: FloatArray) -> FloatArray:
         """Try float32, then float64, then logarithms, each on the traces that the last could not hold."""
-        weights = self._centred[1]
+        weights = self.linear_form[1]
         scores = np.empty((len(points), 256), np.float32)
         pending = np.arange(len(points))
         for coupling in self._couplings:

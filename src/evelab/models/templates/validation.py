@@ -56,6 +56,22 @@ class HeldOutBeliefs:
     def information(self) -> float:
         return float(self._bits.mean())
 
+    @property
+    def is_informative(self) -> bool:
+        return Gain(self._bits).beats(errors=2)
+
+    @property
+    def log_likelihood(self) -> FloatArray:
+        """(held-out traces, 256), of all factors together."""
+        return np.asarray(self._total - self._log_prior)
+
+    def about(self, secret: Array) -> Self:
+        """Another value of the same traces, which is uniform, before any factor."""
+        other = copy(self)
+        other.secret = secret
+        other._log_prior = np.full(256, -np.log(256), np.float32)
+        return other.emptied()
+
     def emptied(self) -> Self:
         """Of the same traces, before any factor."""
         other = copy(self)

@@ -1,0 +1,1 @@
+"""Templates of the values that hang on more than one key byte."""
