@@ -2,6 +2,7 @@
 
 from . import cipher as cipher
 from .algorithms.target import Target as Target
+from .api import attack as attack
 from .api import cipher_report as cipher_report
 from .api import evaluate as evaluate
 from .api import harden as harden

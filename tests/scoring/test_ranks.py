@@ -48,8 +48,8 @@ def test_uniform_predictions_rank_in_the_middle(hypotheses):
 
 
 def test_disclosure_is_where_the_mean_rank_stays_below_one():
-    assert RankCurve(np.array([9, 0.5, 1, 0.9, 0]), *[None] * 4).traces_to_disclosure == 4
-    assert RankCurve(np.array([0, 0, 1]), *[None] * 4).traces_to_disclosure is None
+    assert RankCurve(np.array([9, 0.5, 1, 0.9, 0]), *[None] * 5).traces_to_disclosure == 4
+    assert RankCurve(np.array([0, 0, 1]), *[None] * 5).traces_to_disclosure is None
 
 
 def test_the_curve_length_changes_nothing_else(probabilities, hypotheses):

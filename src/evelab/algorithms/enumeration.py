@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
 
@@ -76,14 +77,13 @@ def _cheapest_sums(totals: Array, costs: Array, count: int) -> tuple[IndexArray,
 
 def sums_by_cost(costs: Sequence[IndexArray], size: int) -> FloatArray:
     """How many keys have each total cost below `size`."""
-    counts = np.zeros(size)
-    counts[0] = 1
+    padded = np.zeros(2 * size - 1)
+    padded[size - 1] = 1
+    shifted_by = sliding_window_view(padded, size)[::-1]
     for row in costs:
-        following = np.zeros(size)
-        for cost, times in zip(*np.unique(row[row < size], return_counts=True), strict=True):
-            following[cost:] += times * counts[: size - cost]
-        counts = following
-    return counts
+        distinct, times = np.unique(row[row < size], return_counts=True)
+        padded[size - 1 :] = np.einsum("i,ij", times, shifted_by[distinct])
+    return padded[size - 1 :]
 
 
 class Costs(NamedTuple):
@@ -127,7 +127,7 @@ class KeyOrder:
         words = np.zeros((1, self._terms[0].shape[1]), np.uint64)
         totals = np.zeros(1, np.int16)
         complete = end
-        lists = []
+        lists: list[Array] = []
         self._complete_below: list[int] = []
         self._starts: list[IndexArray] = []
         """By the number of leading parts and by cost, where the suffixes of that cost start."""

@@ -25,6 +25,8 @@ PARTS = 16
 KEY_NODES = 2 * PARTS
 IDENTITY = VALUES.tobytes()
 PROBES = 16
+MOST_TERMS = 8
+"""Of a relation."""
 
 
 class View(NamedTuple):
@@ -56,6 +58,11 @@ class Wiring:
     @cached_property
     def nodes(self) -> int:
         return max([KEY_NODES, *(relation[0].node + 1 for relation in self.relations)])
+
+    def pair_behind(self, view: View) -> Relation | None:
+        """The two terms of its node, if both are views of the attacked round key."""
+        terms = self.relations[view.node - KEY_NODES][1:] if view.node >= KEY_NODES else ()
+        return terms if len(terms) == 2 and all(term.node < PARTS for term in terms) else None
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,7 @@ class OuterRounds:
 
     def _probes(self) -> Values:
         rng = np.random.default_rng(0)
-        widths = {**dict.fromkeys(TEXTS, self.algorithm.block_bytes), "key": self.algorithm.key_length}
+        widths = {"key": self.algorithm.key_length, **dict.fromkeys(map(str, TEXTS), self.algorithm.block_bytes)}
         return Values({field: rng.integers(0, 256, (PROBES, width), np.uint8) for field, width in widths.items()})
 
     def wiring(self, variables: Sequence[Variable]) -> Wiring:

@@ -1,5 +1,7 @@
 # The public names. Type checkers read this file, and `__init__.py` imports each name from it on first use.
 
+from .attacking import AttackResult as AttackResult
+from .attacking import attack as attack
 from .cipher import CipherResult as CipherResult
 from .cipher import cipher_report as cipher_report
 from .cpa import CpaResult as CpaResult

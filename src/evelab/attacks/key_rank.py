@@ -1,13 +1,18 @@
 """The rank of a whole key, from scores of its bytes."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log2
 
 import numpy as np
 
 from evelab.algorithms.enumeration import sums_by_cost
+from evelab.attacks.ranks import RankCurve
 from evelab.core.arguments import with_python_numbers
 from evelab.core.arrays import Array, FloatArray
+
+ROUGH_BINS = 256
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,24 @@ def key_rank(scores: FloatArray, key: Array, bins: int = 4096) -> KeyRank:
     # Keys that land in the true key's bin when rounded down may be worse than it, or tie, but never beat it.
     high = upper[0] + (upper[1] - 1) / 2
     return KeyRank(low, ((low + 1) * (high + 1)) ** 0.5 - 1 if high > low else low, high)
+
+
+def traces_for_search(curves: Sequence[RankCurve], bits: float) -> int | None:
+    """The count from which, in half of the kept orders, the parts' joint rank is within 2^bits."""
+    if not curves or not (runs := min(len(curve.totals) for curve in curves)):
+        return None
+    counts = max((curve.spread_traces for curve in curves), key=len)
+    guesses = max(curve.totals.shape[2] for curve in curves)
+
+    def is_enough(traces: int) -> bool:
+        scores = np.full((runs, len(curves), guesses), -np.inf)
+        for part, curve in enumerate(curves):
+            scores[:, part, : curve.totals.shape[2]] = curve.totals[:runs, curve.mark_of(traces)]
+        ranks = [key_rank(of_run, np.zeros(len(curves), np.intp), ROUGH_BINS).bits[1] for of_run in scores]
+        return bool(np.median(ranks) <= bits)
+
+    place = bisect_left(counts, True, key=is_enough)
+    return int(counts[place]) if place < len(counts) else None
 
 
 def _count(steps: FloatArray) -> tuple[float, float]:

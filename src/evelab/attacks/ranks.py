@@ -15,7 +15,10 @@ from evelab.core.simd import kernel, random_word
 
 USUAL_LENGTH = 1000
 MOST_RUNS = 100_000
+KEPT_RUNS = 15
+"""Their scores give the rank of the whole key. Of more guesses than a byte has, none are kept."""
 PERCENTILES = (5, 50, 95)
+_MARKS = np.geomspace(1, 1e8, 161).round().astype(np.intp)
 RIVALS_LUCK = 0.15
 RUNS_LUCK = 0.6
 """Relative errors of the lead: where the whole pool is needed, and from a single run."""
@@ -33,6 +36,8 @@ class RankCurve:
     """(3, len(spread_traces)): the 5th, 50th and 95th percentile of the rank over the runs."""
     first: Array
     """(runs, len(spread_traces)): whether the true key ranks first. A run's order is the same for every byte."""
+    totals: FloatArray
+    """(a few runs, len(spread_traces), guesses): the scores, with the true guess first."""
 
     @property
     def traces_to_disclosure(self) -> int | None:
@@ -40,6 +45,10 @@ class RankCurve:
         high = np.flatnonzero(self.mean_rank >= 1)
         count = int(high[-1]) + 2 if len(high) else 1
         return count if count <= len(self.mean_rank) else None
+
+    def mark_of(self, traces: IndexArray | int) -> IndexArray:
+        """The place in `spread_traces` of the last count up to so many."""
+        return np.asarray(np.searchsorted(self.spread_traces, traces, side="right") - 1)
 
     def cut(self, length: int) -> "RankCurve":
         kept = self.spread_traces <= length
@@ -49,6 +58,7 @@ class RankCurve:
             self.spread_traces[kept],
             self.spread[:, kept],
             self.first[:, kept],
+            self.totals[:, kept],
         )
 
 
@@ -63,15 +73,22 @@ def key_scores(predictions: Sequence[Prediction]) -> FloatArray:
 
 def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int) -> RankCurve:
     """A run's order depends only on the seed and the number of traces, so all models meet the same batches."""
-    length = min(length, len(scores))
-    marks = np.unique(np.append(np.geomspace(1, 1e8, 161).round(), length)).astype(np.intp)
-    marks = marks[marks <= length]
+    marks = marks_up_to(min(length, len(scores)))
     seeds = np.random.default_rng(seed).integers(0, 2**64, runs, np.uint64)
-    batches = np.array_split(seeds, min(runs, 4 * thread_count()))
-    ranks, wins, marked = zip(*thread_map(lambda batch: _attack(scores, truth, batch, marks), batches), strict=True)
+    totals = np.empty((min(runs, KEPT_RUNS if scores.shape[1] <= 256 else 0), len(marks), scores.shape[1]), np.float32)
+    batches = np.array_split(np.arange(runs), min(runs, 4 * thread_count()))
+    by_batch = thread_map(lambda some: _attack(scores, truth, seeds[some], marks, totals[some[0] :]), batches)
+    ranks, wins, marked = zip(*by_batch, strict=True)
     by_run = np.concatenate(marked)
     spread = np.percentile(by_run, PERCENTILES, axis=0)
-    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread, by_run == 0)
+    totals = np.roll(totals, -truth, axis=2)
+    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread, by_run == 0, totals)
+
+
+def marks_up_to(length: int) -> IndexArray:
+    """The counts of traces at which all curves keep each run's state."""
+    marks = np.unique(np.append(_MARKS, length))
+    return marks[marks <= length]
 
 
 def curve_to_disclosure(scores: FloatArray, truth: int, runs: int, seed: int) -> RankCurve:
@@ -106,12 +123,15 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
     A curve ends well past its disclosure, and is taken to stay as it ends.
     """
     counts = max((curve.spread_traces for curve in curves), key=len)
-    first = [curve.first[:, np.searchsorted(curve.spread_traces, counts, side="right") - 1] for curve in curves]
+    runs = min(len(curve.first) for curve in curves)
+    first = [curve.first[:runs, curve.mark_of(counts)] for curve in curves]
     return counts, np.all(first, axis=0).mean(axis=0)
 
 
 @kernel
-def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> tuple[Array, Array, Array]:
+def _attack(
+    scores: FloatArray, truth: int, seeds: Array, marks: IndexArray, kept: FloatArray
+) -> tuple[Array, Array, Array]:
     traces, guesses = scores.shape
     length = marks[-1]
     ranks = np.zeros(length)
@@ -141,6 +161,9 @@ def _attack(scores: FloatArray, truth: int, seeds: Array, marks: IndexArray) -> 
             wins[step] += (above == 0) / level
             if step + 1 == marks[mark]:
                 marked[run, mark] = rank
+                if run < len(kept):
+                    for guess in range(guesses):
+                        kept[run, mark, guess] = totals[guess] - true_total
                 mark += 1
         for step in range(length):
             order[step] = step

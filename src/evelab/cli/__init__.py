@@ -30,6 +30,7 @@ for function in (
     planning.plan,
     profiling.evaluate,
     profiling.train,
+    profiling.attack,
     profiling.predict,
     profiling.score,
     hardening.harden,

@@ -26,7 +26,6 @@ Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Bytes = Annotated[
     str | None, Option("--byte", help="Such as 2 or 0,5, to test nothing else; or all, to model every byte.")
 ]
-OneByte = Annotated[int | None, Option("--byte", help="The key byte. By default the one that the labels match.")]
 Target = Annotated[str | None, Option(help="first-round or last-round, to test only that end of the cipher.")]
 Algorithm = Annotated[
     str | None,

@@ -1,7 +1,8 @@
 """The commands that fit, apply and score models."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -12,6 +13,11 @@ from evelab.core.disclosure import presentable
 from evelab.core.errors import InputError
 from evelab.core.files import check_output, check_replaceable
 
+if TYPE_CHECKING:
+    from evelab.models.base import Model
+    from evelab.preparation.framing import Window
+    from evelab.traces.dataset import Dataset
+
 MODEL_NAMES = "share, share-blind, template, mlp-small, ascad-mlp, ascad-cnn, zaid-cnn or zaid-cnn-desync50"
 Scaling = Annotated[
     list[str] | None,
@@ -19,6 +25,9 @@ Scaling = Annotated[
         metavar="[FILE=]KIND",
         help="The input that Keras models, or one of them, expect: none, standard or min-max, by the profiling traces.",
     ),
+]
+ModelWindow = Annotated[
+    str | None, Option("--window", metavar="A:B", help="The samples for a model that does not know its own window.")
 ]
 
 
@@ -104,7 +113,9 @@ def train(
     source: Source,
     schedule: Schedule,
     model: Annotated[str, Option(metavar="NAME", help=MODEL_NAMES)] = "share",
-    byte: Annotated[str | None, Option(help="Such as 2, 0,5 or all. By default the one that the labels match.")] = None,
+    byte: Annotated[
+        str | None, Option(help="Such as 2, 0,5 or all. By default the one that the labels match, else all.")
+    ] = None,
     ignore_masks: options.IgnoreMasks = False,
     algorithm: options.Algorithm = None,
     target: options.Target = None,
@@ -120,15 +131,17 @@ def train(
     from evelab.core.words import numbered
     from evelab.jobs import train as job
     from evelab.models.files.loading import is_saved_model, model_for_file
-    from evelab.models.files.published import ONLY_AES
+    from evelab.models.files.published import ONLY_AES, ONLY_ONE_BYTE
+    from evelab.models.key_model import KeyModel
 
     named_algorithm(algorithm)  # a user's module counts as an input once it is imported
     check_replaceable(out, "a model that evelab trained", is_saved_model, [data], force=force)
     dataset = source.open(output, data)
     check_output(out, dataset.sources)
     key_bytes = parse_bytes(byte)
-    if out.suffix.lower() == ".bin" and key_bytes is not None and (key_bytes == "all" or len(set(key_bytes)) > 1):
-        raise InputError("a .bin file holds the model of one byte; save several as .safetensors")
+    is_one = dataset.profiling.labels is not None if key_bytes is None else len(set(key_bytes)) == 1
+    if out.suffix.lower() == ".bin" and (key_bytes == "all" or not is_one):
+        raise InputError(ONLY_ONE_BYTE)
     if out.suffix.lower() == ".bin" and (algorithm or "aes").lower() != "aes":
         raise InputError(ONLY_AES)
     unfitted = model_for_file(model, out, schedule.training(out.parent), seed)
@@ -152,6 +165,8 @@ def train(
         notes += [f"Found {share['name']} at sample {share['peak_sample']}." for share in shares]
     if fitted.validates and (blank := [place for place, own in by_byte.items() if not own.shares]):
         notes.append(f"The model found no leak of {numbered('byte', blank)}, so it predicts every value alike.")
+    if isinstance(fitted, KeyModel) and fitted.inner:
+        notes.append(f"It joins the bytes through {len(fitted.inner.values)} further values of the cipher.")
     facts = {
         "path": str(out),
         "model": fitted.name,
@@ -162,9 +177,54 @@ def train(
     }
     output.done(
         f"Saved {fitted.name} for {numbered('byte', by_byte)}, with {fitted.parameters:,} parameters, as {out}",
-        facts | vars(fitted.origin),
+        facts | asdict(fitted.origin),
         notes,
     )
+
+
+def attack(
+    output: Output,
+    model: Annotated[Path, Argument(help="A model that evelab train saved, or a .bin or Keras file.")],
+    data: options.Data,
+    source: Source,
+    search_bits: Annotated[int, Option(metavar="N", help="Try up to 2^N keys on a pair of texts; 0 tries none.")] = 32,
+    byte: Annotated[int | None, Option(help="The key byte, for a model that does not know its own.")] = None,
+    scaling: Scaling = None,
+    algorithm: Annotated[
+        str | None, Option(metavar="NAME|MODULE:NAME", help="For a model of your own Target, or that knows none.")
+    ] = None,
+    target: Annotated[str | None, Option(help="For a model that does not know its own, such as last-round.")] = None,
+    window: ModelWindow = None,
+    out: options.ReportFolder = REPORT_FOLDER,
+    force: options.Force = False,
+) -> None:
+    """Find the key of any number of traces with a saved model. This needs no key."""
+    from evelab import api
+
+    output.claim_folder(out, force=force)
+    dataset = source.open(output, data)
+    columns = parse_window(window)
+    result = api.attack(
+        _scaled(model, scaling, dataset, columns),
+        dataset,
+        search_bits,
+        byte=byte,
+        algorithm=algorithm,
+        target=target,
+        window=columns,
+        progress=output.progress,
+    )
+    output.report(result.document(), [model, *dataset.sources])
+
+
+def _scaled(path: Path, scaling: list[str] | None, data: "Dataset", window: "Window | None") -> "Model":
+    from evelab.attacks.profiled.compared_models import with_scalings
+    from evelab.models.base import Model
+    from evelab.models.files.loading import load_model
+    from evelab.preparation.framing import Framing
+
+    (given,) = with_scalings([str(path)], scaling or [], data.profiling.traces, window, Framing.of(data).steps)
+    return given if isinstance(given, Model) else load_model(path)
 
 
 def predict(
@@ -178,25 +238,18 @@ def predict(
     source: Source,
     byte: Annotated[int | None, Option(help="Of a model of several bytes, predict only this one.")] = None,
     scaling: Scaling = None,
-    window: Annotated[
-        str | None, Option(metavar="A:B", help="The samples for a model that does not know its own window.")
-    ] = None,
+    window: ModelWindow = None,
     force: options.Force = False,
 ) -> None:
     """Predict the secret of each attack trace. This needs no key."""
-    from evelab.attacks.profiled.compared_models import with_scalings
     from evelab.jobs import predict as job
-    from evelab.models.base import Model
-    from evelab.models.files.loading import load_model
     from evelab.models.files.predictions import are_our_predictions, write_predictions
-    from evelab.preparation.framing import Framing
 
     check_replaceable(out, "a file of evelab's predictions", are_our_predictions, [model, data], force=force)
     dataset = source.open(output, data)
     columns = parse_window(window)
     check_output(out, dataset.sources)
-    (given,) = with_scalings([str(model)], scaling or [], dataset.profiling.traces, columns, Framing.of(dataset).steps)
-    fitted = given if isinstance(given, Model) else load_model(model)
+    fitted = _scaled(model, scaling, dataset, columns)
     log_proba, notes = job.predict(fitted, dataset, columns, byte)
     write_predictions(out, log_proba, fitted.origin)
     output.done(
@@ -210,11 +263,16 @@ def score(
     output: Output,
     predictions: Annotated[
         Path,
-        Argument(help="An .npy file of (attack traces, 256) probabilities or their logarithms, or 9 Hamming weights."),
+        Argument(
+            help="An .npy file of (attack traces, 256) or (attack traces, bytes, 256) probabilities or their "
+            "logarithms; or of 9 Hamming weights."
+        ),
     ],
     data: options.Data,
     source: Source,
-    byte: options.OneByte = None,
+    byte: Annotated[
+        str | None, Option(help="The key byte, by default the one that the labels match; of several, by default all.")
+    ] = None,
     algorithm: options.Algorithm = None,
     target: options.Target = None,
     runs: options.Runs = 1000,
@@ -237,7 +295,7 @@ def score(
     result = api.score(
         given,
         dataset,
-        byte,
+        parse_bytes(byte),
         name=presentable(predictions.name),
         algorithm=algorithm,
         target=target,

@@ -14,7 +14,7 @@ from evelab.core.arrays import Array
 from evelab.core.errors import InputError, reading
 from evelab.core.files import check_replaceable, replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ LEVEL = 0.001
 
 
 class Test(Protocol):
-    """A model's test, or a t-test."""
+    """A model's test, a t-test, or a key that was tried on a pair of texts."""
 
     @property
     def leaks(self) -> bool: ...
@@ -34,7 +34,7 @@ class Evidence:
     any_dependence: bool = False
     """Whether repeated inputs were tested for any dependence, which needs no key and no cipher."""
     controlled: frozenset[Cause] = frozenset()
-    """The doubts that a control capture has answered."""
+    """The doubts that a control capture, or a confirmed key, has answered."""
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(

@@ -52,6 +52,7 @@ def evaluate(
     scheduler: str | None = None,
     seed: int = 0,
     seeds: int = 1,
+    join: bool = True,
     progress: Progress = silent,
 ) -> Evaluation:
     """Find out whether the traces give the key away, and how many an attacker needs.
@@ -73,6 +74,7 @@ def evaluate(
             where no pair of texts confirms the key.
         scheduler: the address of a Dask cluster, whose workers then make the passes of the checks and the models.
         seeds: fit and attack with so many seeds, from `seed` on, and report the spread.
+        join: where all bytes of a round key have a model, attack them together too, and search for an unknown key.
 
     Returns:
         An `EvaluationResult`.
@@ -104,10 +106,10 @@ def evaluate(
         if data.profiling.key is None and not any(one.trained for one in compared):
             return _without_models(capture, found, window, seed)
         values = chosen_values(capture, found, compared, byte, target)
-        results, notes, counts = attack_with(capture, found, compared, values, options, progress, mapper, seeds)
+        attacked = attack_with(capture, found, compared, values, options, progress, mapper, seeds, join=join)
     settings = {
         "algorithm": found.algorithm.name,
-        **counts,
+        **attacked.counts,
         "samples": data.profiling.samples,
         "window": window,
         "bytes": sorted({value.byte for value in values}),
@@ -118,7 +120,8 @@ def evaluate(
         "seed": seed,
         "seeds": seeds,
     }
-    return Evaluation(data.name, results, found, [*capture.notes, *notes], settings, capture.framings[0])
+    notes = [*capture.notes, *attacked.notes]
+    return Evaluation(data.name, attacked.results, found, notes, settings, capture.framings[0], attacked.rounds)
 
 
 def _refuse_early(data: Dataset, models: Sequence[ComparedModel], window: Window | None) -> None:

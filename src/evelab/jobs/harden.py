@@ -61,7 +61,7 @@ def harden(
     if data.attack is not None and data.attack.key is None:
         note = "The attack traces were left out, since traces to disclosure can be counted only with their key."
         data = replace(data, attack=None, notes=(*data.notes, note))
-    attack = partial(evaluate, algorithm=algorithm, ignore_masks=ignore_masks, seed=seed)
+    attack = partial(evaluate, algorithm=algorithm, ignore_masks=ignore_masks, seed=seed, join=False)
     before = attack(data, byte, target=target, window=window, align=align, progress=progress)
     leaking = sorted((result for result in before.results if _is_modelled(result)), key=weakest_first)
     settings = {**before.settings, "factor": factor}

@@ -63,6 +63,8 @@ class Model(ABC):
     """Whether it is a user's, which must score as its own predictions would."""
     validates = False
     """Whether `fit` sets `validation_information`."""
+    gives_likelihoods = False
+    """Whether its predictions are known to hold no prior of the secret."""
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evelab.algorithms.domain import BYTE
+from evelab.algorithms.wiring import PARTS
 from evelab.core.arrays import Array, FloatArray, as_bytes, as_rows
 from evelab.core.errors import InputError
 from evelab.core.store import Stored
 from evelab.core.views import select_columns
 from evelab.models.base import Model, columns_read
+from evelab.models.files.inner_values import restored_inner, stored_inner
+from evelab.models.files.published import ONLY_ONE_BYTE
+from evelab.models.inner.values import InnerValues
 
 MOST_PARTS = 4096
 
@@ -21,12 +28,14 @@ class KeyModel(Model):
     Args:
         models: fitted ones of one kind and one framing, by byte.
         parts: how many bytes the whole key has.
+        inner: the values that join them, in the same framing.
     """
 
     family = "key"
 
-    def __init__(self, models: Mapping[int, Model], parts: int) -> None:
+    def __init__(self, models: Mapping[int, Model], parts: int, inner: InnerValues | None = None) -> None:
         super().__init__()
+        self.inner = inner
         self.models = dict(models)
         self.parts = parts
         first = next(iter(models.values()))
@@ -47,7 +56,8 @@ class KeyModel(Model):
 
     @property
     def parameters(self) -> int:
-        return sum(model.parameters or 0 for model in self.models.values())
+        of_bytes = sum(model.parameters or 0 for model in self.models.values())
+        return of_bytes + (self.inner.parameters if self.inner else 0)
 
     def log_proba(self, traces: Any, public: Any = None) -> FloatArray:
         """(traces, bytes of the key, 256). A byte without a model has every value alike.
@@ -70,6 +80,14 @@ class KeyModel(Model):
     def check(self) -> None:
         for model in self.models.values():
             model.check()
+        columns = self._fitted_framing().columns
+        if self.inner and self.inner.columns[-1] >= columns.stop - columns.start:
+            raise ValueError("it reads samples that its traces do not have")
+
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        if Path(path).suffix.lower() == ".bin":
+            raise InputError(ONLY_ONE_BYTE)
+        super().save(path, force=force)
 
     def stored(self) -> Stored:
         """A template that bytes share is stored once."""
@@ -83,7 +101,9 @@ class KeyModel(Model):
             }
             tensors |= {names[byte][name]: tensor for name, tensor in part.tensors.items()}
         by_byte = {byte: {"settings": part.settings, "tensors": names[byte]} for byte, part in parts.items()}
-        return Stored(tensors, {"family": self.family, "parts": self.parts, "bytes": by_byte})
+        inner = stored_inner(self.inner) if self.inner else Stored({}, {})
+        settings = {"family": self.family, "parts": self.parts, "bytes": by_byte, **inner.settings}
+        return Stored({**tensors, **inner.tensors}, settings)
 
     @classmethod
     def of_stored(cls, stored: Stored, restored: Callable[[Stored], Model]) -> "KeyModel":
@@ -93,4 +113,8 @@ class KeyModel(Model):
             models[int(byte)] = restored(Stored(tensors, part["settings"]))
         if not models or not 0 <= min(models) <= max(models) < stored.settings["parts"] <= MOST_PARTS:
             raise ValueError("its bytes are impossible")
-        return cls(models, stored.settings["parts"])
+        inner = restored_inner(stored)
+        target = next(iter(models.values())).origin.built_in_target
+        if inner and not (target and (target.parts, target.guesses) == (PARTS, BYTE.size)):
+            raise ValueError("its inner values are of no known cipher")
+        return cls(models, stored.settings["parts"], inner)

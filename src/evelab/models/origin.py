@@ -11,6 +11,7 @@ from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import algorithm_of, for_target
 from evelab.algorithms.targets import TARGETS, Target
 from evelab.core.errors import InputError
+from evelab.preparation.layout import Layout
 from evelab.traces.dataset import TraceSet
 
 PROBED_TEXTS = 256
@@ -27,6 +28,9 @@ class Origin:
     target: str | None = None
     target_digest: str | None = None
     """From `digest_of`, for a user's target. Files before version 0.3.0 have only its name."""
+    layout: Layout | None = None
+    is_vetted: bool = False
+    """Whether `train` made sure that it does not merely recall its profiling key."""
 
     def settings(self) -> dict[str, Any]:
         """The digest stands apart, where versions that do not know it do not look."""
@@ -35,7 +39,9 @@ class Origin:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        return cls(**settings["origin"], target_digest=settings.get("target_digest"))
+        facts = dict(settings["origin"])
+        layout = facts.pop("layout", None)
+        return cls(**facts, target_digest=settings.get("target_digest"), layout=layout and Layout(**layout))
 
     @property
     def built_in_target(self) -> Target | None:

@@ -52,7 +52,7 @@ class Profiling:
 
     def samples_allowed(self, byte: int | None, form: Form) -> IndexArray | None:
         """Where a leak of this form of a byte, or of a slot, counts; None for anywhere."""
-        if byte in self.allowed:
+        if byte is not None and byte in self.allowed:
             return self.allowed[byte]
         if self.keys_vary or not form.holds_linear or not self.hypotheses:
             return None

@@ -56,7 +56,7 @@ class ShareModel(Model):
 
     family = "share"
     name = "share"
-    picks_samples = validates = True
+    picks_samples = validates = gives_likelihoods = True
     _seeks_shares = True
 
     def __init__(self, dimensions: int = 16, components: int = 8, seed: int = 0) -> None:

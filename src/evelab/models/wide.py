@@ -25,6 +25,7 @@ class WideModel(Model):
         self.origin = first.origin
         self.fingerprints = first.fingerprints
         self.validates = first.validates
+        self.gives_likelihoods = first.gives_likelihoods
         self.masks_used = any(model.masks_used for model in models)
         self.tells_key = any(model.tells_key for model in models)
         self.validation_information = sum(model.validation_information for model in models)

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from evelab.attacks.confirmation import FoundKey
 from evelab.attacks.profiled.results import Evaluation, ModelResult, WholeKey
 from evelab.core.words import ranges, sentence
 from evelab.report import findings
-from evelab.report.attack_summary import interval, model_sentences
+from evelab.report.attack_summary import interval, model_sentences, unknown_key_sentence
 from evelab.report.document import Document, Table, chance, counted
 from evelab.report.evaluation_plots import evaluation_plots
+from evelab.report.found_key import found_key_data
+from evelab.report.inner_values import inner_data, inner_plot, inner_table
 from evelab.report.repeats import spread_data, spread_table
 from evelab.report.share_graph import graph_plots
 from evelab.report.shares import shares_plots, shares_table
 from evelab.report.timeline import findings_plots
-from evelab.report.whole_key import key_rank_data, key_rank_plot
+from evelab.report.whole_key import key_needs, key_rank_data, key_rank_plot, needs_data
 
 MOST_QUIET_ROWS = 4
 """More rows without a leak are merged, so that they do not bury those with one."""
@@ -35,6 +39,13 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         "results": [_result_data(result) for result in evaluation.results],
         "key_rank": {model: key_rank_data(key.ranks) for model, key in keys.items()},
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
+        **found_key_data(evaluation.key_attack.found if evaluation.key_attack else FoundKey()),
+        "key_traces": {model: needs_data(key_needs(key)) for model, key in keys.items()},
+        "inner_values": [
+            {"model": attack.model, **facts}
+            for attack in evaluation.rounds
+            for facts in inner_data(attack.inner, attack.first_sample)
+        ],
     }
     floored = [
         f"The model “{result.model}”, {noun} {result.byte}: {counted(result.score.floored_traces, 'trace')} gave "
@@ -46,6 +57,8 @@ def evaluation_document(evaluation: Evaluation) -> Document:
     span = evaluation.framing.columns if evaluation.framing else slice(0, evaluation.settings["samples"])
     columns = (span.start, span.stop)
     ranks = {model: key.ranks for model, key in keys.items()}
+    needs = {model: key_needs(key) for model, key in keys.items()}
+    joined = [(attack, attack.inner) for attack in evaluation.rounds if attack.inner]
     return Document(
         f"Side-channel evaluation of {evaluation.dataset}",
         evaluation.verdict,
@@ -57,13 +70,15 @@ def evaluation_document(evaluation: Evaluation) -> Document:
             spread_table(evaluation.results, noun),
             _details_table(evaluation),
             shares_table(evaluation.results, axis, noun),
+            *(replace(inner_table(inner, one.first_sample, one.model), in_terminal=False) for one, inner in joined),
         ],
         [
             *findings_plots(found, columns, axis),
             *evaluation_plots(evaluation),
             *graph_plots(evaluation.results, columns, axis),
+            *(inner_plot(inner, attack.model, number) for number, (attack, inner) in enumerate(joined)),
             *shares_plots(evaluation.results, columns, axis),
-            *([key_rank_plot(ranks, found.algorithm)] if ranks else []),
+            *([key_rank_plot(ranks, found.algorithm, needs)] if ranks else []),
         ],
         {
             "What the attacker was assumed to know": _assumptions(evaluation),
@@ -77,7 +92,7 @@ def evaluation_document(evaluation: Evaluation) -> Document:
 def _headline(evaluation: Evaluation, keys: Mapping[str, WholeKey]) -> str:
     found = evaluation.search
     if evaluation.verdict == "inconclusive":
-        return findings.doubt_sentence(found, evaluation.doubts)
+        return f"{findings.doubt_sentence(found, evaluation.doubts)} {unknown_key_sentence(evaluation)}".strip()
     if evaluation.verdict == "no-leak-found":
         scope = findings.scope_sentence(evaluation.evidence)
         return f"{findings.pass_sentence(found)} {scope} {findings.not_tested_sentence(evaluation.not_tested)}"
@@ -86,6 +101,7 @@ def _headline(evaluation: Evaluation, keys: Mapping[str, WholeKey]) -> str:
         findings.feature_sentence(found, by_models),
         findings.attack_sentence(found),
         model_sentences(evaluation, keys),
+        unknown_key_sentence(evaluation),
     ]
     attacks = " ".join(filter(None, sentences))
     unexploited = "The known key shows this; no attack that was tried exploits it, so there is no count of traces."
@@ -118,6 +134,8 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
         "aligned",
         "key_varies",
         "public_hidden",
+        "joined",
+        "traces_alone",
     )
     return {
         **{name: getattr(result, name) for name in names},
@@ -140,13 +158,15 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
 
 
 def _outcome(result: ModelResult) -> str:
+    if result.joined and not result.leaks:
+        return "with the others"
     return "yes" if result.leaks else "untestable" if result.score.untestable else "no"
 
 
 def _guess(result: ModelResult) -> str:
     if result.key_varies:
         return "varies"
-    is_shown = result.best_guess is not None and (result.leaks or result.score.stands_out)
+    is_shown = result.best_guess is not None and (result.succeeds or result.score.stands_out)
     return f"0x{result.best_guess:02x}" if is_shown else "–"
 
 
@@ -176,8 +196,8 @@ def _results_table(results: Sequence[ModelResult], noun: str) -> Table:
         "parameters",
         "fit (s)",
     ]
-    rows = [row(result) for result in results if result.leaks or result.score.stands_out]
-    quiet = [result for result in results if not (result.leaks or result.score.stands_out)]
+    rows = [row(result) for result in results if result.succeeds or result.score.stands_out]
+    quiet = [result for result in results if not (result.succeeds or result.score.stands_out)]
     if len(quiet) <= MOST_QUIET_ROWS or len({result.byte for result in quiet}) == 1:
         return Table("Models", header, [*rows, *map(row, quiet)])
     merged: dict[tuple[str, str, str], list[int]] = {}
@@ -221,6 +241,8 @@ def _view_in_words(result: ModelResult) -> str:
     words = [result.target, "masks used" if result.masks_used else "no masks"]
     if result.aligned:
         words.append("aligned")
+    if result.joined:
+        words.append(f"joined; alone {counted(result.traces_alone, 'trace') if result.traces_alone else 'not found'}")
     return ", ".join(words)
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
     plots = []
-    if ranked := [result for result in evaluation.results if result.score.curve and not result.score.untestable]:
+    if ranked := [result for result in evaluation.results if result.joined or _is_ranked(result)]:
         caption = (
             f"The true key's mean rank and the chance that it comes first, over {evaluation.settings['runs']:,} "
             "random orders of "
@@ -25,6 +25,8 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
             "A band holds 90% of the orders; "
             "they share one pool of traces, so it is no confidence interval for the device."
         )
+        if joined := [len(result.score.curve.first) for result in ranked if result.joined and result.score.curve]:
+            caption += f" Where the bytes are joined, the curves are of {min(joined):,} orders."
         plots.append(
             Plot(
                 "rank",
@@ -34,6 +36,10 @@ def evaluation_plots(evaluation: Evaluation) -> list[Plot]:
             )
         )
     return plots
+
+
+def _is_ranked(result: ModelResult) -> bool:
+    return result.score.curve is not None and not result.score.untestable
 
 
 def _ignorance(results: Sequence[ModelResult]) -> float:
@@ -51,14 +57,14 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, noun: str, fi
     for index, result in enumerate(results):
         curve = result.score.curve
         assert curve is not None
-        tone = colour(index) if few else colour(models.index(result.model)) if result.leaks else GREY
+        tone = colour(index) if few else colour(models.index(result.model)) if result.succeeds else GREY
         label = (
             result.model
             if one_byte
             else f"{result.model}, {noun} {result.byte}"
             if few
             else result.model
-            if result.leaks
+            if result.succeeds
             else "no leak"
         )
         dashes = "--" if few and index % 2 else "-"  # so that a curve does not hide an equal one
@@ -72,7 +78,7 @@ def _draw_ranks(results: Sequence[ModelResult], asked: int | None, noun: str, fi
         if few:
             low, _, high = curve.spread
             ranks.fill_between(curve.spread_traces, low, high, color=tone, alpha=0.1, linewidth=0, label=f"{name}, 90%")
-    disclosures = [result.traces_to_disclosure for result in results if result.leaks]
+    disclosures = [result.traces_to_disclosure for result in results if result.succeeds]
     longest = max(len(result.mean_rank or ()) for result in results)
     shown = (
         min(2 * max(filter(None, disclosures)) + 5, longest)

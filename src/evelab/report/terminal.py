@@ -13,7 +13,7 @@ _STYLES = {
     "broken": "red",
     "found": "red",
     **dict.fromkeys(("inconclusive", "not-converged", "undecryptable", "decrypt-fails"), "yellow"),
-    **dict.fromkeys(("falls-short", "not-checked"), "yellow"),
+    **dict.fromkeys(("falls-short", "not-checked", "unconfirmed"), "yellow"),
     "proven": "green",
 }
 

@@ -78,7 +78,7 @@ def question_of(byte: Bytes, target: TargetLike | None, algorithm: Algorithm) ->
     return Question(None if byte is None or _is_all(byte) else chosen_bytes(byte, parts), chosen)
 
 
-def one_byte(data: TraceSet, byte: int | None, target: Target) -> int:
+def one_byte(data: TraceSet, byte: Bytes, target: Target) -> int:
     chosen = chosen_bytes(byte, data.byte_count(target), data.labelled_byte(target))
     if len(chosen) != 1:
         raise InputError("the data has no labels that show which key byte is meant; name it with --byte")

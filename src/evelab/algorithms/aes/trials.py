@@ -48,8 +48,8 @@ def fitting_keys(runs: Runs, plaintext: ByteArray, ciphertext: ByteArray, *, end
     Args:
         ends_schedule: whether the runs hold the last bytes of the key schedule, and not the first.
     """
-    texts = [planes_of(BITS[text]) for text in (plaintext, ciphertext, list(ROUND_CONSTANTS))]
-    hits = _trials(*runs, *texts, ends_schedule).view(np.uint8)
+    given, wanted, constants = (planes_of(BITS[text]) for text in (plaintext, ciphertext, list(ROUND_CONSTANTS)))
+    hits = _trials(*runs, given, wanted, constants, ends_schedule).view(np.uint8)
     return key_from_schedule_end(hits) if ends_schedule and len(hits) else hits
 
 

@@ -18,8 +18,8 @@ _FUNCTIONS = np.ascontiguousarray(_OUTPUT_BITS.reshape(BOXES, 4, 16, 4) @ (1 << 
 
 def fitting_keys(runs: Runs, plaintext: ByteArray, ciphertext: ByteArray) -> ByteArray:
     """Those that give one right half of the ciphertext."""
-    halves = [planes_of(np.unpackbits(text)[np.array(INITIAL) - 1]) for text in (plaintext, ciphertext)]
-    return _trials(*runs, *halves, _KEY_PLANES, _FUNCTIONS, BEHIND_P).view(np.uint8)
+    given, wanted = (planes_of(np.unpackbits(text)[np.array(INITIAL) - 1]) for text in (plaintext, ciphertext))
+    return _trials(*runs, given, wanted, _KEY_PLANES, _FUNCTIONS, BEHIND_P).view(np.uint8)
 
 
 @helper

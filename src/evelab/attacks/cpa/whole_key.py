@@ -10,14 +10,13 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
 from evelab.algorithms.targets import TARGETS, Target, TargetLike
+from evelab.attacks.confirmation import FEW_KEYS, find_key
 from evelab.attacks.cpa.refutation import fitting_byte_order, without_refuted
 from evelab.attacks.cpa.round_key import Cpa, at_order, attack
-from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced
-from evelab.preparation.conventions import Convention, has_pairs, proven_key
+from evelab.core.arrays import ByteArray, FloatArray
 from evelab.traces.dataset import TraceSet
 
-TRIED_KEYS = 1 << 15
-FEW_KEYS = 256
+NAMING_BLOCKS = 256
 MOST_BLANK_PARTS = 2
 TELLING_PARTS = 3
 """So many found parts of a later round key tell the key's length."""
@@ -112,7 +111,7 @@ class _Chains:
             if not (any if self._patient or not target.has_many_guesses else all)(chain[-1].found):
                 break
             inner, blocks = algorithm.next_attack(target, self._data.public(target), _scores(chain))
-            if (name := blocks[:FEW_KEYS].tobytes()) not in self._attacks:
+            if (name := blocks[:NAMING_BLOCKS].tobytes()) not in self._attacks:
                 self._attacks[name] = self._run(np.ascontiguousarray(blocks), inner)
             chain.append(self._attacks[name])
         return chain
@@ -140,28 +139,19 @@ def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
     if sum(not np.ptp(part.scores) for part in first.bytes) > MOST_BLANK_PARTS:
         return result
     hopeful = any(chain[-1].found) or (not later and len(data) < 1000)
-    counts = [FEW_KEYS, TRIED_KEYS][: 1 + hopeful] if has_pairs(data, algorithm) else [1]
-    convention = Convention()
-    for count in counts:
-        if not len(keys := algorithm.likely_keys(target, _scores(chain), count)):
-            return result
-        # The likeliest keys are tried on three rows, in case one was garbled.
-        confirmed, index = _confirmation(algorithm, keys, data, 3 if count == FEW_KEYS else 1)
-        tries_modes = confirmed is False and count == FEW_KEYS and (hopeful or any(first.found))
-        if tries_modes and (proof := proven_key(data, keys, algorithm)):
-            confirmed = True
-            index, convention = proof
-        if confirmed:
-            break
-    if confirmed:
-        first, *later = map(_settled, chain, algorithm.subkeys_of(target, keys[index]))
+    count = None if hopeful else FEW_KEYS
+    search = find_key(algorithm, target, _scores(chain), data, count, tries_modes=hopeful or any(first.found))
+    if (key := search.best_key) is None:
+        return result
+    if search.confirmed:
+        first, *later = map(_settled, chain, algorithm.subkeys_of(target, key))
         result = replace(first, algorithm=algorithm, later_rounds=later, length_assumed=False)
-        return replace(result, key=keys[index], best_key=keys[index], confirmed=True, convention=convention)
+        return replace(result, key=key, best_key=key, confirmed=True, convention=search.convention)
     if len(chain) < len(needed := algorithm.needed_parts(target)):
-        return replace(result, confirmed=confirmed)
+        return replace(result, confirmed=search.confirmed)
     found = all(np.array(link.found)[parts].all() for link, parts in zip(chain, needed, strict=True))
-    complete = found and confirmed is None and _agrees(algorithm, keys[0], chain, needed)
-    return replace(result, key=keys[0] if complete else None, confirmed=confirmed, best_key=keys[0])
+    complete = found and search.confirmed is None and _agrees(algorithm, key, chain, needed)
+    return replace(result, key=key if complete else None, confirmed=search.confirmed, best_key=key)
 
 
 def _agrees(algorithm: Algorithm, key: ByteArray, chain: Sequence[Cpa], parts: Sequence[Any]) -> bool:
@@ -195,17 +185,6 @@ def _by_schedule(options: Sequence[Cpa], chains: _Chains, several: bool) -> Cpa:
         break
     furthest = max(options[::-1], key=lambda option: sum(sum(link.found) for link in option.later_rounds))
     return replace(furthest if furthest.later_rounds else options[0], key=None)
-
-
-def _confirmation(algorithm: Algorithm, keys: ByteArray, data: TraceSet, rows: int) -> tuple[bool | None, int]:
-    """Whether a key turns an input into its output, and which; else the first."""
-    if data.plaintext is None or data.ciphertext is None or not has_pairs(data, algorithm):
-        return None, 0
-    for row in evenly_spaced(len(data), 3)[::-1][:rows]:
-        fits = np.flatnonzero((algorithm.run(data.plaintext[row], keys) == data.ciphertext[row]).all(axis=1))
-        if len(fits):
-            return True, int(fits[0])
-    return False, 0
 
 
 def _settled(result: Cpa, subkey: ByteArray) -> Cpa:

@@ -5,7 +5,7 @@ The beliefs are not calibrated, so they order keys and never decide a verdict.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,23 +18,24 @@ from evelab.core.bits import VALUES
 from evelab.core.simd import aligned_zeros
 from evelab.models.inner.values import InnerValues, text_sums
 
-ROUNDS = 4
+ROUNDS = 6
 """Each goes from the key to the furthest value, and back."""
 CHUNK_TRACES = 64
 """So many exchange messages at once. Later traces start from the beliefs that they leave."""
+TABLE_WORK = 40
+CALL_WORK = 500
+"""In the time of one message: a pass over a table of two bytes, and what any number of traces costs."""
 
 
 @dataclass(frozen=True)
 class Observations:
     """Of some traces. Logarithms are natural."""
 
-    of_bytes: FloatArray
-    """(traces, 16, 256): by the models of single bytes, the log-likelihood of each guess."""
     of_values: FloatArray
-    """(values, traces, 256)"""
+    """(values, traces, 256) log-likelihoods."""
     texts: ByteArray
     offsets: ByteArray | None = None
-    """(traces, KEY_NODES): where keys vary, each trace's own round keys, so that guess 0 is right for all."""
+    """(traces, KEY_NODES): if keys are known, each trace's own round keys, so that guess 0 is right for all."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -42,7 +43,7 @@ class Observations:
     def take(self, rows: IndexArray | slice) -> "Observations":
         offsets = None if self.offsets is None else self.offsets[rows]
         of_values = np.ascontiguousarray(self.of_values[:, rows])
-        return Observations(self.of_bytes[rows], of_values, self.texts[rows], offsets)
+        return Observations(of_values, self.texts[rows], offsets)
 
 
 class _Placed(NamedTuple):
@@ -106,6 +107,14 @@ class Graph:
         self.sums = _Sums(self._needed_relations())
         self.schedule = _Sums(wiring.schedule)
 
+    @cached_property
+    def work_a_trace(self) -> int:
+        """In messages."""
+        return ROUNDS * self.sums.edges + len(self._views) + TABLE_WORK * len(self.tabled)
+
+    def work(self, traces: int) -> int:
+        return traces * self.work_a_trace + (CALL_WORK + TABLE_WORK * ROUNDS * len(self.tabled))
+
     def _needed_relations(self) -> list[Relation]:
         needed = {self._views[index].node for index in self.direct}
         relations = []
@@ -133,11 +142,16 @@ class Graph:
         return self._relations[self._views[index].node - KEY_NODES][1:]
 
 
+@lru_cache(maxsize=2)
+def graph_of(inner: InnerValues) -> Graph:
+    return Graph(inner)
+
+
 class Beliefs:
     """About both round keys, from the traces so far. Memory does not grow with their number."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, inner: InnerValues) -> None:
+        self._graph = graph = graph_of(inner)
         self._key = _rows(KEY_NODES)
         self._traces = 0
         self._of_key = _rows(KEY_NODES)
@@ -151,26 +165,30 @@ class Beliefs:
         """(KEY_NODES, 256) natural logarithms, each row less its largest."""
         return np.asarray((self._key - self._key.max(axis=1, keepdims=True)) / BITS)
 
-    def add(self, observed: Observations) -> "Beliefs":
+    def add_scores(self, scores: FloatArray) -> None:
+        """The (16, 256) log-likelihoods that the models of single bytes give."""
+        self._key[:PARTS] += BITS * (scores - scores.max(axis=1, keepdims=True))
+
+    def add(self, observed: Observations) -> None:
         for rows in spans(len(observed), CHUNK_TRACES):
             self._add_chunk(observed.take(rows))
-        return self
 
     def _add_chunk(self, observed: Observations) -> None:
         graph = self._graph
         place = (observed.texts, observed.offsets, graph.nodes_a_trace)
         beliefs = _rows(KEY_NODES + len(observed) * graph.nodes_a_trace)
         beliefs[:KEY_NODES] = self._key - self._key.max(axis=1, keepdims=True)
-        beliefs[:PARTS] += BITS * observed.of_bytes.sum(axis=0)
-        kernels.add_evidence(beliefs, observed.of_values, np.array(graph.direct, np.intp), *graph.direct_views.placed(*place))
+        kernels.add_evidence(
+            beliefs, observed.of_values, np.array(graph.direct, np.intp), *graph.direct_views.placed(*place)
+        )
         if graph.of_key:
             beliefs[:KEY_NODES] += self._key_evidence(observed)
         chances = self._table_chances(observed)
         placed = graph.sums.views.placed(*place)
         messages = _rows(len(observed) * graph.sums.edges)
-        # The schedule is not linear, so it does not hold between the offsets from varying keys.
-        has_schedule = graph.schedule.edges and observed.offsets is None
-        schedule = graph.schedule.views.placed(observed.texts[:1], None, 0) if has_schedule else None
+        # Any trace's own keys fit the schedule, so the first trace's stand for all.
+        first = observed.take(slice(1))
+        schedule = graph.schedule.views.placed(first.texts, first.offsets, 0) if graph.schedule.edges else None
         for _ in range(ROUNDS):
             if graph.tabled:
                 kernels.pass_tables(beliefs, self._table_messages, chances, graph.table_nodes[0])

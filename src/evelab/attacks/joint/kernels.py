@@ -5,6 +5,7 @@ The distribution of an XOR is the product of its terms' Walsh transforms, transf
 
 import numpy as np
 
+from evelab.algorithms.wiring import MOST_TERMS
 from evelab.core.arrays import Array, ByteArray, FloatArray
 from evelab.core.bits import HADAMARD
 from evelab.core.simd import (
@@ -34,7 +35,6 @@ DEPTH = 60
 WALSH_FLOOR = 2.0**-18
 """Of the largest chance. Below that, a transform in float32 holds only its rounding."""
 STAGE_SIGNS = HADAMARD[1 << np.arange(8)].astype(np.float32)
-MOST_TERMS = 8
 BITS = np.float32(1 / np.log(2))
 OUTLIER_BITS = 40
 """No trace speaks more strongly against a value."""

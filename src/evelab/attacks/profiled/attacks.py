@@ -82,16 +82,21 @@ class Attacks:
     notes: list[str] = field(default_factory=list)
     profiling_traces: int = 0
     attack_traces: int = 0
+    kept_fits: dict[ModelledPart, FittedModel] = field(default_factory=dict)
+    """Of the last run, where its models were fitted together."""
 
     def run(self, compared: ComparedModel, progress: Progress) -> dict[ModelledPart, ModelResult]:
+        self.kept_fits = {}
         if compared.trained:
             return {value: self._with_trained(compared, value, progress) for value in self.values}
-        results = {value: self._unfitted(compared, value) for value in self.values if value not in self._fitter.values}
+        results = {value: self._unfitted(compared, value) for value in self.values if value not in self.fitter.values}
         # Other models are large, or are fitted again in place, so each byte's is used before the next is fitted.
         together = compared.model.picks_samples
-        for values in [self._fitter.values] if together else [[value] for value in self._fitter.values]:
+        for values in [self.fitter.values] if together else [[value] for value in self.fitter.values]:
             prefix = f"Byte {values[0].byte}: " if len(values) == 1 < len(self.values) else ""
-            fitted = self._fitter.fit(compared.model, values, compared.use_masks, _labelled(progress, prefix))
+            fitted = self.fitter.fit(compared.model, values, compared.use_masks, _labelled(progress, prefix))
+            if together:
+                self.kept_fits = fitted
             progress(f"{prefix}Attacking with {compared.name}", 0)
             for framing in self.capture.framings:
                 results |= self._with_fitted(
@@ -104,7 +109,7 @@ class Attacks:
         return Design.of([self.parts.profiling.data])
 
     @cached_property
-    def _fitter(self) -> Fitter:
+    def fitter(self) -> Fitter:
         data = self.parts.profiling.data
         varied = [value for value in self.values if np.ptp(data.hypotheses(value.targets[0], value.byte).secret())]
         return Fitter(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 from evelab.algorithms.targets import TargetLike
 from evelab.attacks.profiled.attacks import Attacks
@@ -11,9 +12,10 @@ from evelab.attacks.profiled.compared_models import (
     compared_models,
 )
 from evelab.attacks.profiled.labelled import evaluate_labels, has_only_labels
-from evelab.attacks.profiled.results import ModelResult, evidence_of
+from evelab.attacks.profiled.results import ModelResult, RoundAttack, evidence_of
 from evelab.attacks.profiled.seeds import repeated
 from evelab.attacks.profiled.values import ModelledPart, chosen_values
+from evelab.attacks.profiled.whole_round import WholeRounds
 from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, one_blas_thread, thread_map
@@ -31,6 +33,14 @@ THREADED_SAMPLES = 150
 """On shorter traces, the share model's matrices are too small for several threads."""
 
 
+class Attacked(NamedTuple):
+    results: list[ModelResult]
+    rounds: list[RoundAttack]
+    notes: list[str]
+    counts: dict[str, int]
+    """Of the traces in each part of the split."""
+
+
 def attack_with(
     capture: Capture,
     found: Search,
@@ -40,8 +50,13 @@ def attack_with(
     progress: Progress,
     mapper: Mapper = thread_map,
     seeds: int = 1,
-) -> tuple[list[ModelResult], list[str], dict[str, int]]:
-    """The results, notes on the split, and the sizes of its parts."""
+    *,
+    join: bool = False,
+) -> Attacked:
+    """
+    Args:
+        join: also attack all parts of a round key together.
+    """
     fits = not all(compared.trained for compared in models)
     seen = any(seen_before(capture.sets[0], compared.model.fingerprints).any() for compared in models)
     parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)
@@ -53,14 +68,19 @@ def attack_with(
     attacks = Attacks(capture, parts, found, values, options, mapper, attack_traces=len(parts.attack.data))
     small = capture.framed_sets(capture.framings[0])[0].samples < THREADED_SAMPLES
     by_model = []
+    rounds = []
     for compared in models:
         with one_blas_thread() if small and compared.model.picks_samples else nullcontext():
-            by_model.append(repeated(attacks, compared, seeds, progress))
+            results = repeated(attacks, compared, seeds, progress)
+            if join:
+                results, of_model = WholeRounds(attacks, compared, progress).attacked(results)
+                rounds += of_model
+            by_model.append(results)
     notes = [*parts.notes, *dict.fromkeys(attacks.notes)]
     if 0 < attacks.profiling_traces < len(parts.profiling.data) or attacks.attack_traces < len(parts.attack.data):
         notes.append("The models used evenly spaced traces, as many as they hold in memory.")
     counts = {"profiling_traces": attacks.profiling_traces, "attack_traces": attacks.attack_traces}
-    return [results[value] for value in values for results in by_model], notes, counts
+    return Attacked([results[value] for value in values for results in by_model], rounds, notes, counts)
 
 
 def with_share_model(
@@ -79,7 +99,7 @@ def with_share_model(
             evaluation = evaluate_labels(capture, found, models, seed, progress)
             return replace(found, evidence=evaluation.evidence)
         values = chosen_values(capture, found, models, byte, target)
-        results, _, _ = attack_with(capture, found, models, values, ScoreOptions(1, 1, seed), progress, mapper)
+        results = attack_with(capture, found, models, values, ScoreOptions(1, 1, seed), progress, mapper).results
     except UserCodeError:
         raise
     except InputError as refusal:  # `evaluate` would give no verdict

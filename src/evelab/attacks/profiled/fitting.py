@@ -98,6 +98,10 @@ class Fitter:
             fitted |= self._fit(model, view, [value], use_masks, progress, chosen)
         return fitted
 
+    def profiling_of(self, framing: Framing, target: Target, use_masks: bool) -> Profiling:
+        values = [value for value in self.values if value.targets[0].field == target.field]
+        return self._profiling(View(framing, target), values, use_masks, {})
+
     def _views(self, values: Sequence[ModelledPart]) -> list[tuple[View, list[ModelledPart]]]:
         """Each with the values that it is tried on."""
         tasks: dict[tuple[Target, bool], list[ModelledPart]] = {}

@@ -1,20 +1,24 @@
 """What `evaluate` and `score` return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from evelab.attacks.key_rank import KeyRank, key_rank
+from evelab.algorithms.algorithm import Algorithm
+from evelab.attacks.confirmation import FoundKey
+from evelab.attacks.key_rank import KeyRank, key_rank, traces_for_search
+from evelab.attacks.key_search import SEARCH_BITS
 from evelab.attacks.ranks import success_of_all
 from evelab.attacks.scoring.score import Score
 from evelab.core.arrays import FloatArray, IndexArray
 from evelab.core.words import numbered
-from evelab.evidence.doubts import Doubt
+from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence, Scope, Verdict, decide
+from evelab.models.inner.values import InnerValues
 from evelab.models.shares import Share
 from evelab.preparation.axis import Axis
 from evelab.preparation.framing import Framing
@@ -49,11 +53,20 @@ class ModelResult:
     """The same with each further seed."""
     may_recall: bool = False
     """Whether its best guess may be only what it memorised of the profiling key."""
+    joined: bool = False
+    """Whether its ranks are those of belief propagation over all bytes. Its test is never."""
+    traces_alone: int | None = None
+    """If so, the traces to disclosure without that."""
 
     @property
     def leaks(self) -> bool:
         """Whether the model's test is significant."""
         return self.score.leaks
+
+    @property
+    def succeeds(self) -> bool:
+        """Whether the model exploits this byte, alone or with the others."""
+        return self.leaks or self.joined
 
     @property
     def p_value(self) -> float:
@@ -68,7 +81,7 @@ class ModelResult:
     @property
     def recovered(self) -> bool:
         """Whether the attack itself arrived at the stated key byte."""
-        return self.leaks and not self.key_varies and self.best_guess == self.score.truth
+        return self.succeeds and not self.key_varies and self.best_guess == self.score.truth
 
     @property
     def traces_to_disclosure(self) -> int | None:
@@ -89,6 +102,24 @@ class ModelResult:
     def mean_rank(self) -> list[float] | None:
         """Of the true key byte, by number of traces."""
         return self.score.curve.mean_rank.tolist() if self.score.curve else None
+
+
+def may_only_recall(result: ModelResult, *, tells_nothing: bool) -> bool:
+    """
+    Args:
+        tells_nothing: whether the model is known to hold no key that must be kept from the reader.
+    """
+    return result.score.may_be_public or (result.may_recall and not tells_nothing)
+
+
+def final_scores(results: Iterable[ModelResult], *, tells_nothing: bool) -> FloatArray:
+    """(parts, guesses), after all attack traces. What a model may only recall counts for nothing."""
+    rows = []
+    for result in sorted(results, key=lambda result: result.byte):
+        assert result.score.totals is not None
+        totals = result.score.totals[-1]
+        rows.append(np.zeros_like(totals) if may_only_recall(result, tells_nothing=tells_nothing) else totals)
+    return np.array(rows)
 
 
 def evidence_of(results: Sequence[ModelResult]) -> Evidence:
@@ -112,6 +143,28 @@ def evidence_of(results: Sequence[ModelResult]) -> Evidence:
 
 
 @dataclass(frozen=True)
+class RoundAttack:
+    """One model's attack on all parts of a round key together."""
+
+    model: str
+    text: str
+    inner: InnerValues | None = None
+    """The values that it joined them with."""
+    first_sample: int = 0
+    """Their samples count from this one."""
+    found: FoundKey = field(default_factory=FoundKey)
+    """Where the attack key is unknown."""
+    is_vetted: bool = True
+    """False for a model from elsewhere, which may have known the key before."""
+
+    @property
+    def evidence(self) -> Evidence:
+        if not (self.found.confirmed and self.is_vetted):
+            return Evidence()
+        return Evidence(tests=(self.found,), controlled=frozenset({Cause.UNKNOWN_KEY}))
+
+
+@dataclass(frozen=True)
 class WholeKey:
     """One model on all bytes of a round key."""
 
@@ -122,6 +175,8 @@ class WholeKey:
     success_traces: IndexArray
     success_rate: FloatArray
     """The share of the random orders in which every byte ranks first; empty unless every byte leaks."""
+    traces_with_search: int | None
+    """From which it is among the likeliest 2^32 in half of some random orders."""
 
     def traces_for(self, rate: float) -> int | None:
         """The count from which the success rate stays so high."""
@@ -138,6 +193,19 @@ class Evaluation:
     notes: Sequence[str]
     settings: Mapping[str, Any]
     framing: Framing | None = None
+    rounds: Sequence[RoundAttack] = ()
+
+    @property
+    def key_attack(self) -> RoundAttack | None:
+        """The one that came nearest to an unknown attack key."""
+        searched = [attack for attack in self.rounds if attack.found.best_key is not None]
+        return max(searched, key=lambda attack: (attack.found.leaks, attack.is_vetted), default=None)
+
+    @property
+    def key(self) -> bytes | None:
+        """The unknown attack key, if a model found it and a pair of texts confirms it."""
+        key = self.key_attack.found.key if self.key_attack else None
+        return None if key is None else key.tobytes()
 
     @property
     def axis(self) -> Axis:
@@ -150,7 +218,7 @@ class Evaluation:
 
     @cached_property
     def evidence(self) -> Evidence:
-        return self.search.evidence + evidence_of(self.results)
+        return sum((attack.evidence for attack in self.rounds), self.search.evidence + evidence_of(self.results))
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -176,25 +244,25 @@ class Evaluation:
         """For each model that attacked all bytes of a round key and found a leak."""
         keys: dict[str, WholeKey] = {}
         for model, text in dict.fromkeys((result.model, result.text) for result in self.results):
-            scores = [
-                result.score
-                for result in self.results
-                if (result.model, result.text) == (model, text) and result.score.totals is not None
-            ]
-            if len(scores) == self.search.algorithm.parts and any(score.leaks for score in scores):
-                keys[f"{model}, other end" if model in keys else model] = _whole_key(model, text, scores)
+            own = [result for result in self.results if (result.model, result.text) == (model, text)]
+            scores = [result.score for result in own if result.score.curve]
+            algorithm = self.search.algorithm
+            if len(scores) == algorithm.parts and any(result.succeeds for result in own):
+                keys[f"{model}, other end" if model in keys else model] = _whole_key(model, text, scores, algorithm)
         return keys
 
     def key_ranks(self) -> dict[str, Mapping[int, KeyRank]]:
         return {model: key.ranks for model, key in self.whole_keys().items()}
 
 
-def _whole_key(model: str, text: str, scores: Sequence[Score]) -> WholeKey:
+def _whole_key(model: str, text: str, scores: Sequence[Score], algorithm: Algorithm) -> WholeKey:
     totals = np.array([score.totals for score in scores])
     key = np.array([score.truth for score in scores])
     counts = scores[0].checkpoints
     assert counts is not None
     ranks = {int(count): key_rank(totals[:, index], key) for index, count in enumerate(counts)}
     curves = [score.whole_curve for score in scores if score.whole_curve]
-    success = success_of_all(curves) if len(curves) == len(scores) else (np.empty(0, np.intp), np.empty(0))
-    return WholeKey(model, text, ranks, *success)
+    counts, rates = success_of_all(curves) if len(curves) == len(scores) else (np.empty(0, np.intp), np.empty(0))
+    blank_bits = (len(scores) - len(curves)) * np.log2(algorithm.guesses)
+    with_search = traces_for_search(curves, SEARCH_BITS - blank_bits)
+    return WholeKey(model, text, ranks, counts, rates, with_search)

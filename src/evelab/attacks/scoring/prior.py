@@ -24,13 +24,15 @@ class Prediction(NamedTuple):
     hypotheses: Hypotheses
 
 
-def predictions_of(log_proba: FloatArray, hypotheses: Hypotheses) -> list[Prediction]:
-    """One for each block of 256 columns."""
+def predictions_of(log_proba: FloatArray, hypotheses: Hypotheses, *, may_hold_prior: bool = True) -> list[Prediction]:
+    """One for each block of 256 columns. Only many traces can show a prior, and so let it be removed."""
     blocks = np.split(log_proba, log_proba.shape[1] // BYTE.size, axis=1)
     secrets = [hypotheses]
     if len(blocks) > 1:
         _ = hypotheses.examples  # so that the bytes share them
         secrets = [hypotheses.of_byte(byte) for byte in range(len(blocks))]
+    if not may_hold_prior:
+        return list(map(Prediction, blocks, secrets))
     return [
         Prediction(likelihoods(block, secret.prior, is_lopsided=secret.is_lopsided), secret)
         for block, secret in zip(blocks, secrets, strict=True)

@@ -156,7 +156,15 @@ def score_predictions(
     # Where the test singles out a guess, it is right even if a leaking plaintext favours another.
     is_singled_out = result.stands_out and len(predictions) == 1
     best = result.best_guess if is_singled_out else scores.sum(axis=0, dtype=float).argmax()
-    result = replace(result, best_guess=int(classes[best]))
+    steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
+    checkpoints = np.unique(np.minimum(np.append(steps, options.traces or 1), len(scores)))
+    totals = np.full((len(checkpoints), hypotheses.guesses), NEVER)
+    totals[:, classes] = np.cumsum(
+        [part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0
+    )
+    if result.may_be_public:  # what the model recalls must not shorten the search for the whole key
+        totals[:, classes] = 0
+    result = replace(result, best_guess=int(classes[best]), checkpoints=checkpoints, totals=totals)
     if hypotheses.truth is None:
         return result
     truth = hypotheses.class_of(hypotheses.truth)
@@ -172,14 +180,6 @@ def score_predictions(
     curve = whole
     if curve is None or len(curve.mean_rank) < length:
         curve = rank_curve(scores, truth, options.runs, length, options.seed)
-    steps = np.outer(10 ** np.arange(10), [1, 2, 5]).ravel()
-    checkpoints = np.unique(np.minimum(np.append(steps, options.traces or 1), len(scores)))
-    totals = np.full((len(checkpoints), hypotheses.guesses), NEVER)
-    totals[:, classes] = np.cumsum(
-        [part.sum(axis=0, dtype=float) for part in np.split(scores, checkpoints[:-1])], axis=0
-    )
-    if result.may_be_public:  # what the model recalls must not shorten the search for the whole key
-        totals[:, classes] = 0
     return replace(
         result,
         truth=int(classes[truth]),
@@ -189,8 +189,6 @@ def score_predictions(
         traces_to_disclosure=disclosure,
         disclosure_range=disclosure_range(scores, truth, disclosure, options.runs) if disclosure else None,
         floored_traces=int(np.count_nonzero(scores[:, truth] <= np.float32(FLOOR))),
-        checkpoints=checkpoints,
-        totals=totals,
     )
 
 

@@ -22,7 +22,7 @@ _MOST_ORIGIN_BYTES = 1 << 16
 
 
 def write_predictions(path: Path, log_proba: FloatArray, origin: Origin) -> None:
-    target = Origin(target=origin.target, target_digest=origin.target_digest)
+    target = Origin(target=origin.target, target_digest=origin.target_digest, is_vetted=origin.is_vetted)
     with replacing(path) as partial, partial.open("wb") as file:
         np.save(file, log_proba)
         file.write(_ORIGIN + json.dumps(target.settings()).encode() + _MARK)

@@ -13,6 +13,7 @@ from evelab.preparation.framing import Framing
 
 DIMENSIONS = 10
 MOST_SAMPLES = 10_000_000
+ONLY_ONE_BYTE = "a .bin file holds the model of one byte; name it with --byte, or save several as .safetensors"
 ONLY_AES = "a .bin file cannot name its target, and is taken for AES encryption; save this model as .safetensors"
 _MARK = np.unpackbits(np.frombuffer(b"evelab train", np.uint8))
 """The layout has no header, so our files are told by the last bit of some values, which is below their precision."""

@@ -111,7 +111,7 @@ def _places(samples: Samples, labels: ByteArray, *, hides_text: bool) -> tuple[I
     nearby = scipy.ndimage.maximum_filter1d(by_sample, 2 * NEAR + 1) + by_sample / 2
     most = min(MOST_WHOLE, len(samples) // TRACES_A_SAMPLE)
     if shifts.any():
-        most = min(most, np.count_nonzero(nearby > CLEAR_Z))
+        most = min(most, int(np.count_nonzero(nearby > CLEAR_Z)))
     return samples.columns[np.sort(np.argsort(-nearby)[: max(most, 1)])], shifts
 
 

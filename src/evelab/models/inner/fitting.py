@@ -8,7 +8,7 @@ import numpy as np
 from evelab.algorithms.candidates import Candidate
 from evelab.algorithms.target import SECRET
 from evelab.algorithms.values import Values
-from evelab.algorithms.wiring import KEY_NODES, PARTS, OuterRounds, View, Wiring
+from evelab.algorithms.wiring import OuterRounds, View, Wiring
 from evelab.core.arrays import ByteArray, FloatArray, IndexArray
 from evelab.core.progress import Progress
 from evelab.models.graph.assembling import Assembler, Limits
@@ -99,13 +99,12 @@ def _weights(
 
 def _ends_bits(view: View, wiring: Wiring, byte_bits: Sequence[float]) -> float:
     """If the view is of two bytes of the attacked key, what the louder shows alone; else infinity."""
-    terms = wiring.relations[view.node - KEY_NODES][1:] if view.node >= KEY_NODES else ()
-    is_pair = len(terms) == 2 and all(term.node < PARTS for term in terms)
-    return max(byte_bits[term.node] for term in terms) if is_pair else np.inf
+    return max((byte_bits[term.node] for term in wiring.pair_behind(view) or ()), default=np.inf)
 
 
 def _value_of(candidate: Candidate, fit: GraphFit, weight: float, bits: float, ends_bits: float) -> InnerValue:
     shares = [replace(share, name=share.name.replace(SECRET.name, candidate.full_name)) for share in fit.shares()]
     kind = f"round {candidate.round}: {candidate.kind.removesuffix(',').removesuffix(' in byte')}"
-    is_tabled = bits > TABLED_RATIO * ends_bits
-    return InnerValue(candidate.full_name, kind, fit.graph, shares, weight, bits, is_tabled, candidate.variable.is_key)
+    is_tabled = bool(bits > TABLED_RATIO * ends_bits)
+    is_key = candidate.variable.is_key
+    return InnerValue(candidate.full_name, kind, fit.graph, shares, float(weight), float(bits), is_tabled, is_key)

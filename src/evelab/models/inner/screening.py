@@ -53,7 +53,8 @@ def own_samples(
     loudness = _loudness(screen, labels)
     is_own = np.ones(loudness.shape, bool)
     if not keys_vary:
-        of_bytes = np.array(values.of(rounds.of_single_bytes))
+        texts = [text for index in chosen if (text := candidates[index].text) is not None]
+        of_bytes = np.array(values.of([*rounds.of_single_bytes, *texts]))
         is_own = _without_twins(screen, [candidates[index] for index in chosen], labels, loudness, of_bytes)
     return {
         index: _samples_of(screen, own)

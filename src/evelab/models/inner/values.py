@@ -40,7 +40,7 @@ class InnerValue:
         return not (others or first.masks) and [len(share.component.tables) for share in first.shares] == [1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InnerValues:
     values: Sequence[InnerValue]
     wiring: Wiring
