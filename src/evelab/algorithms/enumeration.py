@@ -55,6 +55,8 @@ class KeySpace:
 
 def best_keys(scores: FloatArray, count: int) -> ByteArray:
     """The `count` keys with the highest total of (parts, up to 256 guesses) scores, best first."""
+    if count == 1:
+        return scores.argmax(axis=1).astype(np.uint8)[None]
     keys = np.zeros((1, 0), np.uint8)
     totals = np.zeros(1)
     for row in scores:
@@ -69,7 +71,7 @@ def _cheapest_sums(totals: Array, costs: Array, count: int) -> tuple[IndexArray,
     # The pair of the i-th total and the j-th cost is beaten by i·j − 1 others.
     reach = np.minimum(count // np.arange(1, len(costs) + 1), len(totals))
     guesses = np.repeat(order, reach)
-    earlier = np.concatenate([np.arange(length) for length in reach])
+    earlier = np.arange(len(guesses)) - np.repeat(np.cumsum(reach) - reach, reach)
     sums = totals[earlier] + costs[guesses]
     kept = np.argsort(sums, kind="stable")[:count]
     return earlier[kept], guesses[kept], sums[kept]

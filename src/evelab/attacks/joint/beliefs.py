@@ -18,8 +18,10 @@ from evelab.core.bits import VALUES
 from evelab.core.simd import aligned_zeros
 from evelab.models.inner.values import InnerValues, text_sums
 
-ROUNDS = 6
+ROUNDS = 4
 """Each goes from the key to the furthest value, and back."""
+SETTLED_NATS = 15
+"""A guess that leads by so much stays ahead."""
 CHUNK_TRACES = 64
 """So many exchange messages at once. Later traces start from the beliefs that they leave."""
 TABLE_WORK = 40
@@ -84,11 +86,9 @@ class _Sums:
         self._starts = np.cumsum([0, *map(len, relations)])
         nodes = np.array([view.node for view in views], np.intp)
         self._listens = (nodes < KEY_NODES) | (np.bincount(nodes)[nodes] > 1)
-        onwards = np.arange(len(relations))
-        self._order = np.concatenate([onwards, onwards[::-1]])
 
     def update(self, beliefs: FloatArray, messages: FloatArray, placed: _Placed) -> None:
-        kernels.pass_sums(beliefs, messages, self._order, self._starts, self._listens, *placed, kernels.STAGE_SIGNS)
+        kernels.pass_sums(beliefs, messages, self._starts, self._listens, *placed, kernels.STAGE_SIGNS)
 
 
 class Graph:
@@ -195,6 +195,8 @@ class Beliefs:
             if schedule:
                 graph.schedule.update(beliefs, self._schedule_messages, schedule)
             graph.sums.update(beliefs, messages, placed)
+            if (are_settled(beliefs[:KEY_NODES] / BITS) | ~beliefs[:KEY_NODES].any(axis=1)).all():
+                break
         self._key = beliefs[:KEY_NODES].copy()
         self._traces += len(observed)
 
@@ -219,6 +221,12 @@ class Beliefs:
             kernels.add_to_table(self._tables[pair], logs, ends[2 * place], ends[2 * place + 1])
         kernels.table_chances(self._tables, chances)
         return chances
+
+
+def are_settled(scores: FloatArray) -> Array:
+    """For each row of (parts, guesses) scores."""
+    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+    return np.asarray(first - second >= SETTLED_NATS)
 
 
 def _rows(count: int) -> FloatArray:

@@ -118,7 +118,6 @@ def _tell(
 def pass_sums(
     beliefs: FloatArray,
     messages: FloatArray,
-    order: Array,
     starts: Array,
     listens: Array,
     nodes: Array,
@@ -128,12 +127,11 @@ def pass_sums(
     after: ByteArray,
     signs: FloatArray,
 ) -> None:
-    """Update some relations of every trace, one after another.
+    """In each trace: messages to the node that each relation makes, in order, and then back to its terms.
 
     Args:
         beliefs: a row for each node of all traces.
         messages: a row for each trace and edge.
-        order: the relations.
         starts: the first edge of each relation, and the end of the last.
         nodes, before, after: (traces, edges).
         listens: for each edge, whether its node has any use for a message.
@@ -141,21 +139,24 @@ def pass_sums(
     """
     work = aligned_zeros((2 + MOST_TERMS) * SIZE, beliefs).reshape(-1, SIZE)
     edges = nodes.shape[1]
+    relations = len(starts) - 1
     for trace in range(len(nodes)):
-        for relation in order:
+        for step in range(2 * relations):
+            is_onwards = step < relations
+            relation = step if is_onwards else 2 * relations - 1 - step
             first = starts[relation]
             count = starts[relation + 1] - first
-            for term in range(count):
+            if is_onwards and not listens[first]:
+                continue
+            for term in range(int(is_onwards), count):
                 edge = first + term
                 is_plain = not (table_numbers[edge] or before[trace, edge] or after[trace, edge])
                 _from_others(beliefs, nodes[trace, edge], messages, trace * edges + edge, work, (2 + term) * is_plain)
                 if not is_plain:
                     _scatter(work, 2 + term, tables[table_numbers[edge]], before[trace, edge], after[trace, edge])
                 _transform(work, 2 + term, signs)
-            for term in range(count):
+            for term in range(int(not is_onwards), 1 if is_onwards else count):
                 edge = first + term
-                if not listens[edge]:
-                    continue
                 is_plain = not (table_numbers[edge] or before[trace, edge] or after[trace, edge])
                 product = zeros(work, SIZE) + 1
                 for other in range(count):

@@ -10,10 +10,11 @@ from evelab.algorithms.aes.targets import ByteTarget
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.target import Target
 from evelab.algorithms.wiring import PARTS
-from evelab.attacks.joint.beliefs import Beliefs, Observations
+from evelab.attacks.joint.beliefs import Beliefs, Observations, are_settled
 from evelab.attacks.scoring.prior import log_likelihood_of, predictions_of
-from evelab.core.arrays import Array, FloatArray, spans
+from evelab.core.arrays import FloatArray, spans
 from evelab.core.information import FLOOR
+from evelab.core.parallel import one_blas_thread
 from evelab.core.progress import Progress
 from evelab.core.views import select_columns
 from evelab.models.base import Model, columns_read
@@ -21,8 +22,6 @@ from evelab.models.inner.values import InnerValues
 from evelab.models.templates.samples import Samples
 from evelab.traces.dataset import TraceSet
 
-SETTLED_NATS = 15
-"""A guess that leads by so much stays ahead."""
 MOST_JOINED_TRACES = 4096
 """Further ones count only for single parts, which is a hundred times quicker."""
 JOINED_AT_ONCE = 256
@@ -68,7 +67,8 @@ class RoundModel:
     def observations(self, data: TraceSet) -> Observations:
         assert self.inner is not None
         samples = Samples(self.inner.columns, np.asarray(select_columns(data.traces, self.inner.columns)))
-        logs = self.inner.log_likelihoods(samples)
+        with one_blas_thread():
+            logs = self.inner.log_likelihoods(samples)
         if not self.sees_key:
             logs[[value.is_key for value in self.inner.values]] = 0
         return Observations(logs, data.public(self.target))
@@ -97,9 +97,3 @@ class RoundModel:
             if are_settled(beliefs.scores[: None if wants_next else PARTS]).all():
                 break
         return KeyScores(np.split(beliefs.scores.astype(float), 2)[: 1 + wants_next], self.inner)
-
-
-def are_settled(scores: FloatArray) -> Array:
-    """For each row of (parts, guesses) scores."""
-    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-    return np.asarray(first - second >= SETTLED_NATS)

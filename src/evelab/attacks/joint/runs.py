@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from evelab.algorithms.wiring import KEY_NODES, PARTS
-from evelab.attacks.joint.beliefs import Beliefs, Observations, graph_of
-from evelab.attacks.joint.round_model import are_settled
+from evelab.attacks.joint.beliefs import Beliefs, Observations, are_settled, graph_of
 from evelab.attacks.ranks import KEPT_RUNS, PERCENTILES, RankCurve, marks_up_to
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray
 from evelab.core.bits import VALUES, XOR

@@ -8,7 +8,7 @@ import numpy as np
 
 from evelab.algorithms.domain import BYTE
 from evelab.algorithms.hypotheses import Hypotheses
-from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced
+from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, spans
 from evelab.core.information import FLOOR
 from evelab.models.predictions import LOWEST_LOG
 
@@ -26,7 +26,7 @@ class Prediction(NamedTuple):
 
 def predictions_of(log_proba: FloatArray, hypotheses: Hypotheses, *, may_hold_prior: bool = True) -> list[Prediction]:
     """One for each block of 256 columns. Only many traces can show a prior, and so let it be removed."""
-    blocks = np.split(log_proba, log_proba.shape[1] // BYTE.size, axis=1)
+    blocks = [log_proba[:, block] for block in spans(log_proba.shape[1], BYTE.size)]
     secrets = [hypotheses]
     if len(blocks) > 1:
         _ = hypotheses.examples  # so that the bytes share them
