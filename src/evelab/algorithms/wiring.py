@@ -147,16 +147,18 @@ class _Reader:
     def view_of(self, variable: Variable) -> View:
         if (name := self._name(variable)) not in self._known:
             if variable.operation is xor_of:
-                self._known[name] = self._sum(self._with_shared_sums(variable.operands))
+                self._known[name] = self._sum(self._with_shared_sums(variable))
             else:
                 (operand,) = map(self.view_of, variable.operands)
                 self._known[name] = _through(variable, self._node([operand]) if operand.after else operand)
         return self._known[name]
 
-    def _with_shared_sums(self, operands: Sequence[Variable]) -> Sequence[Variable]:
+    def _with_shared_sums(self, variable: Variable) -> Sequence[Variable]:
         """A partial sum that is a node anyway stands for its terms, which avoids a short loop."""
+        operands = variable.operands
         for pair in combinations(operands, 2) if len(operands) > 2 else ():
-            if partial_sum := self._wanted.get(self._name(*pair)):
+            partial_sum = self._wanted.get(self._name(*pair))
+            if partial_sum and _size(partial_sum) < _size(variable):  # a larger one may be made of this
                 return [partial_sum, *(operand for operand in operands if operand not in pair)]
         return operands
 
@@ -192,6 +194,10 @@ class _Reader:
             return view
         view = self._of_one_subkey(variable.operands[0]) if len(variable.operands) == 1 else None
         return view and _through(variable, view)
+
+
+def _size(variable: Variable) -> int:
+    return 1 if variable.is_key else 1 + sum(map(_size, variable.operands))
 
 
 def _through(variable: Variable, operand: View) -> View:

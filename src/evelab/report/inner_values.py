@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from evelab.report.curves import Panel
 
 CAPTION = (
-    "Each dot is a value, joined by lines to those that it is computed from. A coloured one leaks and has a template, "
-    "and its area grows with the bits that a trace shows of it. A grey one is only passed through."
+    "Each dot is a value, joined by lines to those that it is computed from. A coloured one has a template, and "
+    "its area grows with the bits that a trace shows of it. The models of single bytes enter at the top row."
 )
 KEY_ROWS = ("attacked round key", "next round key")
 PASSED = "values between"
