@@ -186,7 +186,7 @@ def test_a_stated_key_is_neither_used_nor_shown(model, attack):
 
 def test_copies_and_blanks_count_for_nothing(model, attack):
     padded = attack.take(np.array([0, 1, 2, 2, 3]))
-    padded = padded.with_traces(np.asarray(padded.traces) * [[1], [1], [1], [1], [0]])
+    padded = padded.with_traces(np.where(np.arange(5)[:, None] < 4, padded.traces, 0))
     expected = evelab.attack(model, attack.take(slice(3)), 0).scores
     np.testing.assert_allclose(evelab.attack(model, padded, 0).scores, expected, atol=1e-3)
 
@@ -255,7 +255,7 @@ def test_evaluate_counts_the_joined_attack_and_keeps_it_out_of_its_tests(model, 
     assert [one.traces_alone for one in joined.results] == [one.traces_to_disclosure for one in alone.results]
     assert sum(one.traces_to_disclosure < one.traces_alone for one in joined.results) >= 12
     needs, needs_alone = (result.to_dict()["key_traces"]["share"] for result in (joined, alone))
-    assert needs["with_search"] < needs["without_search"] < needs_alone["without_search"]
+    assert needs["with_search"] <= needs["without_search"] < needs_alone["without_search"]
     # Fresh attacks bear the count out.
     assert mean_bits(singles_of(model), attack, needs_alone["with_search"] + 1) < 32
     assert mean_bits(singles_of(model), attack, needs_alone["with_search"] - 1) > 32

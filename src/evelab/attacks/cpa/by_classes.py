@@ -10,7 +10,7 @@ import numpy as np
 from evelab.algorithms.aes.targets import ByteTarget
 from evelab.attacks.cpa.by_products import SMALLEST_REST, Correlations, inverse_root
 from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, spans
-from evelab.core.bits import HAMMING_WEIGHT, SIGNS, VALUES, XOR
+from evelab.core.bits import HADAMARD, HAMMING_WEIGHT, SIGNS, XOR
 from evelab.core.simd import aligned_zeros, kernel, load, maximum, store, zeros
 from evelab.core.whitening import whitener
 from evelab.statistics.kernels import walsh
@@ -21,7 +21,6 @@ from evelab.statistics.moments import ClassSums
 NO_CLASS = 256
 MOST_COLUMNS = 720
 """So many columns of 256 rows stay in the cache, and are enough that threads seldom wait for the GIL."""
-_HADAMARD = 1.0 - 2 * (HAMMING_WEIGHT[VALUES[:, None] & VALUES] & 1)
 _FEATURES = np.column_stack([np.ones(256), SIGNS])
 
 
@@ -108,7 +107,7 @@ class ByteModel:
         by_transform = balanced and self._by_xor
         guesses = _on_class_sums(self._guesses[:1] if by_transform else self._guesses)
         public = _on_class_sums(self._public.reshape(-1, *self._guesses.shape[1:]))
-        arrays = (public, guesses @ _HADAMARD / 256 if by_transform else guesses, scale, shared, rest)
+        arrays = (public, guesses @ HADAMARD / 256 if by_transform else guesses, scale, shared, rest)
         return _Forms(*(form.astype(np.float32 if balanced else float, order="C") for form in arrays))
 
     def correlate(self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray) -> Iterator[Correlations]:

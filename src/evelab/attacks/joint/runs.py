@@ -1,6 +1,7 @@
 """The ranks that belief propagation gives the true key's bytes, along random orders of some traces."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from evelab.attacks.joint.beliefs import Beliefs, Observations, are_settled, gra
 from evelab.attacks.ranks import KEPT_RUNS, PERCENTILES, RankCurve, marks_up_to
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray
 from evelab.core.bits import VALUES, XOR
+from evelab.core.parallel import thread_map
 from evelab.models.inner.values import InnerValues
 
 RESTARTED_TRACES = 8
@@ -111,14 +113,15 @@ class Runs:
         ranks: list[FloatArray] = []
         ranks_alone = []
         kept: list[FloatArray] = []
-        while len(ranks) < most_runs and (spent < work or len(ranks) < FEWEST_RUNS):
-            order = rng.permutation(len(pool))
-            scores, cost = pool.along(order, marks, settled if settled.any() else None)
-            spent += cost
-            ranks.append(ranks_in(scores))
-            ranks_alone.append(ranks_in(pool.alone(order, marks)))
-            if len(kept) < KEPT_RUNS:
-                kept.append(scores)
+        run = partial(pool.along, marks=marks, until=settled if settled.any() else None)
+        while len(ranks) < most_runs and (spent < work or not ranks):
+            orders = [rng.permutation(len(pool)) for _ in range(min(FEWEST_RUNS, most_runs - len(ranks)))]
+            for order, (scores, cost) in zip(orders, thread_map(run, orders), strict=True):
+                spent += cost
+                ranks.append(ranks_in(scores))
+                ranks_alone.append(ranks_in(pool.alone(order, marks)))
+                if len(kept) < KEPT_RUNS:
+                    kept.append(scores)
         return cls(
             marks, np.array(ranks), np.array(ranks_alone), np.array(kept), stored - pool.alone(in_order, marks), settled
         )
