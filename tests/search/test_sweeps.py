@@ -53,7 +53,9 @@ def test_chosen_product_sums_equal_numpy(count, order):
 def test_features_are_the_standardised_traces_without_their_drift(rng):
     traces = rng.normal(size=(2000, 7)) * np.arange(1, 8)
     drifting = traces + np.repeat([1e5, 1e5 + 9], 1000)[:, None]
-    features = read_features(drifting, 1, [slice(0, 1000), slice(1000, 2000)], first_sample=30)
+    features = read_features(drifting, 1, [slice(0, 1000), slice(1000, 2000)]).numbered(
+        30 + np.arange(drifting.shape[1])
+    )
     np.testing.assert_allclose(features.values / UNIT * features.deviation, traces, atol=0.7)
     pooled = features.pooled(3)
     assert (pooled.starts.tolist(), pooled.stops.tolist()) == ([30, 33, 36], [33, 36, 37])

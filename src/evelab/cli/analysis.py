@@ -113,7 +113,10 @@ def cpa(
         Option(help="2 correlates the products of all pairs of samples. By default 1, then 2 if that finds nothing."),
     ] = None,
     window: options.Window = None,
-    align: options.Align = False,
+    align: Annotated[
+        bool | None,
+        Option("--align/--no-align", help="By default, only where the key needs it.", show_default=False),
+    ] = None,
     reveal_key: options.RevealKey = False,
     scheduler: options.Scheduler = None,
     out: options.ReportFolder = REPORT_FOLDER,

@@ -12,6 +12,7 @@ from evelab.core.errors import InputError
 
 if TYPE_CHECKING:
     from evelab.models.networks.schedule import Training
+    from evelab.preparation import windows
     from evelab.traces.dataset import Dataset
 
 REPORT_FOLDER = Path("evelab-report")
@@ -35,7 +36,7 @@ Algorithm = Annotated[
         help="By default AES, its length and direction from the key and the texts. MODULE:NAME is your own Target.",
     ),
 ]
-Window = Annotated[str | None, Option(metavar="A:B", help="Use only the samples from A up to B.")]
+Window = Annotated[str | None, Option(metavar="A:B[,C:D]", help="Use only the samples from A up to B, and so on.")]
 Runs = Annotated[int, Option(help="Random orders of the attack traces that the mean rank is taken over.")]
 CurveLength = Annotated[
     int | None, Option("--traces", help="The length of the rank curves; the verdict does not depend on it.")
@@ -120,6 +121,10 @@ class Source:
         str | None, _step_option("The new rate, such as 25MHz, or 1/4 of the present one.", metavar="RATE")
     ] = None
     normalise: Annotated[bool, _step_option("Give each trace the mean 0 and the deviation 1.", "--normalise")] = False
+    align_on: Annotated[str | None, _step_option("Align on these samples of the first trace.", metavar="A:B")] = None
+    align_to: Annotated[
+        Path | None, _step_option("Align, elastically, to the mean of another capture.", metavar="DATA")
+    ] = None
     max_shift: Annotated[int | None, _step_option("Alignment moves nothing by more samples.", metavar="N")] = None
     no_match: Annotated[
         bool, _step_option("Do not match attack traces from another device to the profiling traces.", "--no-match")
@@ -131,6 +136,7 @@ class Source:
         from evelab.traces.steps import Steps
 
         options = {**vars(self), "match_devices": not self.no_match, "band_pass": _parse_band(self.band_pass)}
+        options["align_on"] = _parse_stretch(self.align_on)
         del options["no_match"]
         steps = Steps(**{step.name: options.pop(step.name) for step in fields(Steps)})
         data = open_dataset(path, **options, steps=steps, reserved=[groups] if groups else [])
@@ -216,11 +222,24 @@ def _parse_band(text: str | None) -> list[str | None] | None:
     return None if text is None else [edge.strip() or None for edge in text.split(":")]
 
 
-def parse_window(text: str | None) -> tuple[int | None, int | None] | None:
+def _parse_stretch(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     try:
-        start, stop = (int(part) if part.strip() else None for part in text.split(":"))
+        start, stop = map(int, text.split(":"))
     except ValueError:
-        raise InputError(f"--window must be like 100:800, not {text!r}") from None
+        raise InputError(f"--align-on must be like 2900:3700, not {text!r}") from None
     return start, stop
+
+
+def parse_window(text: str | None) -> "windows.Window | None":
+    if text is None:
+        return None
+    ranges = []
+    try:
+        for part in text.split(","):
+            start, stop = (int(end) if end.strip() else None for end in part.split(":"))
+            ranges.append((start, stop))
+    except ValueError:
+        raise InputError(f"--window must be like 100:800 or 100:200,500:700, not {text!r}") from None
+    return ranges[0] if len(ranges) == 1 else ranges

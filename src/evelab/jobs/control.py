@@ -44,7 +44,9 @@ def with_control(
     def labelled(task: str, fraction: float) -> None:
         progress(f"The control. {task}", fraction)
 
-    other = prepare(replace(_with_key(control, capture.dataset), steps=capture.dataset.steps), algorithm)
+    # Without the protection, the control has another course in time.
+    steps = replace(capture.dataset.steps, align_on=None, align_to=None)
+    other = prepare(replace(_with_key(control, capture.dataset), steps=steps), algorithm)
     asked = Question(target=question.target if found.algorithm.is_custom else None)
     shown = with_cpa(search(other, asked, 0, labelled), other, asked, labelled)
     wrong_keys = [doubt for doubt in shown.decision.doubts if doubt.cause is Cause.WRONG_KEY]

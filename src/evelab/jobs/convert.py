@@ -11,10 +11,10 @@ from evelab.core.arrays import Array, LazyRows, Rows
 from evelab.core.errors import InputError, require_at_least
 from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.progress import Progress, silent
-from evelab.core.views import select_rows
+from evelab.core.views import select_columns, select_rows
 from evelab.preparation.capture import framed_on_request
 from evelab.preparation.cleaning import survey
-from evelab.preparation.framing import Framing, Window, window_slice
+from evelab.preparation.framing import Framing, Window
 from evelab.preparation.lengths import within
 from evelab.preparation.sets import clean_sets, joined, notes_of
 from evelab.preparation.splitting import held_out_from
@@ -56,18 +56,24 @@ def convert(
     require_at_least("--seed", seed, 0)
     within(window, data)
     samples = data.profiling.samples
-    columns = window_slice(window or (0, max(samples - shift, 1)), samples)
+    ranges = Framing(samples, (0, max(samples - shift, 1)) if window is None else window).ranges
+    *earlier, columns = ranges
+    if shift and earlier:
+        raise InputError("--shift moves a window of one range, and this one has several")
     if columns.stop + shift > samples:
         raise InputError(
             f"shifts of up to {shift} need that many samples after the window, and there are {samples - columns.stop}"
         )
-    wide = (columns.start, columns.stop + shift)
+    wide = [(part.start, part.stop + shift) for part in ranges]
     asked = Framing.of(data, wide)
     if shift and (asked.steps.resample or asked.steps.spectrum):
         raise InputError("--shift counts captured samples; shift first, and resample or transform the file it writes")
     sets = clean_sets(data, wide)
     notes = notes_of(data, sets)
-    whole = framed_on_request(joined([part.data for part in sets]), asked, align, notes)
+    whole = framed_on_request(joined([part.data for part in sets]), asked, data.steps, align, notes)
+    if earlier:
+        whole = whole.with_traces(select_columns(whole.traces, asked.tested))
+        notes.append("Wrote the window's ranges side by side.")
     shifts = np.random.default_rng(seed).integers(0, shift + 1, len(whole))
     traces = _Cropped(whole.traces, shifts, shift) if shift else whole.traces
     if int8 and traces.dtype != np.int8:

@@ -8,29 +8,32 @@ import numpy as np
 
 from evelab.algorithms.catalogue import BUILT_IN, for_target
 from evelab.algorithms.targets import TargetLike
-from evelab.attacks.cpa.attempts import Attempt
+from evelab.attacks.cpa.attempts import Attempt, Leakage
 from evelab.attacks.cpa.refutation import fitting_byte_order, without_refuted
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa, log_likelihood
 from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, Trial, variants_of
 from evelab.attacks.key_rank import KeyRank, key_rank
 from evelab.core.arrays import Array, FloatArray
+from evelab.core.chances import SMALLEST_P
 from evelab.core.errors import InputError
 from evelab.core.progress import Progress, silent
 from evelab.core.words import sentence
 from evelab.evidence.checks import capture_doubts, text_doubts
-from evelab.evidence.doubts import Cause
+from evelab.evidence.tails import fisher
 from evelab.jobs.cluster import workers
 from evelab.preparation.axis import Axis
-from evelab.preparation.capture import Capture, prepare
+from evelab.preparation.capture import Capture, prepare, with_alignment
 from evelab.preparation.conventions import Convention
-from evelab.preparation.framing import Window
+from evelab.preparation.framing import Framing, Window
 from evelab.preparation.lengths import within
-from evelab.preparation.misalignment import find_alignment
 from evelab.preparation.modes import ECB
 from evelab.preparation.sets import known_text, under_one_key, without_dominant_inputs
 from evelab.search.question import Bytes, chosen_bytes, default_target
 from evelab.search.stages import Stage
 from evelab.traces.dataset import Dataset, TraceSet
+
+HINT_CHANCE = 0.01
+"""Where nothing is found, only an attempt whose parts together are so unlikely displaces the first."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def run_cpa(
     target: TargetLike | None = None,
     order: int | None = None,
     window: Window | None = None,
-    align: bool = False,
+    align: bool | None = None,
     reveal_key: bool = False,
     scheduler: str | None = None,
     progress: Progress = silent,
@@ -76,6 +79,7 @@ def run_cpa(
             texts tell, or else in both.
         target: a name or a `Target`; by default both ends of the cipher, by weight and by distance.
         order: by default 1, and then 2 if that finds nothing.
+        align: True aligns and False does not; by default, misaligned traces are aligned if the key needs that.
         reveal_key: rank the stated key in the parts that CPA does not find too. With the capture, those ranks spell it.
 
     Returns:
@@ -90,54 +94,139 @@ def run_cpa(
         raise InputError(f"the order of CPA must be 1 or 2, not {order}")
     with workers(scheduler) as (runner, mapper):
         progress("Checking the traces", 0)
-        capture = prepare(within(window, data), algorithm, window, align, mapper)
-        sets = capture.framed_sets(capture.framings[0])
-        notes = list(capture.notes)
-        if (whole := under_one_key(sets)) is None:
-            raise InputError("the key changes from trace to trace, so CPA has none to find; use evelab evaluate")
-        if len(whole) < sum(map(len, sets)):
-            notes.append(f"Used the {len(whole):,} traces of one set: the other is not known to share their key.")
-        if len(thinned := without_dominant_inputs(whole)) < len(whole):
-            notes.append(
-                f"A few inputs fill much of the capture, so {len(whole) - len(thinned):,} traces were left out."
-            )
-            whole = thinned
+        # Most captures give their key as they are, and then need no look at their alignment.
+        may_wait = align is None and not data.steps.aligns
+        capture = prepare(within(window, data), algorithm, window, False if may_wait else align, mapper)
+        whole, notes = _attacked_set(capture, capture.framings[0])
         chosen = default_target(target, whole, capture.algorithm)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
         # Where the order is asked for, all samples are paired.
         paired_work = None if order else 3 * Stage.CPA.work
-        schedule = CpaSchedule(capture, whole, key_bytes, paired_work, progress, runner, curves=True)
-        trials = list(schedule.trials(list(_batches(capture, target, order)), first_in_full=True))
-        if not trials:
+        first = CpaSchedule(capture, whole, key_bytes, paired_work, progress, runner, curves=True)
+        attacks = _Attacks(first, list(_batches(capture, target, order)))
+        attacks.run(may_align=may_wait, adds_key_addition=target is None)
+        if not attacks.trials:
             chosen.hypotheses(whole.public(chosen), None, key_bytes[0])  # raises, and says what is missing
-        best = schedule.in_full(max(trials, key=lambda trial: _merit(trial.result)))
+        schedule, best = attacks.best
+        best = schedule.in_full(best)
         attempt = best.attempt
         whole, result = _checked_by_texts(schedule, best)
         needed = attempt.traces_needed(whole, result) if any(result.found) else None
-    notes += _convention_notes(result.convention)
-    notes += _advice(capture, whole, result, [trial.attempt for trial in trials], align)
+    capture = attacks.capture
+    trials = [trial for _, trial in attacks.trials]
+    notes = [*capture.notes, *notes, *attacks.alignment_notes(), *_convention_notes(result.convention)]
+    notes += _advice(capture, whole, result, attempt, [trial.attempt for trial in trials])
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
     true_ranks = _true_ranks(result, truth, of_all=reveal_key or bool(result.confirmed))
     if truth is not None and None in true_ranks:
         notes.append("The stated key is ranked only where CPA found it, since ranks would reveal it; see --reveal-key.")
-    columns = capture.framings[0].columns
     settings = {
         "algorithm": result.algorithm.name,
         "traces": len(whole),
-        "window": [columns.start, columns.stop],
+        **capture.framings[0].window_settings,
         "target": result.target.name,
         "order": attempt.order,
-        "align": align,
+        "align": bool(align),
     }
     is_whole = len(key_bytes) == result.target.parts and None not in true_ranks
     truth = truth if is_whole or reveal_key else None
     ranks = _key_ranks(result, truth) if truth is not None and is_whole else {}
     names = list(dict.fromkeys(trial.attempt.name for trial in trials))
-    curves = attempt.best_curves(whole, result) if capture.held and attempt.order == 1 else None
+    has_curves = capture.held and attempt.order == 1 and attempt.leakage is not Leakage.BITS
+    curves = attempt.best_curves(whole, result) if has_curves else None
     return CpaRun(
         data.name, result, attempt, names, needed, truth, true_ranks, ranks, notes, settings, capture.axis, curves
     )
+
+
+def _attacked_set(capture: Capture, framing: Framing) -> tuple[TraceSet, list[str]]:
+    sets = capture.framed_sets(framing)
+    notes = []
+    if (whole := under_one_key(sets)) is None:
+        raise InputError("the key changes from trace to trace, so CPA has none to find; use evelab evaluate")
+    if len(whole) < sum(map(len, sets)):
+        notes.append(f"Used the {len(whole):,} traces of one set: the other is not known to share their key.")
+    if len(thinned := without_dominant_inputs(whole)) < len(whole):
+        notes.append(f"A few inputs fill much of the capture, so {len(whole) - len(thinned):,} traces were left out.")
+    return thinned, notes
+
+
+class _Attacks:
+    """The schedule on each framing, for as long as the key is incomplete."""
+
+    def __init__(self, first: CpaSchedule, batches: Sequence[TargetGroup]) -> None:
+        self.capture = first.capture
+        self.trials: list[tuple[CpaSchedule, Trial]] = []
+        self._schedules = [first]
+        self._aligned = first if first.capture.framings[0].alignment is not None else None
+        self._batches = batches
+
+    @property
+    def best(self) -> tuple[CpaSchedule, Trial]:
+        return max(self.trials, key=lambda entry: _merit(entry[1]))
+
+    def run(self, *, may_align: bool, adds_key_addition: bool) -> None:
+        first_order = [batch for batch in self._batches if batch.order == 1]
+        second_order = [batch for batch in self._batches if batch.order == 2]
+        self._usual(self._schedules[0], first_order or second_order)
+        if not self.trials or self._is_done():
+            return
+        if other := self._on_other_framing(may_align=may_align):
+            self._usual(other, first_order or second_order)
+        if not first_order:
+            return
+        for schedule in self._schedules:
+            if not self._has_found():
+                self._usual(schedule, second_order)
+        self._further(first_order, adds_key_addition=adds_key_addition)
+
+    def alignment_notes(self) -> list[str]:
+        schedule, best = self.best
+        if self._aligned is None or len(self._schedules) == 1:
+            return []
+        if not any(best.result.found):
+            return ["No part of the key was found either way."]
+        if schedule is self._aligned:
+            return ["The result is that of the aligned traces."]
+        return ["Aligning did not help, so the result is that of the traces as they are."]
+
+    def _on_other_framing(self, *, may_align: bool) -> CpaSchedule | None:
+        first = self._schedules[0]
+        if may_align:
+            first.progress("Checking the alignment", 0)
+            self.capture = with_alignment(self.capture, only=False)
+        if len(self.capture.framings) == 1:
+            return None
+        data, _ = _attacked_set(self.capture, self.capture.framings[0 if may_align else 1])
+        other = replace(first, data=data, is_further=True)
+        self._aligned = self._aligned or other
+        self._schedules = [other, first] if may_align else [first, other]
+        return other
+
+    def _usual(self, schedule: CpaSchedule, batches: Sequence[TargetGroup]) -> None:
+        self.trials += [(schedule, trial) for trial in schedule.trials(batches, first_in_full=not self.trials)]
+
+    def _further(self, batches: Sequence[TargetGroup], *, adds_key_addition: bool) -> None:
+        schedule, best = self.best
+        if self._is_done() or (self._has_found() and best.attempt.order == 2):
+            return
+        algorithm = best.algorithm
+        targets = [best.attempt.target]
+        if not self._has_found():
+            schedule = self._schedules[0]
+            algorithm = batches[0].algorithm
+            targets = list(batches[0].targets)
+            if adds_key_addition:
+                targets += [one for one in algorithm.named_targets.values() if one.linear and one.field == "plaintext"]
+        self.trials += [(schedule, trial) for trial in schedule.further_trials(algorithm, targets)]
+
+    def _has_found(self) -> bool:
+        return any(self.best[1].result.found)
+
+    def _is_done(self) -> bool:
+        """Where the texts refute a key that stands out in every part, another leakage would give the same one."""
+        return all(self.best[1].result.found)
 
 
 def _checked_by_texts(schedule: CpaSchedule, best: Trial) -> tuple[TraceSet, Cpa]:
@@ -176,13 +265,20 @@ def _batches(capture: Capture, target: TargetLike | None, order: int | None) -> 
             yield TargetGroup(direction, each_order, [direction.target(given)] if given else direction.targets(*names))
 
 
-def _merit(result: Cpa) -> tuple[bool, int, float]:
-    """Where nothing is found, only a clear hint displaces the first attempt."""
-    evidence = sum(-np.log10(byte.p_value) for byte in result.bytes)
-    return bool(result.confirmed), sum(result.found), evidence if evidence > 2 else 0
+def _merit(trial: Trial) -> tuple[bool, int, float]:
+    """Of attempts that find as much, a further one displaces none."""
+    result = trial.result
+    if any(result.found):
+        evidence = 0 if trial.attempt.is_further else sum(-np.log(byte.p_value) for byte in result.bytes)
+    elif trial.attempt.constants:  # the weakest hint, since it need not be the key
+        evidence = -np.log(HINT_CHANCE)
+    else:
+        chance = fisher([min(byte.own_chance, 1) for byte in result.bytes])
+        evidence = -np.log(max(chance, SMALLEST_P)) if chance < HINT_CHANCE else 0
+    return bool(result.confirmed), sum(result.found), evidence
 
 
-def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[Attempt], align: bool) -> Iterator[str]:
+def _advice(capture: Capture, data: TraceSet, result: Cpa, best: Attempt, attempts: Sequence[Attempt]) -> Iterator[str]:
     if result.refuted:
         return
     text = known_text(data)
@@ -192,10 +288,13 @@ def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[At
                 yield f"The texts have {text.shape[1]} bytes, as those of {name.upper()} do; try --algorithm {name}."
             elif capture.dataset.texts_are_unnamed and text.shape[1] == 2 * other.block_bytes:
                 yield f"The data bytes could also be both texts of {name.upper()}; try --algorithm {name}."
-    can_be_aligned = not all(result.found) and not align and find_alignment(data.traces) is not None
-    if can_be_aligned:
-        yield "The traces look misaligned; try --align."
-    if not any(result.found) and any(attempt.traces is not data.traces for attempt in attempts):
+    if best.constants and not result.confirmed:
+        yield (
+            "The plaintext leaks XORed with a constant, which is the best guess. It may be the key, its complement, "
+            "or another value that the device handles; only a plaintext with its ciphertext can tell."
+        )
+    tested = len(capture.framings[0].tested)
+    if not any(result.found) and any(one.order == 2 and one.traces.shape[1] < tested for one in attempts):
         yield "At order 2, only sums and the samples that vary most were paired; --order 2 with --window pairs all."
     if (
         result.confirmed
@@ -205,7 +304,7 @@ def _advice(capture: Capture, data: TraceSet, result: Cpa, attempts: Sequence[At
     ):
         yield "The key that the ciphertexts confirm differs from the one that the data states."
     elif not result.confirmed:
-        doubts = [one for one in capture_doubts(capture) if not (can_be_aligned and one.cause is Cause.MISALIGNED)]
+        doubts = capture_doubts(capture)
         if not result.algorithm.is_custom:
             doubts = [*text_doubts(capture.identification), *doubts]
         yield from (sentence(doubt.reason) for doubt in doubts)

@@ -162,11 +162,10 @@ def _tested(grouped: GroupedData, capture: Capture, request: _Request) -> Leakag
     notes = [*capture.notes, *tested.notes]
     if sets < len(capture.sets):
         notes.append("The t-tests used the profiling traces only.")
-    columns = capture.framings[0].columns
     settings = {
         "algorithm": None if capture.design is None else found.algorithm.name,
         "traces": len(whole),
-        "window": [columns.start, columns.stop],
+        **capture.framings[0].window_settings,
         "orders": orders,
         "pairs": any(test.of_pairs for test in tested.tests),
         "threshold": options.threshold,

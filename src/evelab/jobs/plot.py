@@ -10,11 +10,11 @@ from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spa
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.progress import Progress, silent
-from evelab.core.views import select_columns
-from evelab.preparation.capture import prepare
-from evelab.preparation.cleaning import LARGEST_SAMPLE
+from evelab.preparation.aligning import chosen_alignment
+from evelab.preparation.cleaning import LARGEST_SAMPLE, clean
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.lengths import within
+from evelab.preparation.windows import in_place, samples_in
 from evelab.traces.dataset import Dataset, TraceSet
 
 SINGLE = 3
@@ -98,28 +98,29 @@ def plot(
     """
     data = within(window, data)
     whole = data.profiling.traces
-    columns = Framing.of(data, window).captured
+    asked = Framing.of(data, window)
     numbers = np.array(range(min(SINGLE, len(whole))) if show is None else list(dict.fromkeys(show)))
     if not 1 <= len(numbers) <= MOST_SINGLE:
         raise InputError(f"1 to {MOST_SINGLE} single traces can be shown, not {len(numbers)}")
     if outside := [number for number in numbers if not 0 <= number < len(whole)]:
         raise InputError(f"there is no trace {outside[0]}: they are numbered from 0 to {len(whole) - 1}")
-    spreads = {name: _spread(part.traces, columns, progress) for name, part in data.sets.items()}
+    captured = Framing(whole.shape[1], window, timing=data.timing)
+    spreads = {name: _spread(captured.filtered(part.traces), progress) for name, part in data.sets.items()}
     if any(spread.lowest > spread.highest for spread in spreads.values()):
         raise InputError("no sample is finite, so there is nothing to show")
     progress("Preparing examples", 0)
-    traces = select_columns(whole, columns)
+    traces = captured.filtered(whole)
     first_set = next(iter(spreads.values()))
     overlay = _with_gaps(traces[: OVERLAID if traces.shape[1] <= LONG else OVERLAID_IF_LONG])
     rows = evenly_spaced(len(whole), int(np.clip(EXAMPLE_VALUES // traces.shape[1], FEWEST_EXAMPLES, MOST_EXAMPLES)))
     examples = _filled(_with_gaps(take_rows(traces, rows)), first_set)
-    comparison, remarks = _compared(data, window, align, examples, _filled(overlay, first_set))
+    comparison, remarks = _compared(data, asked, align, examples, _filled(overlay, first_set))
     notes = [*data.notes, *remarks]
     if missing := sum(spread.missing for spread in spreads.values()):
         notes.append(f"{missing:,} samples are NaN or infinite. They are drawn as gaps, and left out of the means.")
     return Overview(
         data.name,
-        Framing(whole.shape[1], window, timing=data.timing),
+        captured,
         dict(zip(numbers.tolist(), _with_gaps(take_rows(traces, numbers)), strict=True)),
         overlay,
         spreads,
@@ -128,7 +129,7 @@ def plot(
         _spectrum(examples),
         comparison,
         notes,
-        {"traces": len(whole), "samples": whole.shape[1], "window": [columns.start, columns.stop], "align": align},
+        {"traces": len(whole), "samples": whole.shape[1], **captured.window_settings, "align": align},
     )
 
 
@@ -143,9 +144,9 @@ def _filled(values: FloatArray, spread: Spread) -> FloatArray:
     return np.where(np.isnan(values), np.where(np.isnan(spread.mean), np.nanmean(spread.mean), spread.mean), values)
 
 
-def _spread(traces: Rows, columns: slice, progress: Progress) -> Spread:
+def _spread(traces: Rows, progress: Progress) -> Spread:
     def of_rows(rows: slice) -> tuple[Array, FloatArray, FloatArray, float, float]:
-        block = np.array(traces[rows, columns], float)
+        block = np.array(traces[rows], float)
         lowest = block.min()
         highest = block.max()
         counts = np.full(block.shape[1], len(block))
@@ -160,7 +161,7 @@ def _spread(traces: Rows, columns: slice, progress: Progress) -> Spread:
             block = np.where(finite, block - mean, 0)
         return counts, mean, np.einsum("ij,ij->j", block, block), float(lowest), float(highest)
 
-    count, mean, squares = np.zeros((3, columns.stop - columns.start))
+    count, mean, squares = np.zeros((3, traces.shape[1]))
     lowest = np.inf
     highest = -np.inf
     parts = list(spans(len(traces), max(CHUNK_VALUES // 4 // len(mean), 8)))
@@ -187,20 +188,26 @@ def _spectrum(examples: FloatArray) -> FloatArray:
 
 
 def _compared(
-    data: Dataset, window: Window | None, align: bool | None, examples: FloatArray, overlay: FloatArray
+    data: Dataset, framing: Framing, align: bool | None, examples: FloatArray, overlay: FloatArray
 ) -> tuple[Comparison | None, list[str]]:
-    """The examples go through the preparation of the other commands, as if the window were all that was captured."""
-    framing = Framing.of(data, window)
+    """The examples go through the preparation of the other commands, as if nothing lay outside the window."""
+    if align is False and data.steps.aligns:
+        raise InputError("--no-align contradicts --align-on and --align-to")
+    places = samples_in(framing.ranges)
+    within = replace(framing, samples=framing.captured.stop, window=[(one.start, one.stop) for one in framing.ranges])
     notes = []
     if align is not False and np.ptp(examples, axis=0).any():
-        capture = prepare(replace(data, profiling=TraceSet(examples), attack=None, notes=()), align=True)
-        framing = replace(framing, alignment=capture.framings[0].alignment)
-        if framing.alignment is not None:
-            notes.append(f"Aligned the traces, with shifts of up to {framing.alignment.reach:,} samples.")
+        # --align-on counts the samples of the first trace.
+        shown = np.vstack([overlay[:1], examples]) if data.steps.align_on else examples
+        cleaned = clean(TraceSet(shown)).data.traces
+        alignment = chosen_alignment([TraceSet(in_place(cleaned, places))], within, data.steps)
+        framing = replace(framing, alignment=alignment)
+        within = replace(within, alignment=alignment)
+        if alignment is not None:
+            notes.append(f"Aligned the traces {alignment.in_words()}.")
         elif align:
             notes.append("The traces are aligned already, or share no pattern to align on.")
-    if framing.only_selects:
+    if framing.alignment is None and not framing.steps.changes_samples:
         return None, notes
-    within = replace(framing, samples=examples.shape[1], window=None)
-    after = np.asarray(within.apply(examples), float)
-    return Comparison(framing, np.asarray(within.apply(overlay)), examples.std(axis=0), after.std(axis=0)), notes
+    after, shown = (np.asarray(within.joined(in_place(rows, places)), float) for rows in (examples, overlay))
+    return Comparison(framing, shown, examples.std(axis=0), after.std(axis=0)), notes

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -9,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from evelab.core.arrays import Array, FloatArray, LazyRows, Rows, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
+from evelab.core.store import Stored
 from evelab.preparation.filters import BLOCK_VALUES
-from evelab.preparation.fine_timing import FineTiming
+from evelab.preparation.fine_timing import FineTiming, stored_fine_timing, with_fine_timing
 
 MOST_SHIFT = 5000
 SMALLEST_GAIN = 0.02
@@ -33,6 +35,25 @@ class Alignment:
     """The largest shift that is tried, either way."""
     pieces: int = 1
     fine: FineTiming | None = None
+    kind: ClassVar[str] = "pieces"
+
+    def in_words(self) -> str:
+        how = "as a whole" if self.pieces == 1 else f"in {self.pieces} pieces"
+        fine = "" if self.fine is None else ", and removed what the jitter within a sample adds"
+        return f"{how}, with shifts of up to {self.reach:,} samples{fine}"
+
+    def stored(self) -> Stored:
+        settings = {"alignment": {"kind": self.kind, "reach": self.reach, "pieces": self.pieces}}
+        return with_fine_timing(Stored({"reference": self.reference}, settings), self.fine)
+
+    @classmethod
+    def from_stored(cls, stored: Stored) -> Self:
+        reference = stored.tensors["reference"]
+        numbers = {name: number for name, number in stored.settings["alignment"].items() if name != "kind"}
+        are_whole = all(type(number) is int for number in numbers.values())
+        if not (are_whole and all(0 < numbers[name] <= len(reference) for name in ("reach", "pieces"))):
+            raise ValueError("its alignment is impossible")
+        return cls(reference, **numbers, fine=stored_fine_timing(stored, len(reference)))
 
     @property
     def edges(self) -> list[tuple[int, int]]:
@@ -131,7 +152,7 @@ class Alignment:
             end = np.clip(room + block.shape[1] - start, 0, len(piece))
             piece_energy = np.concatenate([[0], np.cumsum(piece**2)])
             overlap = (piece_energy[end] - piece_energy[first]).astype(np.float32)
-            scores[:] = _correlate(padded[:, around], piece.astype(np.float32), lags)
+            scores[:] = correlate(padded[:, around], piece.astype(np.float32), lags)
             scores /= np.sqrt(np.maximum(trace_energy * overlap, 1e-6))
             # A piece that has left the trace says nothing, and follows its neighbours.
             gone = end - first < len(piece) / 2
@@ -148,7 +169,7 @@ def _scatter(rows: FloatArray) -> float:
     return float(np.sum(np.vecdot(rows, rows) / counts - (rows.sum(axis=1) / counts) ** 2))
 
 
-def _correlate(signal: FloatArray, pattern: FloatArray, lags: int) -> FloatArray:
+def correlate(signal: FloatArray, pattern: FloatArray, lags: int) -> FloatArray:
     """As SciPy's `correlate` in its valid mode, whose transforms are longer by the whole pattern."""
     fft = scipy.fft
     size = fft.next_fast_len(signal.shape[-1], real=True)

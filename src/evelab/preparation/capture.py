@@ -8,19 +8,20 @@ import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
-from evelab.core.arrays import Rows, in_memory_if_small
+from evelab.core.arrays import in_memory_if_small
+from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
-from evelab.core.views import select_rows
+from evelab.preparation.aligning import chosen_alignment
 from evelab.preparation.axis import Axis
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import Identification
-from evelab.preparation.leftover_shifts import FEWEST_EXAMPLES, stays_misaligned
-from evelab.preparation.misalignment import find_alignment, reference_of
+from evelab.preparation.leftover_shifts import stays_misaligned
 from evelab.preparation.sets import clean_sets, identified, keyed, named_sets, notes_of, without_zeroed
 from evelab.preparation.still_samples import StillSamples, still_samples
 from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.steps import Steps
 
 HELD_BYTES = 512 << 20
 """A dataset up to this size is read once, and then kept in memory."""
@@ -93,6 +94,8 @@ def prepare(
         align: True aligns misaligned traces and False does not; None keeps them both ways.
         mapper: where it is not this machine's, the traces stay in their files, for others to read.
     """
+    if align is False and data.steps.aligns:
+        raise InputError("--no-align contradicts --align-on and --align-to")
     data = data.in_blocks_of(named_algorithm(algorithm).block_bytes)
     asked = Framing.of(data, window)
     identification, zeroed = identified(list(data.sets.values()), algorithm)
@@ -105,43 +108,54 @@ def prepare(
         sets = [part.with_traces(np.asarray(part.traces)) for part in sets]
     oriented = replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None)
     cleaned = list(map(without_zeroed, clean_sets(oriented, window, mapper), zeroed, named_sets(data)))
-    still = [still_samples(part.data, asked.captured) for part in cleaned]
-    framings = _framings([part.data for part in cleaned], asked, align)
+    still = [still_samples(part.data, asked.selected) for part in cleaned]
     notes = notes_of(data, cleaned)
     notes += [note for name, part in named_sets(data).items() for note in identification.notes(part, name)]
     notes += dict.fromkeys(note for samples in still for note in samples.notes(asked.axis.captured_noun))
     notes += _step_notes(asked)
-    if align or len(framings) > 1:
-        notes.append(
-            _alignment_note(framings[0])
-            if align
-            else "The traces look misaligned, so they were tried both aligned and as they are."
-        )
-    framings = [framing.signed(cleaned[0].data) for framing in framings]
-    attack_framings = []
-    if len(cleaned) == 2 and data.steps.match_devices and (likelier := framings[0].matched(cleaned[1].data)).match:
-        attack_framings = [likelier, *(framing.matched(cleaned[1].data) for framing in framings[1:])]
-        notes.append(likelier.match.note("the profiling traces", float(asked.steps.ratio)))
-    return Capture(data, identification, cleaned, framings, notes, held, still, align is not False, attack_framings)
+    capture = Capture(data, identification, cleaned, [asked], notes, held, still, may_align=False)
+    return _with_devices_matched(capture) if align is False else with_alignment(capture, only=bool(align))
 
 
-def _framings(sets: Sequence[TraceSet], plain: Framing, align: bool | None) -> list[Framing]:
-    """The reference comes from the first set."""
-    first, *others = (plain.filtered(_of_distinct_inputs(part)) for part in sets)
-    if align is False:
-        return [plain]
-    alignment = find_alignment(first, plain.most_shift)
-    if alignment is None and any(find_alignment(other, plain.most_shift) for other in others):
-        alignment = reference_of(first)
-    if alignment is None:
-        return [plain]
-    return [replace(plain, alignment=alignment)] + ([] if align else [plain])
+def with_alignment(capture: Capture, *, only: bool) -> Capture:
+    """With an aligned framing first, if the traces need one or the steps ask for one.
+
+    Args:
+        only: without the framing of the traces as they are.
+    """
+    plain = replace(capture.framings[-1], signature=None)
+    steps = capture.dataset.steps
+    framing = replace(plain, alignment=chosen_alignment([part.data for part in capture.sets], plain, steps))
+    framings = [framing]
+    notes = []
+    if only or framing.alignment is not None:
+        notes.append(_alignment_note(framing))
+    if not only and framing.alignment is not None:
+        framings.append(plain)
+        reason = "Aligning can hide a leak, so they" if steps.aligns else "The traces look misaligned, so they"
+        notes.append(f"{reason} were tried both aligned and as they are.")
+    notes = [note for note in capture.notes if note not in _match_notes(capture)] + notes
+    unmatched = replace(capture, framings=framings, notes=notes, may_align=True, attack_framings=(), _framed={})
+    return _with_devices_matched(unmatched)
 
 
-def _of_distinct_inputs(data: TraceSet) -> Rows:
-    """A fixed input's own leak would pass for a pattern that the other traces have somewhere else."""
-    rows = Design.of([data]).repeats.firsts
-    return select_rows(data.traces, rows) if FEWEST_EXAMPLES <= len(rows) < len(data) else data.traces
+def _with_devices_matched(capture: Capture) -> Capture:
+    sets = capture.sets
+    framings = [framing.signed(sets[0].data) for framing in capture.framings]
+    capture = replace(capture, framings=framings)
+    if len(sets) == 1 or not capture.dataset.steps.match_devices:
+        return capture
+    likelier = framings[0].matched(sets[1].data)
+    if likelier.match is None:
+        return capture
+    attack_framings = [likelier, *(framing.matched(sets[1].data) for framing in framings[1:])]
+    capture = replace(capture, attack_framings=attack_framings)
+    return replace(capture, notes=[*capture.notes, *_match_notes(capture)])
+
+
+def _match_notes(capture: Capture) -> list[str]:
+    likelier = capture.for_attack(capture.framings[0])
+    return [likelier.match.note("the profiling traces", float(likelier.steps.ratio))] if likelier.match else []
 
 
 def _step_notes(framing: Framing) -> list[str]:
@@ -159,11 +173,9 @@ def _step_notes(framing: Framing) -> list[str]:
 
 
 def _alignment_note(framing: Framing) -> str:
-    if (alignment := framing.alignment) is None:
+    if framing.alignment is None:
         return "The traces are aligned already, or share no pattern to align on, so they were left as they are."
-    how = "as a whole" if alignment.pieces == 1 else f"in {alignment.pieces} pieces"
-    fine = "" if alignment.fine is None else ", and removed what the jitter within a sample adds"
-    return f"Aligned the traces {how}, with shifts of up to {alignment.reach:,} samples{fine}."
+    return f"Aligned the traces {framing.alignment.in_words()}."
 
 
 def framed(data: TraceSet, framing: Framing) -> TraceSet:
@@ -171,10 +183,10 @@ def framed(data: TraceSet, framing: Framing) -> TraceSet:
     return data.with_traces(traces if framing.only_selects else in_memory_if_small(traces))
 
 
-def framed_on_request(data: TraceSet, asked: Framing, align: bool, notes: list[str]) -> TraceSet:
+def framed_on_request(data: TraceSet, framing: Framing, steps: Steps, align: bool, notes: list[str]) -> TraceSet:
     """The prepared traces, aligned if that was asked for."""
-    (framing,) = _framings([data], asked, align)
     notes += _step_notes(framing)
-    if align:
+    if align or steps.aligns:
+        framing = replace(framing, alignment=chosen_alignment([data], framing, steps))
         notes.append(_alignment_note(framing))
     return framed(data, framing)

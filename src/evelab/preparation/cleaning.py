@@ -81,13 +81,13 @@ def _plain_fingerprints(rows: Array, factors: Array) -> Array:
     return np.asarray(hashes + rows[:, whole:] @ factors[::-1][: rows.shape[1] - whole])
 
 
-def _inspect(traces: Rows, columns: slice, rows: slice) -> tuple[Array, float, float, int]:
+def _inspect(traces: Rows, columns: slice | IndexArray, rows: slice) -> tuple[Array, float, float, int]:
     block = np.asarray(traces[rows])
     return fingerprints_of(block), *_extremes(block, rows.start, columns)
 
 
 def survey(
-    traces: Rows, columns: slice = slice(None), mapper: Mapper = thread_map, inputs: Array | None = None
+    traces: Rows, columns: slice | IndexArray = slice(None), mapper: Mapper = thread_map, inputs: Array | None = None
 ) -> Survey:
     """Only NaN within `columns` is an error.
 
@@ -110,7 +110,9 @@ def inputs_of(data: TraceSet) -> Array | None:
     return fingerprints_of(np.hstack(tables))
 
 
-def clean(data: TraceSet, name: str = "traces", columns: slice = slice(None), mapper: Mapper = thread_map) -> Cleaned:
+def clean(
+    data: TraceSet, name: str = "traces", columns: slice | IndexArray = slice(None), mapper: Mapper = thread_map
+) -> Cleaned:
     """The set without blank and repeated traces, and with infinite samples at the largest finite level."""
     found = survey(data.traces, columns, mapper, inputs_of(data))
     if found.lowest > found.highest or not found.fingerprints.any():
@@ -145,9 +147,9 @@ class _Bounded(LazyRows):
         return np.asarray(np.clip(self._source[rows, columns], *self._range))
 
 
-def _extremes(block: Array, first_row: int, columns: slice) -> tuple[float, float, int]:
+def _extremes(block: Array, first_row: int, columns: slice | IndexArray) -> tuple[float, float, int]:
     """The lowest and highest finite sample, and the number of infinite ones."""
-    first_column = columns.start or 0
+    samples = block.shape[1]
     block = block[:, columns]
     lowest = float(block.min())
     highest = float(block.max())
@@ -156,7 +158,7 @@ def _extremes(block: Array, first_row: int, columns: slice) -> tuple[float, floa
     if np.isnan(block).any():
         row, column = np.argwhere(np.isnan(block))[0]
         raise NotANumberError(
-            f"trace {first_row + row} holds NaN at sample {first_column + column}; "
+            f"trace {first_row + row} holds NaN at sample {np.arange(samples)[columns][column]}; "
             "remove that trace, or leave the sample out with --window"
         )
     # Oscilloscopes write 9.9e37 for a clipped sample where they cannot write infinity.

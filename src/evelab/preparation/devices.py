@@ -10,7 +10,8 @@ import numpy as np
 import scipy
 
 from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced
-from evelab.preparation.alignment import Alignment, longest_reach
+from evelab.preparation.aligner import Aligner
+from evelab.preparation.alignment import longest_reach
 from evelab.preparation.delays import (
     SIGNIFICANT,
     Mismatch,
@@ -68,7 +69,7 @@ class Match(Mismatch):
         )
 
 
-def match_before_alignment(first: Signature, alignment: Alignment, examples: Array) -> Match:
+def match_before_alignment(first: Signature, alignment: Aligner, examples: Array) -> Match:
     """Only a gain and an offset, from traces that are yet to be aligned."""
     shifted = alignment.with_gaps(examples.astype(float), alignment.shifts(examples))
     recorded = np.isfinite(shifted).all(axis=0)

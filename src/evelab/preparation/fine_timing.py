@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from evelab.core.arrays import FloatArray, Rows
+from evelab.core.store import Stored
 from evelab.preparation.filters import Transformed
 
 DEGREE = 3
@@ -36,6 +37,21 @@ class FineTiming:
 
     def apply(self, traces: Rows) -> Rows:
         return _Steadied(traces, self)
+
+
+def with_fine_timing(stored: Stored, fine: FineTiming | None) -> Stored:
+    if fine is None:
+        return stored
+    return Stored({**stored.tensors, "fine_timing": fine.shapes}, {**stored.settings, "stretches": fine.stretches})
+
+
+def stored_fine_timing(stored: Stored, samples: int) -> FineTiming | None:
+    if not (stretches := stored.settings.get("stretches")):
+        return None
+    shapes = stored.tensors["fine_timing"]
+    if shapes.shape != (DEGREE + 1, samples) or not 0 < stretches <= samples:
+        raise ValueError("its fine timing is impossible")
+    return FineTiming(shapes, stretches)
 
 
 def find_fine_timing(aligned: FloatArray, pieces: int) -> FineTiming | None:

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from evelab.core.arrays import Array, Rows, evenly_spaced
+from evelab.core.arrays import Array, IndexArray, Rows, evenly_spaced
 from evelab.core.errors import InputError
 from evelab.core.store import Stored
 from evelab.core.views import select_columns, select_rows
+from evelab.preparation.aligner import Aligner
 from evelab.preparation.alignment import Alignment
 from evelab.preparation.axis import Axis
 from evelab.preparation.devices import (
@@ -22,24 +23,18 @@ from evelab.preparation.devices import (
     match_before_alignment,
     signature_of,
 )
+from evelab.preparation.elastic import Skipping, Wandering
 from evelab.preparation.filters import BandPassed, Normalised, Rectified, Resampled, Spectrum, resampled_length
-from evelab.preparation.fine_timing import DEGREE, FineTiming
+from evelab.preparation.landmark import Landmark
+from evelab.preparation.windows import Window as Window
+from evelab.preparation.windows import in_place, samples_in, side_by_side, spelled, window_ranges
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing, require_one_rate
 
-Window = tuple[int | None, int | None]
 FEWEST_SAMPLES = 4
 """To filter, resample, normalise or transform."""
-
-
-def window_slice(window: Window | None, samples: int) -> slice:
-    start, stop = window or (None, None)
-    start = start or 0
-    stop = samples if stop is None else stop
-    if not 0 <= start < stop <= samples:
-        raise InputError(f"the window {start}:{stop} is empty or outside the traces, which have {samples:,} samples")
-    return slice(start, stop)
+ALIGNERS: tuple[type[Aligner], ...] = (Alignment, Landmark, Skipping, Wandering)
 
 
 @dataclass(frozen=True)
@@ -47,10 +42,10 @@ class Framing:
     samples: int
     """The length of a captured trace."""
     window: Window | None = None
-    alignment: Alignment | None = None
+    alignment: Aligner | None = None
     """Applied within the window."""
     steps: Steps = field(default_factory=Steps)
-    """With frequencies as fractions of the sampling rate."""
+    """With frequencies as fractions of the sampling rate. What to align on or to has become `alignment`."""
     timing: Timing = field(default_factory=Timing)
     signature: Signature | None = None
     """Of the profiling device, after alignment."""
@@ -66,64 +61,116 @@ class Framing:
             data.profiling.samples,
             window,
             None,
-            data.steps.relative(data.timing),
+            replace(data.steps, align_on=None, align_to=None).relative(data.timing),
             data.timing,
             uneven=bool(data.uneven),
         )
-        length = framing.captured.stop - framing.captured.start
-        shortest = min(length, framing._length)
+        shortest = min(*(part.stop - part.start for part in framing.ranges), *framing._lengths)
         if shortest < FEWEST_SAMPLES and framing.steps.shaping not in (Steps(), Steps(absolute=True)):
             raise InputError(f"preparing needs traces of {FEWEST_SAMPLES} samples, and these would have {shortest}")
         return framing
 
     @property
+    def ranges(self) -> list[slice]:
+        """Of the captured samples that are read."""
+        return window_ranges(self.window, self.samples)
+
+    @property
     def captured(self) -> slice:
+        """From the first captured sample that is read to the last."""
+        return slice(self.ranges[0].start, self.ranges[-1].stop)
+
+    @property
+    def selected(self) -> slice | IndexArray:
         """The captured samples that are read."""
-        return window_slice(self.window, self.samples)
+        return self.captured if len(self.ranges) == 1 else samples_in(self.ranges)
 
     @property
     def columns(self) -> slice:
         """The numbers that results give to the prepared samples. `axis` says what they mean."""
+        return slice(self._numbered[0].start, self._numbered[-1].stop)
+
+    @property
+    def tested(self) -> IndexArray:
+        """The columns of the prepared traces, from 0, that do not lie between the window's ranges."""
+        return samples_in(self._numbered) - self.columns.start
+
+    @property
+    def window_settings(self) -> dict[str, list[int] | str]:
+        """For a report: the start and the stop of the prepared samples, and their ranges if there are several."""
+        several = {"ranges": spelled(self._numbered)} if len(self._numbered) > 1 else {}
+        return {"window": [self.columns.start, self.columns.stop], **several}
+
+    @property
+    def _numbered(self) -> list[slice]:
+        """The ranges, in the numbers of prepared samples."""
         if self.steps.spectrum:
-            return slice(0, self._length // 2 + 1)
-        first = round(self.captured.start * self.steps.ratio)
-        return slice(first, first + self._length)
+            return [slice(0, self.length // 2 + 1)]
+        numbered = []
+        stop = 0
+        for part, length in zip(self.ranges, self._lengths, strict=True):
+            start = max(round(part.start * self.steps.ratio), stop)
+            stop = start + length
+            numbered.append(slice(start, stop))
+        return numbered
 
     @property
     def axis(self) -> Axis:
         ratio = self.steps.ratio
         if self.steps.spectrum:
-            return Axis(self.timing, 0, float(ratio / self._length), is_spectrum=True)
+            return Axis(self.timing, 0, float(ratio / self.length), is_spectrum=True)
         return Axis(self.timing, float(self.captured.start - self.columns.start / ratio), float(1 / ratio))
 
     @property
     def only_selects(self) -> bool:
         """Whether the prepared samples are captured ones, as they were."""
-        return self.alignment is None and self.match is None and not self.steps.changes_samples
+        is_moved = self.alignment is not None or self.match is not None
+        return not (is_moved or self.steps.changes_samples or len(self.ranges) > 1)
 
     @property
-    def _length(self) -> int:
-        return resampled_length(self.captured.stop - self.captured.start, self.steps.ratio)
+    def length(self) -> int:
+        """Of a `filtered` trace."""
+        return sum(self._lengths)
+
+    @property
+    def _lengths(self) -> list[int]:
+        return [resampled_length(part.stop - part.start, self.steps.ratio) for part in self.ranges]
+
+    def within_window(self, start: int, stop: int) -> slice:
+        """Where these captured samples lie in a `filtered` trace."""
+        first = 0
+        for part, length in zip(self.ranges, self._lengths, strict=True):
+            if part.start <= start and stop <= part.stop:
+                ends = (first + round((end - part.start) * self.steps.ratio) for end in (start, stop))
+                return slice(*ends)
+            first += length
+        raise InputError(f"--align-on {start}:{stop} must lie within the samples that are read, {spelled(self.ranges)}")
+
+    def narrowed(self, start: int, stop: int) -> Self:
+        """Without the captured samples outside these, and before anything is learned."""
+        pairs = [(max(part.start, start), min(part.stop, stop)) for part in self.ranges]
+        window = [(first, end) for first, end in pairs if first < end]
+        return replace(self, window=window, alignment=None, signature=None, match=None)
 
     def left_out(self) -> Iterator[str]:
         """What no test of the prepared traces can see."""
-        if self.uneven or self.captured != slice(0, self.samples):
-            yield f"the samples outside {self.captured.start} to {self.captured.stop - 1}"
+        if self.uneven or self.ranges != [slice(0, self.samples)]:
+            yield "the samples outside " + " and ".join(f"{part.start} to {part.stop - 1}" for part in self.ranges)
         if self.uneven:
             yield "the lengths of the traces, which differ"
         if self.steps.changes_samples:
             yield f"whatever the preparation removed ({self.steps.in_words(self.timing)})"
 
     def stored(self) -> Stored:
-        settings: dict[str, Any] = {"samples": self.samples, "window": self.window}
+        pairs = [[part.start, part.stop] for part in self.ranges]
+        window = None if self.window is None else pairs[0] if len(pairs) == 1 else pairs
+        settings: dict[str, Any] = {"samples": self.samples, "window": window}
         settings |= {"steps": asdict(self.steps), "timing": asdict(self.timing), "alignment": None}
-        tensors = {}
+        tensors: dict[str, Array] = {}
         if self.alignment is not None:
-            tensors["reference"] = self.alignment.reference
-            settings["alignment"] = {"reach": self.alignment.reach, "pieces": self.alignment.pieces}
-            if (fine := self.alignment.fine) is not None:
-                tensors["fine_timing"] = fine.shapes
-                settings["stretches"] = fine.stretches
+            alignment = self.alignment.stored()
+            tensors |= alignment.tensors
+            settings |= alignment.settings
         if (signature := self.signature) is not None:
             tensors |= {"device_mean": signature.mean, "device_deviation": signature.deviation}
             settings["signature"] = {"traces": signature.traces, "inputs_vary": signature.inputs_vary}
@@ -131,21 +178,17 @@ class Framing:
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
-        samples, window, shifts = (stored.settings[name] for name in ("samples", "window", "alignment"))
+        samples, window = (stored.settings[name] for name in ("samples", "window"))
         steps = Steps(**stored.settings.get("steps", {})).relative(Timing())
-        if shifts and not all(0 < shifts[name] <= samples * max(steps.ratio, 1) for name in ("reach", "pieces")):
-            raise ValueError("its alignment is impossible")
-        alignment = shifts and Alignment(stored.tensors["reference"], **shifts)
-        if alignment and (stretches := stored.settings.get("stretches")):
-            shapes = stored.tensors["fine_timing"]
-            if shapes.shape != (DEGREE + 1, len(alignment.reference)) or not 0 < stretches <= shapes.shape[1]:
-                raise ValueError("its fine timing is impossible")
-            alignment = replace(alignment, fine=FineTiming(shapes, stretches))
-        framing = cls(samples, window and tuple(window), alignment, steps, Timing(**stored.settings.get("timing", {})))
+        if steps.aligns:
+            raise ValueError("its steps are impossible")
+        framing = cls(samples, window and tuple(window), None, steps, Timing(**stored.settings.get("timing", {})))
+        if stored.settings["alignment"]:
+            framing = replace(framing, alignment=_stored_alignment(stored, framing.length))
         if not (device := stored.settings.get("signature")):
             return framing
         signature = Signature(stored.tensors["device_mean"], stored.tensors["device_deviation"], **device)
-        if not signature.mean.shape == signature.deviation.shape == (framing._length,) or signature.traces < 1:
+        if not signature.mean.shape == signature.deviation.shape == (framing.length,) or signature.traces < 1:
             raise ValueError("its profiling device is impossible")
         return replace(framing, signature=signature)
 
@@ -169,7 +212,7 @@ class Framing:
         return replace(self, match=match)
 
     def _examples(self, data: TraceSet) -> Array:
-        count = example_count(self.captured.stop - self.captured.start)
+        count = example_count(sum(part.stop - part.start for part in self.ranges))
         return np.asarray(self.filtered(select_rows(data.traces, evenly_spaced(len(data), count))))
 
     def input_from(self, asked: "Framing", name: str, *, knows_steps: bool) -> "Framing":
@@ -190,9 +233,9 @@ class Framing:
             asked = replace(asked, steps=Steps())
         if not whole_traces:
             return Framing(asked.samples, asked.window, None, asked.steps, asked.timing)
-        if asked.window is not None and asked.captured != self.captured:
+        if asked.window is not None and asked.ranges != self.ranges:
             raise InputError(
-                f"{name} reads the samples {self.captured.start}:{self.captured.stop}, as it was fitted to; "
+                f"{name} reads the samples {spelled(self.ranges)}, as it was fitted to; "
                 "name those, or leave --window out"
             )
         return Framing(asked.samples, None, None, asked.steps, asked.timing)
@@ -209,17 +252,18 @@ class Framing:
         return None if self.steps.max_shift is None else int(self.steps.max_shift * self.steps.ratio)
 
     def filtered(self, traces: Rows) -> Rows:
-        """The window after the steps that come before alignment."""
+        """The window's ranges side by side, after the steps that come before alignment."""
         self.require_length(traces)
-        traces = select_columns(traces, self.captured)
+        traces = side_by_side([self._filtered_range(select_columns(traces, part)) for part in self.ranges])
+        return Normalised(traces) if self.steps.normalise else traces
+
+    def _filtered_range(self, traces: Rows) -> Rows:
         steps = self.steps
         if steps.band_pass:
             traces = BandPassed(traces, *steps.edges)
         if steps.absolute:
             traces = Rectified(traces)
-        if steps.resample:
-            traces = Resampled(traces, steps.ratio)
-        return Normalised(traces) if steps.normalise else traces
+        return Resampled(traces, steps.ratio) if steps.resample else traces
 
     def _aligned(self, traces: Rows) -> Rows:
         if self.alignment is None:
@@ -227,6 +271,11 @@ class Framing:
         return self.alignment.reaching(traces, self.most_shift).apply(traces)
 
     def apply(self, traces: Rows) -> Rows:
+        """The prepared traces, with a column for each of `columns`."""
+        return in_place(self.joined(traces), self.tested)
+
+    def joined(self, traces: Rows) -> Rows:
+        """Only the `tested` ones of those."""
         traces = self.filtered(traces)
         if self.match is not None and self.match.before_alignment is not None:
             traces = self.match.before_alignment.apply(traces)
@@ -234,3 +283,12 @@ class Framing:
         if self.match is not None:
             traces = self.match.apply(traces)
         return Spectrum(traces) if self.steps.spectrum else traces
+
+
+def _stored_alignment(stored: Stored, samples: int) -> Aligner:
+    kinds = {aligner.kind: aligner for aligner in ALIGNERS}
+    kind = stored.settings["alignment"].get("kind", Alignment.kind)
+    reference = stored.tensors["reference"]
+    if kind not in kinds or reference.shape != (samples,) or not np.isfinite(reference).all():
+        raise ValueError("its alignment is impossible")
+    return kinds[kind].from_stored(stored)

@@ -46,23 +46,25 @@ def stays_misaligned(data: TraceSet, framing: Framing, unpadded: tuple[int, int]
         return False
     # Traces of one input resemble each other, wherever they lie.
     rows = Design.of([data]).repeats.firsts
-    count = int(np.clip(2_000_000 // (framing.columns.stop - framing.columns.start), 200, 2000))
+    if len(rows) < FEWEST_EXAMPLES:
+        return False
+    count = int(np.clip(2_000_000 // framing.length, 200, 2000))
     traces = select_rows(data.traces, rows[evenly_spaced(len(rows), count)])
     if unpadded is not None and unpadded[1] - unpadded[0] >= SHORTEST_TRACE:
-        body = np.asarray(replace(framing, window=unpadded).filtered(traces), float)
+        body = np.asarray(framing.narrowed(*unpadded).filtered(traces), float)
         if find_alignment(body, framing.most_shift) is None:
-            return _still_shifted(body, None)
-    before = np.asarray(replace(framing, alignment=None).apply(traces), float)
+            return still_shifted(body, None)
+    before = np.asarray(replace(framing, alignment=None).joined(traces), float)
     if framing.alignment is None:
-        return _still_shifted(before, None)
-    after = np.asarray(framing.apply(traces), float)
+        return still_shifted(before, None)
+    after = np.asarray(framing.joined(traces), float)
     was_shifted = after.var(axis=0).sum() < (1 - SMALLEST_GAIN) * before.var(axis=0).sum()
-    return _still_shifted(after, before if was_shifted else None)
+    return still_shifted(after, before if was_shifted else None)
 
 
-def _still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
+def still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
     """Of (traces, samples), and the same before they were aligned, if they were."""
-    if len(examples) < FEWEST_EXAMPLES or examples.shape[1] < SHORTEST_TRACE:
+    if examples.shape[1] < SHORTEST_TRACE:
         return False
     samples = examples.shape[1]
     for length in dict.fromkeys(min(length, samples - 2) for length in LENGTHS):

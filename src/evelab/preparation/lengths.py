@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from evelab.core.errors import InputError
-from evelab.preparation.framing import Window
+from evelab.preparation.windows import Window, given_ranges
 from evelab.traces.dataset import Dataset
 
 
@@ -22,7 +22,8 @@ def within(window: Window | None, data: Dataset, *others: Dataset | None) -> Dat
         uneven = f"{shortest.name} has {samples:,} samples, and {longest.name} has {longest.profiling.samples:,}"
     if uneven is None:
         return data
-    stop = window[1] if window else None
+    stops = [stop for _, stop in given_ranges(window)]
+    stop = None if None in stops else max(stop or 0 for stop in stops)
     if stop is None or not 0 < stop <= samples:
         raise InputError(
             f"the traces differ in length: {uneven}; if they belong together, name samples that all have, "

@@ -35,7 +35,7 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
         middle = slice(samples // 2, samples // 2 + NOTICED_SAMPLES)
         if _far_reaching(take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float), most) is None:
             return None
-    examples = _examples(traces)
+    examples = examples_of(traces)
     if (longer := _far_reaching(examples, most)) is None:
         return None
     alignment = _shortest(longer, examples, _few(examples))
@@ -77,10 +77,10 @@ def _helps(alignment: Alignment, examples: FloatArray) -> bool:
 
 def reference_of(aligned: Rows) -> Alignment:
     """An alignment onto traces that need none themselves."""
-    return Alignment(_examples(aligned).mean(axis=0), 1)
+    return Alignment(examples_of(aligned).mean(axis=0), 1)
 
 
-def _examples(traces: Rows) -> FloatArray:
+def examples_of(traces: Rows) -> FloatArray:
     count = int(np.clip(2_000_000 // traces.shape[1], 32, 400))
     return take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
 

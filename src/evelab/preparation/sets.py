@@ -11,7 +11,7 @@ from evelab.core.parallel import Mapper, thread_map
 from evelab.core.views import stack_rows
 from evelab.preparation.cleaning import Cleaned, clean
 from evelab.preparation.design import Design
-from evelab.preparation.framing import Window, window_slice
+from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import Identification, identify
 from evelab.preparation.zeroed import Zeroed, zeroed_rows
 from evelab.traces.dataset import Dataset, TraceSet
@@ -35,7 +35,7 @@ def without_zeroed(part: Cleaned, zeroed: Zeroed, name: str) -> Cleaned:
 
 def clean_sets(data: Dataset, window: Window | None, mapper: Mapper = thread_map) -> list[Cleaned]:
     """Each set cleaned, and the attack set without the traces that are in the profiling set too."""
-    columns = window_slice(window, data.profiling.samples)
+    columns = Framing(data.profiling.samples, window).selected
     sets = [clean(part, name, columns, mapper) for name, part in named_sets(data).items()]
     if len(sets) == 2 and (repeated := seen_before(sets[1], sets[0].fingerprints)).any():
         if repeated.all():

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import Array, evenly_spaced, take_rows
+from evelab.core.arrays import Array, IndexArray, evenly_spaced, take_rows
+from evelab.core.views import select_columns
 from evelab.core.words import numbered
 from evelab.traces.dataset import TraceSet
 
@@ -44,14 +45,15 @@ class StillSamples:
             yield f"Took the constant level at {numbered(noun, self.markers)} for a marker."
 
 
-def still_samples(data: TraceSet, window: slice) -> StillSamples:
+def still_samples(data: TraceSet, window: slice | IndexArray) -> StillSamples:
     if len(data) < FEWEST_TRACES:
         return StillSamples()
-    rows = evenly_spaced(len(data), int(np.clip(4_000_000 // (window.stop - window.start), 200, 2000)))
-    examples = take_rows(data.traces, rows, window)
+    samples = np.arange(data.samples)[window]
+    rows = evenly_spaced(len(data), int(np.clip(4_000_000 // len(samples), 200, 2000)))
+    examples = take_rows(select_columns(data.traces, window), rows)
 
     def numbers(chosen: Array) -> tuple[int, ...]:
-        return tuple((np.flatnonzero(chosen) + window.start).tolist())
+        return tuple(samples[chosen].tolist())
 
     constant = _constant(examples)
     pinned = _pinned(examples, np.ones(examples.shape, bool))

@@ -215,14 +215,15 @@ def _against_time(run: CpaRun, byte: ByteGuess) -> list[Curve]:
     peaks = byte.history[-1]
     assert peaks.curves is not None
     curves = np.abs(peaks.curves)
-    first = run.settings["window"][0] if run.settings["order"] == 1 else 0
-    time = first + np.arange(curves.shape[1]) * peaks.step
+    time = np.arange(curves.shape[1]) * peaks.step
+    if run.attempt.order == 1:
+        time = run.attempt.samples[time]
     others = np.delete(curves, [byte.best_guess, *byte.ties], axis=0).max(axis=0, initial=0)
     band = Curve("other guesses", time, others, GREY, np.zeros(len(time)), opacity=0.6, width=0)
     if run.best_curves is None:
         return [band, _best(byte, time, curves[byte.best_guess], 0.7)]
     exact = np.abs(run.best_curves[[part.byte for part in run.cpa.bytes].index(byte.byte)])
-    return [band, _best(byte, time[0] + np.arange(len(exact)), exact, 0.7)]
+    return [band, _best(byte, run.attempt.samples, exact, 0.7)]
 
 
 def _against_traces(run: CpaRun, byte: ByteGuess) -> list[Curve]:

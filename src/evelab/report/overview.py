@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evelab.core.arrays import FloatArray
+from evelab.core.arrays import FloatArray, IndexArray
 from evelab.jobs.plot import Overview
 from evelab.preparation.framing import Framing
 from evelab.report.document import Document, Plot, Table, counted
@@ -99,7 +99,7 @@ def _set_data(run: Overview) -> list[dict[str, Any]]:
             "highest": spread.highest,
             "median_deviation": float(np.nanmedian(spread.deviation)),
             "largest_deviation": float(np.nanmax(spread.deviation)),
-            "largest_deviation_sample": run.captured.columns.start + int(np.nanargmax(spread.deviation)),
+            "largest_deviation_sample": int(_places(run.captured)[np.nanargmax(spread.deviation)]),
             "missing_samples": spread.missing,
         }
         for name, spread in run.spreads.items()
@@ -111,8 +111,15 @@ def _strongest_frequency(run: Overview) -> float | None:
     return float(run.frequencies[2 + run.spectrum[2:].argmax()]) if run.spectrum[2:].any() else None
 
 
+def _places(framing: Framing) -> IndexArray:
+    return framing.columns.start + framing.tested
+
+
 def _curve(axes: "Axes", framing: Framing, values: FloatArray, **style: Any) -> None:
-    places = framing.columns.start + np.arange(len(values))
+    places = _places(framing)
+    breaks = np.flatnonzero(np.diff(places) > 1) + 1  # no line joins two ranges of the window
+    values = np.insert(values.astype(float), breaks, np.nan)
+    places = np.insert(places, breaks, places[breaks] - 1)
     axes.plot(places, values, **{"linewidth": 0.8, "marker": "." if len(values) == 1 else "", **style})
     axes.margins(x=0)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evelab.core.words import ranges
+from evelab.preparation.windows import given_ranges
 from evelab.report.document import Document
 
 _SETTINGS = {
@@ -72,8 +73,10 @@ def settings_in_words(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _window(window: Any) -> str:
-    start, stop = window
-    return f"samples {start or 0:,} to {'the end' if stop is None else f'{stop - 1:,}'}"
+    parts = [
+        f"{start or 0:,} to {'the end' if stop is None else f'{stop - 1:,}'}" for start, stop in given_ranges(window)
+    ]
+    return f"samples {' and '.join(parts)}"
 
 
 def _said(value: Any) -> str:

@@ -111,7 +111,7 @@ def _looks(capture: Capture) -> Iterator[_Look]:
     """All sets, and then the first with what only it records. Each in every framing, and whole if there is a window."""
     whole = Framing.of(capture.dataset)
     views = [capture.framed_sets(framing) for framing in capture.framings]
-    if capture.framings[0].captured != whole.captured:
+    if capture.framings[0].ranges != whole.ranges:
         views.append([part.data.with_traces(whole.apply(part.data.traces)) for part in capture.sets])
     recorded = [
         part.take(cleaned.rows) for part, cleaned in zip(capture.dataset.sets.values(), capture.sets, strict=False)

@@ -88,6 +88,10 @@ class Features:
         values = self.values[:, columns] if isinstance(columns, slice) else self.values.take(columns, axis=1)
         return type(self)(values, self.starts[columns], self.stops[columns], self.deviation[columns])
 
+    def numbered(self, samples: IndexArray) -> Self:
+        """With the number of the sample behind each column that was read."""
+        return replace(self, starts=samples[self.starts], stops=samples[self.stops - 1] + 1)
+
     def of_rows(self, rows: IndexArray | slice) -> Self:
         return replace(self, values=self.values[rows], of_firsts=None)
 
@@ -176,7 +180,6 @@ def read_features(
     width: int = 1,
     stretches: Sequence[slice] | None = None,
     *,
-    first_sample: int = 0,
     singles: IndexArray | None = None,
     mapper: Mapper = thread_map,
 ) -> Features:
@@ -198,7 +201,7 @@ def read_features(
     firsts = np.arange(0, samples, width)
     starts = np.concatenate([firsts, singles])
     stops = np.concatenate([np.minimum(firsts + width, samples), singles + 1])
-    return Features(values, first_sample + starts, first_sample + stops, reader.deviation)
+    return Features(values, starts, stops, reader.deviation)
 
 
 class _Reader:

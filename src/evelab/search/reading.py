@@ -9,7 +9,7 @@ import numpy as np
 
 from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, Rows, centred, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
-from evelab.core.views import stack_rows
+from evelab.core.views import select_columns, stack_rows
 from evelab.preparation.design import Design
 from evelab.preparation.noisy_traces import trace_weights, weighted
 from evelab.search.features import Derivation, Features, at_all_widths, joined_features, level_apart, read_features
@@ -36,12 +36,22 @@ class Reading:
     extremes: Features
 
     @classmethod
-    def of(cls, sets: Sequence[TraceSet], design: Design, first_sample: int, width: int = 1) -> Self:
+    def of(
+        cls,
+        sets: Sequence[TraceSet],
+        design: Design,
+        first_sample: int,
+        width: int = 1,
+        tested: IndexArray | None = None,
+    ) -> Self:
         """
         Args:
             width: at least so many neighbouring samples are summed as they are read.
+            tested: the columns to read; by default all.
         """
         traces = stack_rows([part.traces for part in sets])
+        tested = np.arange(traces.shape[1]) if tested is None else tested
+        traces = select_columns(traces, tested)
         extremes = _extremes(traces)
         weights = trace_weights(traces, among=design.repeats.firsts)
         # A text that moves most samples far looks like noise, and a weight bends its leak out of any ordinary shape.
@@ -51,7 +61,7 @@ class Reading:
             traces = weighted(traces, weights)
         width = max(width, -(-len(traces) * traces.shape[1] // MOST_VALUES))
         stretches = design.steady_stretches([len(part) for part in sets])
-        samples = read_features(traces, width, stretches, first_sample=first_sample)
+        samples = read_features(traces, width, stretches).numbered(first_sample + tested)
 
         def of_whole_traces(measures: FloatArray) -> Features:
             return samples.over_whole_trace(np.vstack([centred(measures[rows].T).T for rows in stretches]))

@@ -62,7 +62,7 @@ def _listed_values(
     algorithm = found.algorithm
     for framing in capture.framings:
         progress("Reading the traces for the search", 0)
-        view = _View(keyed(capture.framed_sets(framing)), design, framing.columns.start)
+        view = _View(keyed(capture.framed_sets(framing)), design, framing)
         result = _of_view(view, algorithm, options, progress, masks_last=masks_last)
         evidence = found.evidence + _in_framing(result.evidence, framing)
         found = replace(result, evidence=evidence, nonlinear_bytes=found.nonlinear_bytes | result.nonlinear_bytes)
@@ -80,7 +80,7 @@ def _in_framing(evidence: Evidence, framing: Framing) -> Evidence:
 class _View:
     sets: Sequence[TraceSet]
     design: Design
-    first_sample: int
+    framing: Framing
 
     def __len__(self) -> int:
         return len(self.design)
@@ -89,11 +89,11 @@ class _View:
         if len(self) <= MOST_TRACES:
             return self, Evidence()
         sets = [part.take(slice(max(len(part) * MOST_TRACES // len(self), 1))) for part in self.sets]
-        view = _View(sets, Design.of(sets), self.first_sample)
+        view = _View(sets, Design.of(sets), self.framing)
         return view, Evidence(not_tested=(f"the traces past the first {len(view):,}",))
 
     def reading(self, width: int = 1) -> Reading:
-        return Reading.of(self.sets, self.design, self.first_sample, width)
+        return Reading.of(self.sets, self.design, self.framing.columns.start, width, self.framing.tested)
 
     def plan(self, algorithm: Algorithm, options: SearchOptions, width: int = 1) -> SearchPlan:
         return SearchPlan(self.sets, self.reading(width), self.design, algorithm, options)
@@ -102,10 +102,10 @@ class _View:
 def _of_view(
     view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress, *, masks_last: bool
 ) -> Search:
-    samples = view.sets[0].samples
+    samples = len(view.framing.tested)
     if samples > 8 * GLANCED_SAMPLES and len(view.sets[0]) > GLANCED_TRACES:
         first = slice(GLANCED_TRACES)
-        few = _View([view.sets[0].take(first)], view.design.take(first), view.first_sample)
+        few = _View([view.sets[0].take(first)], view.design.take(first), view.framing)
         brief = replace(options, share=options.share * GLANCE_SHARE)
         if (found := glance(few.plan(algorithm, brief, -(-samples // GLANCED_SAMPLES)), masks=not masks_last)).findings:
             return found
@@ -137,7 +137,7 @@ def _repeated_inputs(capture: Capture, algorithm: Algorithm, share: float, progr
 
 def _compared(capture: Capture, sets: Sequence[TraceSet], framing: Framing) -> _View:
     sets = keyed(sets) or sets[:1]
-    return _View(sets, capture.design or Design.of(sets), framing.columns.start).limited()[0]
+    return _View(sets, capture.design or Design.of(sets), framing).limited()[0]
 
 
 def _checked(capture: Capture, question: Question, algorithm: Algorithm) -> Evidence:

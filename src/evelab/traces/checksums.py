@@ -48,7 +48,8 @@ def hashing(datasets: Sequence[Dataset]) -> Iterator[list[Checksum]]:
     given_up = Event()
     with ThreadPoolExecutor(1) as thread:
         try:
-            for data in datasets:
+            references = [data.steps.align_to for data in datasets if isinstance(data.steps.align_to, Dataset)]
+            for data in [*datasets, *references]:
                 if _files_are_worth_reading(data):
                     results.append(thread.submit(_of_files, data, given_up).result)
                 elif all(isinstance(part.traces, np.ndarray) for part in data.sets.values()):

@@ -112,6 +112,11 @@ def open_dataset(
         uneven = uneven or other.uneven
         if sampling_rate is None:
             require_one_rate("the two sets", opened.rates.get("sampling_rate"), other.rates.get("sampling_rate"))
+    steps = steps or Steps()
+    if isinstance(steps.align_to, str | PathLike):
+        steps = replace(steps, align_to=open_reference(steps.align_to, options))
+    if isinstance(steps.align_to, Dataset):
+        sources += steps.align_to.sources
     timing = _timing(opened.rates, sampling_rate, clock, samples_per_cycle)
     data = Dataset(
         sets[0],
@@ -119,7 +124,7 @@ def open_dataset(
         opened.name,
         notes,
         sources,
-        steps or Steps(),
+        steps,
         timing,
         uneven,
         opened.texts_are_unnamed,
@@ -129,6 +134,21 @@ def open_dataset(
     for part in data.sets.values():
         require_fitting_key(part)
     return data
+
+
+def open_reference(path: str | PathLike[str], like: ReadOptions | None = None) -> Dataset:
+    """A capture to align to. Samples without a header, and text, are read as those of the traces are."""
+    options = ReadOptions()
+    if like is not None:
+        options = replace(
+            options, dtype=like.dtype, samples=like.samples, separator=like.separator, decimal=like.decimal
+        )
+    try:
+        opened = _open(path, options, {}, {})
+    except InputError as error:
+        raise InputError(f"--align-to: {error}") from None
+    timing = _timing(opened.rates, None, None, None)
+    return Dataset(opened.sets[0], name=opened.name, sources=opened.sources, timing=timing)
 
 
 def _timing(

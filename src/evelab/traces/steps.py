@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral
-from typing import Self
+from os import PathLike
+from typing import TYPE_CHECKING, Self
 
 from evelab.core.arguments import with_python_numbers
 from evelab.core.errors import InputError
 from evelab.traces.timing import Timing, parse_frequency, with_prefix
+
+if TYPE_CHECKING:
+    from evelab.traces.dataset import Dataset
 
 NYQUIST = 0.5
 LOWEST_EDGE = 1e-6
@@ -33,6 +37,9 @@ class Steps:
         max_shift: alignment moves no part of a trace by more than so many captured samples.
         match_devices: whether attack traces from another device are matched to the profiling traces.
         spectrum: replace each trace by the magnitudes of its Fourier transform.
+        align_on: (start, stop) of captured samples. Each trace is shifted as a whole, to where it best matches those
+            of the first trace.
+        align_to: another capture, as a path or a `Dataset`. The traces are aligned, elastically, to its mean.
 
     >>> Steps(band_pass=("1MHz", "20MHz"), resample="50MHz").relative(Timing(sampling_rate=100e6)).band_pass
     (0.01, 0.2)
@@ -45,6 +52,8 @@ class Steps:
     max_shift: int | None = None
     match_devices: bool = True
     spectrum: bool = False
+    align_on: Sequence[int] | None = None
+    align_to: "str | PathLike[str] | Dataset | None" = None
 
     def __post_init__(self) -> None:
         if (band := self.band_pass) is not None:
@@ -60,6 +69,17 @@ class Steps:
             if not isinstance(self.max_shift, Integral) or self.max_shift < 0:
                 raise InputError(f"the largest shift must be a whole number from 0 up, not {self.max_shift!r}")
             object.__setattr__(self, "max_shift", int(self.max_shift))
+        if self.align_on is not None:
+            object.__setattr__(self, "align_on", _stretch(self.align_on))
+        if not (self.align_to is None or isinstance(self.align_to, str | PathLike) or hasattr(self.align_to, "sets")):
+            raise InputError(f"what to align to must be a path or a Dataset, not {type(self.align_to).__name__}")
+        if self.align_on is not None and self.align_to is not None:
+            raise InputError("give --align-on or --align-to, not both")
+
+    @property
+    def aligns(self) -> bool:
+        """Whether they say what to align on or to."""
+        return self.align_on is not None or self.align_to is not None
 
     @property
     def edges(self) -> tuple[float | None, float | None]:
@@ -78,7 +98,7 @@ class Steps:
     @property
     def shaping(self) -> Self:
         """Only the steps that change what a sample means."""
-        return replace(self, max_shift=None, match_devices=True)
+        return replace(self, max_shift=None, match_devices=True, align_on=None, align_to=None)
 
     @property
     def changes_samples(self) -> bool:
@@ -128,6 +148,13 @@ class Steps:
             "the spectrum": self.spectrum,
         }
         return ", then ".join(step for step, taken in words.items() if taken) or "no preparation"
+
+
+def _stretch(ends: Sequence[int]) -> tuple[int, int]:
+    is_pair = hasattr(ends, "__len__") and len(ends) == 2 and all(isinstance(end, Integral) for end in ends)
+    if not (is_pair and 0 <= ends[0] < ends[1]):
+        raise InputError(f"the samples to align on are a start from 0 up and a later stop, not {ends!r}")
+    return int(ends[0]), int(ends[1])
 
 
 def _relative(value: float, largest_fraction: float, timing: Timing) -> float:

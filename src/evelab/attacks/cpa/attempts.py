@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Target
 from evelab.attacks.cpa.by_products import correlations
+from evelab.attacks.cpa.key_addition import Constant, with_best_constant
 from evelab.attacks.cpa.peaks import Peaks, sweep
-from evelab.attacks.cpa.round_key import Cpa, at_order, attack
+from evelab.attacks.cpa.round_key import Cpa, at_order, attack, gated
+from evelab.attacks.cpa.single_bits import attack_bits
 from evelab.attacks.cpa.whole_key import with_key
 from evelab.core.arrays import ByteArray, FloatArray, IndexArray, Rows
 from evelab.core.progress import Progress, silent
@@ -26,6 +29,15 @@ FINE_STEP = 1.25
 CURVE_POINTS = 600
 
 
+class Leakage(Enum):
+    """What of the target is correlated with what."""
+
+    WEIGHT = "{weight}"
+    SUMS = "{weight}, sums of samples"
+    BITS = "single bits"
+    EITHER_SIGN = "{weight} with either sign"
+
+
 @dataclass(frozen=True)
 class Attempt:
     """One target on one view of the traces."""
@@ -35,10 +47,16 @@ class Attempt:
     samples: IndexArray
     """The sample behind each column."""
     order: int = 1
+    leakage: Leakage = Leakage.WEIGHT
+    is_further: bool = False
+    """Whether it follows the usual attempts, and so has a smaller share of the false alarms."""
+    constants: Sequence[Constant] = ()
+    """The candidates of `Leakage.EITHER_SIGN`."""
 
     @property
     def name(self) -> str:
-        leak = "Hamming distance" if self.target.is_transition else "Hamming weight"
+        weight = "Hamming distance" if self.target.is_transition else "Hamming weight"
+        leak = self.leakage.value.format(weight=weight)
         return f"{self.target.name} CPA ({leak}, order {self.order})"
 
     def position(self, column: int) -> list[int]:
@@ -67,10 +85,18 @@ class Attempt:
         costly |= self.target.guesses > MANY_GUESSES
         stage_count = (FEW_STAGES if costly else STAGES) if staged else 1
         stage_count = min(stage_count, max(int(np.log(len(data) / FIRST_STAGE) / np.log(FINE_STEP)) + 1, 2))
-        run = partial(attack, columns, key_bytes=key_bytes, stage_count=stage_count, runner=runner, progress=progress)
+        plain = partial(attack, columns, key_bytes=key_bytes, stage_count=stage_count, runner=runner, progress=progress)
+
+        def run(blocks: ByteArray, target: Target, curve_step: int | None = None) -> Cpa:
+            one = partial(plain, curve_step=curve_step)
+            result = attack_bits(one, blocks, target) if self.leakage is Leakage.BITS else one(blocks, target)
+            return gated(result) if self.is_further else result
+
         outer, blocks = self.target.as_outer(data.public(self.target), data.key)
-        result = run(blocks, outer, curve_step=-(-columns.shape[1] // CURVE_POINTS) if curves else None)
-        result = with_key(replace(result, target=self.target), data, variants, run)
+        result = run(blocks, outer, -(-columns.shape[1] // CURVE_POINTS) if curves else None)
+        result = replace(result, target=self.target)
+        completed = partial(with_key, data=data, variants=variants, run=run)
+        result = with_best_constant(result, self.constants, completed) if self.constants else completed(result)
         # Bits that the cipher ignores cannot be recovered, and tell nothing, so they are spelled as stated.
         if (
             result.key is not None
@@ -88,6 +114,8 @@ class Attempt:
 
     def traces_needed(self, data: TraceSet, result: Cpa) -> int | None:
         """In the stored order, the count from which the best guesses of a staged run are all that it ends on."""
+        if self.constants:  # the plaintext's own leak may stay ahead of them
+            return None
         chain = [result, *result.later_rounds]
         needed = 0
         # One-hot scores, since a pair of texts may have corrected a best guess.
@@ -124,7 +152,7 @@ class Attempt:
             return None
         before = stages[max(index - 1, 0)][0].traces
         after = stages[index][0].traces
-        while after > FINE_STEP * before:
+        while self.leakage is not Leakage.BITS and after > FINE_STEP * before:
             ends = np.unique(np.geomspace(before, after, 5).round().astype(int)).tolist()
             steps = list(map(slice, [0, *ends[1:]], ends[1:]))
             columns = at_order(self.traces, self.order)

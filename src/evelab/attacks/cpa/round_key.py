@@ -23,6 +23,8 @@ from evelab.statistics.streaming import Runner, locally, stages
 
 FOUND_LEVEL = 0.0001
 """For each attack, so that the ten that `cpa` may try stay within 0.1%."""
+GATE_LEVEL = FOUND_LEVEL / 30
+"""For each further attempt, so that the thirty that may follow count as one attack."""
 LEAD_NATS = np.log(1000)
 FITTING_CHANCE = 0.1
 """Where the parts together show the target's shape, each needs to fit only so well."""
@@ -50,6 +52,13 @@ class ByteGuess:
     """Of the best partial correlation, if the samples held only noise and the public bits; corrected likewise."""
     decoy_chance: float = 1.0
     """Of a public leak fitting a given guess as well as this one fits the best."""
+    own_chance: float = 1.0
+    """Like the p-value, but not corrected for the other parts, nor capped at 1. It ranks attempts that find nothing."""
+
+    @property
+    def is_ahead(self) -> bool:
+        rivals = np.delete(self.scores, [self.best_guess, *self.ties])
+        return bool(self.scores[self.best_guess] - rivals.max(initial=0) >= LEAD_NATS)
 
     @property
     def ties(self) -> tuple[int, ...]:
@@ -194,10 +203,35 @@ def _judged(
             fits = part.decoy_chance * target.guesses <= FITTING_CHANCE
             among_decoys = _corrected(min(among_decoys, together if fits else 1), 2)
         p_value = max(part.noise_chance, among_decoys)
-        rivals = np.delete(part.scores, [part.best_guess, *part.ties])
-        ahead = part.scores[part.best_guess] - rivals.max(initial=0) >= LEAD_NATS
-        judged.append(replace(part, p_value=p_value, found=bool(p_value <= FOUND_LEVEL and ahead)))
+        own_chance = _noise_chance(part.history[-1], samples) * target.guesses
+        if part.noise_chance <= FITTING_CHANCE:
+            own_chance = p_value / len(parts) if p_value < 1 else 1.0
+        found = p_value <= FOUND_LEVEL and part.is_ahead
+        judged.append(replace(part, p_value=p_value, found=found, own_chance=own_chance))
     return judged
+
+
+def among_several(part: ByteGuess, attacks: int) -> ByteGuess:
+    """Corrected for being the best of so many."""
+    p_value = _corrected(part.p_value, attacks)
+    found = part.found and p_value <= FOUND_LEVEL
+    return replace(part, p_value=p_value, found=found, own_chance=part.own_chance * attacks)
+
+
+def gated(result: Cpa) -> Cpa:
+    """For a further attempt: nothing is found unless one part passes `GATE_LEVEL`.
+
+    That proves a leak of the key, so the others are then corrected only for those that are left (Holm).
+    """
+    parts = sorted(result.bytes, key=lambda part: part.p_value)
+    found = set()
+    if any(part.found and part.p_value <= GATE_LEVEL for part in parts):
+        for place, part in enumerate(parts):
+            if part.p_value * (len(parts) - place) / len(parts) > FOUND_LEVEL:
+                break
+            if part.is_ahead:
+                found.add(part.byte)
+    return replace(result, bytes=[replace(part, found=part.byte in found) for part in result.bytes])
 
 
 def _decoy_chance_together(parts: Sequence[ByteGuess], target: Target) -> float:

@@ -1,16 +1,20 @@
 """Which CPAs run, and in what order: for `cpa`, and beside the search."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Target
-from evelab.attacks.cpa.attempts import Attempt
+from evelab.attacks.cpa.attempts import Attempt, Leakage
+from evelab.attacks.cpa.key_addition import candidates
+from evelab.attacks.cpa.neighbour_sums import NeighbourSums
 from evelab.attacks.cpa.round_key import Cpa
-from evelab.core.arrays import IndexArray, Rows, spans
+from evelab.attacks.cpa.single_bits import has_single_bits
+from evelab.core.arrays import IndexArray, Rows, in_memory_if_small, spans
 from evelab.core.progress import Progress
+from evelab.core.views import select_columns
 from evelab.preparation.capture import Capture
 from evelab.search.features import read_features
 from evelab.search.products import OVERHEAD_TRACES, SHORT_TRACE, Resolutions
@@ -28,6 +32,7 @@ class TargetGroup:
     algorithm: Algorithm
     order: int
     targets: Sequence[Target]
+    leakage: Leakage = Leakage.WEIGHT
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class CpaSchedule:
     progress: Progress
     runner: Runner = locally
     curves: bool = False
+    is_further: bool = False
+    """Whether the usual attempts have run already, on the traces as they are."""
 
     def trials(self, batches: Sequence[TargetGroup], *, first_in_full: bool) -> Iterator[Trial]:
         """Until one gives the whole key, or to the end of the batch in which one finds any part.
@@ -69,6 +76,20 @@ class CpaSchedule:
             if found:
                 return
 
+    def further_trials(self, algorithm: Algorithm, targets: Sequence[Target]) -> Iterator[Trial]:
+        """Until one gives the whole key: sums of samples, single bits, and the text XOR the key.
+
+        Once any part is found, only that target is tried on.
+        """
+        for leakage in (Leakage.SUMS, Leakage.BITS, Leakage.EITHER_SIGN):
+            suited = [target for target in targets if _suits(leakage, target)]
+            for trial in self.trials([TargetGroup(algorithm, 1, suited, leakage)], first_in_full=False):
+                yield trial
+                if all(trial.result.found):
+                    return
+                if any(trial.result.found):
+                    targets = [trial.attempt.target]
+
     def in_full(self, trial: Trial) -> Trial:
         return trial if trial.in_full else self.again(trial)
 
@@ -77,10 +98,9 @@ class CpaSchedule:
         return self._run(trial.algorithm, trial.attempt, in_full=True)
 
     def _run(self, algorithm: Algorithm, attempt: Attempt, *, in_full: bool) -> Trial:
-        parts = range(self.data.byte_count(attempt.target))
         result = attempt.run(
             self.data,
-            [part for part in self.key_bytes or parts if part in parts],
+            self._parts(attempt.target),
             variants_of(self.capture, algorithm),
             staged=in_full,
             curves=in_full and self.curves,
@@ -89,29 +109,51 @@ class CpaSchedule:
         )
         return Trial(algorithm, attempt, result, in_full)
 
+    def _parts(self, target: Target) -> list[int]:
+        parts = range(self.data.byte_count(target))
+        return [part for part in self.key_bytes or parts if part in parts]
+
     def _attempts(self, batch: TargetGroup) -> Iterator[Attempt]:
         """One for each target whose text the data has, on each view of the traces."""
         data = self.data
         usable = [one for one in batch.targets if one.field in data.fields and one.fits(data.public(one))]
-        for traces, samples in self._views(batch.order) if usable else ():
-            yield from (Attempt(target, traces, samples, batch.order) for target in usable)
+        is_further = self.is_further or batch.leakage is not Leakage.WEIGHT
+        for traces, samples in self._views(batch) if usable else ():
+            for target in usable:
+                attempt = Attempt(target, traces, samples, batch.order, batch.leakage, is_further)
+                if batch.leakage is not Leakage.EITHER_SIGN:
+                    yield attempt
+                elif constants := candidates(traces, data.public(target), self._parts(target)):
+                    yield replace(attempt, constants=constants)
 
-    def _views(self, order: int) -> Iterator[tuple[Rows, IndexArray]]:
+    def _views(self, batch: TargetGroup) -> Iterator[tuple[Rows, IndexArray]]:
         """All samples or, where their pairs are too many, sums of them and those that vary most."""
-        traces = self.data.traces
+        framing = self.capture.framings[0]
+        traces = select_columns(self.data.traces, framing.tested)
+        numbers = framing.columns.start + framing.tested
         count, samples = traces.shape
-        first_sample = self.capture.framings[0].columns.start
+        if batch.leakage is Leakage.SUMS:
+            if samples > 1:
+                sums = NeighbourSums(traces)
+                yield in_memory_if_small(sums) if self.capture.held else sums, numbers[sums.middles]
+            return
         most = samples
-        if order == 2 and self.paired_work is not None:
+        if batch.order == 2 and self.paired_work is not None:
             most = int(np.clip((2 * self.paired_work / (count + OVERHEAD_TRACES)) ** 0.5, SHORT_TRACE, MOST_PAIRED))
         if samples <= most:
-            yield traces, first_sample + np.arange(samples)
+            yield traces, numbers
             return
         width = -(-count * samples // MOST_VALUES)
-        features = read_features(traces, width, list(spans(count, 1024)), first_sample=first_sample)
+        features = read_features(traces, width, list(spans(count, 1024)))
         for products in Resolutions(features).products(2, most, every_resolution=False):
             view = products.features
-            yield view.values, (view.starts + view.stops - 1) // 2
+            yield view.values, numbers[(view.starts + view.stops - 1) // 2]
+
+
+def _suits(leakage: Leakage, target: Target) -> bool:
+    if leakage is Leakage.EITHER_SIGN:
+        return target.linear and target.is_text_byte
+    return has_single_bits(target) if leakage is Leakage.BITS else not target.linear
 
 
 def _is_complete(result: Cpa) -> bool:
