@@ -42,5 +42,5 @@ for path, key, *options in [
 header("random-delays.npz, with its key", "options", "verdict", "bytes that leak", "seconds")
 for command, *options in [("evaluate", *LANDMARK), ("leakage", *LANDMARK), ("evaluate",)]:
     run = evelab(command, PUBLIC / "random-delays.npz", "--key", CONTEST_KEY, *options)
-    leaking = {byte for finding in run.result["findings"] for byte in finding["leaking_bytes"]}
+    leaking = {byte for finding in run.result["screen"] for byte in finding["leaking_bytes"]}
     row(command, spelled(options), run.result["verdict"], len(leaking), run.seconds)

@@ -96,7 +96,8 @@ def run_cpa(
         progress("Checking the traces", 0)
         # Most captures give their key as they are, and then need no look at their alignment.
         may_wait = align is None and not data.steps.aligns
-        capture = prepare(within(window, data), algorithm, window, False if may_wait else align, mapper)
+        aligns_at_once = data.steps.aligns if align is None else align
+        capture = prepare(within(window, data), algorithm, window, aligns_at_once, mapper)
         whole, notes = _attacked_set(capture, capture.framings[0])
         chosen = default_target(target, whole, capture.algorithm)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))
@@ -159,7 +160,7 @@ class _Attacks:
         self.capture = first.capture
         self.trials: list[tuple[CpaSchedule, Trial]] = []
         self._schedules = [first]
-        self._aligned = first if first.capture.framings[0].alignment is not None else None
+        self._aligned: CpaSchedule | None = None
         self._batches = batches
 
     @property
@@ -172,8 +173,10 @@ class _Attacks:
         self._usual(self._schedules[0], first_order or second_order)
         if not self.trials or self._is_done():
             return
-        if other := self._on_other_framing(may_align=may_align):
-            self._usual(other, first_order or second_order)
+        if may_align:
+            self._align()
+        if self._aligned is not None:
+            self._usual(self._aligned, first_order or second_order)
         if not first_order:
             return
         for schedule in self._schedules:
@@ -183,7 +186,7 @@ class _Attacks:
 
     def alignment_notes(self) -> list[str]:
         schedule, best = self.best
-        if self._aligned is None or len(self._schedules) == 1:
+        if self._aligned is None:
             return []
         if not any(best.result.found):
             return ["No part of the key was found either way."]
@@ -191,18 +194,15 @@ class _Attacks:
             return ["The result is that of the aligned traces."]
         return ["Aligning did not help, so the result is that of the traces as they are."]
 
-    def _on_other_framing(self, *, may_align: bool) -> CpaSchedule | None:
-        first = self._schedules[0]
-        if may_align:
-            first.progress("Checking the alignment", 0)
-            self.capture = with_alignment(self.capture, only=False)
-        if len(self.capture.framings) == 1:
-            return None
-        data, _ = _attacked_set(self.capture, self.capture.framings[0 if may_align else 1])
-        other = replace(first, data=data, is_further=True)
-        self._aligned = self._aligned or other
-        self._schedules = [other, first] if may_align else [first, other]
-        return other
+    def _align(self) -> None:
+        """Where the traces look misaligned, the aligned ones go first from now on."""
+        (first,) = self._schedules
+        first.progress("Checking the alignment", 0)
+        self.capture = with_alignment(self.capture, only=False)
+        if self.capture.framings[0].alignment is not None:
+            data, _ = _attacked_set(self.capture, self.capture.framings[0])
+            self._aligned = replace(first, data=data, is_further=True)
+            self._schedules = [self._aligned, first]
 
     def _usual(self, schedule: CpaSchedule, batches: Sequence[TargetGroup]) -> None:
         self.trials += [(schedule, trial) for trial in schedule.trials(batches, first_in_full=not self.trials)]

@@ -13,6 +13,8 @@ PIECE_LENGTHS = (1600, 400, 100, 40)
 MOST_PIECES = 256
 MOST_PIECE_SHIFT = 200
 """Beyond the reach of the whole trace. It bounds the work."""
+PIECE_STATES = 32
+"""Pieces times shifts, for each sample of a long trace. Shorter pieces are left to the elastic alignment."""
 NOTICED_SAMPLES = 8192
 """Of far longer traces, so many show whether the rest is worth trying."""
 OBVIOUS_GAIN = 0.5
@@ -146,6 +148,8 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
         finer = replace(
             whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, MOST_PIECE_SHIFT))
         )
+        if pieces * 2 * finer.reach > PIECE_STATES * max(samples, NOTICED_SAMPLES):
+            break
         # Refining would fit the reference to smooth noise, so the pieces must gain something before it.
         if 1 - finer.gain(few) >= 0.95 * whole_scatter:
             continue

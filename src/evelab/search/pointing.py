@@ -38,6 +38,8 @@ class KeyHint:
     """Whether it points clearly at any guess."""
     is_right: bool
     """Whether it points clearly, and at the right guess above all."""
+    shows_right: bool
+    """Whether some feature points clearly at the right guess, even if others point elsewhere more strongly."""
 
 
 def hints_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence[Hypothesis]) -> list[KeyHint]:
@@ -60,8 +62,9 @@ def hints_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence[Hy
         is_clear = (explains > 0) & (z > threshold)
         best = int(np.argmax(z * (guesses == truth)))
         hit = Hit(hypothesis, features, (best,), float(peaks[truth]))
-        is_right = peaks.argmax() == truth and is_clear[best] and _z_if_right(hit, executions, truth) > CLEAR_Z
-        hints.append(KeyHint(hit, truth, surprise_of_ranks(peaks), bool(is_clear.any()), bool(is_right)))
+        shows_right = bool(is_clear[best] and _z_if_right(hit, executions, truth) > CLEAR_Z)
+        is_right = shows_right and bool(peaks.argmax() == truth)
+        hints.append(KeyHint(hit, truth, surprise_of_ranks(peaks), bool(is_clear.any()), is_right, shows_right))
     return hints
 
 
@@ -73,7 +76,7 @@ def hints_of_products(hits: Sequence[Hit], executions: Executions, budget: Budge
         if (truth := _right_guess(hit.hypothesis, executions)) is not None:
             z = _z_if_right(hit, executions, truth) if hit.z > threshold else 0.0
             unranked = np.zeros(_guess_count(hit.hypothesis))
-            hints.append(KeyHint(replace(hit, z=z), truth, unranked, True, z > threshold))
+            hints.append(KeyHint(replace(hit, z=z), truth, unranked, True, z > threshold, z > threshold))
     return hints
 
 
@@ -88,7 +91,7 @@ def judge_hints(hints: Sequence[KeyHint], budget: Budget, explanation: Explanati
         by_ranks = chance_of_ranks(np.array([one.surprise for one in family]), np.array([one.truth for one in family]))
         chance = min(by_ranks, _chance_of_pointing_right(family))
         if chance <= level:
-            chances = {one.hit: 0.0 if one.is_right else float(np.exp(-one.surprise[one.truth])) for one in family}
+            chances = {one.hit: 0.0 if one.shows_right else float(np.exp(-one.surprise[one.truth])) for one in family}
             method = "pointing at the key in several bytes"
             evidence += Evidence((explanation.pooled_finding(clearest(chances), corrected(chance, level), method),))
         elif right := [one.hit for one in family if one.is_right and one.hit.z > budget.threshold]:
