@@ -1,4 +1,4 @@
-"""Traces to disclosure on two-share.h5's measured leakage, with its attack traces changed as a second device would."""
+"""Traces to disclosure on measured and on emulated leakage, with the attack traces changed as a second device would."""
 
 from dataclasses import replace
 
@@ -8,24 +8,34 @@ from scipy import fft, ndimage
 
 import evelab
 
-data = evelab.open_dataset(measured_data() / "two-share.h5")
-traces = np.asarray(data.attack.traces, float)
-DELAY, GAIN, OFFSET = 2.4, 1.15, 40
-DEVICES = {
-    "by Fourier phase": fft.irfft(fft.rfft(traces) * np.exp(-2j * np.pi * DELAY * fft.rfftfreq(traces.shape[1]))),
-    "by splines": ndimage.shift(traces, (0, DELAY), mode="nearest"),
-    "linearly": ndimage.shift(traces, (0, DELAY), order=1, mode="nearest"),
-}
+GAIN = 1.15
+OFFSET = 40
+DELAYS = [
+    ("two-share.h5", "by Fourier phase", 2.4),
+    ("two-share.h5", "by splines", 2.4),
+    ("two-share.h5", "linearly", 2.4),
+    ("two-share.h5", "by splines", -13.3),
+    ("firmware/boolean.h5", "linearly", 2.4),
+    ("firmware/boolean.h5", "linearly", -1.5),
+]
 
 
-def needed(attack, *, match=True):
+def delayed(traces, how, delay):
+    if how == "by Fourier phase":
+        return fft.irfft(fft.rfft(traces) * np.exp(-2j * np.pi * delay * fft.rfftfreq(traces.shape[1])))
+    return ndimage.shift(traces, (0, delay), order=1 if how == "linearly" else 3, mode="nearest")
+
+
+def needed(data, attack, *, match=True):
     chosen = replace(data, attack=data.attack.with_traces(attack), steps=evelab.Steps(match_devices=match))
     return evelab.evaluate(chosen, byte=2).results[0].traces_to_disclosure
 
 
-same = needed(traces)
-header("delayed", "same device", "not matched", "matched", "ratio")
-for name, delayed in DEVICES.items():
-    second = np.rint(GAIN * delayed + OFFSET).astype(np.int16)
-    matched = needed(second)
-    row(name, same, needed(second, match=False) or "never", matched, f"{matched / same:.2f}")
+header("file", "delayed", "by", "same device", "not matched", "matched", "ratio")
+for name, how, delay in DELAYS:
+    data = evelab.open_dataset(measured_data() / name)
+    traces = np.asarray(data.attack.traces, float)
+    second = np.rint(GAIN * delayed(traces, how, delay) + OFFSET).astype(np.int16)
+    same = needed(data, traces)
+    matched = needed(data, second)
+    row(name, how, delay, same, needed(data, second, match=False) or "never", matched, f"{matched / same:.2f}")

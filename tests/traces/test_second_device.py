@@ -224,3 +224,20 @@ def test_a_spread_that_is_low_by_chance_is_no_fixed_text(rng):
 
 def test_a_dead_attack_set_is_not_matched(rng):
     assert match_of(rng, flat(rng), np.full((100, 160), 3.0)) is None
+
+
+def test_another_bandwidth_is_undone(rng):
+    profiling = device(rng, 2000)
+    attack = device(rng, 1000, KEY, gain=1.15, offset=7)
+    smoothed = attack.with_traces(ndimage.shift(attack.traces, (0, 2.3), order=1, mode="nearest"))
+    restored = np.asarray(matched(profiling, smoothed).apply(smoothed.traces))
+    assert abs(np.corrcoef(restored[:, 50], restored[:, 51])[0, 1]) < 0.1
+    assert matched(profiling, attack).match.response is None
+
+
+def test_models_learn_nothing_from_samples_that_the_second_device_lacks(rng):
+    profiling = device(rng, 1000)
+    capture = prepare(evelab.Dataset(profiling, device(rng, 1000, KEY, delay=-20)))
+    learned = np.asarray(capture.as_attacked(profiling.traces, capture.framings[0]))
+    assert abs(np.corrcoef(learned[:, 15], np.bitwise_count(profiling.key[:, 0]))[0, 1]) < 0.1
+    np.testing.assert_array_equal(learned[:, 21:], profiling.traces[:, 21:])

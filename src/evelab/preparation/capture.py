@@ -8,13 +8,14 @@ import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
-from evelab.core.arrays import in_memory_if_small
+from evelab.core.arrays import Rows, in_memory_if_small
 from evelab.core.errors import InputError
 from evelab.core.parallel import Mapper, thread_map
 from evelab.preparation.aligning import chosen_alignment
 from evelab.preparation.axis import Axis
 from evelab.preparation.cleaning import Cleaned
 from evelab.preparation.design import Design
+from evelab.preparation.devices import without_unrecorded
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import Identification
 from evelab.preparation.leftover_shifts import stays_misaligned
@@ -72,6 +73,13 @@ class Capture:
         """One of `framings` as it applies to the second set."""
         pairs = zip(self.framings, self.attack_framings, strict=False)
         return next((matched for ours, matched in pairs if ours is framing), framing)
+
+    def as_attacked(self, traces: Rows, framing: Framing) -> Rows:
+        """Profiling traces in that framing, with no leak in the samples that a second device did not record."""
+        match = self.for_attack(framing).match
+        if match is None or framing.steps.spectrum or len(framing.ranges) > 1:
+            return traces
+        return without_unrecorded(traces, match.delay)
 
     def framed_sets(self, framing: Framing) -> list[TraceSet]:
         if id(framing) not in self._framed:

@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced
+from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced, in_memory_if_small
+from evelab.core.views import select_columns, select_rows, stack_rows
 from evelab.preparation.aligner import Aligner
 from evelab.preparation.alignment import longest_reach
+from evelab.preparation.bandwidth import equalised, equaliser, power_spectrum
 from evelab.preparation.delays import (
     SIGNIFICANT,
     Mismatch,
@@ -23,6 +25,7 @@ from evelab.preparation.delays import (
 )
 from evelab.preparation.filters import Transformed
 from evelab.preparation.glitches import glitched
+from evelab.preparation.windows import side_by_side
 from evelab.traces.dataset import TraceSet
 
 FEWEST_SAMPLES = 8
@@ -40,6 +43,8 @@ class Signature(Outline):
 
     traces: int
     inputs_vary: bool
+    spectrum: FloatArray | None = None
+    """Of what varies between its traces. Older files lack it."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class Match(Mismatch):
     level: FloatArray
     before_alignment: "Match | None" = None
     """A gain and an offset to undo first, since an alignment fills in and subtracts the first device's values."""
+    response: FloatArray | None = None
+    """Where the bandwidths differ: the `equaliser` that follows the move."""
 
     def apply(self, traces: Rows) -> Rows:
         return _Matched(traces, self)
@@ -62,6 +69,8 @@ class Match(Mismatch):
         found = f"they have a gain of {self.gain:.3g} and an offset of {self.offset:.3g}"
         if self.delay:
             found += f", and come {abs(self.delay) / ratio:.2f} samples {'late' if self.delay > 0 else 'early'}"
+        if self.response is not None:
+            found += "; their bandwidth differs too"
         matched = "matched, sample by sample," if self.by_sample else "matched"
         return (
             f"The attack traces differ from {others} as a second device's do: {found}. "
@@ -90,6 +99,18 @@ def _uniform_match(gain: float, offset: float, samples: int) -> Match:
     return Match(gain, offset, 0.0, False, np.full(samples, offset), np.full(samples, 1 / gain), np.zeros(samples))
 
 
+def without_unrecorded(traces: Rows, delay: float) -> Rows:
+    """The samples that the delay has pushed out come from other traces, so that a model learns to ignore them."""
+    if not (lost := int(abs(delay))):
+        return traces
+    edge = lost if delay < 0 else traces.shape[1] - lost
+    half = len(traces) // 2
+    swapped = stack_rows([select_rows(traces, slice(half, None)), select_rows(traces, slice(half))])
+    early, late = (swapped, traces) if delay < 0 else (traces, swapped)
+    parts = [select_columns(early, slice(edge)), select_columns(late, slice(edge, None))]
+    return in_memory_if_small(side_by_side(parts))
+
+
 def example_count(samples: int) -> int:
     """How many traces are enough to know a device by."""
     return int(np.clip(CHUNK_VALUES // samples, 100, 4000))
@@ -108,7 +129,8 @@ def inputs_vary(data: TraceSet) -> bool | None:
 
 def signature_of(examples: Array, varied: bool | None) -> Signature:
     usual = examples[~glitched(examples)]
-    return Signature(usual.mean(axis=0, dtype=float), usual.std(axis=0, dtype=float), len(usual), bool(varied))
+    mean = usual.mean(axis=0, dtype=float)
+    return Signature(mean, usual.std(axis=0, dtype=float), len(usual), bool(varied), power_spectrum(usual - mean))
 
 
 def find_match(first: Signature, examples: Array, varied: bool | None, most_shift: int | None) -> Match | None:
@@ -142,7 +164,12 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     if not found.gain:  # a dead capture, which the checks name
         return None
     shared = shared_samples(first, found.delay)
-    spread = np.maximum(advanced(centred, found.delay).std(axis=0)[shared] / first.deviation[shared], 1e-30)
+    moved_back = advanced(centred, found.delay)
+
+    def spread_of(traces: FloatArray) -> FloatArray:
+        return np.asarray(np.maximum(traces.std(axis=0)[shared] / first.deviation[shared], 1e-30))
+
+    spread = spread_of(moved_back)
     if varied is None and spread.min() < (0.8 - 2 * chance) * np.median(spread):  # some value has stopped varying
         return find_match(first, examples, False, most_shift)
 
@@ -155,11 +182,13 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     displaced = moved > (SIGNIFICANT * chance if averaged else chance)
     if not (found.delay or found.gain < 0 or displaced or widespread(spread)):
         return None
+    response = equaliser(first.spectrum, moved_back / found.gain, chance) if averaged else None
+    spread = spread if response is None else spread_of(equalised(moved_back, response))
     scale = np.full(len(mean), 1 / found.gain)
     if widespread(spread / abs(found.gain)):
         # A sample that has died is not blown up.
         scale[shared] = np.sign(found.gain) / np.maximum(spread, abs(found.gain) / 10)
-    return Match(found.gain, found.offset, found.delay, averaged, mean, scale, level)
+    return Match(found.gain, found.offset, found.delay, averaged, mean, scale, level, response=response)
 
 
 def _most_different(places: Array, errors: FloatArray, samples: int) -> slice:
@@ -174,10 +203,12 @@ class _Matched(Transformed):
         self._match = match
 
     def _needed(self, columns: slice) -> tuple[slice, int]:
-        return super()._needed(columns) if self._match.delay else (columns, columns.start)
+        mixes_samples = self._match.delay or self._match.response is not None
+        return super()._needed(columns) if mixes_samples else (columns, columns.start)
 
     def _transform(self, block: FloatArray, columns: slice) -> FloatArray:
         match = self._match
-        return np.asarray(
-            advanced(block - match.mean[columns], match.delay) * match.scale[columns] + match.level[columns]
-        )
+        moved = advanced(block - match.mean[columns], match.delay)
+        if match.response is not None:
+            moved = equalised(moved, match.response)
+        return np.asarray(moved * match.scale[columns] + match.level[columns])

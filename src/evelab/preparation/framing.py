@@ -13,6 +13,7 @@ from evelab.core.views import select_columns, select_rows
 from evelab.preparation.aligner import Aligner
 from evelab.preparation.alignment import Alignment
 from evelab.preparation.axis import Axis
+from evelab.preparation.bandwidth import BANDS
 from evelab.preparation.devices import (
     Match,
     Signature,
@@ -173,6 +174,8 @@ class Framing:
             settings |= alignment.settings
         if (signature := self.signature) is not None:
             tensors |= {"device_mean": signature.mean, "device_deviation": signature.deviation}
+            if signature.spectrum is not None:
+                tensors["device_spectrum"] = signature.spectrum
             settings["signature"] = {"traces": signature.traces, "inputs_vary": signature.inputs_vary}
         return Stored(tensors, settings)
 
@@ -187,7 +190,12 @@ class Framing:
             framing = replace(framing, alignment=_stored_alignment(stored, framing.length))
         if not (device := stored.settings.get("signature")):
             return framing
-        signature = Signature(stored.tensors["device_mean"], stored.tensors["device_deviation"], **device)
+        spectrum = stored.tensors.get("device_spectrum")
+        if spectrum is not None and not (spectrum.shape == (BANDS,) and np.isfinite(spectrum).all()):
+            raise ValueError("its profiling device is impossible")
+        signature = Signature(
+            stored.tensors["device_mean"], stored.tensors["device_deviation"], **device, spectrum=spectrum
+        )
         if not signature.mean.shape == signature.deviation.shape == (framing.length,) or signature.traces < 1:
             raise ValueError("its profiling device is impossible")
         return replace(framing, signature=signature)

@@ -164,7 +164,7 @@ class Fitter:
                 if ranges := value.of_target(form.target).found_ranges(with_masks=use_masks):
                     confirmed[value.byte, form] = _samples_of(ranges, framing, BURST_MARGIN)
         return Profiling(
-            data.traces,
+            self.capture.as_attacked(data.traces, framing),
             {byte: of_byte.secret() for byte, of_byte in hypotheses.items()},
             wanted,
             masks=data.masks if use_masks else None,
