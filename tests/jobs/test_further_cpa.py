@@ -18,7 +18,7 @@ def weight(values):
 def attacked(rng, leaks, plaintext, noise, *, has_pairs=False, **options):
     traces = leaks + rng.normal(0, noise, leaks.shape)
     data = evelab.TraceSet(traces, plaintext, ciphertext=encrypt(plaintext, KEY) if has_pairs else None)
-    return evelab.run_cpa(evelab.Dataset(data), algorithm="aes-128", order=1, **options)
+    return evelab.run_cpa(evelab.Dataset(data), algorithm="aes", order=1, **options)
 
 
 def test_neighbour_sums_equal_numpy(rng):

@@ -87,15 +87,14 @@ def test_a_landmark_is_found_however_far_it_has_moved(rng, cli):
     assert cli("cpa", "far.npz", "--align-on", "100:140")["best_key"] == KEY.tobytes().hex()
 
 
-@pytest.mark.parametrize("steps", [evelab.Steps(), evelab.Steps(align_on=(8, 36))], ids=["elastic", "landmark"])
-def test_a_saved_model_remembers_its_alignment(rng, cli, steps):
+@pytest.mark.parametrize(("kind", "options"), [("skipping", ["--align"]), ("landmark", ["--align-on", "32:52"])])
+def test_a_saved_model_remembers_its_alignment(rng, cli, kind, options):
     profiling = device(rng, 1200, 0.1)
     attack = device(rng, 200, 0.1)
     np.savez("profiling.npz", traces=profiling.traces, **profiling.fields)
-    options = ["--align-on", "8:36"] if steps.aligns else ["--align"]
     cli("train", "profiling.npz", "--byte", 0, *options, "--out", "model.safetensors")
     model = evelab.load_model("model.safetensors")
-    assert model.framing.alignment.kind == ("landmark" if steps.aligns else "skipping")
+    assert model.framing.alignment.kind == kind
     scores = model.log_proba(attack.traces)
     assert scores[np.arange(200), SBOX[attack.plaintext[:, 0] ^ KEY[0]]].mean() > np.log(1 / 256) + 0.3
 

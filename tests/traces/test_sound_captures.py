@@ -177,9 +177,13 @@ def wander(step):
     return lambda rng, shape: np.cumsum(rng.normal(0, step, shape), axis=1)
 
 
-@pytest.mark.parametrize("delays", [dummy_cycles, wander(0.5), wander(0.9), jitter(160), jitter(500)])
+@pytest.mark.parametrize("delays", [wander(0.3), wander(0.5), wander(0.9), jitter(160), jitter(500)])
 def test_traces_that_cannot_be_aligned_are_doubted(delays):
     assert causes(timed(delays)) == ["misaligned"]
+
+
+def test_dummy_cycles_that_are_skipped_are_not_doubted():
+    assert causes(timed(dummy_cycles)) == []
 
 
 @pytest.mark.parametrize("noise", NOISES)

@@ -86,7 +86,7 @@ def _best_of(traces: Rows, most: int | None) -> Aligner | None:
         if CLEARLY_WORSE * steadied < least and CLEARLY_WORSE * held_out_scatter(elastic, examples) < left:
             best = elastic
             least = steadied
-            if not still_shifted(np.asarray(elastic.apply(examples), float), examples):
+            if elastic.keeps_cycles and not still_shifted(np.asarray(elastic.apply(examples), float), examples):
                 break
     return best
 

@@ -8,6 +8,7 @@ from evelab.core.arrays import FloatArray, evenly_spaced
 BANDS = 24
 SHORTEST_TRACE = 2 * BANDS
 MOST_VALUES = 1 << 20
+LOUDNESS_WIDTH = 3
 SMALLEST_CHANGE = 1.3
 """Between the bands' amplitudes. A fixed key changes them less, and so little does a model no harm."""
 MOST_GAIN = 4
@@ -19,8 +20,14 @@ def power_spectrum(centred: FloatArray) -> FloatArray | None:
     if centred.shape[1] < SHORTEST_TRACE:
         return None
     few = centred[evenly_spaced(len(centred), max(MOST_VALUES // centred.shape[1], 16))]
+    # Loud stretches are muted, since a fixed key silences some of them in one set only.
+    loudness = scipy.ndimage.gaussian_filter1d(np.square(few, dtype=float).mean(axis=0), LOUDNESS_WIDTH)
+    usual = np.median(loudness)
+    if not usual:
+        return None
+    muted = few * (usual / np.maximum(loudness, usual)) ** 2
     # The cosine transform adds no step where a trace's ends differ.
-    power = np.square(scipy.fft.dct(few.astype(float), norm="ortho")).mean(axis=0)
+    power = np.square(scipy.fft.dct(muted, norm="ortho")).mean(axis=0)
     return np.array([band.mean() for band in np.array_split(power, BANDS)])
 
 

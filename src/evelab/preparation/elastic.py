@@ -41,6 +41,11 @@ class Elastic(ABC):
     fine: FineTiming | None = None
     kind: ClassVar[str]
 
+    @property
+    def keeps_cycles(self) -> bool:
+        """Whether it moves only whole clock cycles."""
+        return False
+
     @abstractmethod
     def in_words(self) -> str: ...
 
@@ -67,25 +72,28 @@ class Elastic(ABC):
         return self
 
     def stored(self) -> Stored:
-        tensors = {"reference": self.reference, "warp_pattern": self.pattern, "warp_noise": self.noise}
+        tensors = {"reference": self.reference, "warp_pattern": self.pattern, "warp_precision": 1 / self.noise}
         settings = {"alignment": {"kind": self.kind, "reach": self.reach, "cell": self.cell}}
         return with_fine_timing(Stored(tensors, settings), self.fine)
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
-        reference, pattern, noise = (stored.tensors[name] for name in ("reference", "warp_pattern", "warp_noise"))
+        reference = stored.tensors["reference"]
+        pattern = stored.tensors["warp_pattern"]
+        precision = stored.tensors["warp_precision"]
         reach, cell = (stored.settings["alignment"][name] for name in ("reach", "cell"))
         # The kernels check no bounds.
         is_sound = (
             all(type(number) is int and 0 < number <= len(reference) for number in (reach, cell))
-            and pattern.shape == noise.shape == (len(pattern),)
+            and pattern.shape == precision.shape == (len(pattern),)
             and 0 < len(pattern) <= len(reference)
             and len(pattern) % cell == 0
             and np.abs(pattern).max() < 1e6
-            and noise.min() > 1e-12
+            and 0 <= precision.min() <= precision.max() < 1e12
         )
         if not is_sound:
             raise ValueError("its alignment is impossible")
+        noise = np.divide(1, precision, out=np.full(len(pattern), np.inf), where=precision > 0)
         return cls(reference, reach, cell, pattern, noise, stored_fine_timing(stored, len(reference)))
 
     def _changes(self, traces: Rows) -> "scipy.sparse.csr_array":
@@ -109,6 +117,10 @@ class Skipping(Elastic):
     """Shifts change by whole cells: by clock cycles, or by single samples. The samples stay as they were captured."""
 
     kind = "skipping"
+
+    @property
+    def keeps_cycles(self) -> bool:
+        return self.cell > 1
 
     def in_words(self) -> str:
         unit = "single samples" if self.cell == 1 else f"cycles of {self.cell} samples"

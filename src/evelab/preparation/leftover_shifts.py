@@ -16,6 +16,7 @@ from evelab.core.arrays import Array, FloatArray, evenly_spaced
 from evelab.core.views import select_rows
 from evelab.preparation.alignment import SMALLEST_GAIN
 from evelab.preparation.design import Design
+from evelab.preparation.elastic import Elastic
 from evelab.preparation.framing import Framing
 from evelab.preparation.misalignment import find_alignment
 from evelab.traces.dataset import TraceSet
@@ -35,6 +36,8 @@ SMALLEST_MATCH = 0.05
 """In correlation. Shifts that explain less are no reason to doubt."""
 LEFT_SHARE = 0.04
 """Of the variance before alignment, what timing may still cause after it."""
+MOST_SLIPPING = 0.25
+"""The share of the shortest stretches across which a warping may slip by a sample."""
 
 
 def stays_misaligned(data: TraceSet, framing: Framing, unpadded: tuple[int, int] | None) -> bool:
@@ -57,9 +60,19 @@ def stays_misaligned(data: TraceSet, framing: Framing, unpadded: tuple[int, int]
     before = np.asarray(replace(framing, alignment=None).joined(traces), float)
     if framing.alignment is None:
         return still_shifted(before, None)
+    if isinstance(framing.alignment, Elastic) and _slips_often(framing.alignment, before[:FEWEST_EXAMPLES]):
+        return True
     after = np.asarray(framing.joined(traces), float)
     was_shifted = after.var(axis=0).sum() < (1 - SMALLEST_GAIN) * before.var(axis=0).sum()
     return still_shifted(after, before if was_shifted else None)
+
+
+def _slips_often(alignment: Elastic, examples: FloatArray) -> bool:
+    """So restless a clock is followed only roughly, and a warping hides its own errors, since it matches noise too."""
+    if alignment.keeps_cycles:
+        return False
+    shifts = alignment.shifts(examples)[:, :: LENGTHS[0] // alignment.cell or 1]
+    return bool(np.count_nonzero(np.abs(np.diff(shifts)) >= 1) > MOST_SLIPPING * shifts.size)
 
 
 def still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
