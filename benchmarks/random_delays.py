@@ -40,7 +40,7 @@ for path, key, *options in [
     row(path.name, spelled(options), right, sum(part["found"] for part in run.result["bytes"]), run.seconds)
 
 header("random-delays.npz, with its key", "options", "verdict", "bytes that leak", "seconds")
-for command, *options in [("evaluate", *LANDMARK), ("leakage", *LANDMARK), ("evaluate",)]:
+for command, *options in [("evaluate", *LANDMARK), ("evaluate",)]:
     run = evelab(command, PUBLIC / "random-delays.npz", "--key", CONTEST_KEY, *options)
     leaking = {byte for finding in run.result["screen"] for byte in finding["leaking_bytes"]}
     row(command, spelled(options), run.result["verdict"], len(leaking), run.seconds)

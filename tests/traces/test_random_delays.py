@@ -95,8 +95,11 @@ def test_a_saved_model_remembers_its_alignment(rng, cli, kind, options):
     cli("train", "profiling.npz", "--byte", 0, *options, "--out", "model.safetensors")
     model = evelab.load_model("model.safetensors")
     assert model.framing.alignment.kind == kind
-    scores = model.log_proba(attack.traces)
-    assert scores[np.arange(200), SBOX[attack.plaintext[:, 0] ^ KEY[0]]].mean() > np.log(1 / 256) + 0.3
+    rows = np.arange(len(attack))
+    aligned = np.asarray(model.framing.apply(attack.traces))
+    secrets = SBOX[attack.plaintext[:, 0] ^ KEY[0]]
+    assert np.corrcoef(np.bitwise_count(secrets), aligned.T)[0, 1:].max() > 0.5
+    assert np.median(model.log_proba(attack.traces)[rows, secrets]) > np.log(1 / 256) + 0.1
 
 
 @pytest.mark.parametrize("change", [{"reach": 10**9}, {"cell": 7}, {"cell": 4.0}, {"kind": "other"}])

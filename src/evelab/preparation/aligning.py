@@ -30,6 +30,8 @@ FEWEST_WARPED = 16
 LONGEST_WARPED = 1 << 16
 """Samples. Longer traces are warped only on request, since the work allows them hardly any reach."""
 NOTICED_EXAMPLES = 200
+WARPED_VALUES = 400_000
+"""Of the examples on which the kinds are compared."""
 
 
 def chosen_alignment(sets: Sequence[TraceSet], framing: Framing, steps: Steps) -> Aligner | None:
@@ -79,11 +81,12 @@ def _best_of(traces: Rows, most: int | None) -> Aligner | None:
     if not _leaves_shifts(rigid, examples):
         return rigid
     best: Aligner | None = rigid
-    left = scatter(examples if rigid is None else rigid.with_gaps(examples, rigid.shifts(examples)))
-    least = _steadied_scatter(rigid, examples)
-    for elastic in blind_warpings(examples, most):
-        steadied = _steadied_scatter(elastic, examples)
-        if CLEARLY_WORSE * steadied < least and CLEARLY_WORSE * held_out_scatter(elastic, examples) < left:
+    few = examples[evenly_spaced(len(examples), max(WARPED_VALUES // traces.shape[1], FEWEST_WARPED))]
+    left = scatter(few if rigid is None else rigid.with_gaps(few, rigid.shifts(few)))
+    least = _steadied_scatter(rigid, few)
+    for elastic in blind_warpings(few, most):
+        steadied = _steadied_scatter(elastic, few)
+        if CLEARLY_WORSE * steadied < least and CLEARLY_WORSE * held_out_scatter(elastic, few) < left:
             best = elastic
             least = steadied
             if elastic.keeps_cycles and not still_shifted(np.asarray(elastic.apply(examples), float), examples):

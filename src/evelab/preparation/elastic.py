@@ -20,7 +20,7 @@ CELL_PRICE = 1.0
 """In nats: for a run of cells that the trace has too many or too few, and for each cell of it."""
 PHASES = 4
 """A wandering clock is followed in steps of one sample over this."""
-WANDER_PRICES = np.float32(0.7 * np.arange(-3, 4) ** 2)
+WANDER_PRICES = 0.7 * np.arange(-3, 4, dtype=np.float32) ** 2
 """In nats, for changing the shift by so many steps from one cell to the next."""
 START_PRICE = 0.02
 """For each sample of the first shift, so that among equals the shortest is taken."""
@@ -141,7 +141,7 @@ class Skipping(Elastic):
         cycles, phases = np.divmod(np.arange(len(self.pattern)), self.cell)
         offsets = phases * by_phase.shape[2] + cycles
         shifts = np.arange(-steps, steps + 1) * self.cell
-        start = np.float32(START_PRICE * np.abs(shifts))
+        start = START_PRICE * np.abs(shifts).astype(np.float32)
         terms = self._terms()
         paths = [skipping_path(row.ravel(), offsets, terms, start, GAP_PRICE, CELL_PRICE) for row in by_phase]
         return np.asarray(shifts[np.array(paths)])
@@ -168,7 +168,7 @@ class Wandering(Elastic):
         padded = np.pad(fine.astype(np.float32), ((0, 0), (steps, steps)), constant_values=np.nan)
         offsets = np.arange(len(self.pattern)) * PHASES
         shifts = np.arange(-steps, steps + 1) / PHASES
-        start = np.float32(START_PRICE * np.abs(shifts))
+        start = START_PRICE * np.abs(shifts).astype(np.float32)
         terms = self._terms()
         return np.asarray(
             shifts[np.array([wandering_path(row, offsets, terms, start, WANDER_PRICES) for row in padded])]

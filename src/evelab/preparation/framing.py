@@ -94,7 +94,7 @@ class Framing:
     @property
     def tested(self) -> IndexArray:
         """The columns of the prepared traces, from 0, that do not lie between the window's ranges."""
-        return samples_in(self._numbered) - self.columns.start
+        return samples_in(self._numbered) - int(self.columns.start)
 
     @property
     def window_settings(self) -> dict[str, list[int] | str]:

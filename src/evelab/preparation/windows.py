@@ -4,7 +4,7 @@ Several ranges are prepared side by side, as one shorter trace. They then return
 them, so that every sample keeps its number.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -22,13 +22,14 @@ def given_ranges(window: Window | None) -> list[Range]:
     if window is None:
         return [(None, None)]
     pairs: Any = [window] if _is_range(window) else window
-    if not (np.iterable(pairs) and len(pairs) and all(map(_is_range, pairs))):
+    if not (isinstance(pairs, Collection) and len(pairs) and all(map(_is_range, pairs))):
         raise InputError(f"a window is a start and a stop, or a list of such pairs, not {window!r}")
     return [(start, stop) for start, stop in pairs]
 
 
 def _is_range(pair: Any) -> bool:
-    return np.iterable(pair) and len(pair) == 2 and all(end is None or isinstance(end, Integral) for end in pair)
+    is_pair = isinstance(pair, Collection) and len(pair) == 2
+    return is_pair and all(end is None or isinstance(end, Integral) for end in pair)
 
 
 def window_ranges(window: Window | None, samples: int) -> list[slice]:

@@ -112,7 +112,7 @@ def _strongest_frequency(run: Overview) -> float | None:
 
 
 def _places(framing: Framing) -> IndexArray:
-    return framing.columns.start + framing.tested
+    return int(framing.columns.start) + framing.tested
 
 
 def _curve(axes: "Axes", framing: Framing, values: FloatArray, **style: Any) -> None:

@@ -34,7 +34,8 @@ def _chances(part: ByteGuess) -> tuple[int, float, float]:
 
 def _of_bit(target: Target, bit: int) -> Target:
     if isinstance(target, ByteTarget):
-        of_table = ByteTarget(target.name, target.table >> bit & 1, target.field, target.variable)
+        table = (target.table >> bit & 1).astype(np.uint8)
+        of_table = ByteTarget(target.name, table, target.field, target.variable)
         of_table.has_many_guesses = target.has_many_guesses
         return of_table
     value = _Bit(target.value, bit)
@@ -49,4 +50,5 @@ class _Bit:
         self._bit = bit
 
     def __call__(self, blocks: ByteArray, part: int, guess: int) -> ByteArray:
-        return np.asarray(self._value(blocks, part, guess)).astype(np.uint64) >> self._bit & 1
+        values = np.asarray(self._value(blocks, part, guess)).astype(np.uint64)
+        return (values >> self._bit & 1).astype(np.uint8)
