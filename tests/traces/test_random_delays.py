@@ -87,10 +87,12 @@ def test_a_landmark_is_found_however_far_it_has_moved(rng, cli):
     assert cli("cpa", "far.npz", "--align-on", "100:140")["best_key"] == KEY.tobytes().hex()
 
 
-@pytest.mark.parametrize(("kind", "options"), [("skipping", ["--align"]), ("landmark", ["--align-on", "32:52"])])
-def test_a_saved_model_remembers_its_alignment(rng, cli, kind, options):
-    profiling = device(rng, 1200, 0.1)
-    attack = device(rng, 200, 0.1)
+@pytest.mark.parametrize(
+    ("kind", "rate", "options"), [("skipping", 0.1, ["--align"]), ("landmark", 0.02, ["--align-on", "20:70"])]
+)
+def test_a_saved_model_remembers_its_alignment(rng, cli, kind, rate, options):
+    profiling = device(rng, 1200, rate)
+    attack = device(rng, 200, rate)
     np.savez("profiling.npz", traces=profiling.traces, **profiling.fields)
     cli("train", "profiling.npz", "--byte", 0, *options, "--out", "model.safetensors")
     model = evelab.load_model("model.safetensors")

@@ -19,7 +19,7 @@ def calm_weights(data: TraceSet, framing: Framing, mapper: Mapper = thread_map) 
     """
     one_an_input = Design.of([data]).repeats.firsts
     among = one_an_input if len(one_an_input) >= FEWEST_TRACES else None
-    weights = trace_weights(framing.joined(data.traces), mapper, among)
+    weights = trace_weights(framing.joined(data.traces), mapper, among) if framing.shows_noise else None
     captured = select_columns(data.traces, framing.selected)
     if weights is None:
         return np.where(glitched(captured, mapper), 0.0, 1.0)

@@ -129,6 +129,11 @@ class Framing:
         return not (is_moved or self.steps.changes_samples or len(self.ranges) > 1)
 
     @property
+    def shows_noise(self) -> bool:
+        """Whether a prepared trace's variance is its noise. Around a landmark, it tells how much was filled in."""
+        return not isinstance(self.alignment, Landmark)
+
+    @property
     def length(self) -> int:
         """Of a `filtered` trace."""
         return sum(self._lengths)

@@ -43,17 +43,20 @@ class Reading:
         first_sample: int,
         width: int = 1,
         tested: IndexArray | None = None,
+        *,
+        weighs: bool = True,
     ) -> Self:
         """
         Args:
             width: at least so many neighbouring samples are summed as they are read.
             tested: the columns to read; by default all.
+            weighs: whether noisier traces count less.
         """
         traces = stack_rows([part.traces for part in sets])
         tested = np.arange(traces.shape[1]) if tested is None else tested
         traces = select_columns(traces, tested)
         extremes = _extremes(traces)
-        weights = trace_weights(traces, among=design.repeats.firsts)
+        weights = trace_weights(traces, among=design.repeats.firsts) if weighs else None
         # A text that moves most samples far looks like noise, and a weight bends its leak out of any ordinary shape.
         if weights is not None and np.mean(1 / weights) < WORTH_WEIGHING:
             weights = None

@@ -93,7 +93,9 @@ class _View:
         return view, Evidence(not_tested=(f"the traces past the first {len(view):,}",))
 
     def reading(self, width: int = 1) -> Reading:
-        return Reading.of(self.sets, self.design, self.framing.columns.start, width, self.framing.tested)
+        framing = self.framing
+        first_sample = framing.columns.start
+        return Reading.of(self.sets, self.design, first_sample, width, framing.tested, weighs=framing.shows_noise)
 
     def plan(self, algorithm: Algorithm, options: SearchOptions, width: int = 1) -> SearchPlan:
         return SearchPlan(self.sets, self.reading(width), self.design, algorithm, options)
