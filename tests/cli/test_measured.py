@@ -68,8 +68,8 @@ def test_evaluate_says_that_the_dpa_contests_traces_leak(cli, measured):
     [
         ("dpa_v2_sub.ets", [], "0000000000000003243f6a8885a308d3"),
         ("chipwhisperer/Tutorial_B5.cwp", [], KEY.tobytes().hex()),
-        ("chipwhisperer/jittertime.cwp", [], None),
-        ("chipwhisperer/jittertime.cwp", ["--align"], KEY.tobytes().hex()),
+        ("chipwhisperer/jittertime.cwp", ["--no-align"], None),
+        ("chipwhisperer/jittertime.cwp", [], KEY.tobytes().hex()),
         ("chipwhisperer/sclive_cal1_swaes_onefile.zip", [], KEY.tobytes().hex()),
         ("stm32-em", ["--first", 300], "179e481628aed2a6abf7158809cf4f3c"),
         (
