@@ -13,6 +13,8 @@ PIECE_LENGTHS = (1600, 400, 100, 40)
 MOST_PIECES = 256
 MOST_PIECE_SHIFT = 200
 """Beyond the reach of the whole trace. It bounds the work."""
+PIECE_STATES = 32
+"""Pieces times shifts, for each sample of a long trace. Shorter pieces are left to the elastic alignment."""
 NOTICED_SAMPLES = 8192
 """Of far longer traces, so many show whether the rest is worth trying."""
 OBVIOUS_GAIN = 0.5
@@ -35,7 +37,7 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
         middle = slice(samples // 2, samples // 2 + NOTICED_SAMPLES)
         if _far_reaching(take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float), most) is None:
             return None
-    examples = _examples(traces)
+    examples = examples_of(traces)
     if (longer := _far_reaching(examples, most)) is None:
         return None
     alignment = _shortest(longer, examples, _few(examples))
@@ -77,10 +79,10 @@ def _helps(alignment: Alignment, examples: FloatArray) -> bool:
 
 def reference_of(aligned: Rows) -> Alignment:
     """An alignment onto traces that need none themselves."""
-    return Alignment(_examples(aligned).mean(axis=0), 1)
+    return Alignment(examples_of(aligned).mean(axis=0), 1)
 
 
-def _examples(traces: Rows) -> FloatArray:
+def examples_of(traces: Rows) -> FloatArray:
     count = int(np.clip(2_000_000 // traces.shape[1], 32, 400))
     return take_rows(traces, evenly_spaced(len(traces), count)).astype(float)
 
@@ -146,6 +148,8 @@ def _in_pieces(whole: Alignment, examples: FloatArray, few: FloatArray, longest:
         finer = replace(
             whole, pieces=pieces, reach=min(longest, whole.reach + min(samples // pieces // 2, MOST_PIECE_SHIFT))
         )
+        if pieces * 2 * finer.reach > PIECE_STATES * max(samples, NOTICED_SAMPLES):
+            break
         # Refining would fit the reference to smooth noise, so the pieces must gain something before it.
         if 1 - finer.gain(few) >= 0.95 * whole_scatter:
             continue
