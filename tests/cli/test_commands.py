@@ -88,7 +88,9 @@ def test_several_bytes_go_through_one_model_file_and_one_file_of_predictions(cli
     cli("predict", "key.safetensors", "device.h5", "--out", "one.npy", "--byte", 3)
     np.testing.assert_allclose(np.load("all.npy")[:, 3], np.load("one.npy"), atol=1e-4)
     assert cli("score", "all.npy", "device.h5", "--byte", 3, "--runs", 10)["results"][0]["leaks"]
-    assert "name one with --byte" in cli.error("score", "all.npy", "device.h5")
+    scored = cli("score", "all.npy", "device.h5", "--runs", 10)["results"]
+    assert [one["byte"] for one in scored if one["leaks"]] == [1, 3]
+    assert "of one byte" in cli.error("score", "one.npy", "device.h5", "--byte", "1,3")
 
 
 def test_a_comparison_meets_the_same_batches(cli, device):

@@ -69,10 +69,13 @@ def test_a_moving_peak_is_attacked_by_its_height_even_where_sums_show_it_well():
 def test_a_distance_of_two_bytes_gets_a_count():
     rig = Rig(0)
     rig.leak(3, rig.after(1)[:, 2] ^ rig.after(1)[:, 7])
-    result = evelab.evaluate(rig.dataset(), runs=50)
+    result = evelab.evaluate(rig.dataset(), runs=50, join=False)
     given_the_other = by_cpa(rig.traces[:, 3], weight(guesses(rig, 2) ^ rig.after(1)[:, 7]), rig.key[2])
     assert given_the_other < result.screen[0].traces_needed < 5 * given_the_other
     assert f"finds bytes 2, 7 of its round key from about {result.screen[0].traces_needed} traces" in repr(result)
+    joined = [one for one in evelab.evaluate(rig.dataset(), runs=50).results if one.joined]
+    assert [(one.byte, one.recovered, one.leaks) for one in joined] == [(2, True, False), (7, True, False)]
+    assert given_the_other < joined[0].traces_to_disclosure < 5 * given_the_other
 
 
 def test_one_function_of_all_bytes_gets_a_count():

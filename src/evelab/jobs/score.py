@@ -60,6 +60,7 @@ def score(
         An `EvaluationResult`.
 
     >>> import evelab
+    >>> import numpy as np
     >>> data = evelab.simulate(evelab.Device(profiling=200, attack=200, samples=40, shares=1, noise=0.3))
     >>> perfect = np.eye(256)[data.attack.labels[:, 0]]
     >>> evelab.score(perfect, data, byte=2, runs=10).results[0].traces_to_disclosure
