@@ -6,7 +6,7 @@ from dataclasses import replace
 from evelab.algorithms.targets import TargetLike
 from evelab.attacks.profiled.attacks import background_of
 from evelab.attacks.profiled.fitting import FittedModel, Fitter
-from evelab.attacks.profiled.joining import round_of, with_inner_values
+from evelab.attacks.profiled.joining import is_worth_joining, round_of, with_inner_values
 from evelab.attacks.profiled.recall import only_recalls
 from evelab.attacks.profiled.values import ModelledPart, value_of
 from evelab.attacks.scoring.score import ScoreOptions
@@ -80,7 +80,8 @@ def train(
         if not kept:
             raise InputError(f"nothing was saved, since {_why_withheld(recalled)}")
         inner = None
-        if len(kept) == chosen.parts and (found.findings or any(fit.model.shares for fit in kept.values())):
+        a_model_leaks = any(fit.model.shares for fit in kept.values())
+        if len(kept) == chosen.parts and is_worth_joining(found, capture, a_model_leaks=a_model_leaks):
             inner = with_inner_values(fitter, round_of(kept), use_masks, progress).model.inner
     origin = Origin(
         dataset=data.stated_keys.hidden_in(data.name),

@@ -16,7 +16,9 @@ from evelab.core.arrays import FloatArray
 from evelab.core.progress import Progress
 from evelab.models.inner.fitting import fit_inner_values
 from evelab.models.share import ShareModel
+from evelab.preparation.capture import Capture
 from evelab.preparation.framing import Framing
+from evelab.search.result import Search
 from evelab.traces.dataset import TraceSet
 
 VALIDATION_WORK = 500_000
@@ -36,6 +38,13 @@ def round_of(fitted: Mapping[ModelledPart, FittedModel]) -> FramedRound:
     alike = {value.byte: fit for value, fit in fitted.items() if fit.framing is framing}
     models = {byte: fit.model for byte, fit in alike.items()}
     return FramedRound(RoundModel(models, {byte: fit.target for byte, fit in alike.items()}), framing)
+
+
+def is_worth_joining(found: Search, capture: Capture, *, a_model_leaks: bool) -> bool:
+    """A capture that is too large to hold is read again only if the search has met a value of no single byte."""
+    if not capture.held:
+        return any(finding.target is None for finding in found.findings)
+    return bool(found.findings) or a_model_leaks
 
 
 def with_inner_values(fitter: Fitter, single: FramedRound, use_masks: bool, progress: Progress) -> FramedRound:

@@ -10,7 +10,7 @@ from evelab.attacks.joint.runs import Runs, pool_size
 from evelab.attacks.profiled.attacks import Attacks
 from evelab.attacks.profiled.compared_models import ComparedModel, input_framing
 from evelab.attacks.profiled.fitting import framed_part
-from evelab.attacks.profiled.joining import pool_of, round_of, with_inner_values
+from evelab.attacks.profiled.joining import is_worth_joining, pool_of, round_of, with_inner_values
 from evelab.attacks.profiled.results import ModelResult, RoundAttack, final_scores, may_only_recall
 from evelab.attacks.profiled.second_device import matched_model
 from evelab.attacks.profiled.values import ModelledPart
@@ -78,7 +78,8 @@ class WholeRounds:
             for value, fit in attacks.kept_fits.items()
             if value in results
         }
-        if not fitted or not (attacks.found.findings or any(result.leaks for result in results.values())):
+        a_model_leaks = any(result.leaks for result in results.values())
+        if not fitted or not is_worth_joining(attacks.found, attacks.capture, a_model_leaks=a_model_leaks):
             return None
         framed = with_inner_values(attacks.fitter, round_of(fitted), self.compared.use_masks, self.progress)
         if framed.model.inner is None:
