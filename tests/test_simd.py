@@ -1,5 +1,8 @@
+import os
 import subprocess
 import sys
+
+import pytest
 
 PROGRAM = """
 import sys
@@ -108,3 +111,25 @@ def test_numba_starts_with_the_first_call_which_is_announced_once_and_not_counte
     (tmp_path / "program.py").write_text(ACCOUNTED)
     runs = [subprocess.check_output([sys.executable, tmp_path / "program.py"], text=True).strip() for _ in range(2)]
     assert runs == ["[True] [False]", "[] []"]
+
+
+SBOXES = """
+import numpy as np
+from evelab.algorithms.aes import SBOX
+from evelab.core.simd import aes_sbox, kernel, load, store
+
+@kernel
+def substitute(values):
+    store(values, 0, aes_sbox(load(values, 0, 256), SBOX))
+
+values = np.arange(256, dtype=np.uint8)
+substitute(values)
+print(np.array_equal(values, SBOX))
+"""
+
+
+@pytest.mark.parametrize("features", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["this processor", "no instruction"])
+def test_the_sbox_of_a_vector_is_that_of_each_lane(tmp_path, features):
+    (tmp_path / "program.py").write_text(SBOXES)
+    command = [sys.executable, tmp_path / "program.py"]
+    assert subprocess.check_output(command, env=os.environ | features, text=True).split() == ["True"]

@@ -60,7 +60,7 @@ def scores_around(rng, truths, guesses, open_parts):
 @pytest.mark.parametrize("target", ["first-round", "last-round"])
 @pytest.mark.parametrize("decrypts", [False, True])
 @pytest.mark.parametrize("algorithm", [Aes(16), Aes(24), Aes(32), Des(8)], ids=lambda one: one.name)
-def test_the_bitsliced_ciphers_find_the_key_that_the_plain_ones_use(rng, algorithm, decrypts, target):
+def test_the_vector_ciphers_find_the_key_that_the_plain_ones_use(rng, algorithm, decrypts, target):
     algorithm = algorithm.reversed if decrypts else algorithm
     key = random_bytes(rng, algorithm.key_length)
     block = random_bytes(rng, algorithm.block_bytes)

@@ -1,4 +1,4 @@
-"""Turning runs of keys into planes, each of which holds one bit of many keys. One instruction then serves them all."""
+"""Turning runs of keys into planes, each of which holds one bit or byte of many keys. One instruction serves all."""
 
 import numpy as np
 
@@ -51,16 +51,38 @@ def _exchange(source: Array, start: int, planes: Array, first: int, distance: in
 
 
 @subroutine
-def transpose(keys: Array, planes: Array) -> None:
-    """Plane i gets bit i of every key, counted from the lowest of its first byte."""
+def to_bytes(keys: Array, planes: Array) -> None:
+    """Planes 8i to 8i + 7 get byte i of every key. `key_behind` tells their order."""
     for word in range(len(keys)):
         first = word * KEYS
         _exchange(keys, word * ROW, planes, first, 32, 0x00000000FFFFFFFF)
         _exchange(planes, first, planes, first, 16, 0x0000FFFF0000FFFF)
         _exchange(planes, first, planes, first, 8, 0x00FF00FF00FF00FF)
+
+
+@helper
+def key_behind(byte: int) -> int:
+    """The place among the gathered keys, for a place among the KEYS bytes of eight such planes."""
+    return byte % 8 * 8 * PLANE + byte // 8
+
+
+@subroutine
+def transpose(keys: Array, planes: Array) -> None:
+    """Plane i gets bit i of every key, counted from the lowest of its first byte."""
+    to_bytes(keys, planes)
+    for first in range(0, len(keys) * KEYS, KEYS):
         _exchange(planes, first, planes, first, 4, 0x0F0F0F0F0F0F0F0F)
         _exchange(planes, first, planes, first, 2, 0x3333333333333333)
         _exchange(planes, first, planes, first, 1, 0x5555555555555555)
+
+
+@helper
+def keep_hit(keys: Array, place: int, hits: Array, count: int) -> int:
+    if count == len(hits):
+        return count
+    for word in range(len(keys)):
+        hits[count, word] = keys[word, place]
+    return count + 1
 
 
 @helper
@@ -70,10 +92,8 @@ def keep_hits(misses: Vector, keys: Array, filled: int, hits: Array, count: int)
         missed = lane(misses, word)
         for row in range(64 if missed != ONES else 0):
             place = row * PLANE + word
-            if not (missed >> np.uint64(row)) & np.uint64(1) and place < filled and count < len(hits):
-                for part in range(len(keys)):
-                    hits[count, part] = keys[part, place]
-                count += 1
+            if not (missed >> np.uint64(row)) & np.uint64(1) and place < filled:
+                count = keep_hit(keys, place, hits, count)
     return count
 
 

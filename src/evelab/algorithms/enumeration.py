@@ -16,7 +16,9 @@ from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
 
 COSTS = 4096
 """The dearest key that is reached costs about so much. Rounding to that leaves the order nearly exact."""
-LISTED = 1 << 16
+FEWEST_LISTED = 1 << 12
+MOST_LISTED = 1 << 16
+"""Longer lists make longer runs, and take longer to make."""
 FIRST_BAND = 1 << 12
 BAND_GROWTH = 1.25
 """A key of rank r comes among the first BAND_GROWTH · r."""
@@ -123,9 +125,9 @@ class KeyOrder:
         parts = sorted(range(len(space.scores)), key=lambda part: np.exp2(-16 * costs.by_part[part] / end).sum())
         self._costs = [costs.by_part[part] for part in parts]
         self._terms = [np.ascontiguousarray(space.terms[part]).view("<u8") for part in parts]
-        self._list_suffixes(end)
+        self._list_suffixes(end, int(np.clip(count >> 12, FEWEST_LISTED, MOST_LISTED)))
 
-    def _list_suffixes(self, end: int) -> None:
+    def _list_suffixes(self, end: int, most: int) -> None:
         words = np.zeros((1, self._terms[0].shape[1]), np.uint64)
         totals = np.zeros(1, np.int16)
         complete = end
@@ -134,8 +136,8 @@ class KeyOrder:
         self._starts: list[IndexArray] = []
         """By the number of leading parts and by cost, where the suffixes of that cost start."""
         for costs, terms in zip(self._costs[::-1], self._terms[::-1], strict=True):
-            earlier, guesses, totals = _cheapest_sums(totals, costs.astype(np.int16), LISTED + 1)
-            if len(totals) > LISTED:
+            earlier, guesses, totals = _cheapest_sums(totals, costs.astype(np.int16), most + 1)
+            if len(totals) > most:
                 complete = min(complete, int(totals[-1]))
             kept = int(np.searchsorted(totals, complete))
             totals = totals[:kept]

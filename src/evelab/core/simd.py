@@ -17,7 +17,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import binding
 
-from evelab.core.circuits import Circuit
 from evelab.core.progress import COMPILER
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -95,10 +94,6 @@ def _operation(name: str) -> Callable[..., Vector]:
     return _StandIn(lambda: _compiling().operation(name))
 
 
-def through(circuit: Circuit) -> Callable[..., Vector]:
-    return _StandIn(lambda: _compiling().operation("through")(circuit))
-
-
 load = _operation("load")
 store = _operation("store")
 prefetch = _operation("prefetch")
@@ -108,6 +103,7 @@ reinterpret = _operation("reinterpret")
 interleave = _operation("interleave")
 outer = _operation("outer")
 swapped = _operation("swapped")
+aes_sbox = _operation("aes_sbox")
 lane = _operation("lane")
 total = _operation("total")
 multiply_add = _operation("multiply_add")

@@ -9,7 +9,6 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
-from evelab.core.circuits import Circuit
 from evelab.core.simd import ROUNDER, Vector
 from evelab.core.symbols import with_unique_symbol
 
@@ -168,22 +167,45 @@ def swapped(typing: Any, vector: Any, distance: Any) -> Any:
     return vector(vector, distance), lambda _, builder, __, given: _picked(builder, given[0], given[0], lanes)
 
 
-def through(circuit: Circuit) -> Callable[..., Vector]:
-    """The operation that cuts a vector into one wire for each bit, and joins the circuit's outputs."""
+_AES_INSTRUCTIONS = [
+    ({"+vaes", "+avx512bw"}, "llvm.x86.aesni.aesenclast.512", 64, 8),
+    ({"+vaes", "+avx2"}, "llvm.x86.aesni.aesenclast.256", 32, 8),
+    ({"+aes", "+ssse3"}, "llvm.x86.aesni.aesenclast", 16, 8),
+    ({"+aes", "+neon"}, "llvm.aarch64.crypto.aese", 16, 1),
+]
+"""The features that each needs, and the bytes of its operand and of one element. Each also shifts AES's rows."""
 
-    def define(typing: Any, vector: Any) -> Any:
-        width = vector.lanes // circuit.bits
 
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            (whole,) = arguments
-            gates = {"^": builder.xor, "&": builder.and_, "~": builder.not_}
-            starts = range(0, vector.lanes, width)
-            wires = [_picked(builder, whole, whole, range(start, start + width)) for start in starts]
-            return _joined(builder, circuit.outputs(wires, lambda symbol, *operands: gates[symbol](*operands)))
+@_primitive
+def aes_sbox(typing: Any, vector: Any, table: Any) -> Any:
+    """Of each uint8 lane, in whole registers. Only a processor without an instruction reads the `table`."""
 
-        return vector(vector), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        features = set(context.codegen().magic_tuple()[2].split(","))
+        for needed, name, size, element_size in _AES_INSTRUCTIONS:
+            if needed <= features and size <= vector.lanes:
+                return _by_aes_instruction(builder, arguments[0], name, size, element_size)
+        entries = context.make_array(table)(context, builder, arguments[1]).data
+        held = cgutils.alloca_once_value(builder, arguments[0])
+        lanes = builder.bitcast(held, ir.IntType(8).as_pointer())
+        with cgutils.for_range(builder, cgutils.intp_t(vector.lanes)) as loop:
+            address = builder.gep(lanes, [loop.index])
+            index = builder.zext(builder.load(address), cgutils.intp_t)
+            builder.store(builder.load(builder.gep(entries, [index])), address)
+        return builder.load(held)
 
-    return _primitive(define)
+    return vector(vector, table), generate
+
+
+def _by_aes_instruction(builder: Any, whole: Any, name: str, size: int, element_size: int) -> Any:
+    operand = ir.VectorType(ir.IntType(8 * element_size), size // element_size)
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(operand, [operand] * 2), name)
+    parts = []
+    for start in range(0, whole.type.count, size):
+        unshifted = _picked(builder, whole, whole, [start + at // 16 * 16 + 13 * at % 16 for at in range(size)])
+        result = builder.call(function, [builder.bitcast(unshifted, operand), operand(None)])
+        parts.append(builder.bitcast(result, unshifted.type))
+    return _joined(builder, parts)
 
 
 @_primitive

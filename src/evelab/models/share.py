@@ -22,6 +22,7 @@ from evelab.models.graph.assembling import Limits
 from evelab.models.graph.factors import Factor, SharedLikelihoods, ShareGraph
 from evelab.models.learning import learn_graphs
 from evelab.models.profiling import Profiling
+from evelab.models.templates.bank import likelihoods_of
 from evelab.models.templates.component import Component
 from evelab.models.templates.samples import Samples
 from evelab.models.templates.template import Template
@@ -102,7 +103,8 @@ class ShareModel(Model):
     def _log_likelihoods(
         self, models: Sequence[Self], samples: Samples, publics: Sequence[ByteArray | None]
     ) -> list[FloatArray]:
-        reading = SharedLikelihoods(len(samples), lambda template: template.log_likelihood(samples))
+        templates = (template for model in models for template in model.graph.templates())
+        reading = SharedLikelihoods(len(samples), likelihoods_of(templates, samples))
         return [model.graph.log_likelihood(reading, public) for model, public in zip(models, publics, strict=True)]
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:

@@ -154,7 +154,8 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
         errors = np.maximum(errors, 2**0.5 * np.abs(np.log(ratios)) / chance)
     # Bonferroni's threshold for the means and the spreads spares the same device a fit.
     threshold = -scipy.special.ndtri(1e-3 / 4 / len(mean)) if averaged else SIGNIFICANT
-    if errors.max() < threshold:
+    is_displaced = not averaged and np.median(errors) > chance
+    if errors.max() < threshold and not is_displaced:
         return None
 
     stretch = _most_different(np.flatnonzero(live), errors, len(mean))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -91,7 +92,7 @@ class Framing:
         """The numbers that results give to the prepared samples. `axis` says what they mean."""
         return slice(self._numbered[0].start, self._numbered[-1].stop)
 
-    @property
+    @cached_property
     def tested(self) -> IndexArray:
         """The columns of the prepared traces, from 0, that do not lie between the window's ranges."""
         return samples_in(self._numbered) - int(self.columns.start)
@@ -102,7 +103,7 @@ class Framing:
         several = {"ranges": spelled(self._numbered)} if len(self._numbered) > 1 else {}
         return {"window": [self.columns.start, self.columns.stop], **several}
 
-    @property
+    @cached_property
     def _numbered(self) -> list[slice]:
         """The ranges, in the numbers of prepared samples."""
         if self.steps.spectrum:
@@ -138,7 +139,7 @@ class Framing:
         """Of a `filtered` trace."""
         return sum(self._lengths)
 
-    @property
+    @cached_property
     def _lengths(self) -> list[int]:
         return [resampled_length(part.stop - part.start, self.steps.ratio) for part in self.ranges]
 

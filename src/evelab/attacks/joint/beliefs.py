@@ -16,9 +16,9 @@ from evelab.attacks.joint.kernels import BITS, OUTLIER_BITS
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
 from evelab.core.bits import VALUES
 from evelab.core.simd import aligned_zeros
-from evelab.models.inner.values import InnerValues, text_sums
+from evelab.models.inner.values import InnerValues, TextSums
 
-ROUNDS = 4
+ROUNDS = 3
 """Each goes from the key to the furthest value, and back."""
 SETTLED_NATS = 15
 """A guess that leads by so much stays ahead."""
@@ -64,16 +64,17 @@ class _Views:
         self._tables = np.frombuffer(bytearray(b"".join(tables)), np.uint8).reshape(len(tables), -1)
         self._table_numbers = np.array([tables.index(view.table) for view in views], np.int32)
         self._nodes = np.array([view.node for view in views], np.int32)
-        self._masks = np.array([*(view.before for view in views), *(view.after for view in views)], np.intp)
+        self._before = TextSums([view.before for view in views])
+        self._after = TextSums([view.after for view in views])
 
     def placed(self, texts: ByteArray, offsets: ByteArray | None, nodes_a_trace: int) -> _Placed:
         """The key's nodes are shared by all traces, and each trace's own follow those of the one before."""
-        before, after = (part.copy() for part in np.hsplit(text_sums(texts, self._masks), 2))
+        before = self._before.of(texts)
         is_own = self._nodes >= KEY_NODES
         if offsets is not None:
             before[:, ~is_own] ^= offsets[:, self._nodes[~is_own]]
         nodes = self._nodes + is_own * nodes_a_trace * np.arange(len(texts), dtype=np.int32)[:, None]
-        return _Placed(nodes.astype(np.int32), self._tables, self._table_numbers, before, after)
+        return _Placed(nodes.astype(np.int32), self._tables, self._table_numbers, before, self._after.of(texts))
 
 
 class _Sums:
@@ -96,7 +97,6 @@ class Graph:
 
     def __init__(self, inner: InnerValues) -> None:
         wiring = inner.wiring
-        self.nodes_a_trace = wiring.nodes - KEY_NODES
         self._views = wiring.views
         self._relations = wiring.relations
         self.tabled = [index for index, value in enumerate(inner.values) if value.is_tabled]
@@ -105,6 +105,7 @@ class Graph:
         self.direct_views = _Views([wiring.views[index] for index in self.direct])
         self.key_views = _Views([wiring.views[index] for index in self.of_key])
         self.sums = _Sums(self._needed_relations())
+        self.nodes_a_trace = wiring.nodes - KEY_NODES
         self.schedule = _Sums(wiring.schedule)
 
     @cached_property
@@ -187,8 +188,8 @@ class Beliefs:
         placed = graph.sums.views.placed(*place)
         messages = _rows(len(observed) * graph.sums.edges)
         # Any trace's own keys fit the schedule, so the first trace's stand for all.
-        first = observed.take(slice(1))
-        schedule = graph.schedule.views.placed(first.texts, first.offsets, 0) if graph.schedule.edges else None
+        first_keys = None if observed.offsets is None else observed.offsets[:1]
+        schedule = graph.schedule.views.placed(observed.texts[:1], first_keys, 0) if graph.schedule.edges else None
         for _ in range(ROUNDS):
             if graph.tabled:
                 kernels.pass_tables(beliefs, self._table_messages, chances, graph.table_nodes[0])

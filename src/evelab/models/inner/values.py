@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evelab.algorithms.wiring import View, Wiring
+from evelab.algorithms.wiring import PARTS, View, Wiring
 from evelab.core.arrays import ByteArray, FloatArray, IndexArray
 from evelab.core.bits import VALUES
 from evelab.models.graph.factors import SharedLikelihoods, ShareGraph
@@ -80,14 +80,19 @@ class InnerValues:
         return result
 
 
-def text_sums(texts: ByteArray, masks: IndexArray) -> ByteArray:
-    """(traces, masks): the XOR of the bytes of (traces, bytes) texts that each mask's bits name."""
-    distinct, numbers = np.unique(masks, return_inverse=True)
-    chosen = (distinct[:, None] >> np.arange(texts.shape[1]) & 1).astype(np.uint8)
-    return np.asarray(np.bitwise_xor.reduce(texts[:, None] * chosen, axis=2).take(numbers, axis=1))
+class TextSums:
+    """The XORs of the bytes of a text that the bits of each mask name."""
+
+    def __init__(self, masks: Sequence[int]) -> None:
+        distinct, self._numbers = np.unique(np.array(masks, np.intp), return_inverse=True)
+        self._chosen = (distinct[:, None] >> np.arange(PARTS) & 1).astype(np.uint8)
+
+    def of(self, texts: ByteArray) -> ByteArray:
+        """(traces, masks)"""
+        return np.asarray(np.bitwise_xor.reduce(texts[:, None] * self._chosen, axis=2).take(self._numbers, axis=1))
 
 
 def seen_through(view: View, texts: ByteArray) -> ByteArray:
     """(traces, 256): the view's value for each value of its node."""
-    before, after = text_sums(texts, np.array([view.before, view.after])).T[..., None]
+    before, after = TextSums([view.before, view.after]).of(texts).T[..., None]
     return np.asarray(view.values[VALUES ^ before] ^ after)

@@ -1,12 +1,16 @@
 """Many small templates as two matrix products, since on a few traces each one's own overhead would rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from evelab.core.arrays import FloatArray
+from evelab.core.parallel import one_blas_thread
 from evelab.models.templates.samples import Samples
 from evelab.models.templates.template import Template
+
+FEW_TRACES = 8
 
 
 class TemplateBank:
@@ -43,3 +47,19 @@ class TemplateBank:
         block[:, :-1] = samples.at(self._columns) - self._centre
         points = (block @ self._projection)[:, self._dimensions]
         return np.asarray(points.swapaxes(0, 1) @ self._weights)
+
+
+def likelihoods_of(templates: Iterable[Template], samples: Samples) -> Callable[[Template], FloatArray]:
+    """What gives each one's (traces, 256) log-likelihoods, each row less its largest."""
+    known: dict[Template, FloatArray] = {}
+    if (
+        len(samples) <= FEW_TRACES
+        and len(plain := tuple(one for one in templates if len(one.component.tables) == 1)) > 1
+    ):
+        with one_blas_thread():
+            logs = _bank_of(plain).log_likelihoods(samples)
+        known = dict(zip(plain, logs - logs.max(axis=2, keepdims=True), strict=True))
+    return lambda template: known[template] if template in known else template.log_likelihood(samples)
+
+
+_bank_of = lru_cache(maxsize=1)(TemplateBank)
