@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import evelab
+from evelab.models.templates.samples import Samples
 
 STORED = Path(__file__).parent / "stored"
 FIRST, SECOND = STORED / "version-1", STORED / "version-2"
+THIRD = STORED / "version-3"
 
 
 @pytest.mark.parametrize("name", ["share", "network"])
@@ -28,6 +30,23 @@ def test_a_model_of_version_2_predicts_what_it_did(name):
     else:
         predicted = model.log_proba(data.traces, data.plaintext[:, 2])
     np.testing.assert_allclose(predicted, np.load(SECOND / "expected.npz")[name], atol=1e-2)
+
+
+def test_a_model_of_version_3_joins_its_bytes_as_it_did():
+    expected = np.load(THIRD / "expected.npz")
+    data = evelab.open_dataset(THIRD / "traces.h5").profiling
+    model = evelab.load_model(THIRD / "joined.safetensors")
+    logs = model.inner.log_likelihoods(Samples(np.arange(data.samples), np.asarray(data.traces[:1])))
+    np.testing.assert_allclose(logs, expected["of_values"], atol=1e-2)
+    scores = evelab.attack(model, data, search_bits=0).scores
+    assert np.flatnonzero(np.ptp(scores, axis=1) > 10).tolist() == [0, 1, 2, 3, 5, 10, 15]
+    assert (scores.argmax(axis=1) == expected["joined"])[[0, 5, 10, 15]].all()
+
+
+def test_a_model_of_version_3_aligns_as_it_did():
+    expected = np.load(THIRD / "expected.npz")
+    predicted = evelab.load_model(THIRD / "elastic.safetensors").log_proba(expected["delayed"])
+    np.testing.assert_allclose(predicted, expected["elastic"], atol=1e-2)
 
 
 def test_the_model_of_a_wide_value_predicts_each_of_its_bytes_as_it_did():
