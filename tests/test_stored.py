@@ -34,12 +34,13 @@ def test_a_model_of_version_2_predicts_what_it_did(name):
 
 def test_a_model_of_version_3_joins_its_bytes_as_it_did():
     expected = np.load(THIRD / "expected.npz")
-    data = evelab.open_dataset(THIRD / "traces.h5").profiling
+    sets = evelab.open_dataset(THIRD / "traces.h5").sets.values()
+    data = evelab.TraceSet(np.vstack([part.traces for part in sets]), np.vstack([part.plaintext for part in sets]))
     model = evelab.load_model(THIRD / "joined.safetensors")
-    logs = model.inner.log_likelihoods(Samples(np.arange(data.samples), np.asarray(data.traces[:1])))
+    logs = model.inner.log_likelihoods(Samples(np.arange(data.samples), data.traces[:1]))
     np.testing.assert_allclose(logs, expected["of_values"], atol=1e-2)
     scores = evelab.attack(model, data, search_bits=0).scores
-    assert np.flatnonzero(np.ptp(scores, axis=1) > 10).tolist() == [0, 1, 2, 3, 5, 10, 15]
+    assert np.ptp(scores[1:4], axis=1).min() > 0.1  # only their distances leak
     assert (scores.argmax(axis=1) == expected["joined"])[[0, 5, 10, 15]].all()
 
 

@@ -14,12 +14,13 @@ def spread_data(result: ModelResult) -> dict[str, Any] | None:
     if not result.repeats:
         return None
     runs = [result, *result.repeats]
-    needs = [run.traces_to_disclosure or math.inf for run in runs]
+    counts = [run.traces_alone if run.joined else run.traces_to_disclosure for run in runs]
+    needs = [count or math.inf for count in counts]
     bits = [run.perceived_information for run in runs if run.perceived_information is not None]
     summary = {"lowest": min(needs), "median": median_high(needs), "highest": max(needs)}
     return {
         "successes": sum(run.leaks for run in runs),
-        "traces_to_disclosure": [run.traces_to_disclosure for run in runs],
+        "traces_to_disclosure": counts,
         **{f"{name}_traces": None if need == math.inf else need for name, need in summary.items()},
         "perceived_information": [run.perceived_information for run in runs],
         "mean_information": fmean(bits) if bits else None,
@@ -51,6 +52,6 @@ def spread_table(results: Sequence[ModelResult], noun: str) -> Table:
     caption = (
         "Bits are a mean ± a standard deviation. Every seed uses the same traces, so this is the spread of the "
         "fitting and of the random orders, and not of the device. "
-        "The other tables and the figures show the first seed."
+        "Its counts are of single bytes. The other tables and the figures show the first seed."
     )
     return Table(f"The models over {seeds} seeds", header, rows, caption=caption)

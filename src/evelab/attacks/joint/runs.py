@@ -103,12 +103,18 @@ class Runs:
     """(16,): whether the true byte ends far ahead there."""
 
     @classmethod
-    def of(cls, pool: Pool, most_runs: int, work: int, seed: int) -> Self:
-        """As many as the work pays for."""
+    def of(cls, pool: Pool, most_runs: int, work: int, seed: int, *, only_to_settle: bool = False) -> Self:
+        """As many as the work pays for.
+
+        Args:
+            only_to_settle: make none if no byte settles in the stored order.
+        """
         marks = marks_up_to(len(pool))
         in_order = np.arange(len(pool))
         stored, spent = pool.along(in_order, marks, np.ones(PARTS, bool))
         settled = _are_right(stored[-1])
+        if only_to_settle and not settled.any():
+            most_runs = 0
         rng = np.random.default_rng(seed)
         ranks: list[FloatArray] = []
         ranks_alone = []

@@ -22,6 +22,8 @@ from evelab.preparation.framing import Framing
 from evelab.traces.dataset import TraceSet
 
 CURVE_WORK = 2_000_000
+MOST_CURVE_WORK = 4 * CURVE_WORK
+"""The fewest runs take this only if a byte settles with the last trace."""
 
 Results = dict[ModelledPart, ModelResult]
 
@@ -115,11 +117,13 @@ class WholeRounds:
         assert joined.model.inner is not None
         self.progress("Attacking all bytes together", 0)
         rounds = OuterRounds(self.attacks.found.algorithm, joined.model.target)
-        attack = joined.attack.take(slice(pool_size(joined.model.inner, CURVE_WORK)))
+        attack = joined.attack.take(slice(pool_size(joined.model.inner, MOST_CURVE_WORK)))
         if not rounds.algorithm.can_run(attack.public(rounds.target), attack.fields["key"]):
             return results
         options = self.attacks.options
-        runs = Runs.of(pool_of(joined.model, rounds, attack), options.runs, CURVE_WORK, options.seed)
+        runs = Runs.of(
+            pool_of(joined.model, rounds, attack), options.runs, CURVE_WORK, options.seed, only_to_settle=True
+        )
         return {value: _with_joined_curve(result, runs, options.seed) for value, result in results.items()}
 
 
@@ -128,16 +132,19 @@ def _with_joined_curve(result: ModelResult, runs: Runs, seed: int) -> ModelResul
     score = result.score
     assert score.curve and score.truth is not None and score.totals is not None and score.checkpoints is not None
     gains = runs.gains_after(score.checkpoints)[:, result.byte, VALUES ^ score.truth]
+    truth = score.truth
     length = len(score.curve.mean_rank)
     score = replace(score, totals=score.totals + gains)
+    if not runs.settled[result.byte]:
+        return replace(result, score=score)
     curve = runs.curve(result.byte, length)
     traces = curve.traces_to_disclosure
-    if traces is None or not runs.settled[result.byte] or traces > (score.traces_to_disclosure or traces):
+    if traces is None or traces > (score.traces_to_disclosure or traces):
         return replace(result, score=score)
     fewest, most = runs.disclosure_range(result.byte, seed)
     score = replace(
         score,
-        best_guess=score.truth or 0,
+        best_guess=truth,
         curve=curve.cut(length),
         whole_curve=curve,
         traces_to_disclosure=traces,
