@@ -141,6 +141,16 @@ def test_no_value_learns_the_profiling_key_from_the_texts():
     assert not any("round 2" in value.kind for value in model.inner.values)
 
 
+def test_no_value_learns_it_from_a_sum_of_texts_whose_bits_have_odd_signs():
+    def signed(rig):
+        rig.leak(0, rig.after(1))
+        for byte in range(15):
+            bits = np.unpackbits(rig.plaintext[:, [byte]] ^ rig.plaintext[:, [byte + 1]], axis=1)
+            rig.add(16 + byte, bits @ rig.rng.choice([-1, 1], 8))
+
+    assert trained(signed).inner is None
+
+
 def test_the_second_round_gives_the_rest_of_a_long_key():
     attack = captured(two_rounds, 2, 60, key_length=32)
     result = evelab.attack(trained(two_rounds, key_length=32), without(attack, "key"), 20)
@@ -191,6 +201,37 @@ def test_copies_and_blanks_count_for_nothing(model, attack):
     np.testing.assert_allclose(evelab.attack(model, padded, 0).scores, expected, atol=1e-3)
 
 
+def test_one_stray_trace_does_not_spoil_a_short_attack(model, attack):
+    traces = np.array(attack.traces[:7])
+    traces[1] = traces.max()
+    result = evelab.attack(model, attack.take(slice(7)).with_traces(traces), 8)
+    assert result.key == attack.fixed_key.tobytes()
+    assert any("Left out 1 of the traces: far from the others" in note for note in result.notes)
+
+
+def in_mode(mode, seed, traces):
+    rig = Rig(seed, traces, 32, 0.7)
+    message = rig.bytes()
+    if mode == "CTR":
+        rig.plaintext = np.tile(rig.plaintext[0], (traces, 1))
+        rig.plaintext[:, 14:] = np.arange(traces, dtype=">u2").view(np.uint8).reshape(-1, 2)
+        rig.leak(0, rig.before(10))
+        return evelab.TraceSet(rig.traces, message, rig.key, rig.ciphertext ^ message)
+    _add(rig.traces, 0, weight(rig.after(1)))
+    message[1:] = rig.plaintext[1:] ^ rig.ciphertext[:-1]
+    return evelab.TraceSet(rig.traces, message, rig.key, rig.ciphertext)
+
+
+@pytest.mark.parametrize(("mode", "target"), [("CBC", "first-round"), ("CTR", "last-round-value")])
+def test_a_mode_of_operation_needs_no_stated_key(mode, target):
+    model = train(evelab.Dataset(in_mode(mode, 1, 1500)), evelab.ShareModel(), target=target)[0]
+    attack = in_mode(mode, 2, 20)
+    unknown, stated = (evelab.attack(model, data, 8) for data in (without(attack, "key"), attack))
+    assert unknown.key == attack.fixed_key.tobytes()
+    assert unknown.settings["traces"] == (19 if mode == "CBC" else 20)
+    np.testing.assert_array_equal(unknown.scores, stated.scores)
+
+
 def test_a_model_remembers_the_byte_order_of_its_texts(tmp_path):
     def reversed_texts(data):
         return evelab.TraceSet(data.traces, data.plaintext[:, ::-1], data.key, data.ciphertext[:, ::-1])
@@ -239,6 +280,7 @@ def test_evaluate_finds_an_unknown_key_with_a_saved_model(cli, files, attack):
     result = cli("evaluate", files[1], "--model", files[0], "--first", 8)
     assert (result["verdict"], result["key"]) == ("leaks", attack.fixed_key.tobytes().hex())
     assert result["key"] in result["summary"]
+    assert bytes(one["best_guess"] for one in result["results"]).hex() == result["key"]
 
 
 def test_score_takes_all_bytes_and_finds_an_unknown_key(cli, files, attack):

@@ -58,7 +58,7 @@ class KeySpace:
 def best_keys(scores: FloatArray, count: int) -> ByteArray:
     """The `count` keys with the highest total of (parts, up to 256 guesses) scores, best first."""
     if count == 1:
-        return scores.argmax(axis=1).astype(np.uint8)[None]
+        return np.array([scores.argmax(axis=1)], np.uint8)
     keys = np.zeros((1, 0), np.uint8)
     totals = np.zeros(1)
     for row in scores:

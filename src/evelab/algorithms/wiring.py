@@ -5,7 +5,7 @@ Whatever a table makes of one node is only a view of it. Variables that always h
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -58,6 +58,10 @@ class Wiring:
     @cached_property
     def nodes(self) -> int:
         return max([KEY_NODES, *(relation[0].node + 1 for relation in self.relations)])
+
+    @cached_property
+    def reaches_next_key(self) -> bool:
+        return any(PARTS <= view.node < KEY_NODES for views in (self.views, *self.relations) for view in views)
 
     def pair_behind(self, view: View) -> Relation | None:
         """The two terms of its node, if both are views of the attacked round key."""
@@ -123,9 +127,8 @@ class OuterRounds:
     def wiring(self, variables: Sequence[Variable]) -> Wiring:
         reader = _Reader(self._probes(), self.subkeys, variables)
         views = list(map(reader.view_of, variables))
-        used = {view.node for view in (*views, *(view for relation in reader.relations for view in relation))}
-        schedule = list(reader.schedule()) if used & set(range(PARTS, KEY_NODES)) else []
-        return Wiring(views, reader.relations, schedule)
+        wiring = Wiring(views, reader.relations, [])
+        return replace(wiring, schedule=list(reader.schedule())) if wiring.reaches_next_key else wiring
 
 
 class _Reader:

@@ -25,7 +25,7 @@ class FoundKey:
     best_key: ByteArray | None = None
     """None where the scores leave too much of the key open."""
     confirmed: bool | None = None
-    """None where it was not tried on a pair of texts."""
+    """None where the texts can neither confirm nor refute it."""
     tried: int = 0
     convention: Convention = field(default_factory=Convention)
 
@@ -47,12 +47,14 @@ def find_key(
     progress: Progress = silent,
     *,
     tries_modes: bool = True,
+    input_is_counter: bool = False,
 ) -> FoundKey:
     """It never looks at `data.key`.
 
     Args:
         scores: the (parts, guesses) log-likelihoods of each attack that the key takes.
         count: how many keys to try. None tries as many as are worth it, which takes a few seconds at most.
+        input_is_counter: whether the ciphertexts are the key stream of an unknown counter, which gives no pair.
     """
     if not algorithm.needed_parts(target) or _is_hopeless(algorithm, target, scores, count or 0):
         return FoundKey()
@@ -61,6 +63,10 @@ def find_key(
     keys = algorithm.likely_keys(target, scores, min(count or FEW_KEYS, FEW_KEYS))[:count]
     if not len(keys):
         return FoundKey()
+    if input_is_counter:
+        stream = TraceSet(data.traces, np.zeros_like(data.fields["plaintext"]), ciphertext=data.ciphertext)
+        proof = proven_key(stream, keys, algorithm)
+        return FoundKey(keys[proof[0]], True, proof[0] + 1) if proof else FoundKey(keys[0], None, len(keys))
     texts = [data.fields[name][evenly_spaced(len(data), 3)[::-1]] for name in ("plaintext", "ciphertext")]
     for given, output in zip(*texts, strict=True):
         if (fits := (algorithm.run(given, keys) == output).all(axis=1)).any():

@@ -24,12 +24,13 @@ from evelab.models.base import Model
 from evelab.models.files.loading import load_model
 from evelab.models.inner.values import InnerValues
 from evelab.models.key_model import KeyModel
-from evelab.preparation.conventions import has_pairs
+from evelab.preparation.conventions import Convention, has_pairs
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.identification import Identification, identify
 from evelab.preparation.lengths import within
+from evelab.preparation.modes import CTR, ECB
 from evelab.search.question import chosen_bytes, default_target
-from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.dataset import TEXTS, Dataset, TraceSet
 
 
 @dataclass(frozen=True)
@@ -102,25 +103,30 @@ def attack(
     named = algorithm or (algorithm_of(fitted_on) if fitted_on else None)
     data = data.in_blocks_of(named_algorithm(named).block_bytes)
     recorded, usable, notes = unseen_traces(model, data, window)
-    recorded, of_rows = _under_one_key(recorded, usable)
+    if recorded.key is not None and recorded.fixed_key is None:
+        raise InputError("the key changes from trace to trace, so there is none to find; use evelab evaluate")
     identification = _identified(model, recorded, named)
-    oriented = identification.oriented(recorded)
+    convention = identification.convention_of(recorded)
+    texts = {name: values for name, values in recorded.fields.items() if name in TEXTS}
+    oriented = replace(identification, conventions=(convention,)).oriented(TraceSet(recorded.traces, **texts))
     chosen = default_target(target or fitted_on, oriented, identification.algorithm)
     model.origin.require_target(f"the model {model.name}", identification.algorithm, chosen, oriented)
     if fitted_on and chosen is not fitted_on:
         raise InputError(f"the model is of the target {fitted_on.name}, and not of {chosen.name}")
     cipher = for_target(identification.algorithm, chosen) if chosen.is_custom else identification.algorithm
+    oriented, of_rows = _telling_rows(model, oriented, usable, convention, chosen)
     model, matching = matched_model(model, oriented, data)
     assert model.framing is not None
-    texts = {name: values for name, values in oriented.fields.items() if name in ("plaintext", "ciphertext")}
-    framed = TraceSet(model.framing.apply(oriented.traces), **texts)
+    framed = oriented.with_traces(model.framing.apply(oriented.traces))
     models = _by_part(model, byte, framed.byte_count(chosen))
     inner = model.inner if isinstance(model, KeyModel) and byte is None else None
     joined = RoundModel(models, dict.fromkeys(models, chosen), inner, sees_key=model.framing.match is None)
     scores, used = joined.key_scores(framed, cipher, progress)
-    found = find_key(cipher, chosen, scores, framed, search_bits and 1 << search_bits, progress)
-    notes += [*of_rows, *identification.notes(recorded, "traces"), *matching, *found.convention.notes("traces")]
-    notes += _stated_key_notes(cipher, found, oriented.fixed_key)
+    count = 1 << search_bits if search_bits else 0
+    found = find_key(cipher, chosen, scores, framed, count, progress, input_is_counter=convention.mode is CTR)
+    notes += [*_convention_notes(identification, convention), *of_rows, *matching, *found.convention.notes("traces")]
+    if recorded.fixed_key is not None:
+        notes += _stated_key_notes(cipher, found, convention.key_order.applied(recorded.fixed_key))
     settings = {
         "algorithm": cipher.name,
         "model": model.name,
@@ -137,15 +143,32 @@ def _as_bytes(key: ByteArray | None) -> bytes | None:
     return None if key is None else key.tobytes()
 
 
-def _under_one_key(data: TraceSet, usable: Array) -> tuple[TraceSet, list[str]]:
-    if data.key is not None and data.fixed_key is None:
-        raise InputError("the key changes from trace to trace, so there is none to find; use evelab evaluate")
-    if not usable.any():
-        raise InputError("all traces are blank")
-    if usable.all():
-        return data, []
-    note = f"Left out {np.count_nonzero(~usable):,} of the traces: all zeros, or copies of earlier ones."
-    return data.take(np.flatnonzero(usable)), [note]
+def _telling_rows(
+    model: Model, data: TraceSet, usable: Array, convention: Convention, target: Target
+) -> tuple[TraceSet, list[str]]:
+    """Among a few traces, one that misleads outweighs all the others."""
+    assert model.framing is not None
+    left_out = {"all zeros, or copies of earlier ones": ~usable}
+    is_deciphering = convention.decrypts and not convention.mode.is_stream
+    if convention.mode is not ECB and (target.field == "plaintext") != is_deciphering:
+        if convention.mode is CTR:
+            raise InputError("in CTR mode the cipher's input is unknown; train a model with --target last-round")
+        left_out[f"the first, which follows an unknown vector in {convention.mode.name} mode"] = (
+            np.arange(len(data)) == 0
+        )
+    left_out["far from the others, as by a glitch or a slipped trigger"] = usable & model.framing.strays(data.traces)
+    reasons = {reason: np.count_nonzero(rows) for reason, rows in left_out.items() if rows.any()}
+    kept = np.flatnonzero(~np.any(list(left_out.values()), axis=0))
+    if not len(kept):
+        raise InputError(f"no trace is left to attack without those that are {'; or '.join(reasons)}")
+    notes = [f"Left out {count:,} of the traces: {reason}." for reason, count in reasons.items()]
+    return data.take(kept) if reasons else data, notes
+
+
+def _convention_notes(identification: Identification, convention: Convention) -> list[str]:
+    if convention.is_plain or identification.key_confirmed:
+        return list(convention.notes("traces"))
+    return ["The texts were taken to have the mode and the byte order of those that the model was fitted on."]
 
 
 def _identified(model: Model, data: TraceSet, algorithm: str | None) -> Identification:
@@ -166,8 +189,8 @@ def _by_part(model: Model, byte: int | None, parts: int) -> dict[int, Model]:
     return {part: known.get(part, model) for part in chosen_bytes(list(known) if byte is None else byte, parts)}
 
 
-def _stated_key_notes(algorithm: Algorithm, found: FoundKey, stated: ByteArray | None) -> list[str]:
-    if stated is None or found.best_key is None:
+def _stated_key_notes(algorithm: Algorithm, found: FoundKey, stated: ByteArray) -> list[str]:
+    if found.best_key is None:
         return []
     is_same = stated.shape == found.best_key.shape and algorithm.same_key(stated, found.best_key)
     return [f"The attack did not use the key that the data states, and arrived at {'it' if is_same else 'another'}."]

@@ -11,7 +11,7 @@ from evelab.attacks.on_feature import with_counts
 from evelab.attacks.profiled.attacks import background_of, result_of
 from evelab.attacks.profiled.compared_models import compared_models
 from evelab.attacks.profiled.comparing import attack_with
-from evelab.attacks.profiled.results import Evaluation, ModelResult, RoundAttack, final_scores
+from evelab.attacks.profiled.results import Evaluation, ModelResult, RoundAttack, final_scores, with_guesses_of
 from evelab.attacks.profiled.values import value_of
 from evelab.attacks.scoring.given import GivenPredictions
 from evelab.attacks.scoring.score import ScoreOptions, score_predictions
@@ -117,7 +117,9 @@ def score(
     if attack.key is None and len(results) == found.algorithm.parts:
         is_vetted = origin is not None and origin.is_vetted
         scores = final_scores(results, tells_nothing=is_vetted or not data.stated_keys.stretches)
-        key = find_key(found.algorithm, chosen, [scores], attack, None, progress)
+        is_counter = capture.identification.input_is_counter
+        key = find_key(found.algorithm, chosen, [scores], attack, None, progress, input_is_counter=is_counter)
+        results = with_guesses_of(key, results, found.algorithm, chosen)
         rounds.append(RoundAttack(name, chosen.field, found=key, is_vetted=is_vetted))
     notes = [*capture.notes, *parts.notes]
     evaluation = Evaluation(data.name, results, found, notes, settings, capture.framings[0], rounds)

@@ -11,6 +11,7 @@ from evelab.core.arrays import Array, IndexArray, Rows, evenly_spaced
 from evelab.core.errors import InputError
 from evelab.core.store import Stored
 from evelab.core.views import select_columns, select_rows
+from evelab.preparation import glitches
 from evelab.preparation.aligner import Aligner
 from evelab.preparation.alignment import Alignment
 from evelab.preparation.axis import Axis
@@ -224,6 +225,12 @@ class Framing:
             aligned = np.asarray(self._aligned(before.apply(examples)))
             match = chained(before, find_match(signature, aligned, varied, self.most_shift))
         return replace(self, match=match)
+
+    def strays(self, traces: Rows) -> Array:
+        """Which to leave out of an attack. Among many traces, a few of them do no harm."""
+        if self.signature is None or len(traces) >= glitches.FEWEST_TRACES:
+            return np.zeros(len(traces), bool)
+        return glitches.strays(np.asarray(self._aligned(self.filtered(traces))), self.signature.deviation)
 
     def _examples(self, data: TraceSet) -> Array:
         count = example_count(sum(part.stop - part.start for part in self.ranges))

@@ -12,6 +12,18 @@ REACH = 3
 MOST_SHARE = 0.05
 """More traces than this are the device's behaviour, not glitches."""
 FEWEST_TRACES = 100
+STRAY_RATIO = 5
+FEWEST_STRAY_SAMPLES = 16
+
+
+def strays(traces: Array, deviation: FloatArray) -> Array:
+    """Of a few traces, those that lie far from the others, in units of the deviation that each sample should have."""
+    live = deviation > 0
+    if len(traces) < 3 or np.count_nonzero(live) < FEWEST_STRAY_SAMPLES:
+        return np.zeros(len(traces), bool)
+    scaled = traces[:, live] / deviation[live]
+    distances = np.square(scaled - np.sort(scaled, axis=0)[len(scaled) // 2]).mean(axis=1)
+    return np.asarray(distances > STRAY_RATIO * max(np.median(distances), 1))
 
 
 def usual_range(examples: Array) -> tuple[FloatArray, FloatArray]:

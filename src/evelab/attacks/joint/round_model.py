@@ -51,6 +51,14 @@ class RoundModel:
     def target(self) -> Target:
         return next(iter(self.targets.values()))
 
+    def completes_long_key(self, algorithm: Algorithm) -> bool:
+        """Whether the key needs the next round key too, and the inner values tell of that."""
+        target = self.target
+        # At the schedule's end, the next attack is on a mixture of a round key's bytes, and no node holds that.
+        if self.inner is None or not isinstance(target, ByteTarget) or target.ends_schedule:
+            return False
+        return len(algorithm.needed_parts(target)) > 1 and self.inner.wiring.reaches_next_key
+
     def part_scores(self, data: TraceSet) -> FloatArray:
         """(traces, parts, guesses) log-likelihoods, by the models of single parts."""
         models = list(self.models.values())
@@ -79,9 +87,7 @@ class RoundModel:
             data: traces of one key, which is not stated.
         """
         target = self.target
-        # At the schedule's end, the next attack is on a mixture of a round key's bytes, and no node holds that.
-        starts_schedule = isinstance(target, ByteTarget) and not target.ends_schedule
-        wants_next = starts_schedule and len(algorithm.needed_parts(target)) > 1
+        wants_next = self.completes_long_key(algorithm)
         totals = np.zeros((target.parts, target.guesses))
         for rows in spans(len(data), max(SCORES_AT_ONCE // totals.size, 1)):
             progress("Scoring the traces", rows.start / len(data))

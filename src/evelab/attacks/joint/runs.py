@@ -18,6 +18,7 @@ RESTARTED_TRACES = 8
 """Up to here each count is an attack of its own. Later traces add to the beliefs, as in a long capture."""
 HELD_LIKELIHOODS = 1 << 25
 FEWEST_RUNS = 8
+HELPING_SHARE = 0.95
 RESAMPLINGS = 200
 
 
@@ -137,6 +138,13 @@ class Runs:
         """Whether fewer bits of the key are open on the way, and no more at the end."""
         joined, alone = (np.log2(ranks + 1).sum(axis=2).mean(axis=0) for ranks in (self.ranks, self.ranks_alone))
         return bool(joined.sum() < alone.sum() and joined[-1] <= alone[-1])
+
+    def helps(self, byte: int) -> bool:
+        """Whether it settles, and on the same orders leaves clearly fewer bits open than its own model does."""
+        if not self.settled[byte]:
+            return False
+        joined, alone = (np.log2(ranks[:, :, byte] + 1).sum() for ranks in (self.ranks, self.ranks_alone))
+        return bool(joined < HELPING_SHARE * alone)
 
     def gains_after(self, traces: IndexArray) -> FloatArray:
         return self.gains[np.searchsorted(self.marks, traces, side="right") - 1]

@@ -59,8 +59,10 @@ def with_inner_values(fitter: Fitter, single: FramedRound, use_masks: bool, prog
     if (fit := fit_inner_values(profiling, rounds, data.fields, bits, fitter.seed, progress)) is None:
         return single
     inner, held_out, logs = fit
-    progress("Validating the values that join the bytes", 0)
     joined = replace(model, inner=inner)
+    if joined.completes_long_key(rounds.algorithm):  # single bytes cannot
+        return replace(single, model=joined)
+    progress("Validating the values that join the bytes", 0)
     size = pool_size(inner, VALIDATION_WORK)
     pool = pool_of(joined, rounds, data.take(held_out[:size]), logs[:, :size])
     is_better = Runs.of(pool, VALIDATION_RUNS, VALIDATION_WORK, fitter.seed).beat_single_bytes

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from evelab.algorithms.algorithm import Algorithm
+from evelab.algorithms.target import Target
 from evelab.attacks.confirmation import FoundKey
 from evelab.attacks.key_rank import KeyRank, key_rank, traces_for_search
 from evelab.attacks.key_search import SEARCH_BITS
@@ -120,6 +121,22 @@ def final_scores(results: Iterable[ModelResult], *, tells_nothing: bool) -> Floa
         totals = result.score.totals[-1]
         rows.append(np.zeros_like(totals) if may_only_recall(result, tells_nothing=tells_nothing) else totals)
     return np.array(rows)
+
+
+def with_guesses_of(
+    found: FoundKey, results: Iterable[ModelResult], algorithm: Algorithm, target: Target
+) -> list[ModelResult]:
+    """A key that all parts have led to, and even more so one that is confirmed, knows better than each alone."""
+    if found.best_key is None:
+        return list(results)
+    subkey = algorithm.subkeys_of(target, found.best_key)[0]
+    guessed = []
+    for result in results:
+        guess = int(subkey[result.byte])
+        stands_out = found.leaks or (result.score.stands_out and guess == result.score.best_guess)
+        score = replace(result.score, best_guess=guess, stands_out=stands_out)
+        guessed.append(replace(result, score=score, may_recall=result.may_recall and not found.leaks))
+    return guessed
 
 
 def evidence_of(results: Sequence[ModelResult]) -> Evidence:

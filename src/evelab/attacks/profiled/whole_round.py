@@ -11,7 +11,7 @@ from evelab.attacks.profiled.attacks import Attacks
 from evelab.attacks.profiled.compared_models import ComparedModel, input_framing
 from evelab.attacks.profiled.fitting import framed_part
 from evelab.attacks.profiled.joining import is_worth_joining, pool_of, round_of, with_inner_values
-from evelab.attacks.profiled.results import ModelResult, RoundAttack, final_scores, may_only_recall
+from evelab.attacks.profiled.results import ModelResult, RoundAttack, final_scores, may_only_recall, with_guesses_of
 from evelab.attacks.profiled.second_device import matched_model
 from evelab.attacks.profiled.values import ModelledPart
 from evelab.core.bits import VALUES
@@ -61,9 +61,13 @@ class WholeRounds:
             attack = replace(attack, inner=joined.model.inner, first_sample=joined.framing.columns.start)
         if result.score.truth is None:
             is_vetted = not self.compared.trained or self.compared.model.origin.is_vetted
-            return results, replace(attack, found=self._key(value, results, joined), is_vetted=is_vetted)
+            found = self._key(value, results, joined)
+            guessed = with_guesses_of(found, results.values(), self.attacks.found.algorithm, value.targets[0])
+            return dict(zip(results, guessed, strict=True)), replace(attack, found=found, is_vetted=is_vetted)
         has_leak = self.attacks.found.findings or any(one.leaks for one in results.values())
-        return self._with_joined_curves(results, joined) if joined and has_leak else results, attack
+        if joined and has_leak:
+            results = self._with_joined_curves(results, joined)
+        return results, attack
 
     @cached_property
     def _tells_nothing(self) -> bool:
@@ -111,7 +115,9 @@ class WholeRounds:
             scores = [final_scores(results.values(), tells_nothing=self._tells_nothing)]
         else:
             scores = joined.model.key_scores(joined.attack, algorithm, self.progress).chain
-        return find_key(algorithm, value.targets[0], scores, self.attacks.parts.attack.data, None, self.progress)
+        is_counter = self.attacks.capture.identification.input_is_counter
+        data = self.attacks.parts.attack.data
+        return find_key(algorithm, value.targets[0], scores, data, None, self.progress, input_is_counter=is_counter)
 
     def _with_joined_curves(self, results: Results, joined: _Joined) -> Results:
         assert joined.model.inner is not None
@@ -135,7 +141,7 @@ def _with_joined_curve(result: ModelResult, runs: Runs, seed: int) -> ModelResul
     truth = score.truth
     length = len(score.curve.mean_rank)
     score = replace(score, totals=score.totals + gains)
-    if not runs.settled[result.byte]:
+    if not runs.helps(result.byte):
         return replace(result, score=score)
     curve = runs.curve(result.byte, length)
     traces = curve.traces_to_disclosure

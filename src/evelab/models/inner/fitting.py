@@ -42,6 +42,8 @@ def fit_inner_values(
     progress("Seeking the values that join the bytes", 0)
     screen = Screen.of(profiling.traces, (), profiling.mapper)
     candidates = [one for one in rounds.candidates if not one.variable.is_key or _keys_change(fields["key"])]
+    if not profiling.keys_vary:  # a leak of the text could stand in for these, and the template would hold the key
+        candidates = [one for one in candidates if not one.variable.holds_linear]
     on_screen = Values({name: table[screen.rows] for name, table in fields.items()})
     masks = None if profiling.masks is None else profiling.masks[screen.rows]
     if not (allowed := own_samples(screen, rounds, candidates, on_screen, masks, keys_vary=profiling.keys_vary)):

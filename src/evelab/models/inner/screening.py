@@ -53,8 +53,7 @@ def own_samples(
     loudness = _loudness(screen, labels)
     is_own = np.ones(loudness.shape, bool)
     if not keys_vary:
-        texts = [text for index in chosen if (text := candidates[index].text) is not None]
-        of_bytes = np.array(values.of([*rounds.of_single_bytes, *texts]))
+        of_bytes = np.array(values.of(rounds.of_single_bytes))
         is_own = _without_twins(screen, [candidates[index] for index in chosen], labels, loudness, of_bytes)
     return {
         index: _samples_of(screen, own)
@@ -81,7 +80,8 @@ def _without_twins(
         are_twins[index, : len(labels)] &= [other != subkeys[index] for other in subkeys]
         twin = rivals[are_twins[index]].max(axis=0, initial=0)
         is_twins = (twin > TWIN_Z) & (np.square(twin) + CLEAR_MISFIT > np.square(loudness[index]))
-        is_own.append(~is_twins & (has_one_sign(by_bit[index]) | _is_distance(candidate)))
+        # No key byte is added to the distance of two S-boxes' values, so its bits may have any signs.
+        is_own.append(~is_twins & (has_one_sign(by_bit[index]) | (len(candidate.key_parts) == 2)))
     return np.array(is_own)
 
 
@@ -93,11 +93,6 @@ def _are_dependent(labels: ByteArray) -> Array:
         example[own] = np.arange(len(own))
         follows[index] = (labels[:, example[own]] == labels).all(axis=1)
     return np.asarray(follows | follows.T)
-
-
-def _is_distance(candidate: Candidate) -> bool:
-    """Of two S-boxes' values. No key byte is added to it, so its bits may have any signs."""
-    return len(candidate.key_parts) == 2 and not candidate.variable.holds_linear
 
 
 def _samples_of(screen: Screen, is_own: Array) -> IndexArray:
