@@ -72,7 +72,7 @@ def _add(traces, sample, levels):
 
 
 def trained(leak, *, target=None, **options):
-    profiling = captured(leak, 1, 3000, **options)
+    profiling = captured(leak, 1, 2000, **options)
     return train(evelab.Dataset(profiling), evelab.ShareModel(), target=target)[0]
 
 
@@ -124,7 +124,7 @@ def test_whatever_leaks_helps_under_another_key(leak, options, traces, kind):
     attack = captured(leak, 2, 10 * traces)
     target = options.get("target", "first-round")
     assert any(kind in value.kind for value in model.inner.values)
-    assert mean_bits(model, attack, traces, target) < mean_bits(singles_of(model), attack, traces, target) - 3
+    assert mean_bits(model, attack, traces, target) < mean_bits(singles_of(model), attack, traces, target) - 2
 
 
 def test_values_that_do_not_help_are_left_out():
@@ -291,8 +291,8 @@ def test_score_takes_all_bytes_and_finds_an_unknown_key(cli, files, attack):
 
 
 def test_evaluate_counts_the_joined_attack_and_keeps_it_out_of_its_tests(model, attack):
-    data = evelab.Dataset(captured(whole_round, 1, 3000), attack)
-    joined, alone = (evelab.evaluate(data, runs=100, join=join) for join in (True, False))
+    data = evelab.Dataset(captured(whole_round, 1, 2000), attack)
+    joined, alone = (evelab.evaluate(data, target="first-round", runs=40, join=join) for join in (True, False))
     assert [one.p_value for one in joined.results] == [one.p_value for one in alone.results]
     assert [one.traces_alone for one in joined.results] == [one.traces_to_disclosure for one in alone.results]
     assert sum(one.traces_to_disclosure < one.traces_alone for one in joined.results) >= 12

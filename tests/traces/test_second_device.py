@@ -209,6 +209,14 @@ def test_glitches_of_the_profiling_traces_are_no_second_device(rng):
     assert match_of(rng, first, flat(rng)) is None
 
 
+def test_an_offset_of_all_samples_is_matched_among_a_few_traces(rng):
+    pattern = PATTERN[:160] / 2
+    framing = Framing(160).signed(with_texts(rng, pattern + flat(rng)))
+    few = pattern + flat(rng)[:8]
+    assert framing.matched(with_texts(rng, few)).match is None
+    assert framing.matched(with_texts(rng, few + 1.5)).match.offset == pytest.approx(1.5, abs=0.2)
+
+
 @pytest.mark.parametrize(("gain", "offset", "is_matched"), [(1, 1.5, False), (0.6, 0, True)])
 def test_under_a_fixed_text_only_what_no_single_trace_could_show_is_matched(rng, gain, offset, is_matched):
     pattern = PATTERN[:160] / 2

@@ -6,7 +6,7 @@ Whatever a table makes of one node is only a view of it. Variables that always h
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -129,6 +129,12 @@ class OuterRounds:
         views = list(map(reader.view_of, variables))
         wiring = Wiring(views, reader.relations, [])
         return replace(wiring, schedule=list(reader.schedule())) if wiring.reaches_next_key else wiring
+
+
+@lru_cache(maxsize=8)
+def outer_rounds(algorithm: Algorithm, target: Target) -> OuterRounds:
+    """Listing the candidates takes a moment, so it is done once."""
+    return OuterRounds(algorithm, target)
 
 
 class _Reader:

@@ -15,7 +15,7 @@ from evelab.traces.dataset import TraceSet
 
 FEW_KEYS = 256
 """These are tried on three rows, in case one was garbled, and under every mode of operation."""
-FEWEST_UNASKED_KEYS = 1 << 20
+FEWEST_UNASKED_KEYS = 1 << 15
 MOST_UNASKED_KEYS = 1 << 30
 HOPELESS_BITS = 8
 

@@ -154,7 +154,8 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
         errors = np.maximum(errors, 2**0.5 * np.abs(np.log(ratios)) / chance)
     # Bonferroni's threshold for the means and the spreads spares the same device a fit.
     threshold = -scipy.special.ndtri(1e-3 / 4 / len(mean)) if averaged else SIGNIFICANT
-    is_displaced = not averaged and np.median(errors) > chance
+    # Among a few traces no single sample stands out, though all of them have moved.
+    is_displaced = len(examples) < FEWEST_TRACES and np.median(errors) > chance
     if errors.max() < threshold and not is_displaced:
         return None
 

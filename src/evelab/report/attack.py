@@ -57,7 +57,9 @@ def _part_data(run: KeyAttack, part: int) -> dict[str, Any]:
 
 def _round_key(run: KeyAttack) -> str:
     digits = len(f"{run.target.guesses - 1:x}")
-    return "".join(f"{guess:0{digits}x}" for guess in run.scores.argmax(axis=1))
+    key = run.found.key
+    guesses = run.scores.argmax(axis=1) if key is None else run.algorithm.subkeys_of(run.target, key)[0]
+    return "".join(f"{guess:0{digits}x}" for guess in guesses)
 
 
 def _headline(run: KeyAttack, parts: list[dict[str, Any]]) -> str:

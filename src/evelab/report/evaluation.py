@@ -26,6 +26,7 @@ MOST_QUIET_ROWS = 4
 
 def evaluation_document(evaluation: Evaluation) -> Document:
     keys = evaluation.whole_keys()
+    needs = {model: key_needs(key) for model, key in keys.items()}
     found = evaluation.search
     axis = evaluation.axis
     headline = _headline(evaluation, keys)
@@ -40,7 +41,7 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         "key_rank": {model: key_rank_data(key.ranks) for model, key in keys.items()},
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
         **found_key_data(evaluation.key_attack.found if evaluation.key_attack else FoundKey()),
-        "key_traces": {model: needs_data(key_needs(key)) for model, key in keys.items()},
+        "key_traces": {model: needs_data(of_model) for model, of_model in needs.items()},
         "inner_values": [
             {"model": attack.model, **facts}
             for attack in evaluation.rounds
@@ -57,7 +58,6 @@ def evaluation_document(evaluation: Evaluation) -> Document:
     span = evaluation.framing.columns if evaluation.framing else slice(0, evaluation.settings["samples"])
     columns = (span.start, span.stop)
     ranks = {model: key.ranks for model, key in keys.items()}
-    needs = {model: key_needs(key) for model, key in keys.items()}
     joined = [(attack, attack.inner) for attack in evaluation.rounds if attack.inner]
     return Document(
         f"Side-channel evaluation of {evaluation.dataset}",

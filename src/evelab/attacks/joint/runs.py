@@ -135,9 +135,10 @@ class Runs:
 
     @property
     def beat_single_bytes(self) -> bool:
-        """Whether fewer bits of the key are open on the way, and no more at the end."""
-        joined, alone = (np.log2(ranks + 1).sum(axis=2).mean(axis=0) for ranks in (self.ranks, self.ranks_alone))
-        return bool(joined.sum() < alone.sum() and joined[-1] <= alone[-1])
+        """Whether clearly fewer bits of the key are open on the way, and no more at the end."""
+        saved = np.log2((self.ranks_alone + 1) / (self.ranks + 1)).sum(axis=2)
+        by_run = saved.sum(axis=1)
+        return bool(by_run.mean() > 2 * by_run.std() / len(by_run) ** 0.5 and saved[:, -1].sum() >= 0)
 
     def helps(self, byte: int) -> bool:
         """Whether it settles, and on the same orders leaves clearly fewer bits open than its own model does."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evelab.algorithms.values import Values
-from evelab.algorithms.wiring import PARTS, OuterRounds
+from evelab.algorithms.wiring import PARTS, OuterRounds, outer_rounds
 from evelab.attacks.joint.beliefs import Observations
 from evelab.attacks.joint.round_model import RoundModel
 from evelab.attacks.joint.runs import Pool, Runs, pool_size
@@ -49,7 +49,7 @@ def is_worth_joining(found: Search, capture: Capture, *, a_model_leaks: bool) ->
 
 def with_inner_values(fitter: Fitter, single: FramedRound, use_masks: bool, progress: Progress) -> FramedRound:
     model = single.model
-    rounds = OuterRounds(fitter.capture.algorithm, model.target)
+    rounds = outer_rounds(fitter.capture.algorithm, model.target)
     data = framed_part(fitter.capture, single.framing, 0, fitter.part)
     is_whole = rounds.algorithm.can_run(data.public(model.target), data.fields["key"])
     if not (is_whole and all(isinstance(one, ShareModel) for one in model.models.values()) and rounds.candidates):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from evelab.algorithms.wiring import OuterRounds
+from evelab.algorithms.wiring import outer_rounds
 from evelab.attacks.confirmation import FoundKey, find_key
 from evelab.attacks.joint.round_model import RoundModel
 from evelab.attacks.joint.runs import Runs, pool_size
@@ -122,7 +122,7 @@ class WholeRounds:
     def _with_joined_curves(self, results: Results, joined: _Joined) -> Results:
         assert joined.model.inner is not None
         self.progress("Attacking all bytes together", 0)
-        rounds = OuterRounds(self.attacks.found.algorithm, joined.model.target)
+        rounds = outer_rounds(self.attacks.found.algorithm, joined.model.target)
         attack = joined.attack.take(slice(pool_size(joined.model.inner, MOST_CURVE_WORK)))
         if not rounds.algorithm.can_run(attack.public(rounds.target), attack.fields["key"]):
             return results
