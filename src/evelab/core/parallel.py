@@ -42,6 +42,11 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+def is_parallel() -> bool:
+    """Whether `thread_map` would use threads here. Within one of them, it does not."""
+    return thread_count() > 1 and not current_thread().name.startswith(_WORKER)
+
+
 def thread_map(
     work: Callable[[Item], Result], items: Iterable[Item], on_failure: Callable[[], None] = lambda: None
 ) -> list[Result]:
@@ -51,11 +56,10 @@ def thread_map(
         on_failure: tells long work to stop, after an error or an interrupt.
     """
     listed = list(items)
-    threads = min(thread_count(), len(listed))
-    if threads <= 1 or current_thread().name.startswith(_WORKER):
+    if len(listed) <= 1 or not is_parallel():
         return [work(item) for item in listed]
     # BLAS would start a second set of threads inside each of ours.
-    with one_blas_thread(), ThreadPoolExecutor(threads, _WORKER) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(min(thread_count(), len(listed)), _WORKER) as pool:
         try:
             return list(pool.map(work, listed))
         except BaseException:

@@ -208,6 +208,36 @@ def _by_aes_instruction(builder: Any, whole: Any, name: str, size: int, element_
     return _joined(builder, parts)
 
 
+_PAIR_INSTRUCTIONS = {
+    (types.uint8, types.int8, 64): ("+avx512bw", "llvm.x86.avx512.pmaddubs.w.512"),
+    (types.uint8, types.int8, 32): ("+avx2", "llvm.x86.avx2.pmadd.ub.sw"),
+    (types.int16, types.int16, 32): ("+avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+    (types.int16, types.int16, 16): ("+avx2", "llvm.x86.avx2.pmadd.wd"),
+}
+"""By the operands' elements and lanes, each with the feature that it needs."""
+
+
+@_primitive
+def pair_products(typing: Any, left: Any, right: Any) -> Any:
+    """The products of whole lanes, each two neighbours added up. The sums must fit a signed type of twice the width."""
+    result = _VectorType(types.Integer.from_bitwidth(2 * left.element.bitwidth), left.lanes // 2)
+    needed, name = _PAIR_INSTRUCTIONS.get((left.element, right.element, left.lanes), (None, None))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if needed in context.codegen().magic_tuple()[2].split(","):
+            shape = ir.FunctionType(context.get_value_type(result), [arguments[0].type] * 2)
+            return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
+        wide = ir.VectorType(context.get_value_type(result.element), left.lanes)
+        factors = [
+            builder.sext(value, wide) if kind.element.signed else builder.zext(value, wide)
+            for value, kind in zip(arguments, signature.args, strict=True)
+        ]
+        products = builder.mul(*factors)
+        return builder.add(*(_picked(builder, products, products, range(first, left.lanes, 2)) for first in (0, 1)))
+
+    return result(left, right), generate
+
+
 @_primitive
 def lane(typing: Any, vector: Any, index: Any) -> Any:
     return vector.element(vector, types.intp), lambda _, builder, __, arguments: builder.extract_element(*arguments)
@@ -215,13 +245,14 @@ def lane(typing: Any, vector: Any, index: Any) -> Any:
 
 @_primitive
 def total(typing: Any, vector: Any) -> Any:
-    """The sum of the lanes of a float vector whose length is a power of two."""
+    """The sum of the lanes of a vector whose length is a power of two."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = arguments[0]
         while half := value.type.count // 2:
             halves = (_picked(builder, value, value, range(start, start + half)) for start in (0, half))
-            value = builder.fadd(*halves, flags=["contract"])
+            is_float = isinstance(vector.element, types.Float)
+            value = builder.fadd(*halves, flags=["contract"]) if is_float else builder.add(*halves)
         return builder.extract_element(value, ir.IntType(32)(0))
 
     return vector.element(vector), generate

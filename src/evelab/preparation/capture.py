@@ -24,7 +24,7 @@ from evelab.preparation.still_samples import StillSamples, still_samples
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.steps import Steps
 
-HELD_BYTES = 512 << 20
+HELD_BYTES = 256 << 20
 """A dataset up to this size is read once, and then kept in memory."""
 
 

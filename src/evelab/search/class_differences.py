@@ -130,7 +130,7 @@ class ClassScan:
         timeline = centred.take(np.flatnonzero(single))
         timeline.values[:, ignored[timeline.starts]] = 0
         found = list(self._of_features(_cubes(timeline), 1))
-        for features in periodic_features(bounded(timeline), in_segments=thorough):
+        for features in periodic_features(timeline, in_segments=thorough):
             found += self._of_features(features, 2)
         return found
 

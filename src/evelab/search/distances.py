@@ -7,14 +7,13 @@ import numpy as np
 
 from evelab.algorithms.alive import Meeting
 from evelab.algorithms.candidates import State
-from evelab.core.arrays import ByteArray, FloatArray, spans
+from evelab.core.arrays import ByteArray, FloatArray
 from evelab.core.parallel import thread_map
 from evelab.preparation.executions import Executions
 from evelab.search.hits import Hit
 from evelab.search.hypotheses import Hypothesis
-from evelab.search.scan import Scan
+from evelab.search.scan import MOST_WEIGHTS, Scan
 
-BLOCK_VALUES = 1 << 21
 HITS_A_FEATURE = 3
 MOST_HITS = 256
 """A loud leak lifts very many distances. The strongest name it."""
@@ -28,15 +27,19 @@ def distance_hits(scan: Scan, executions: Executions, meetings: Sequence[Meeting
     """The best feature of each distance whose z-score passes `floor`."""
     states = dict.fromkeys(state for meeting in meetings for state in (meeting.first, meeting.second))
     values = {state: _values_of(state, executions) for state in states}
-    features = scan.standardised(slice(None), slice(None))
 
-    def best_of(meeting: Meeting) -> tuple[FloatArray, FloatArray]:
-        z = np.abs(_scores(meeting, values[meeting.first], values[meeting.second], features))
-        return z.max(axis=1), z.argmax(axis=1)
+    def best_of(batch: Sequence[Meeting]) -> list[tuple[FloatArray, FloatArray]]:
+        weights = [_weights(meeting, values[meeting.first], values[meeting.second]) for meeting in batch]
+        z = np.abs(scan.by_weight(np.vstack(weights)))
+        ends = np.cumsum([len(of_meeting) for of_meeting in weights])
+        return [(part.max(axis=1), part.argmax(axis=1)) for part in np.split(z, ends[:-1])]
 
+    numbers = np.cumsum([hypothesis_count([meeting]) for meeting in meetings]) // MOST_WEIGHTS
+    batches = [[meetings[index] for index in np.flatnonzero(numbers == number)] for number in np.unique(numbers)]
+    best = [of_meeting for batch in thread_map(best_of, batches) for of_meeting in batch]
     found = [
         (float(z[index]), int(columns[index]), meeting, index)
-        for meeting, (z, columns) in zip(meetings, thread_map(best_of, meetings), strict=True)
+        for meeting, (z, columns) in zip(meetings, best, strict=True)
         for index in np.flatnonzero(z > floor).tolist()
     ]
     taken = Counter[int]()
@@ -52,21 +55,9 @@ def _values_of(state: State, executions: Executions) -> ByteArray:
     return np.array([np.broadcast_to(part, len(executions)) for part in executions.values.of(state.variables)])
 
 
-def _scores(meeting: Meeting, first: ByteArray, second: ByteArray, features: FloatArray) -> FloatArray:
-    """(distances, features), for the (parts, traces) of its two states and centred features."""
+def _weights(meeting: Meeting, first: ByteArray, second: ByteArray) -> ByteArray:
+    """(distances, traces), for the (parts, traces) of its two states."""
     places, other_places = np.array(meeting.places).T
-    in_word = np.array([(places == other_places) & np.isin(places, word) for word in meeting.words], np.float32)
-    in_word = in_word.reshape(len(meeting.words), len(places))
-    used = np.flatnonzero(in_word.any(axis=0))
-    products = np.zeros((len(places) + len(in_word), features.shape[1]), np.float32)
-    sums = np.zeros(len(products))
-    squares = np.zeros(len(products))
-    for rows in spans(len(features), BLOCK_VALUES // len(places)):
-        weights = np.empty((len(products), rows.stop - rows.start), np.float32)
-        weights[: len(places)] = np.bitwise_count(first[places, rows] ^ second[other_places, rows])
-        weights[len(places) :] = in_word[:, used] @ weights[used]
-        products += weights @ features[rows]
-        sums += weights.sum(axis=1)
-        squares += np.vecdot(weights, weights)
-    # A distance that is constant, such as a round key, has no more than rounding errors.
-    return np.asarray(products / np.sqrt(np.maximum(squares - sums**2 / len(features), 0.01 * len(features)))[:, None])
+    of_parts = np.bitwise_count(first[places] ^ second[other_places])
+    in_words = [(places == other_places) & np.isin(places, word) for word in meeting.words]
+    return np.vstack([of_parts, *(of_parts[in_word].sum(axis=0, dtype=np.uint8) for in_word in in_words)])

@@ -157,7 +157,7 @@ class Explanation:
         if self._repeats is not None:
             weights = self._repeats.spread(weights)
         for column in hit.columns[:factor] + hit.columns[factor + 1 :]:
-            weights = weights * hit.features.by_column[column]
+            weights = weights * hit.features.column(column)
         rows = ample_rows(len(weights), hit.z, LOCATING_Z)
         weights = centred(weights[rows])
         if (as_read := self._with_common_noise) is not None:

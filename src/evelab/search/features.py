@@ -29,6 +29,7 @@ COMMON_SHARE = 0.3
 """Noise that all samples share is taken out where it holds so much of their variance."""
 FEWEST_FOR_COMMON = 16
 HELD_TASKS = 64
+HELD_COLUMN_VALUES = 1 << 24
 CACHED_VALUES = 1 << 18
 
 
@@ -72,17 +73,22 @@ class Features:
 
     def product(self, columns: Sequence[int]) -> FloatArray:
         """(traces,)"""
-        product = self.by_column[columns[0]].astype(np.float32)
+        product = self.column(columns[0]).astype(np.float32)
         for column in columns[1:]:
-            product *= self.by_column[column]
+            product *= self.column(column)
         return np.asarray(product)
 
+    def column(self, index: int) -> Array:
+        """Gathering one is slow, and the same few are asked for again and again."""
+        if (column := self._columns.get(index)) is None:
+            if len(self._columns) * len(self.values) > HELD_COLUMN_VALUES:
+                self._columns.clear()
+            column = self._columns[index] = self.values[:, index].copy()
+        return column
+
     @cached_property
-    def by_column(self) -> Array:
-        """The transpose of the values, for reading single features."""
-        columns = np.empty(self.values.shape[::-1], np.int8)
-        thread_map(lambda rows: np.copyto(columns[:, rows], self.values[rows].T), spans(len(self.values), 256))
-        return columns
+    def _columns(self) -> dict[int, Array]:
+        return {}
 
     def take(self, columns: IndexArray | slice) -> Self:
         values = self.values[:, columns] if isinstance(columns, slice) else self.values.take(columns, axis=1)

@@ -8,6 +8,7 @@ import numpy as np
 from evelab.algorithms.candidates import Candidate
 from evelab.core.arrays import Array, FloatArray, spans
 from evelab.core.bits import BYTE_BITS
+from evelab.core.parallel import thread_map
 from evelab.evidence.tails import chi_square_as_z
 from evelab.preparation.executions import Executions
 from evelab.search.hits import Hit
@@ -20,19 +21,26 @@ STRETCHES = 4
 
 def first_order_hits(scan: Scan, executions: Executions, candidates: Sequence[Candidate], floor: float) -> list[Hit]:
     """Each hypothesis's best feature, and its best in other parts of the trace where the z-score passes `floor`."""
-    hits: list[Hit] = []
     detailed = [candidate for candidate in candidates if candidate.in_detail]
-    for batch in spans(len(detailed), BATCH_VARIABLES):
+    by_weight = [Hypothesis(candidate) for candidate in candidates if not candidate.in_detail]
+
+    def in_detail(batch: slice) -> list[Hit]:
         leakages = [leakages_of(candidate, executions) for candidate in detailed[batch]]
         labels = np.array(executions.values.of([candidate.variable for candidate in detailed[batch]]))
         scores = scan.by_class(labels, partial(_of_candidate, leakages))
-        for candidate, models, z in zip(detailed[batch], leakages, scores, strict=True):
-            hits += _peaks(scan, [Hypothesis(candidate, model) for model in models], z, floor)
-    by_weight = [Hypothesis(candidate) for candidate in candidates if not candidate.in_detail]
-    for batch in spans(len(by_weight), 4 * BATCH_VARIABLES):
+        return [
+            hit
+            for candidate, models, z in zip(detailed[batch], leakages, scores, strict=True)
+            for hit in _peaks(scan, [Hypothesis(candidate, model) for model in models], z, floor)
+        ]
+
+    def of_weights(batch: slice) -> list[Hit]:
         weights = np.array([hypothesis.predict(executions.values) for hypothesis in by_weight[batch]])
-        hits += _peaks(scan, by_weight[batch], np.abs(scan.by_weight(weights)), floor)
-    return hits
+        return list(_peaks(scan, by_weight[batch], np.abs(scan.by_weight(weights)), floor))
+
+    batches = thread_map(in_detail, spans(len(detailed), BATCH_VARIABLES))
+    batches += thread_map(of_weights, scan.batches(len(by_weight)))
+    return [hit for batch in batches for hit in batch]
 
 
 def _of_candidate(models: Sequence[Sequence[LeakageModel]], index: int, counts: Array, sums: FloatArray) -> FloatArray:

@@ -18,9 +18,13 @@ from scipy import special
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
 from evelab.core.parallel import thread_map
+from evelab.core.simd import kernel
 from evelab.evidence.decoys import chance_of_agreeing
-from evelab.search.features import UNIT, Features, requantised
+from evelab.search.features import Features, requantised
 from evelab.statistics.kernels.class_sums import add_class_sums
+from evelab.statistics.kernels.deviations import scaled_deviations
+from evelab.statistics.kernels.transposing import transposed
+from evelab.statistics.product_sums import multiplied
 
 WALSH = scipy.linalg.hadamard(len(VALUES), np.float32)[HAMMING_WEIGHT > 1]
 """Without the single bits, whose signs under one key are those of the text's own leak."""
@@ -49,10 +53,11 @@ class Columns:
 
     def values(self, rows: slice, columns: IndexArray | slice) -> Array:
         block = self.features.values[rows]
-        first, *others = (block.take(factor, axis=1) for factor in self.factors[columns].T)
-        for other in others:  # both are bounded, so that a product fits a byte at a quarter of the usual unit
-            first = (np.multiply(first, other, dtype=np.int16) // (4 * UNIT)).astype(np.int8)
-        return np.asarray(first)
+        factors = self.factors[columns]
+        if factors.shape[1] == 1:
+            return np.asarray(block.take(factors[:, 0], axis=1))
+        products = multiplied(transposed(block), np.ascontiguousarray(factors), 0, len(block))
+        return transposed(products)[:, : len(factors)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,22 +189,38 @@ def _tables(columns: Columns, labels: ByteArray, chosen: IndexArray) -> tuple[Fl
         add_class_sums(block, labels[:, rows].T, sums)
         squares += np.einsum("ij,ij->j", block[::4], block[::4], dtype=np.float32)
     tables = np.empty((len(labels), len(chosen), len(WALSH)), np.float32)
-    for table, by_class, byte in zip(tables, sums, labels, strict=True):
-        counts = np.bincount(byte, minlength=len(VALUES)).astype(np.float32)[:, None]
-        deviations = by_class.astype(np.float32) - counts * (by_class.sum(axis=0) / traces).astype(np.float32)
-        np.matmul(deviations.T, WALSH.T / np.sqrt(np.maximum(counts, 1)), out=table)
-    energies = np.vecdot(tables, tables) / len(WALSH)
-    tables /= np.sqrt(energies + 1e-9)[..., None]
-    return tables, energies / (squares + 1)
+    mean = sums[0].sum(axis=0) / traces
+
+    def fill(byte: int) -> FloatArray:
+        counts = np.bincount(labels[byte], minlength=len(VALUES)).astype(np.float32)
+        deviations = np.empty(sums.shape[1:], np.float32)
+        scaled_deviations(sums[byte], counts, mean, np.ones(len(mean)), 0, deviations)
+        table = np.matmul(deviations.T, WALSH.T / np.sqrt(np.maximum(counts, 1))[:, None], out=tables[byte])
+        energy = np.vecdot(table, table) / len(WALSH)
+        table /= np.sqrt(energy + 1e-9)[:, None]
+        return np.asarray(energy)
+
+    return tables, np.array(thread_map(fill, range(len(labels)))) / (squares + 1)
 
 
 def _agreement(tables: FloatArray, lineup: IndexArray) -> FloatArray:
     """(places,): the sum of the products of all pairs of the bytes' tables."""
-    total = tables[0][lineup[0]]
-    for table, columns in zip(tables[1:], lineup[1:], strict=True):
-        total += table[columns]
+    total = _summed(tables, np.ascontiguousarray(lineup))
     energy = np.vecdot(total, total)
     return np.asarray(np.where(energy > 0, energy - len(tables) * len(WALSH), 0))
+
+
+@kernel
+def _summed(tables: FloatArray, lineup: IndexArray) -> FloatArray:
+    """(places, shapes)"""
+    totals = np.zeros((lineup.shape[1], tables.shape[2]), np.float32)
+    for place in range(lineup.shape[1]):
+        total = totals[place]
+        for byte in range(len(tables)):
+            table = tables[byte, lineup[byte, place]]
+            for shape in range(len(total)):
+                total[shape] += table[shape]
+    return totals
 
 
 class _Window(NamedTuple):

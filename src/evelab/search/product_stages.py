@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from evelab.algorithms.candidates import Priority
 from evelab.evidence.verdict import Evidence
 from evelab.search.hypotheses import ANY_WEIGHTS, SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
 from evelab.search.periodic import periodic_features
 from evelab.search.plan import SearchPlan, covered
-from evelab.search.products import affordable_features, bounded
+from evelab.search.products import affordable_features
 from evelab.search.stages import TWO_SHARES, Stage
 
 UNMASKED = 0.8
 """A moving peak or a carrier is no product of shares, and may correlate with its value by about so much."""
+PERIODIC_VIEWS = 3
 
 
 def usual_pairs(plan: SearchPlan) -> Evidence:
@@ -48,10 +51,10 @@ def periodic(plan: SearchPlan) -> Evidence:
     candidates = [one for one in plan.of(Priority.USUAL_TARGET, Priority.OUTER_ROUND) if plan.may_add(one, UNMASKED)]
     if not (by_weight := [replace(candidate, in_detail=False) for candidate in candidates]):
         return Evidence()
-    views = periodic_features(bounded(plan.sweeps.reading.timeline), in_segments=plan.size.is_small)
-    views.append(plan.sweeps.reading.extremes)
-    level = plan.level(Stage.PERIODIC) / len(views)
-    shown = [plan.sweeps.first_order(plan.inputs, by_weight, level, features)[0] for features in views]
+    reading = plan.sweeps.reading
+    views = chain(periodic_features(reading.timeline, in_segments=plan.size.is_small), [reading.extremes])
+    tested = partial(plan.sweeps.first_order, plan.inputs, by_weight, plan.level(Stage.PERIODIC) / PERIODIC_VIEWS)
+    shown = [evidence for evidence, _ in map(tested, views)]
     # One leak shows in several of these.
     clearer = max(shown, key=lambda evidence: max((finding.z for finding in evidence.findings), default=0))
     return clearer + covered(Stage.PERIODIC)

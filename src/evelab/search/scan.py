@@ -1,19 +1,25 @@
 """The one scan of single features, for the search and for the models. It leaves thresholds to its caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from evelab.algorithms.domain import BYTE
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
-from evelab.core.parallel import thread_map
+from evelab.core.parallel import is_parallel, thread_map
 from evelab.search.features import Features
+from evelab.statistics.kernels.byte_products import CACHED_TRACES
 from evelab.statistics.kernels.class_sums import add_class_sums
 from evelab.statistics.kernels.deviations import scaled_deviations
+from evelab.statistics.kernels.transposing import transposed
 from evelab.statistics.moments import PowerSums
+from evelab.statistics.weights import Weights
 
 BATCH_VARIABLES = 32
+MOST_WEIGHTS = 320
+HELD_WEIGHTS = 1 << 25
+TILE_FEATURES = 256
 TILE_SUMS = 1 << 18
 """Of one variable, so many stay in the cache."""
 
@@ -40,37 +46,38 @@ class Scan:
 
     def by_weight(self, weights: ByteArray) -> FloatArray:
         """(variables, features) z = √traces · correlation, for (variables, traces) small whole numbers."""
-        return np.vstack([self._by_weight(weights[batch]) for batch in spans(len(weights), 4 * BATCH_VARIABLES)])
+        batches = self.batches(len(weights)) if is_parallel() else [slice(None)]
+        return np.vstack(thread_map(lambda batch: self._by_weight(weights[batch]), batches))
 
-    def _by_weight(self, weights: ByteArray) -> FloatArray:
-        classes = int(weights.max()) + 1
-        levels = unit_tables(np.arange(classes), _counts(weights, classes)[:, None])
-        tiles = [
-            (levels @ self._sums(weights, classes, tile).astype(np.float32))[:, 0] for tile in self._tiles(classes)
-        ]
-        return np.asarray(np.hstack(tiles) * self._scale.astype(np.float32))
+    def batches(self, variables: int) -> Iterator[slice]:
+        """Of variables for `by_weight`. Each batch reads all features, and holds its weights twice."""
+        count = -(-variables // int(np.clip(HELD_WEIGHTS // self.traces, BATCH_VARIABLES, MOST_WEIGHTS)))
+        return spans(variables, -(-variables // (count + count % 2 or 1)))
+
+    def _by_weight(self, rows: ByteArray) -> FloatArray:
+        weights = Weights(rows)
+        values = self.features.values
+        z = []
+        for tile in spans(self.count, TILE_FEATURES):
+            blocks = ((some.start, transposed(values[some, tile])) for some in spans(self.traces, CACHED_TRACES))
+            products = weights.products(blocks, tile.stop - tile.start)
+            z.append(weights.z_scores(products, self._mean[tile], self._scale[tile]))
+        return np.hstack(z)
 
     def by_class(self, labels: ByteArray, reduce: Reduction) -> list[FloatArray]:
         """`reduce` of each of the (variables, traces). It gets some features at a time, along its last axis."""
         results = []
         for batch in spans(len(labels), BATCH_VARIABLES):
-            counts = _counts(labels[batch], BYTE.size)
+            counts = np.array([np.bincount(row, minlength=BYTE.size) for row in labels[batch]], np.float32)
             tiles = []
-            for tile in self._tiles(BYTE.size):
-                sums = self._sums(labels[batch], BYTE.size, tile)
+            for tile in spans(self.count, TILE_SUMS // BYTE.size):
+                sums = np.zeros((len(counts), BYTE.size, tile.stop - tile.start), np.int32)
+                add_class_sums(self.features.values[:, tile], labels[batch].T, sums)
                 of_variable = partial(self._reduced, reduce, batch.start, counts, sums, tile)
                 mapper = thread_map if sums[0].size > TILE_SUMS // 4 else map
                 tiles.append(list(mapper(of_variable, range(len(sums)))))
             results += [np.concatenate(parts, axis=-1) for parts in zip(*tiles, strict=True)]
         return results
-
-    def _tiles(self, classes: int) -> list[slice]:
-        return list(spans(self.count, TILE_SUMS // classes))
-
-    def _sums(self, labels: ByteArray, classes: int, tile: slice) -> Array:
-        sums = np.zeros((len(labels), classes, tile.stop - tile.start), np.int32)
-        add_class_sums(self.features.values[:, tile], labels.T, sums)
-        return sums
 
     def _reduced(
         self, reduce: Reduction, first: int, counts: Array, sums: Array, tile: slice, index: int
@@ -78,10 +85,6 @@ class Scan:
         deviations = np.empty(sums.shape[1:], np.float32)
         scaled_deviations(sums[index], counts[index], self._mean[tile], self._scale[tile], 0, deviations)
         return reduce(first + index, counts[index], deviations)
-
-
-def _counts(labels: ByteArray, classes: int) -> FloatArray:
-    return np.array([np.bincount(row, minlength=classes) for row in labels], np.float32)
 
 
 def unit_tables(tables: Array, counts: FloatArray) -> FloatArray:

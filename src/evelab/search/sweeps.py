@@ -19,7 +19,8 @@ from evelab.search.judging import Budget, Judge
 from evelab.search.masks import RecordedShares
 from evelab.search.odd_shapes import odd_leaks
 from evelab.search.pointing import hints_of_products, hints_of_samples, judge_hints
-from evelab.search.products import Products, Resolutions, product_hits
+from evelab.search.product_hits import product_hits
+from evelab.search.products import Products, Resolutions
 from evelab.search.public_leaks import PublicLeak, public_leaks, without_linear_part
 from evelab.search.reading import Reading
 from evelab.search.scan import Scan

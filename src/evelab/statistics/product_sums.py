@@ -1,12 +1,16 @@
 """Weighted sums of the products of every two or three columns."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, spans
-from evelab.core.simd import convert, kernel, load, total, zeros
+from evelab.core.simd import convert, helper, kernel, load, pair_products, total, zeros
+from evelab.statistics.kernels.byte_products import SHORTS, WORDS
+from evelab.statistics.kernels.transposing import padded, transposed
 
-LANES = 32
-CACHED_TRACES = 1024
+LARGEST_FACTOR = 64
+CACHED_TRACES = 960
 BLOCK_VALUES = 1 << 17
 """So many stay in the cache between being gathered and being multiplied."""
 
@@ -53,29 +57,69 @@ def _scaled_rows(values: Array, rows: IndexArray, factors: FloatArray) -> FloatA
     return block
 
 
+def chosen_product_sums(
+    values: Array, choices: Sequence[IndexArray], weights: Sequence[FloatArray]
+) -> list[FloatArray]:
+    """Σ_i weights[i] · Π values[i, t] for each row t of (products, 2 or 3) choices, and for several of both.
+
+    No value may pass ±LARGEST_FACTOR. The weights are rounded to 16 bits, and at order 3 to 10.
+    """
+    whole = np.zeros((len(weights), padded(len(values))), np.int16)
+    units = []
+    for rounded, exact, columns in zip(whole, weights, choices, strict=True):
+        largest = np.iinfo(np.int16).max // LARGEST_FACTOR ** (columns.shape[1] - 2)
+        units.append(float(np.abs(exact).max()) / largest or 1)
+        rounded[: len(values)] = np.rint(exact / units[-1])
+    sums = [np.zeros(len(columns)) for columns in choices]
+    for rows in spans(len(values), CACHED_TRACES):
+        by_column = transposed(values[rows])
+        for of_choices, columns, rounded in zip(sums, choices, whole, strict=True):
+            _add_chosen(by_column, columns, rounded[rows.start :], of_choices)
+    return [of_choices * unit for of_choices, unit in zip(sums, units, strict=True)]
+
+
 @kernel
-def chosen_product_sums(by_column: Array, choices: IndexArray, weights: FloatArray) -> FloatArray:
-    """Σ_i weights[i] · Π by_column[t, i], for each row of (products, 2 or 3) columns t."""
-    traces = by_column.shape[1]
+def _add_chosen(by_column: Array, choices: IndexArray, weights: Array, sums: FloatArray) -> None:
+    length = by_column.shape[1]
     values = by_column.reshape(-1)
-    sums = np.zeros(len(choices))
-    whole = traces - traces % LANES
-    for start in range(0, whole, CACHED_TRACES):
-        for index in range(len(choices)):
-            first = choices[index, 0] * traces
-            second = choices[index, 1] * traces
-            third = choices[index, -1] * traces
-            running = zeros(weights, LANES)
-            for at in range(start, min(start + CACHED_TRACES, whole), LANES):
-                term = load(weights, at, LANES) * convert(load(values, first + at, LANES), weights)
-                if choices.shape[1] == 3:
-                    term = term * convert(load(values, third + at, LANES), weights)
-                running = running + term * convert(load(values, second + at, LANES), weights)
-            sums[index] += total(running)
+    like = np.empty(0, np.float32)
     for index in range(len(choices)):
-        for at in range(whole, traces):
-            product = np.float64(weights[at])
-            for column in choices[index]:
-                product *= by_column[column, at]
-            sums[index] += product
-    return sums
+        first = choices[index, 0] * length
+        second = choices[index, 1] * length
+        third = choices[index, -1] * length
+        running = other = zeros(like, WORDS)
+        for pair_at in range(0, length, 2 * SHORTS):
+            for at in (pair_at, pair_at + SHORTS):
+                product = convert(load(values, first + at, SHORTS), weights)
+                product = product * convert(load(values, second + at, SHORTS), weights)
+                weight = load(weights, at, SHORTS)
+                if choices.shape[1] == 3:
+                    weight = weight * convert(load(values, third + at, SHORTS), weights)
+                # Two sums take turns, so that neither waits for its last addition.
+                added = other + convert(pair_products(product, weight), like)
+                other = running
+                running = added
+        sums[index] += total(running + other)
+
+
+@kernel
+def multiplied(by_column: Array, choices: IndexArray, start: int, stop: int) -> Array:
+    """(products, traces) int8 of (columns, traces) within ±LARGEST_FACTOR. Factors of 16 give 8; none passes 127."""
+    products = np.empty((len(choices), stop - start), np.int8)
+    for index in range(len(choices)):
+        first = by_column[choices[index, 0], start:stop]
+        second = by_column[choices[index, 1], start:stop]
+        third = by_column[choices[index, -1], start:stop]
+        product = products[index]
+        for at in range(len(product)):
+            product[at] = _narrowed(first[at], second[at], 5)
+        if choices.shape[1] == 3:
+            for at in range(len(product)):
+                product[at] = _narrowed(product[at], third[at], 4)
+    return products
+
+
+@helper
+def _narrowed(first: np.int8, second: np.int8, shift: int) -> np.int16:
+    rounded = np.int16(np.int16(first) * np.int16(second) + (1 << shift - 1))
+    return max(min(np.int16(rounded >> shift), np.int16(127)), np.int16(-127))

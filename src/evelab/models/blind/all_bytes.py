@@ -92,7 +92,7 @@ def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tupl
     allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}
     free = [choice for choice, samples in allowed.items() if samples is None]
     picks = {choice: samples for choice, samples in allowed.items() if samples is not None and len(samples)}
-    if traces.shape[1] <= MOST_WHOLE:
+    if screen.bank is not None:
         picks |= {choice: np.arange(traces.shape[1]) for choice in free if choice[1] is secret_form}
     if not (sought := [choice for choice in free if choice not in picks]):
         return picks

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from evelab.core.arrays import ByteArray, IndexArray, centred
 from evelab.core.bits import HAMMING_WEIGHT
-from evelab.core.parallel import thread_map
+from evelab.core.parallel import thread_count, thread_map
 from evelab.search.explain import NEAR
 from evelab.search.features import Features
 from evelab.search.products import Products, bounded
@@ -34,7 +34,9 @@ def paired_samples(features: Features, secrets: Mapping[Key, ByteArray]) -> dict
         for columns in _blocks(view.count):
             products = Products(bounded(view.take(columns)), 2)
             products.prepare()
-            for key, (choices, z) in zip(weights, thread_map(products.strongest, weights.values()), strict=True):
+            batches = np.array_split(np.array(list(weights.values())), thread_count())
+            ranked = chain(*thread_map(products.strongest, map(list, batches)))
+            for key, (choices, z) in zip(weights, ranked, strict=True):
                 if (passing := z > threshold).any():
                     pairs.setdefault(key, []).extend(zip(z[passing], *columns[choices[passing]].T, strict=True))
         if pairs:
