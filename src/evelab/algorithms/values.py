@@ -27,7 +27,12 @@ class Values:
     ) -> None:
         self._fields = fields
         self._decoy = decoy
-        self._kept = dict(given or {})
+        self._given = given or {}
+        self._kept = dict(self._given)
+
+    def forget(self) -> None:
+        """Free what was computed."""
+        self._kept = dict(self._given)
 
     def __getitem__(self, variable: Variable) -> Array:
         if variable in self._kept:

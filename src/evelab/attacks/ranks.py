@@ -19,6 +19,8 @@ KEPT_RUNS = 15
 """Their scores give the rank of the whole key. Of more guesses than a byte has, none are kept."""
 PERCENTILES = (5, 50, 95)
 _MARKS = np.geomspace(1, 1e8, 161).round().astype(np.intp)
+SURE_SHARE = 0.99
+"""Of a lead. The rest allows for rounding."""
 RIVALS_LUCK = 0.15
 RUNS_LUCK = 0.6
 """Relative errors of the lead: where the whole pool is needed, and from a single run."""
@@ -77,7 +79,8 @@ def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int
     seeds = np.random.default_rng(seed).integers(0, 2**64, runs, np.uint64)
     totals = np.empty((min(runs, KEPT_RUNS if scores.shape[1] <= 256 else 0), len(marks), scores.shape[1]), np.float32)
     batches = np.array_split(np.arange(runs), min(runs, 4 * thread_count()))
-    by_batch = thread_map(lambda some: _attack(scores, truth, seeds[some], marks, totals[some[0] :]), batches)
+    losses = scores.max(axis=1).astype(float) - scores[:, truth]
+    by_batch = thread_map(lambda some: _attack(scores, losses, truth, seeds[some], marks, totals[some[0] :]), batches)
     ranks, wins, marked = zip(*by_batch, strict=True)
     by_run = np.concatenate(marked)
     spread = np.percentile(by_run, PERCENTILES, axis=0)
@@ -130,8 +133,9 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
 
 @kernel
 def _attack(
-    scores: FloatArray, truth: int, seeds: Array, marks: IndexArray, kept: FloatArray
+    scores: FloatArray, losses: FloatArray, truth: int, seeds: Array, marks: IndexArray, kept: FloatArray
 ) -> tuple[Array, Array, Array]:
+    """`losses` is the most that each trace takes from the true key's lead. While that surely lasts, none is counted."""
     traces, guesses = scores.shape
     length = marks[-1]
     ranks = np.zeros(length)
@@ -147,15 +151,22 @@ def _attack(
             order[step], order[other] = order[other], order[step]
         totals = np.zeros(guesses)
         mark = 0
+        sure_lead = 0.0
         for step in range(length):
             row = scores[order[step]]
             true_total = totals[truth] + row[truth]
+            sure_lead -= losses[order[step]]
             above = 0
             level = 0
-            for guess in range(guesses):
-                totals[guess] += row[guess]
-                above += totals[guess] > true_total
-                level += totals[guess] == true_total
+            if sure_lead > 0:
+                level = 1
+                for guess in range(guesses):
+                    totals[guess] += row[guess]
+            else:
+                for guess in range(guesses):
+                    totals[guess] += row[guess]
+                    above += totals[guess] > true_total
+                    level += totals[guess] == true_total
             rank = above + (level - 1) / 2
             ranks[step] += rank
             wins[step] += (above == 0) / level
@@ -164,6 +175,11 @@ def _attack(
                 if run < len(kept):
                     for guess in range(guesses):
                         kept[run, mark, guess] = totals[guess] - true_total
+                if rank == 0 and sure_lead <= 0:
+                    rival = -np.inf
+                    for guess in range(guesses):
+                        rival = max(rival, totals[guess] if guess != truth else rival)
+                    sure_lead = SURE_SHARE * (true_total - rival)
                 mark += 1
         for step in range(length):
             order[step] = step

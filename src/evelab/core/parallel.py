@@ -1,6 +1,7 @@
 """Threads for kernels that release the GIL."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Protocol, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from evelab.core.environment import thread_limit
+from evelab.core.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,6 +24,30 @@ class Mapper(Protocol):
     """Applies a picklable function to every item, here or on other machines."""
 
     def __call__(self, work: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]: ...
+
+
+class Machines(ABC):
+    """A `Mapper` over other machines."""
+
+    @abstractmethod
+    def __call__(self, work: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]: ...
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def delegate(self, job: Callable[[Progress], Result], progress: Progress) -> Result:
+        """The job may hold these machines, and map its own passes over them."""
+
+
+def machine_count(mapper: Mapper) -> int:
+    return mapper.count if isinstance(mapper, Machines) else 1
+
+
+def delegated(mapper: Mapper, job: Callable[[Progress], Result], progress: Progress) -> Result:
+    """The result of a picklable job, from another machine if there is one. It must change nothing that it holds."""
+    return mapper.delegate(job, progress) if isinstance(mapper, Machines) else job(progress)
 
 
 def thread_count() -> int:
@@ -42,9 +68,9 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def is_parallel() -> bool:
-    """Whether `thread_map` would use threads here. Within one of them, it does not."""
-    return thread_count() > 1 and not current_thread().name.startswith(_WORKER)
+def is_top_thread() -> bool:
+    """Within one of its own threads, `thread_map` starts no further ones."""
+    return not current_thread().name.startswith(_WORKER)
 
 
 def thread_map(
@@ -56,12 +82,23 @@ def thread_map(
         on_failure: tells long work to stop, after an error or an interrupt.
     """
     listed = list(items)
-    if len(listed) <= 1 or not is_parallel():
+    threads = min(thread_count(), len(listed))
+    if threads <= 1 or not is_top_thread():
         return [work(item) for item in listed]
     # BLAS would start a second set of threads inside each of ours.
-    with one_blas_thread(), ThreadPoolExecutor(min(thread_count(), len(listed)), _WORKER) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads, _WORKER) as pool:
         try:
             return list(pool.map(work, listed))
         except BaseException:
             on_failure()
             raise
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Do the work in one more thread, if there are several cores. Gives a function that waits for its result."""
+    if thread_count() == 1:
+        yield work
+        return
+    with ThreadPoolExecutor(1, _WORKER) as pool:
+        yield pool.submit(work).result

@@ -1,6 +1,6 @@
-"""Running passes on a Dask cluster, each worker reading its own rows from the shared file."""
+"""Running passes and whole steps on a Dask cluster, each worker reading the shared file itself."""
 
-import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -13,9 +13,10 @@ import numpy as np
 
 from evelab.core.arrays import spans
 from evelab.core.errors import InputError
-from evelab.core.parallel import Item, Mapper, Result, thread_map
+from evelab.core.parallel import Item, Machines, Mapper, Result, is_top_thread, thread_map
+from evelab.core.progress import Progress, silent
 from evelab.jobs.shared_files import SharedFiles, UnsureError
-from evelab.jobs.shipping import packed, run_packed, users_modules
+from evelab.jobs.shipping import packed_job, run_packed, unpacked, users_modules
 from evelab.statistics.streaming import Pass, Runner, State, locally
 
 WAIT_SECONDS = 20
@@ -42,7 +43,7 @@ def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
         try:
             client.wait_for_workers(1, timeout=WAIT_SECONDS)
             cluster = _Cluster(client)
-            yield cluster.run, cluster.map
+            yield cluster.run, cluster
         except TimeoutError as error:
             raise InputError(f"the scheduler at {scheduler} has had no worker for {WAIT_SECONDS} seconds") from error
         except FileNotFoundError as error:
@@ -55,40 +56,51 @@ def workers(scheduler: str | None) -> Iterator[tuple[Runner, Mapper]]:
             raise InputError("workers died again and again on the same rows; give each at least 2 GB") from error
 
 
-class _Cluster:
+class _Cluster(Machines):
     def __init__(self, client: Any) -> None:
         self._client = client
         self._files = SharedFiles()
         self._thorough = False
 
+    def __reduce__(self) -> tuple[type[Machines], tuple[()]]:
+        return _OwnCluster, ()
+
+    @property
+    def count(self) -> int:
+        return max(len(self._client.nthreads()), 1)
+
     def _parts(self, total: int, fewest: int) -> Iterator[slice]:
-        return spans(total, max(-(-total // (2 * max(len(self._client.nthreads()), 1))), fewest))
+        return spans(total, max(-(-total // (2 * self.count)), fewest))
 
     def _results(self, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
         """In order, so that float sums do not depend on which worker was quicker. Dask redoes a lost part."""
         modules = users_modules()
         tasks = [(job, self._submit(job, modules)) for job in jobs]
         while tasks:
-            job, future = tasks.pop(0)
+            job, submitted = tasks.pop(0)
             try:
-                result = self._awaited(future)
+                result = self._awaited(*submitted)
             except UnsureError:
                 self._thorough = True
-                result = self._awaited(self._submit(job, modules))
+                result = self._awaited(*self._submit(job, modules))
             yield result
 
-    def _submit(self, job: Callable[[], Result], modules: set[str]) -> Any:
-        guarded = self._files.guarded(job, thorough=self._thorough)
-        return self._client.submit(partial(run_packed, packed(guarded, modules), modules), pure=False)
+    def _submit(self, job: Callable[[], Result], modules: set[str]) -> tuple[Any, list[object]]:
+        """The future, and the objects that its result refers to by their place."""
+        parcel, sent = packed_job(self._files.guarded(job, thorough=self._thorough), modules)
+        with warnings.catch_warnings():
+            # The texts travel with the job, so that the scheduler can give it to another worker if one is lost.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(run_packed, parcel, frozenset(modules), pure=False), sent
 
-    def _awaited(self, future: Any) -> Any:
+    def _awaited(self, future: Any, sent: list[object]) -> Any:
         """Dask itself would wait for ever for a new worker."""
         while not future.done():
             with suppress(TimeoutError):
                 future.exception(timeout=POLL_SECONDS)
             if not future.done():
                 self._client.wait_for_workers(1, timeout=WAIT_SECONDS)
-        return pickle.loads(future.result())
+        return unpacked(future.result(), sent)
 
     def run(self, work: Pass[State]) -> State:
         first = work.rows.start
@@ -101,7 +113,31 @@ class _Cluster:
             total.merge(state)
         return total
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def __call__(self, work: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]:
         listed = list(items)
         batches = self._results(partial(thread_map, work, listed[part]) for part in self._parts(len(listed), 1))
         return [result for batch in batches for result in batch]
+
+    def delegate(self, job: Callable[[Progress], Result], progress: Progress) -> Result:
+        return next(self._results([partial(job, silent)]))
+
+
+class _OwnCluster(Machines):
+    """The cluster as a job on one of its workers sees it. While the job waits, its thread is free for other tasks."""
+
+    @property
+    def count(self) -> int:
+        from distributed import get_client
+
+        return _Cluster(get_client()).count
+
+    def __call__(self, work: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]:
+        from distributed import worker_client
+
+        if not is_top_thread():
+            return thread_map(work, items)
+        with worker_client() as client:
+            return _Cluster(client)(work, items)
+
+    def delegate(self, job: Callable[[Progress], Result], progress: Progress) -> Result:
+        return job(progress)

@@ -72,7 +72,7 @@ def evaluate(
         training: options for the networks.
         control: a capture from the same bench with the protection off. A pass needs one where no text leaks, or
             where no pair of texts confirms the key.
-        scheduler: the address of a Dask cluster, whose workers then make the passes of the checks and the models.
+        scheduler: the address of a Dask cluster, whose workers then search, fit and attack.
         seeds: fit and attack with so many seeds, from `seed` on, and report the spread.
         join: where all bytes of a round key have a model, attack them together too, and search for an unknown key.
 
@@ -98,7 +98,7 @@ def evaluate(
         capture = prepare(data, algorithm, window, align, mapper)
         question = question_of(byte, target, capture.algorithm)
         _require_own_targets(compared, capture, target)
-        found = search(capture, question, seed, progress, masks_last=ignore_masks)
+        found = search(capture, question, seed, progress, mapper, masks_last=ignore_masks)
         found = with_cpa(with_counts(found, seed), capture, question, progress)
         found = with_control(found, capture, control, algorithm, question, progress)
         if has_only_labels(data):

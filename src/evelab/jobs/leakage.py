@@ -143,7 +143,7 @@ def _tested(grouped: GroupedData, capture: Capture, request: _Request) -> Leakag
     if target.field in whole.fields:
         key_bytes = chosen_bytes(request.byte, whole.byte_count(target), whole.labelled_byte(target))
     evaluates = capture.design is not None or has_only_labels(capture.dataset)
-    found = search(capture, question, request.seed, progress)
+    found = search(capture, question, request.seed, progress, request.mapper)
     # Here CPA and the share model run only as long as they could change the verdict.
     if evaluates and all(finding.may_match_by_chance for finding in found.findings):
         found = with_cpa(found, capture, question, progress)

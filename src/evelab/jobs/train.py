@@ -64,7 +64,7 @@ def train(
         if byte is None and not model.picks_samples:  # a network for every byte would take hours
             key_bytes = [one_byte(first, None, chosen)]
         question = question_of(key_bytes, chosen, capture.algorithm)
-        found = search(capture, question, model.seed, progress, masks_last=not use_masks)
+        found = search(capture, question, model.seed, progress, mapper, masks_last=not use_masks)
         values = [
             replace(
                 value_of(place, chosen, capture.algorithm),

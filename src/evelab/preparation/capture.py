@@ -46,6 +46,10 @@ class Capture:
     """Where the second set comes from another device: `framings`, with the match for it."""
     _framed: dict[int, list[TraceSet]] = field(default_factory=dict, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        """On another machine, the framings have other ids."""
+        return vars(self) | {"_framed": {}}
+
     @property
     def algorithm(self) -> Algorithm:
         return self.identification.algorithm

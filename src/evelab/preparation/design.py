@@ -37,7 +37,11 @@ class Repeats:
     """
 
     def __init__(self, numbers: IndexArray) -> None:
-        _, self.firsts, self.numbers, self.counts = np.unique(numbers, True, True, True)
+        if (np.diff(numbers) > 0).all():  # as is usual, and known without sorting
+            self.firsts = self.numbers = np.arange(len(numbers))
+            self.counts = np.ones(len(numbers), np.intp)
+        else:
+            _, self.firsts, self.numbers, self.counts = np.unique(numbers, True, True, True)
         self.exist = len(self.counts) < len(self.numbers)
 
     @cached_property
@@ -202,5 +206,9 @@ def _new_inputs(input_numbers: IndexArray) -> IndexArray:
 def _row_numbers(table: Array) -> IndexArray:
     if (table == table[0]).all():
         return np.zeros(len(table), np.intp)
-    firsts, numbers, _ = distinct_rows(np.ascontiguousarray(table).view(np.uint8))
+    rows = np.ascontiguousarray(table).view(np.uint8)
+    # Numbers sort far quicker than rows do, and the first eight bytes mostly tell all rows apart.
+    if rows.shape[1] >= 8 and np.diff(np.sort(rows[:, :8].view(np.uint64), axis=None)).all():
+        return np.arange(len(table))
+    firsts, numbers, _ = distinct_rows(rows)
     return np.asarray(np.argsort(np.argsort(firsts))[numbers])

@@ -28,7 +28,7 @@ def strays(traces: Array, deviation: FloatArray) -> Array:
 
 def usual_range(examples: Array) -> tuple[FloatArray, FloatArray]:
     """For each sample, the levels beyond which it is a glitch."""
-    ordered = np.array(examples.T, np.result_type(examples.dtype, np.int16), order="C")  # sorting is vectorised so
+    ordered = np.array(examples.T, np.result_type(examples.dtype, np.float32), order="C")  # sorting is vectorised so
     ordered.sort(axis=1)
     outer = round(0.05 * (len(examples) - 1))
     low = ordered[:, outer].astype(float)

@@ -13,6 +13,7 @@ import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from evelab.core.arrays import Array, FloatArray, evenly_spaced
+from evelab.core.parallel import thread_map
 from evelab.core.views import select_rows
 from evelab.preparation.alignment import SMALLEST_GAIN
 from evelab.preparation.design import Design
@@ -188,15 +189,18 @@ def _held_out(halves: FloatArray) -> FloatArray:
 def _pairs_match_when_shifted(examples: FloatArray) -> bool:
     """Noise of any colour matches as well with its sign turned, and a pattern does not."""
     samples = examples.shape[1]
-    rest = examples - examples.mean(axis=0)
-    rest /= np.maximum(rest.std(axis=0), 1e-30)
-    pairs = len(rest) // 2
-    gains = []
-    for stretch in _stretches(samples, min(LENGTHS[-1], samples // 2), TESTED_STRETCHES):
+    pairs = len(examples) // 2
+
+    def gains_in(stretch: slice) -> FloatArray:
         around = _around(stretch)
-        halves = _correlations(rest[:pairs, stretch], rest[pairs : 2 * pairs, around])
-        unshifted = np.abs(halves[..., stretch.start - around.start].mean(axis=0))
-        gains.append(np.maximum(_held_out(halves), unshifted) - np.maximum(_held_out(-halves), unshifted))
+        rest = examples[:, around] - examples[:, around].mean(axis=0)
+        rest /= np.maximum(rest.std(axis=0), 1e-30)
+        inside = slice(stretch.start - around.start, stretch.stop - around.start)
+        halves = _correlations(rest[:pairs, inside], rest[pairs : 2 * pairs])
+        unshifted = np.abs(halves[..., inside.start].mean(axis=0))
+        return np.asarray(np.maximum(_held_out(halves), unshifted) - np.maximum(_held_out(-halves), unshifted))
+
+    gains = thread_map(gains_in, _stretches(samples, min(LENGTHS[-1], samples // 2), TESTED_STRETCHES))
     return _is_sure(np.mean(gains, axis=0))
 
 

@@ -24,6 +24,7 @@ from evelab.search.stages import SMALL_VALUES, TWO_SHARES, Size, Stage
 from evelab.search.sweeps import Sweeps
 from evelab.traces.dataset import TraceSet
 
+MOST_KEPT_INPUTS = 200_000
 AMPLE_Z = 15
 """Half of it passes a threshold."""
 THRESHOLD_MARGIN = 1.18
@@ -40,6 +41,8 @@ class SearchOptions:
     seed: int = 0
     feeds_back: bool = False
     """Whether the mode makes what one block sends the next block's input."""
+    masks_last: bool = False
+    """Whether recorded masks are used only where nothing is found without them."""
 
 
 class SearchPlan:
@@ -76,6 +79,11 @@ class SearchPlan:
         plan.known = () if for_any_value else known
         plan.sweeps = self._part(self._ample_inputs(known), self.size.summed_beside_a_leak if on_samples else 1)
         return plan
+
+    def release(self) -> None:
+        """After a stage: the states of the cipher take as much memory as the traces, and are soon computed again."""
+        if len(self.inputs) > MOST_KEPT_INPUTS:
+            self.inputs.values.forget()
 
     def left_out_beside(self, known: Sequence[Finding]) -> Iterator[str]:
         yield "shares that could give no quicker attack than the leak that was found"

@@ -7,7 +7,7 @@ import numpy as np
 
 from evelab.algorithms.domain import BYTE
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
-from evelab.core.parallel import is_parallel, thread_map
+from evelab.core.parallel import is_top_thread, thread_map
 from evelab.search.features import Features
 from evelab.statistics.kernels.byte_products import CACHED_TRACES
 from evelab.statistics.kernels.class_sums import add_class_sums
@@ -46,7 +46,7 @@ class Scan:
 
     def by_weight(self, weights: ByteArray) -> FloatArray:
         """(variables, features) z = √traces · correlation, for (variables, traces) small whole numbers."""
-        batches = self.batches(len(weights)) if is_parallel() else [slice(None)]
+        batches = self.batches(len(weights)) if is_top_thread() else [slice(None)]
         return np.vstack(thread_map(lambda batch: self._by_weight(weights[batch]), batches))
 
     def batches(self, variables: int) -> Iterator[slice]:

@@ -1,8 +1,9 @@
 """In which order the stages run, and how far the search goes on once it has found a leak."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TypeAlias
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 from evelab.core.progress import Progress
 from evelab.evidence.findings import Finding
@@ -42,46 +43,94 @@ _UNTIL_A_LEAK: Steps = {
     Stage.OTHER_ROWS: text_stages.rows_out_of_step,
 }
 STEPS = _FIRST | _OF_ORDER_ONE | _OF_PRODUCTS | _UNTIL_A_LEAK
+MOST_HANDS = len(STEPS) - len(_FIRST)
 CLEARLY_STRONGER = 1.1
 """One leak's correlation differs by less between two features that show it."""
 
 
-def _first(*, masks: bool) -> list[Stage]:
-    return [stage for stage in _FIRST if masks or stage is not Stage.RECORDED_MASKS]
+def _first(plan: SearchPlan) -> list[Stage]:
+    return [stage for stage in _FIRST if not (plan.options.masks_last and stage is Stage.RECORDED_MASKS)]
 
 
-def glance(plan: SearchPlan, *, masks: bool) -> Search:
-    evidence = sum((STEPS[stage](plan) for stage in _first(masks=masks)), Evidence())
+def glance(plan: SearchPlan) -> Search:
+    evidence = sum((STEPS[stage](plan) for stage in _first(plan)), Evidence())
     return plan.result(replace(evidence, not_tested=("the rest of the search, since a glance showed a leak",)))
 
 
-def run_stages(plan: SearchPlan, progress: Progress, *, masks_last: bool) -> Search:
-    """A leak ends nothing that could show a lower order, another part of the key, or a quicker attack.
+class Hand(NamedTuple):
+    """Until a leak is known, no stage after the first few needs another's result. So they are dealt out to machines."""
 
-    Args:
-        masks_last: use recorded masks only where nothing is found without them.
-    """
-    first = _first(masks=not masks_last)
+    number: int = 0
+    hands: int = 1
+
+    def holds(self, stages: Sequence[Stage]) -> list[Stage]:
+        return list(stages[self.number :: self.hands])
+
+
+@dataclass(frozen=True)
+class Played:
+    """What one hand has shown. From its first leak on, it runs all stages, as if the others had shown none so far."""
+
+    shown: Mapping[int, Evidence]
+    """By the stages' places in their order."""
+    result: Search
+    """With the findings that stand, and what was left out, as its only evidence."""
+
+    @property
+    def first_leak(self) -> float:
+        return min((place for place, evidence in self.shown.items() if evidence.findings), default=math.inf)
+
+
+def run_stages(plan: SearchPlan, progress: Progress, hand: Hand) -> Played:
+    """A leak ends nothing that could show a lower order, another part of the key, or a quicker attack."""
+    first = _first(plan)
     stages = [*first, *_OF_ORDER_ONE, *_OF_PRODUCTS, *_UNTIL_A_LEAK]
     if not plan.size.is_small:  # the likeliest leak, after which the others need fewer traces
         stages.insert(len(first), stages.pop(stages.index(Stage.USUAL_PAIRS)))
-    if masks_last:
+    if plan.options.masks_last:
         stages.insert(-1, Stage.RECORDED_MASKS)
-    evidence = Evidence()
-    for index, stage in enumerate(stages):
-        progress("Searching for leaks", index / len(stages))
-        known = evidence.findings
-        if not known or stage in first:
-            evidence += STEPS[stage](plan)
-        elif stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1:
-            evidence += STEPS[stage](plan.beside(known, on_samples=True, for_any_value=True))
-        elif stage in (*_OF_ORDER_ONE, *_OF_PRODUCTS):
-            further = STEPS[stage](plan.beside(known, on_samples=stage in _OF_ORDER_ONE)).findings
-            evidence += Evidence(tuple(finding for finding in further if _is_news(finding, known)))
-    if evidence.findings:
-        findings = tuple(one for one in evidence.findings if not _is_named_better(one, evidence.findings))
-        return plan.result(replace(evidence, findings=findings, not_tested=tuple(plan.left_out_beside(findings))))
-    return plan.result(evidence + Evidence(not_tested=tuple(plan.blind_spots())))
+    held = hand.holds(stages[len(first) :])
+    shown: dict[int, Evidence] = {}
+    known: tuple[Finding, ...] = ()
+    for place, stage in enumerate(stages):
+        progress(f"Searching {stage.covers}", place / len(stages))
+        if stage in first or (not known and stage in held):
+            shown[place] = STEPS[stage](plan)
+        elif known:
+            shown[place] = _beside(known, stage, plan)
+        known += shown.get(place, Evidence()).findings
+        if known and stage is first[-1] and hand.number:  # the first hand has found the same, and goes on alone
+            return Played({}, plan.result(Evidence()))
+        plan.release()
+    findings = _best_named(known)
+    left_out = plan.left_out_beside(findings) if findings else plan.blind_spots()
+    return Played(shown, plan.result(Evidence(findings, not_tested=tuple(left_out))))
+
+
+def _beside(known: Sequence[Finding], stage: Stage, plan: SearchPlan) -> Evidence:
+    if stage in _OF_ORDER_ONE and min(finding.order for finding in known) > 1:
+        return STEPS[stage](plan.beside(known, on_samples=True, for_any_value=True))
+    if stage not in (*_OF_ORDER_ONE, *_OF_PRODUCTS):
+        return Evidence()
+    further = STEPS[stage](plan.beside(known, on_samples=stage in _OF_ORDER_ONE)).findings
+    return Evidence(tuple(finding for finding in further if _is_news(finding, known)))
+
+
+def joined_hands(hands: Sequence[Played]) -> Search:
+    """What one machine would have found."""
+    leader = min(hands, key=lambda hand: hand.first_leak)
+    shown = {place: one for hand in hands for place, one in hand.shown.items() if place < leader.first_leak}
+    shown |= leader.shown
+    evidence = sum((shown[place] for place in sorted(shown)), Evidence())
+    last = leader.result.evidence
+    if last.findings:
+        return replace(leader.result, evidence=replace(evidence, findings=last.findings, not_tested=last.not_tested))
+    weakest = dict(sorted(claim for hand in hands for claim in hand.result.weakest_leak.items()))
+    return replace(leader.result, evidence=evidence + last, weakest_leak=weakest)
+
+
+def _best_named(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if not _is_named_better(finding, findings))
 
 
 def _is_named_better(finding: Finding, findings: Sequence[Finding]) -> bool:

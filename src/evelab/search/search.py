@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import for_target
-from evelab.core.parallel import one_blas_thread
+from evelab.core.arrays import IndexArray
+from evelab.core.parallel import Mapper, delegated, machine_count, meanwhile, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.words import numbered
 from evelab.evidence.checks import capture_doubts, key_doubts, target_doubts
@@ -22,7 +24,7 @@ from evelab.search.question import Question
 from evelab.search.reading import Reading
 from evelab.search.repeats import RepeatedInputs, repeated_rows
 from evelab.search.result import Search
-from evelab.search.schedule import glance, run_stages
+from evelab.search.schedule import MOST_HANDS, Hand, Played, glance, joined_hands, run_stages
 from evelab.traces.dataset import TraceSet
 
 FEWEST_TRACES = 8
@@ -34,22 +36,31 @@ GLANCE_SHARE = 0.1
 
 
 def search(
-    capture: Capture, question: Question, seed: int, progress: Progress = silent, *, masks_last: bool = False
+    capture: Capture,
+    question: Question,
+    seed: int,
+    progress: Progress = silent,
+    mapper: Mapper = thread_map,
+    *,
+    masks_last: bool = False,
 ) -> Search:
     """On each framing until one leaks, with every doubt about the capture."""
     algorithm = for_target(capture.algorithm, question.target)
-    found = Search(algorithm, _checked(capture, question, algorithm))
     identified = capture.identification
     feeds_back = any(convention.mode is CFB for convention in identified.conventions)
-    options = SearchOptions(question, 1 / len(capture.framings), not identified.direction_known, seed, feeds_back)
-    with one_blas_thread():
-        if capture.design is None or len(capture.design) < FEWEST_TRACES:
+    share = 1 / len(capture.framings)
+    options = SearchOptions(question, share, not identified.direction_known, seed, feeds_back, masks_last)
+    design = capture.design
+    # The checks leave a core idle, and so does the start of the search.
+    with one_blas_thread(), meanwhile(partial(_checked, capture, question, algorithm)) as checked:
+        if design is None or len(design) < FEWEST_TRACES:
             untested = "any intermediate value, which takes traces with their key and a text"
-            found = found.adding(Evidence(not_tested=(untested,)))
+            found = Search(algorithm, Evidence(not_tested=(untested,)))
         else:
-            found = _listed_values(capture, capture.design, found, options, progress, masks_last=masks_last)
+            found = _listed_values(capture, design, algorithm, options, progress, mapper)
+        found = replace(found, evidence=checked() + found.evidence)
         if not (found.evidence.findings or question.is_narrowed):
-            found = found.adding(_repeated_inputs(capture, algorithm, options.share, progress))
+            found = found.adding(_repeated_inputs(capture, algorithm, share, progress, mapper))
         if not found.findings:
             progress("Looking for the texts' own leak", 0)
             found = found.adding(Evidence(doubts=control_doubts(capture)))
@@ -57,13 +68,13 @@ def search(
 
 
 def _listed_values(
-    capture: Capture, design: Design, found: Search, options: SearchOptions, progress: Progress, *, masks_last: bool
+    capture: Capture, design: Design, algorithm: Algorithm, options: SearchOptions, progress: Progress, mapper: Mapper
 ) -> Search:
-    algorithm = found.algorithm
+    found = Search(algorithm)
     for framing in capture.framings:
         progress("Reading the traces for the search", 0)
         view = _View(keyed(capture.framed_sets(framing)), design, framing)
-        result = _of_view(view, algorithm, options, progress, masks_last=masks_last)
+        result = _of_view(view, algorithm, options, progress, mapper)
         evidence = found.evidence + _in_framing(result.evidence, framing)
         found = replace(result, evidence=evidence, nonlinear_bytes=found.nonlinear_bytes | result.nonlinear_bytes)
         if evidence.findings:
@@ -101,40 +112,65 @@ class _View:
         return SearchPlan(self.sets, self.reading(width), self.design, algorithm, options)
 
 
-def _of_view(
-    view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress, *, masks_last: bool
-) -> Search:
+def _of_view(view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress, mapper: Mapper) -> Search:
     samples = len(view.framing.tested)
     if samples > 8 * GLANCED_SAMPLES and len(view.sets[0]) > GLANCED_TRACES:
         first = slice(GLANCED_TRACES)
         few = _View([view.sets[0].take(first)], view.design.take(first), view.framing)
         brief = replace(options, share=options.share * GLANCE_SHARE)
-        if (found := glance(few.plan(algorithm, brief, -(-samples // GLANCED_SAMPLES)), masks=not masks_last)).findings:
+        if (found := delegated(mapper, partial(_glance, few, algorithm, brief), progress)).findings:
             return found
         options = replace(options, share=options.share - brief.share)
     view, left_out = view.limited()
-    found = run_stages(view.plan(algorithm, options), progress, masks_last=masks_last)
+    count = min(machine_count(mapper), MOST_HANDS)
+    play = partial(_played, view, algorithm, options)
+    if count == 1:
+        hands = [delegated(mapper, partial(play, Hand()), progress)]
+    else:
+        progress("Searching for leaks on the workers", 0)
+        hands = mapper(partial(play, progress=silent), [Hand(number, count) for number in range(count)])
+    found = joined_hands(hands)
     return replace(found, evidence=left_out + found.evidence)
 
 
-def _repeated_inputs(capture: Capture, algorithm: Algorithm, share: float, progress: Progress) -> Evidence:
+def _glance(view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress) -> Search:
+    progress("Glancing at the first traces", 0)
+    with one_blas_thread():
+        return glance(view.plan(algorithm, options, -(-len(view.framing.tested) // GLANCED_SAMPLES)))
+
+
+def _played(view: _View, algorithm: Algorithm, options: SearchOptions, hand: Hand, progress: Progress) -> Played:
+    with one_blas_thread():
+        return run_stages(view.plan(algorithm, options), progress, hand)
+
+
+def _repeated_inputs(
+    capture: Capture, algorithm: Algorithm, share: float, progress: Progress, mapper: Mapper
+) -> Evidence:
     """Of the traces whose key is known, or else of the first set."""
     evidence = Evidence()
     for framing in capture.framings:
         view = _compared(capture, capture.framed_sets(framing), framing)
         if (rows := repeated_rows(view.design)) is None or evidence.findings:
             break
-        progress("Comparing the traces of each input", 0)
-        texts = both_texts(joined(view.sets), algorithm)
-        repeated = RepeatedInputs(view.reading(), texts, view.design, rows, share)
+        evidence += delegated(mapper, partial(_between_inputs, capture, view, rows, algorithm, share), progress)
+    return evidence
+
+
+def _between_inputs(
+    capture: Capture, view: _View, rows: IndexArray, algorithm: Algorithm, share: float, progress: Progress
+) -> Evidence:
+    progress("Comparing the traces of each input", 0)
+    framing = view.framing
+    with one_blas_thread():
+        repeated = RepeatedInputs(view.reading(), both_texts(joined(view.sets), algorithm), view.design, rows, share)
         is_tested = view.design.keys_vary or (capture.identification.key_confirmed and not algorithm.is_custom)
         shown = repeated.evidence(key_additions_tested=is_tested)
         if shown.findings and framing.alignment is not None:
             sets = [part.data.with_traces(framing.filtered(part.data.traces)) for part in capture.sets]
             unaligned = joined(_compared(capture, sets, framing).sets).traces
             shown = repeated.unless_made_by(framing.alignment.shifts(unaligned), shown)
-        evidence += _in_framing(shown, framing)
-    return evidence
+    return _in_framing(shown, framing)
 
 
 def _compared(capture: Capture, sets: Sequence[TraceSet], framing: Framing) -> _View:

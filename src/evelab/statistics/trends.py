@@ -13,7 +13,8 @@ LONG_RUN = 32
 
 def slow_waves(traces: int, count: int) -> FloatArray:
     """(traces, count) cosines that span a slow drift."""
-    return np.asarray(np.cos(np.pi * np.outer((np.arange(traces) + 0.5) / traces, np.arange(1, count + 1))))
+    angles = np.pi * (np.arange(traces, dtype=np.float32) + 0.5) / traces
+    return np.asarray(np.cos(np.outer(np.arange(1, count + 1, dtype=np.float32), angles)), float).T
 
 
 def long_runs(values: Array) -> IndexArray:

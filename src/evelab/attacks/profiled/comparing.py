@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from evelab.algorithms.targets import TargetLike
@@ -18,10 +19,11 @@ from evelab.attacks.profiled.values import ModelledPart, chosen_values
 from evelab.attacks.profiled.whole_round import WholeRounds
 from evelab.attacks.scoring.score import ScoreOptions
 from evelab.core.errors import InputError
-from evelab.core.parallel import Mapper, one_blas_thread, thread_map
+from evelab.core.parallel import Mapper, delegated, one_blas_thread, thread_map
 from evelab.core.progress import Progress
 from evelab.core.user_code import UserCodeError
 from evelab.evidence.verdict import Evidence
+from evelab.models.share import ShareModel
 from evelab.preparation.capture import Capture
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import calm_only, split
@@ -57,6 +59,24 @@ def attack_with(
     Args:
         join: also attack all parts of a round key together.
     """
+    job = partial(_attacked, capture, found, models, values, options, mapper, seeds, join)
+    # Any other model is the user's object, or keeps checkpoints on this machine.
+    may_travel = all(isinstance(compared.model, ShareModel) for compared in models)
+    progress("Fitting the models", 0)
+    return delegated(mapper, job, progress) if may_travel else job(progress)
+
+
+def _attacked(
+    capture: Capture,
+    found: Search,
+    models: Sequence[ComparedModel],
+    values: Sequence[ModelledPart],
+    options: ScoreOptions,
+    mapper: Mapper,
+    seeds: int,
+    join: bool,
+    progress: Progress,
+) -> Attacked:
     fits = not all(compared.trained for compared in models)
     seen = any(seen_before(capture.sets[0], compared.model.fingerprints).any() for compared in models)
     parts = split(capture.sets, len(capture.dataset.profiling), hold_out=fits or seen)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from evelab.algorithms.targets import Target
 from evelab.attacks.profiled.values import ModelledPart
 from evelab.core.arrays import ByteArray, IndexArray
-from evelab.core.parallel import Mapper
+from evelab.core.parallel import Mapper, delegated
 from evelab.core.progress import Progress, working_seconds
 from evelab.models.base import Model
 from evelab.models.graph.shuffling import PLACES
@@ -136,15 +137,11 @@ class Fitter:
     ) -> dict[ModelledPart, FittedModel]:
         started = working_seconds()
         profiling = self._profiling(view, values, use_masks, chosen)
-        if view.by_bytes:
-            width = max(hypotheses.value_bytes for hypotheses in profiling.hypotheses.values())
-            by_byte = [model.fit_bytes(profiling.of_byte(byte), progress) for byte in range(width)]
-            models: Mapping[int, Model] = {part: WideModel([fits[part] for fits in by_byte]) for part in by_byte[0]}
-        else:
-            models = model.fit_bytes(profiling, progress)
+        job = partial(_fitted_bytes, model, profiling, view.by_bytes)
+        models, hidden = delegated(self.mapper, job, progress) if isinstance(model, ShareModel) else job(progress)
         seconds = (working_seconds() - started) / len(values)
         return {
-            value: FittedModel(models[value.byte], view.framing, view.target, seconds, value.byte in profiling.hidden)
+            value: FittedModel(models[value.byte], view.framing, view.target, seconds, value.byte in hidden)
             for value in values
         }
 
@@ -183,6 +180,17 @@ class Fitter:
             chosen=chosen,
             mapper=self.mapper,
         )
+
+
+def _fitted_bytes(
+    model: Model, profiling: Profiling, by_bytes: bool, progress: Progress
+) -> tuple[Mapping[int, Model], set[int]]:
+    """Also the bytes that were fitted with the text's leak hidden."""
+    if not by_bytes:
+        return model.fit_bytes(profiling, progress), profiling.hidden
+    width = max(hypotheses.value_bytes for hypotheses in profiling.hypotheses.values())
+    by_byte = [model.fit_bytes(profiling.of_byte(byte), progress) for byte in range(width)]
+    return {part: WideModel([fits[part] for fits in by_byte]) for part in by_byte[0]}, profiling.hidden
 
 
 def _without_covered(targets: Sequence[Target]) -> list[Target]:
