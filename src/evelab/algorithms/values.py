@@ -5,9 +5,10 @@ from collections.abc import Callable, Container, Mapping, Sequence
 import numpy as np
 
 from evelab.algorithms.variable import Column, Subkey, Variable, side_by_side
-from evelab.core.arrays import Array
+from evelab.core.arrays import Array, spans
 
 LARGEST_WEIGHT = 255
+HELD_PARTS = 32
 
 
 class Values:
@@ -68,10 +69,11 @@ class Values:
         """The Hamming weight, as uint8. That of a very wide word is moved down, so that all likely ones fit."""
         if variable.operation is not side_by_side:
             return np.asarray(np.bitwise_count(self[variable]))
-        first, *others = map(np.bitwise_count, self.of(variable.operands))
-        if (excess := variable.domain.bits - LARGEST_WEIGHT) <= 0:
-            return np.asarray(sum(others, first))
-        return np.asarray(np.clip(sum(others, first.astype(np.int16)) - excess // 2, 0, LARGEST_WEIGHT), np.uint8)
+        excess = variable.domain.bits - LARGEST_WEIGHT
+        total: Array = np.zeros((), np.uint8 if excess <= 0 else np.int16)
+        for parts in spans(len(variable.operands), HELD_PARTS):
+            total = sum(map(np.bitwise_count, self.of(variable.operands[parts])), total)
+        return np.asarray(total if excess <= 0 else np.clip(total - excess // 2, 0, LARGEST_WEIGHT), np.uint8)
 
     def knows(self, variable: Variable) -> bool:
         """Whether the fields are wide enough for it."""

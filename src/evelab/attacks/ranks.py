@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from evelab.attacks.scoring.prior import Prediction, log_likelihood_of
-from evelab.core.arrays import Array, FloatArray, IndexArray
+from evelab.core.arrays import Array, FloatArray, IndexArray, chunks
 from evelab.core.information import FLOOR
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.simd import kernel, random_word
@@ -19,8 +19,7 @@ KEPT_RUNS = 15
 """Their scores give the rank of the whole key. Of more guesses than a byte has, none are kept."""
 PERCENTILES = (5, 50, 95)
 _MARKS = np.geomspace(1, 1e8, 161).round().astype(np.intp)
-SURE_SHARE = 0.99
-"""Of a lead. The rest allows for rounding."""
+SURE = 1e-9
 RIVALS_LUCK = 0.15
 RUNS_LUCK = 0.6
 """Relative errors of the lead: where the whole pool is needed, and from a single run."""
@@ -79,13 +78,30 @@ def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int
     seeds = np.random.default_rng(seed).integers(0, 2**64, runs, np.uint64)
     totals = np.empty((min(runs, KEPT_RUNS if scores.shape[1] <= 256 else 0), len(marks), scores.shape[1]), np.float32)
     batches = np.array_split(np.arange(runs), min(runs, 4 * thread_count()))
-    losses = scores.max(axis=1).astype(float) - scores[:, truth]
-    by_batch = thread_map(lambda some: _attack(scores, losses, truth, seeds[some], marks, totals[some[0] :]), batches)
+    settled = _settled_after(scores, truth, runs * int(marks[-1]))
+    by_batch = thread_map(lambda some: _attack(scores, truth, seeds[some], marks, settled, totals[some[0] :]), batches)
     ranks, wins, marked = zip(*by_batch, strict=True)
     by_run = np.concatenate(marked)
     spread = np.percentile(by_run, PERCENTILES, axis=0)
     totals = np.roll(totals, -truth, axis=2)
     return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread, by_run == 0, totals)
+
+
+def _settled_after(scores: FloatArray, truth: int, looks: int) -> int:
+    """From so many traces on, the true key is first in all these looks at its rank, but for the chance of SURE.
+
+    By Chernoff's bound, which Hoeffding showed to hold without replacement too, a rival has caught up after n traces
+    with a chance of at most ρⁿ, where ρ is the mean over the traces of √(its likelihood / the true key's).
+    """
+    if looks < len(scores):  # the bound would cost more than the looks
+        return len(scores)
+    sums = np.zeros(scores.shape[1])
+    for _, block in chunks(scores, 1 << 17):
+        sums += np.exp(np.minimum(block - block[:, truth, None], 160) / 2).sum(axis=0, dtype=float)
+    closest = np.delete(sums, truth).max(initial=0) / len(scores)
+    if not 0 < closest < 1:
+        return len(scores)
+    return min(math.ceil(math.log(SURE / looks / len(sums)) / math.log(closest)), len(scores))
 
 
 def marks_up_to(length: int) -> IndexArray:
@@ -133,40 +149,35 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
 
 @kernel
 def _attack(
-    scores: FloatArray, losses: FloatArray, truth: int, seeds: Array, marks: IndexArray, kept: FloatArray
+    scores: FloatArray, truth: int, seeds: Array, marks: IndexArray, settled: int, kept: FloatArray
 ) -> tuple[Array, Array, Array]:
-    """`losses` is the most that each trace takes from the true key's lead. While that surely lasts, none is counted."""
     traces, guesses = scores.shape
     length = marks[-1]
     ranks = np.zeros(length)
     wins = np.zeros(length)
-    marked = np.empty((len(seeds), len(marks)), np.float32)
+    marked = np.zeros((len(seeds), len(marks)), np.float32)
     order = np.arange(traces)
     swaps = np.empty(length, np.intp)
     for run in range(len(seeds)):
         state = seeds[run : run + 1].copy()
-        for step in range(length):  # the first steps of Fisher and Yates's shuffle
+        steps = length if run < len(kept) else min(length, settled)
+        for step in range(steps, length):
+            wins[step] += 1
+        for step in range(steps):  # the first steps of Fisher and Yates's shuffle
             draw = (random_word(state) >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32)
             swaps[step] = other = step + np.intp(draw)
             order[step], order[other] = order[other], order[step]
         totals = np.zeros(guesses)
         mark = 0
-        sure_lead = 0.0
-        for step in range(length):
+        for step in range(steps):
             row = scores[order[step]]
             true_total = totals[truth] + row[truth]
-            sure_lead -= losses[order[step]]
             above = 0
             level = 0
-            if sure_lead > 0:
-                level = 1
-                for guess in range(guesses):
-                    totals[guess] += row[guess]
-            else:
-                for guess in range(guesses):
-                    totals[guess] += row[guess]
-                    above += totals[guess] > true_total
-                    level += totals[guess] == true_total
+            for guess in range(guesses):
+                totals[guess] += row[guess]
+                above += totals[guess] > true_total
+                level += totals[guess] == true_total
             rank = above + (level - 1) / 2
             ranks[step] += rank
             wins[step] += (above == 0) / level
@@ -175,13 +186,8 @@ def _attack(
                 if run < len(kept):
                     for guess in range(guesses):
                         kept[run, mark, guess] = totals[guess] - true_total
-                if rank == 0 and sure_lead <= 0:
-                    rival = -np.inf
-                    for guess in range(guesses):
-                        rival = max(rival, totals[guess] if guess != truth else rival)
-                    sure_lead = SURE_SHARE * (true_total - rival)
                 mark += 1
-        for step in range(length):
+        for step in range(steps):
             order[step] = step
             order[swaps[step]] = swaps[step]
     return ranks, wins, marked

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from evelab.algorithms.alive import Meeting
 from evelab.algorithms.candidates import State
-from evelab.core.arrays import ByteArray, FloatArray
+from evelab.core.arrays import ByteArray
 from evelab.core.parallel import thread_map
 from evelab.preparation.executions import Executions
 from evelab.search.hits import Hit
 from evelab.search.hypotheses import Hypothesis
-from evelab.search.scan import MOST_WEIGHTS, Scan
+from evelab.search.scan import Scan
 
 HITS_A_FEATURE = 3
 MOST_HITS = 256
@@ -25,23 +26,20 @@ def hypothesis_count(meetings: Sequence[Meeting]) -> int:
 
 def distance_hits(scan: Scan, executions: Executions, meetings: Sequence[Meeting], floor: float) -> list[Hit]:
     """The best feature of each distance whose z-score passes `floor`."""
-    states = dict.fromkeys(state for meeting in meetings for state in (meeting.first, meeting.second))
-    values = {state: _values_of(state, executions) for state in states}
+    starts = np.cumsum([0, *(hypothesis_count([meeting]) for meeting in meetings)]).tolist()
 
-    def best_of(batch: Sequence[Meeting]) -> list[tuple[FloatArray, FloatArray]]:
-        weights = [_weights(meeting, values[meeting.first], values[meeting.second]) for meeting in batch]
-        z = np.abs(scan.by_weight(np.vstack(weights)))
-        ends = np.cumsum([len(of_meeting) for of_meeting in weights])
-        return [(part.max(axis=1), part.argmax(axis=1)) for part in np.split(z, ends[:-1])]
+    def passing(batch: slice) -> list[tuple[float, int, Meeting, int]]:
+        parts = [
+            (meeting, range(max(batch.start, start) - start, min(batch.stop, stop) - start))
+            for meeting, (start, stop) in zip(meetings, pairwise(starts), strict=True)
+            if start < batch.stop and batch.start < stop
+        ]
+        z = np.abs(scan.by_weight(np.vstack([_weights(meeting, indices, executions) for meeting, indices in parts])))
+        distances = [(meeting, index) for meeting, indices in parts for index in indices]
+        rows = np.flatnonzero(z.max(axis=1) > floor).tolist()
+        return [(float(z[row].max()), int(z[row].argmax()), *distances[row]) for row in rows]
 
-    numbers = np.cumsum([hypothesis_count([meeting]) for meeting in meetings]) // MOST_WEIGHTS
-    batches = [[meetings[index] for index in np.flatnonzero(numbers == number)] for number in np.unique(numbers)]
-    best = [of_meeting for batch in thread_map(best_of, batches) for of_meeting in batch]
-    found = [
-        (float(z[index]), int(columns[index]), meeting, index)
-        for meeting, (z, columns) in zip(meetings, best, strict=True)
-        for index in np.flatnonzero(z > floor).tolist()
-    ]
+    found = [entry for batch in thread_map(passing, scan.batches(starts[-1])) for entry in batch]
     taken = Counter[int]()
     hits = []
     for z, column, meeting, index in sorted(found, key=lambda entry: -entry[0]):
@@ -55,9 +53,12 @@ def _values_of(state: State, executions: Executions) -> ByteArray:
     return np.array([np.broadcast_to(part, len(executions)) for part in executions.values.of(state.variables)])
 
 
-def _weights(meeting: Meeting, first: ByteArray, second: ByteArray) -> ByteArray:
-    """(distances, traces), for the (parts, traces) of its two states."""
-    places, other_places = np.array(meeting.places).T
-    of_parts = np.bitwise_count(first[places] ^ second[other_places])
-    in_words = [(places == other_places) & np.isin(places, word) for word in meeting.words]
-    return np.vstack([of_parts, *(of_parts[in_word].sum(axis=0, dtype=np.uint8) for in_word in in_words)])
+def _weights(meeting: Meeting, indices: range, executions: Executions) -> ByteArray:
+    """(distances, traces) of these, as the meeting numbers them."""
+    first, second = (_values_of(state, executions) for state in (meeting.first, meeting.second))
+    places, other_places = np.array(meeting.places)[indices.start : indices.stop].T
+    distances = first[places]
+    distances ^= second[other_places]
+    words = [meeting.words[index - len(meeting.places)] for index in indices if index >= len(meeting.places)]
+    of_words = [np.bitwise_count(first[word] ^ second[word]).sum(axis=0, dtype=np.uint8) for word in words]
+    return np.vstack([np.bitwise_count(distances, out=distances), *of_words])

@@ -1,9 +1,11 @@
 """Noticing that the traces follow the texts of other rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy
 
-from evelab.core.arrays import FloatArray, centred
+from evelab.core.arrays import Array, centred
 from evelab.evidence.tails import z_at
 from evelab.search.features import Features
 
@@ -14,23 +16,24 @@ FALSE_ALARM = 1e-5
 MOST_AUTOCORRELATION = 5
 
 
-def strongest_lag(features: Features, predictions: FloatArray) -> int | None:
+def strongest_lag(features: Features, predictions: Sequence[Array]) -> int | None:
     """By how many rows the traces come later than some prediction that they depend on, if they clearly do.
 
     Args:
-        predictions: (hypotheses, traces)
+        predictions: each (traces,)
     """
     traces = len(features.values)
-    count = max(WORK // max(predictions.size, 1), FEWEST_FEATURES)
+    tests = max(len(predictions) * traces, 1)
+    count = max(WORK // tests, FEWEST_FEATURES)
     relative = features.deviation / np.sqrt(features.stops - features.starts)
     observed = centred(features.values.take(np.argsort(-relative)[:count], axis=1).T)
     observed /= np.maximum(observed.std(axis=1, keepdims=True), 1e-9)
     size = scipy.fft.next_fast_len(traces, real=True)
     spectra = scipy.fft.rfft(observed, size)
-    threshold = z_at(FALSE_ALARM / (max(predictions.size, 1) * len(observed)))
+    threshold = z_at(FALSE_ALARM / (tests * len(observed)))
     best = 1.0
     best_lag = None
-    for predicted in centred(predictions) if len(predictions) else ():
+    for predicted in map(centred, predictions):
         if not predicted.any():
             continue
         spectrum = scipy.fft.rfft(predicted / np.linalg.norm(predicted), size)

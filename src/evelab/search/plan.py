@@ -81,9 +81,9 @@ class SearchPlan:
         return plan
 
     def release(self) -> None:
-        """After a stage: the states of the cipher take as much memory as the traces, and are soon computed again."""
+        """After a stage: what it derived takes as much memory as the traces do, and is soon computed again."""
         if len(self.inputs) > MOST_KEPT_INPUTS:
-            self.inputs.values.forget()
+            self.sweeps.release()
 
     def left_out_beside(self, known: Sequence[Finding]) -> Iterator[str]:
         yield "shares that could give no quicker attack than the leak that was found"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def _by_shortlist(products: Products, repeats: Repeats, predictions: ByteArray) 
     """A shortlist's z-scores rest on some examples' deviations, so those that may matter are computed again."""
     weights = centred(predictions)
     varies = weights.any(axis=1)
-    ranked = iter(products.strongest([repeats.spread(predicted) for predicted in weights[varies]]))
+    ranked = iter(products.strongest([repeats.spread(predicted) for predicted in compress(weights, varies)]))
     for predicted, is_ranked in zip(weights, varies, strict=True):
         choices, z = next(ranked) if is_ranked else (np.empty((0, products.order), np.intp), np.empty(0))
         for place in np.flatnonzero(z[:FOLLOWED_UP] > PROMISING_Z):

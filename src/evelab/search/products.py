@@ -146,6 +146,8 @@ class Resolutions:
         levels = [features]
         while levels[-1].count >= POOLING * FEWEST_POOLED:
             levels.append(levels[-1].pooled(POOLING))
+        for level in levels[1:]:  # in place, since a copy of each would add half the traces' size
+            _bound(level.values, level.values)
         self._levels = levels
 
     def products(self, order: int, most: int, *, every_resolution: bool = True) -> list[Products]:
@@ -166,14 +168,18 @@ class Resolutions:
         level = self._levels[index]
         if level.count > most:
             level = level.take(np.sort(np.argsort(-level.deviation)[: max(int(0.7 * most), 2)]))
-        return Products(bounded(level), order)
+        return Products(level if level is self._levels[index] and index else bounded(level), order)
 
 
 def bounded(features: Features) -> Features:
     values = np.empty(features.values.shape, np.int8)
-    blocks = spans(len(values), 4 * CACHED_VALUES // features.count)
-    thread_map(lambda rows: np.copyto(values[rows], bounded_rows(features.values[rows])), blocks)
+    _bound(features.values, values)
     return replace(features, values=values)
+
+
+def _bound(values: Array, out: Array) -> None:
+    blocks = spans(len(values), 4 * CACHED_VALUES // values.shape[1])
+    thread_map(lambda rows: np.copyto(out[rows], bounded_rows(values[rows])), blocks)
 
 
 def bounded_rows(values: Array) -> Array:

@@ -56,6 +56,10 @@ class Sweeps:
     def resolutions(self) -> Resolutions:
         return Resolutions(self.reading.samples)
 
+    def release(self) -> None:
+        self.inputs.values.forget()
+        vars(self).pop("resolutions", None)
+
     def _judge(self, inputs: Executions) -> Judge:
         explanation = Explanation(self.reading.samples, inputs, self.repeats, self.reading.with_common_noise)
         if inputs is self.inputs:

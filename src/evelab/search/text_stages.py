@@ -1,11 +1,13 @@
 """The stages that concern the texts: their own leak, and other readings of them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from evelab.algorithms.candidates import Candidate, Priority
-from evelab.core.arrays import FloatArray
+from evelab.core.arrays import Array, FloatArray
+from evelab.core.parallel import thread_map
 from evelab.core.words import numbered
 from evelab.evidence.doubts import Cause, Doubt
 from evelab.evidence.nuisances import Nuisances
@@ -81,16 +83,17 @@ def rows_out_of_step(plan: SearchPlan) -> Evidence:
     return Evidence(doubts=(Doubt(Cause.ROWS_OUT_OF_STEP, reason),))
 
 
-def _lags(plan: SearchPlan) -> Iterator[int]:
-    traces = plan.sweeps.traces
+def _predictions(plan: SearchPlan) -> list[Array]:
     # Where some text leaks in step, one of another row is being sent or received meanwhile.
     is_in_step = any(leak.linear_z.any() for leak in plan.public.values())
-    predictions = [] if is_in_step else list(np.bitwise_count(traces.texts[list(plan.public)]))
-    for candidate in plan.of(Priority.USUAL_TARGET):
-        predictions.append(_beyond_texts(plan, candidate))
-    if (lag := strongest_lag(plan.sweeps.reading.samples, np.array(predictions))) is not None and not (
-        plan.options.feeds_back and lag == -1
-    ):
+    of_texts = [] if is_in_step else list(np.bitwise_count(plan.sweeps.traces.texts[list(plan.public)]))
+    return of_texts + thread_map(partial(_beyond_texts, plan), plan.of(Priority.USUAL_TARGET))
+
+
+def _lags(plan: SearchPlan) -> Iterator[int]:
+    traces = plan.sweeps.traces
+    lag = strongest_lag(plan.sweeps.reading.samples, _predictions(plan))
+    if lag is not None and not (plan.options.feeds_back and lag == -1):
         yield lag
     for lag in () if plan.sweeps.repeats.exist else (1, -1):
         moved = traces.take(np.roll(np.arange(len(traces)), lag))

@@ -24,6 +24,8 @@ from evelab.models.templates.validation import HeldOutBeliefs, Validation, valid
 from evelab.search.explain import NEAR
 from evelab.search.features import level_apart, read_features, without_common_noise
 
+MOST_VALUES = 140_000_000
+"""Samples that one byte's pairs are learned from; further profiling traces are not used."""
 PAIRED_VALUES = 250_000_000
 PAIRED_TRACES = 20_000
 
@@ -44,6 +46,7 @@ def add_hidden_pairs(
         return {}
     every = np.unique(np.concatenate(list(picks.values())))
     rows = held_rows(len(traces), len(every) * traces.dtype.itemsize)
+    rows = rows[evenly_spaced(len(rows), MOST_VALUES // max(map(len, picks.values())))]
     samples = read_samples(traces, rows, every, profiling.mapper)
     held_out = validation_rows(len(rows), seed, inputs=profiling.inputs_of(rows))
 
@@ -86,7 +89,7 @@ def add_hidden_pairs(
 
 
 def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tuple[int, Form], IndexArray]:
-    """Of short traces, the secret's own form gets every sample. Else, products and the search choose."""
+    """Where the traces tell the covariance of all samples, the secret's own form gets them all. Else, products choose."""
     traces = profiling.traces
     secret_form = profiling.forms[0]
     allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import ByteArray, FloatArray, evenly_spaced, spans
+from evelab.core.arrays import ByteArray, FloatArray, spans
 from evelab.core.progress import Progress
 from evelab.core.whitening import whitener
 from evelab.models.blind.hidden_pair import HiddenPair, Prior
@@ -16,8 +16,6 @@ from evelab.models.templates.profile import Profile
 from evelab.models.templates.regression import strongest_dimensions
 from evelab.models.templates.validation import Gain, Validation
 
-MOST_VALUES = 140_000_000
-"""Samples held in memory; further profiling traces are not used."""
 MOST_FILTERS = 96
 NEAR_LEVEL = 1.5e-3
 FAR_LEVEL = 0.01
@@ -42,13 +40,10 @@ def learn_pairs(
     """Pairs that each add to the evidence: as fitted without the validation traces, with them, and the bits added."""
     traces = profile.traces
     rows = np.delete(np.arange(len(traces)), profile.held_out)
-    rows = rows[evenly_spaced(len(rows), MOST_VALUES // traces.shape[1])]
     standardised = np.empty((len(rows), traces.shape[1]), np.float32)
     for part in spans(len(rows), 1024):
         standardised[part] = profile.scaling.apply(traces[rows[part]])
     bank = profile.bank
-    if len(rows) < bank.traces:
-        bank = FilterBank((standardised.T @ standardised).astype(float) / len(rows), len(rows))
     learner = _Learner(standardised, secret[rows], bank, validation, most_dimensions)
     covariances = BitCovariances(standardised, secret[rows], bank)
     known = np.zeros((traces.shape[1], 0))

@@ -5,7 +5,6 @@ If bit b of the two shares leaks along a_b and b_b, then E[σ_b(s) z zᵀ] = −
 
 from collections.abc import Iterator
 from functools import partial
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +48,9 @@ class BitCovariances:
     def starts(self, known: FloatArray, validation: Validation) -> Iterator[HiddenPair]:
         """Significant starting points, apart from the orthonormal filters `known`, cheapest search first."""
         covariance = self._bank.covariance
-        filters = self._bank.filters - known @ (known.T @ covariance @ self._bank.filters)
-        variances = np.einsum("ij,ij->j", filters, covariance @ filters)
+        overlaps = known.T @ covariance @ self._bank.filters
+        filters = self._bank.filters - known @ overlaps
+        variances = 1 - np.square(overlaps).sum(axis=0)
         new = variances > 1e-3  # the rest is rounding
         filters = (filters[:, new] / np.sqrt(variances[new])).astype(np.float32)
         if not filters.size:
@@ -62,9 +62,13 @@ class BitCovariances:
             partial(self._scan, filters, self._matrices),
         )
         for search in searches:
-            chance, pair = min(((self._chance(pair, validation), pair) for pair in search()), key=itemgetter(0))
-            if chance < FALSE_START:
-                yield self._start(pair)
+            pairs = search()
+            stacked = np.hstack([pair.filters for pair in pairs])
+            on_training = _bit_scores(self._traces, self._secret, stacked)
+            held_out = _bit_scores(validation.traces, validation.secret, stacked)
+            chances = list(map(_chance, pairs, on_training, held_out))
+            if min(chances) < FALSE_START:
+                yield self._start(pairs[int(np.argmin(chances))])
 
     def _scan(self, filters: FloatArray, matrices: FloatArray) -> list[FilterPair]:
         """The best pair of filters in each block of rows."""
@@ -95,15 +99,6 @@ class BitCovariances:
             pairs.append(FilterPair(axes @ np.array([[1, 1], [1, -1]]), np.inf, False))
         return pairs
 
-    def _chance(self, pair: FilterPair, validation: Validation) -> float:
-        """The product of the corrected p-value on the training traces and the p-value on validation."""
-        training = _bit_scores(self._traces, self._secret, pair.filters)
-        direction = training if pair.by_bit else np.full(8, np.sign(training.sum()) or 1)
-        direction = direction / (np.linalg.norm(direction) or 1)
-        on_training = special.chdtrc(8 if pair.by_bit else 1, (training @ direction) ** 2)
-        held_out = special.ndtr(-_bit_scores(validation.traces, validation.secret, pair.filters) @ direction)
-        return float((1 if np.isinf(pair.tried) else min(on_training * pair.tried, 1)) * held_out)
-
     def _start(self, pair: FilterPair) -> HiddenPair:
         basis = self._bank.orthonormal(pair.filters)
         matrices = basis.T @ self._matrices @ basis
@@ -124,8 +119,18 @@ class BitCovariances:
         return HiddenPair(basis, patterns, np.eye(len(values)) - patterns.T @ patterns)
 
 
+def _chance(pair: FilterPair, training: FloatArray, held_out: FloatArray) -> float:
+    """From its bits' scores: the corrected p-value on the training traces, times the p-value on validation."""
+    direction = training if pair.by_bit else np.full(8, np.sign(training.sum()) or 1)
+    direction = direction / (np.linalg.norm(direction) or 1)
+    on_training = special.chdtrc(8 if pair.by_bit else 1, (training @ direction) ** 2)
+    corrected = 1 if np.isinf(pair.tried) else min(on_training * pair.tried, 1)
+    return float(corrected * special.ndtr(-held_out @ direction))
+
+
 def _bit_scores(traces: FloatArray, secret: ByteArray, filters: FloatArray) -> FloatArray:
-    """For each bit, a z-score of its correlation with the product of two filters' outputs."""
-    product = np.prod(traces @ filters.astype(np.float32), axis=1, dtype=float)
-    product -= product.mean()
-    return np.asarray(product @ SIGNS[secret] / (np.linalg.norm(product) or 1))
+    """(pairs, bits): z-scores of the correlation with the product of each two neighbouring filters' outputs."""
+    outputs = (traces @ filters.astype(np.float32)).T.astype(float)
+    products = outputs[::2] * outputs[1::2]
+    products -= products.mean(axis=1, keepdims=True)
+    return np.asarray(products @ SIGNS[secret] / np.maximum(np.linalg.norm(products, axis=1, keepdims=True), 1e-30))

@@ -124,8 +124,13 @@ def _shrunk(coefficients: FloatArray) -> FloatArray:
 
 def _denoised(matrix: FloatArray) -> FloatArray:
     """Gavish and Donoho's shrinkage of singular values, which is optimal for a low rank in white noise."""
-    left, values, right = np.linalg.svd(matrix, full_matrices=False)
     small, large = sorted(matrix.shape)
+    energy = np.vdot(matrix, matrix)
+    if energy <= (small**0.5 + large**0.5) ** 2:  # no singular value can pass
+        return np.zeros_like(matrix)
+    if small == 1:
+        return np.asarray(matrix * abs((energy - 1 - large) ** 2 - 4 * large) ** 0.5 / energy)
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
     kept = np.square(values**2 - small - large) - 4 * small * large
     values = np.where(values > small**0.5 + large**0.5, np.sqrt(np.abs(kept)) / np.maximum(values, 1), 0)
     return np.asarray((left * values) @ right)
