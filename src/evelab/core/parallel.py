@@ -30,6 +30,12 @@ def thread_count() -> int:
     return thread_limit() or cores or 1
 
 
+def shares(total: int, most: int) -> list[slice]:
+    """range(total) in equal slices, one for each thread. Where the work is small, `most` allows fewer."""
+    count = max(min(thread_count(), total, most), 1)
+    return [slice(share * total // count, (share + 1) * total // count) for share in range(count)]
+
+
 @cache
 def _native_pools() -> ThreadpoolController:
     return ThreadpoolController()

@@ -13,7 +13,7 @@ from evelab.core.arrays import Array, FloatArray, as_rows, chunks, require_finit
 from evelab.core.errors import InputError, reading
 from evelab.core.store import Stored, read_stored, write_stored
 from evelab.statistics.kernels.flat import is_small_integer
-from evelab.statistics.moments import MOST_CLASSES, ClassSums, GroupMoments, PowerSums, checked_labels
+from evelab.statistics.moments import MOST_CLASSES, ClassSums, GroupMoments, PowerSums, checked_labels, refuse_samples
 from evelab.statistics.pairs import Standard, product_estimate, require_pairable, standardised_products
 from evelab.statistics.snr import signal_to_noise
 from evelab.statistics.streaming import BATCH_BYTES
@@ -21,6 +21,8 @@ from evelab.statistics.ttest import check_order, corrected_threshold, t_between,
 
 T_TESTS = "t-test accumulator"
 SNR = "class-sum accumulator"
+LARGEST_SAMPLE = 1e148
+"""The squares of all the samples that an accumulator can hold then fit in float64."""
 
 
 @with_python_numbers
@@ -174,7 +176,8 @@ class SnrAccumulator:
         require_rows("labels", table, len(matrix))
         if not is_small_integer(matrix.dtype):  # looked at first, since the sums change in place
             for rows, block in chunks(matrix):
-                require_finite(block, rows.start)
+                if not float(np.abs(block).max()) < LARGEST_SAMPLE:
+                    refuse_samples(block, rows.start)
         for rows, block in chunks(matrix, BATCH_BYTES // 8):
             self._sums.update(block, table[rows])
         return self

@@ -2,21 +2,23 @@
 
 from itertools import pairwise
 from math import comb
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, require_finite, require_rows
+from evelab.core.arrays import Array, FloatArray, IndexArray, require_finite, require_rows
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_count, thread_map
-from evelab.statistics.kernels.class_sums import add_class_sums
+from evelab.statistics.kernels.class_sums import add_class_sums_with_totals
 from evelab.statistics.kernels.deviations import scaled_deviations
-from evelab.statistics.kernels.flat import flatten, is_small_integer
+from evelab.statistics.kernels.flat import flatten, is_small_integer, middle_row
 from evelab.statistics.kernels.power_sums import add_power_sums, byte_pivot
 
 MOST_TRACES = 2**31 - 1
 """So many squares of 16-bit differences fit in int64."""
 MOST_CLASSES = 65535
+INT32_TRACES = 1 << 15
+"""So many 16-bit samples fit in int32."""
 
 
 def checked_labels(labels: Any, classes: int, name: str = "labels") -> Array:
@@ -34,6 +36,12 @@ def checked_labels(labels: Any, classes: int, name: str = "labels") -> Array:
                 f"but row {row}, column {column} holds {array[row, column]}"
             )
     return array.astype(np.uint8 if classes <= 256 else np.uint16, copy=False)
+
+
+def refuse_samples(traces: Array, first_row: int = 0) -> NoReturn:
+    """Say why the traces' powers are not finite."""
+    require_finite(traces, first_row)
+    raise InputError("the samples are so large that their powers overflow; scale the traces down")
 
 
 class PowerSums:
@@ -59,7 +67,7 @@ class PowerSums:
     def update_parts(self, traces: Array, rows: IndexArray, ends: IndexArray, by_part: Array) -> None:
         """Add the rows, which `ends` cuts into parts, and add each part's plain sum to its row of `by_part`, if any."""
         if not self.count:
-            self._start(traces[rows[evenly_spaced(len(rows), 9)]])
+            self._start(traces, rows)
         self._require_room(len(rows), traces.shape[1], is_small_integer(traces.dtype))
         # Spare shares let one thread make up for another that is held up.
         shares = max(thread_count(), min(8, len(rows) // 4096)) if traces.size > 1 << 18 else 1
@@ -75,10 +83,21 @@ class PowerSums:
 
         results = thread_map(add, pairwise(np.unique([0, *cuts])))
         if not all(np.isfinite(totals[-1]).all() for totals in results):
-            require_finite(traces)
-            raise InputError("the samples are so large that their powers overflow; scale the traces down")
+            refuse_samples(traces)
         self.sums = [np.sum(parts, axis=0) for parts in zip(self.sums, *results, strict=True)]
         self.count += len(rows)
+
+    def update_by_class(self, traces: Array, labels: Array, class_sums: Array) -> None:
+        """Add all rows, for two powers, in the same pass as `add_class_sums`. Refused samples spoil the class sums."""
+        if self.count:
+            self._require_room(len(traces), traces.shape[1], is_small_integer(traces.dtype))
+        batch = PowerSums()
+        batch.count = len(traces)
+        with np.errstate(over="ignore", invalid="ignore"):
+            batch.pivot, batch.sums = add_class_sums_with_totals(traces, labels, class_sums)
+        if not np.isfinite(batch.sums[-1]).all():
+            refuse_samples(traces)
+        self.merge(batch)
 
     def merge(self, other: "PowerSums") -> Self:
         if not self.count:
@@ -104,10 +123,10 @@ class PowerSums:
         about_mean = _shifted(sums, self.count, -sums[0] / self.count)
         return np.array([np.ones(len(self.pivot)), *(total / self.count for total in about_mean)])
 
-    def _start(self, examples: Array) -> None:
-        whole = is_small_integer(examples.dtype)
-        middle = byte_pivot(examples.dtype, self.powers)
-        pivot = np.sort(examples, axis=0)[len(examples) // 2] if middle is None else np.full(examples.shape[1], middle)
+    def _start(self, traces: Array, rows: IndexArray) -> None:
+        whole = is_small_integer(traces.dtype)
+        middle = byte_pivot(traces.dtype, self.powers)
+        pivot = middle_row(traces, rows) if middle is None else np.full(traces.shape[1], middle)
         self.pivot = pivot.astype(np.int64 if whole else np.float64)
         self.sums = [
             np.zeros(len(self.pivot), self.pivot.dtype if power < 2 else np.float64) for power in range(self.powers)
@@ -179,25 +198,22 @@ class ClassSums:
             return self
         if not self.total.count:
             self.counts = np.zeros((labels.shape[1], self.classes), np.int64)
-            dtype = (
-                np.int32 if traces.dtype.itemsize == 1 else np.int64 if is_small_integer(traces.dtype) else np.float64
-            )
+            dtype = np.int32 if is_small_integer(traces.dtype) else np.float64
             self.sums = np.zeros((*self.counts.shape, traces.shape[1]), dtype)
         if labels.shape[1] != len(self.counts):
             raise InputError(f"this batch has {labels.shape[1]} variables, and earlier ones had {len(self.counts)}")
-        self._widen(len(traces), traces.dtype.itemsize > 1)
         counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
+        self._make_room(counts[:, : self.classes])
         if len(counts) == 1 and traces.shape[1] >= 512:
             self.total.update_parts(traces, np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0]), self.sums[0])
         else:
-            self.total.update(traces)
-            add_class_sums(traces, labels, self.sums)
+            self.total.update_by_class(traces, labels, self.sums)
         self.counts += counts[:, : self.classes]
         return self
 
-    def _widen(self, more_traces: int, wider_samples: bool) -> None:
-        """Sums of bytes start as int32, which halves the memory, and become int64 before they could overflow."""
-        if self.sums.dtype == np.int32 and (wider_samples or self.total.count + more_traces >= 1 << 23):
+    def _make_room(self, more_counts: Array) -> None:
+        """Whole sums start as int32, which halves the memory, and become int64 before they could overflow."""
+        if self.sums.dtype == np.int32 and (self.counts + more_counts).max(initial=0) > INT32_TRACES:
             self.sums = self.sums.astype(np.int64)
 
     def merge(self, other: "ClassSums") -> Self:
@@ -207,7 +223,7 @@ class ClassSums:
             self.counts = other.counts.copy()
             self.sums = other.sums.copy()
         elif other.total.count:
-            self._widen(0, other.sums.dtype != np.int32)
+            self._make_room(other.counts)
             self.counts += other.counts
             self.sums += other.sums
         return self

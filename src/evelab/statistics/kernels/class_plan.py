@@ -5,71 +5,134 @@ from typing import NamedTuple
 import numpy as np
 
 from evelab.core.arrays import Array
+from evelab.core.parallel import shares, thread_map
 from evelab.core.simd import kernel
+import os
 
-CHUNK_ROWS = 3000
-"""With two registers of each row, a chunk leaves room in the usual second-level cache."""
+CHUNK_ROWS = int(os.environ.get("CH", 4000))
+"""With two registers of each row, a chunk fills half of the usual second-level cache."""
 GROUP = 8
+MOST_CELLS = int(os.environ.get("CE", 1200))
+"""With more, the groups of a chunk are mostly padding."""
+ROWS_PER_CELL = 16
+"""With fewer, it costs more to add a cell to each of its classes than it saves."""
+LABELS_PER_THREAD = 1 << 17
 
 
 class Plan(NamedTuple):
-    """Groups of rows of one chunk and class. All are equally long, so no branch depends on a class's size."""
+    """Groups of rows of one chunk and cell. All are equally long, so no branch depends on a cell's size.
 
-    traces: int
+    A bundle is one variable, or several with few classes. A cell holds the rows that agree in all of them.
+    """
+
     rows: Array
-    """GROUP for each group, counted from the chunk's start and scaled. Row CHUNK_ROWS fills up a short group."""
+    """(chunks, bundles, groups × GROUP), from the chunk's start and scaled. Row CHUNK_ROWS fills up a short group."""
     slots: Array
-    """For each group, the running sum that it is added to."""
-    starts: Array
-    """The first group of each chunk, and the end of the last."""
-    targets: Array
-    """For each slot, variable × classes + class."""
+    """(chunks, bundles, groups): the running sum that each group is added to."""
+    groups: Array
+    """(chunks, bundles): how many are in use."""
     sizes: Array
     """The rows in each slot."""
+    targets: Array
+    """(slots, variables of a bundle): variable × classes + class, or −1."""
+
+
+def plan_groups(labels: Array, classes: int, slot_rows: int, scale: int) -> Plan:
+    """Sort each chunk by cell, for (traces, variables) labels; those from `classes` on are left out.
+
+    A cell takes a new slot whenever its last would get more than `slot_rows` rows.
+    """
+    traces, variables = labels.shape
+    members = _bundled_variables(traces, variables, classes)
+    bundles = -(-variables // members)
+    cells = (classes + 1) ** members - 1
+    chunks = -(-traces // CHUNK_ROWS)
+    longest = min(traces, CHUNK_ROWS)
+    most_groups = longest // GROUP + min(longest, cells) + 1
+    most_slots = traces // (slot_rows - GROUP) + min(traces, cells)
+    rows = np.empty((chunks, bundles, most_groups * GROUP), np.uint16)
+    slots = np.empty((chunks, bundles, most_groups), np.uint32)
+    groups = np.empty((chunks, bundles), np.int64)
+    sizes = np.zeros(bundles * most_slots, np.int64)
+    slot_cells = np.zeros(len(sizes), np.int64)
+
+    def sort(some: slice) -> None:
+        own = _cells(labels[:, some.start * members : some.stop * members], classes, members)
+        latest = np.full((len(own), cells), -1)
+        places = np.empty(cells + 1, np.uint32)
+        _sort(own, some.start, slot_rows, scale, latest, places, rows, slots, groups, sizes, slot_cells)
+
+    thread_map(sort, shares(bundles, labels.size // LABELS_PER_THREAD))
+    in_cell = np.column_stack(np.unravel_index(np.arange(cells), (classes + 1,) * members))
+    label = in_cell[slot_cells].reshape(bundles, most_slots, members)
+    variable = np.arange(bundles * members).reshape(bundles, 1, members)
+    targets = np.where(label < classes, variable * classes + label, -1)
+    return Plan(rows, slots, groups, sizes, targets.reshape(-1, members))
+
+
+def _bundled_variables(traces: int, variables: int, classes: int) -> int:
+    members = 1
+    while members < variables and (classes + 1) ** (members + 1) <= min(MOST_CELLS, traces // ROWS_PER_CELL):
+        members += 1
+    return members
+
+
+def _cells(labels: Array, classes: int, members: int) -> Array:
+    """(bundles, traces): a bundle's labels as the digits of one number. A missing variable is in no class."""
+    cells = np.array(labels.T[::members], np.uint16, order="C")
+    np.minimum(cells, classes, out=cells)
+    for member in range(1, members):
+        digits = np.minimum(labels.T[member::members], classes)
+        cells *= classes + 1
+        np.add(cells[: len(digits)], digits, out=cells[: len(digits)], casting="unsafe")
+        cells[len(digits) :] += classes
+    return cells
 
 
 @kernel
-def plan_groups(labels: Array, classes: int, slot_rows: int, scale: int) -> Plan:
-    """Sort each chunk by class, for (variables, traces) labels; those from `classes` on are left out.
-
-    A class takes a new slot whenever its last would get more than `slot_rows` rows.
-    """
-    variables, traces = labels.shape
-    chunks = (traces + CHUNK_ROWS - 1) // CHUNK_ROWS
-    most = variables * (traces // GROUP + min(traces, chunks * classes))
-    rows = np.empty(most * GROUP + CHUNK_ROWS, np.uint16)
-    slots = np.empty(most, np.uint32)
-    targets = np.empty(most, np.int64)
-    sizes = np.empty(most, np.int64)
-    starts = np.zeros(chunks + 1, np.int64)
-    latest = np.full(variables * classes, -1)
-    place = np.empty(classes + 1, np.uint32)
-    group = slot_count = 0
-    for chunk in range(chunks):
-        for variable in range(variables):
-            chunk_labels = labels[variable, chunk * CHUNK_ROWS : (chunk + 1) * CHUNK_ROWS]
-            place[:] = 0
-            for label in chunk_labels:
-                place[np.uintp(min(label, classes))] += 1
-            for label in range(classes):
-                size = np.intp(place[label])
-                target = variable * classes + label
-                place[label] = group * GROUP
+def _sort(
+    cells: Array,
+    first_bundle: int,
+    slot_rows: int,
+    scale: int,
+    latest: Array,
+    places: Array,
+    rows: Array,
+    slots: Array,
+    groups: Array,
+    sizes: Array,
+    slot_cells: Array,
+) -> None:
+    """Fill in the plan of some bundles. `latest` is each cell's open slot, and the last of `places` is for no cell."""
+    no_cell = len(places) - 1
+    for index in range(len(cells)):
+        bundle = first_bundle + index
+        next_slot = bundle * (len(sizes) // groups.shape[1])
+        for chunk in range(len(groups)):
+            own_cells = cells[index, chunk * CHUNK_ROWS : (chunk + 1) * CHUNK_ROWS]
+            own_rows = rows[chunk, bundle]
+            for cell in range(len(places)):
+                places[cell] = 0
+            for row in range(len(own_cells)):
+                places[own_cells[row]] += 1
+            group = 0
+            for cell in range(no_cell):
+                size = np.intp(places[cell])
+                slot = latest[index, cell]
+                places[cell] = group * GROUP
                 for done in range(0, size, GROUP):
-                    if latest[target] < 0 or sizes[latest[target]] + GROUP > slot_rows:
-                        latest[target] = slot_count
-                        targets[slot_count] = target
-                        sizes[slot_count] = 0
-                        slot_count += 1
-                    slots[group] = latest[target]
-                    sizes[latest[target]] += min(size - done, GROUP)
-                    for index in range(GROUP):
-                        rows[np.uintp(group * GROUP + index)] = CHUNK_ROWS * scale
+                    if slot < 0 or sizes[np.uintp(slot)] + GROUP > slot_rows:
+                        slot = next_slot
+                        slot_cells[slot] = cell
+                        next_slot += 1
+                    slots[chunk, bundle, np.uintp(group)] = slot
+                    sizes[np.uintp(slot)] += min(size - done, GROUP)
+                    for place in range(GROUP):
+                        own_rows[np.uintp(group * GROUP + place)] = CHUNK_ROWS * scale
                     group += 1
-            place[classes] = group * GROUP  # rows in no class go where the next groups overwrite them
-            for row in range(len(chunk_labels)):
-                label = np.uintp(min(chunk_labels[row], classes))
-                rows[place[label]] = row * scale
-                place[label] += 1
-        starts[chunk + 1] = group
-    return Plan(traces, rows, slots, starts, targets[:slot_count], sizes[:slot_count])
+                latest[index, cell] = slot
+            groups[chunk, bundle] = group
+            places[no_cell] = group * GROUP  # past the groups, where nothing reads them
+            for row in range(len(own_cells)):
+                own_rows[places[own_cells[row]]] = row * scale
+                places[own_cells[row]] += 1

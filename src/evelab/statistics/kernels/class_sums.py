@@ -1,8 +1,8 @@
 """Sums of traces by class, for many variables at once."""
 
-import operator
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from evelab.core.simd import (
     aligned_zeros,
     convert,
     fetch_add,
-    interleave,
     kernel,
     load,
     prefetch,
@@ -23,13 +22,40 @@ from evelab.core.simd import (
     zeros,
 )
 from evelab.statistics.kernels.class_plan import CHUNK_ROWS, GROUP, Plan, plan_groups
-from evelab.statistics.kernels.flat import flatten
+from evelab.statistics.kernels.flat import flatten, kernel_type, middle_row
+from evelab.statistics.kernels.halves import Halves, separated
 
 ROW_BYTES = 2 * REGISTER_BYTES
 ROW_STEP = 8
 """The plan counts places in a tile in steps of so many bytes, by which an x86 address can multiply for free."""
 MOST_LABELS = 1 << 23
 """In one plan."""
+PANEL_TILES = 8
+"""Neighbouring tiles share cache lines, of the traces and of the sums, so one thread takes several."""
+PANEL_BYTES = 8 << 20
+"""The most for a panel's running sums."""
+ROWS_AHEAD = 32
+FLOAT_ROWS = 256
+"""So many floats are summed in their own precision, and then in float64."""
+SHRINK = 1 / (4 * FLOAT_ROWS)
+"""Floats are scaled by this power of two, so that those sums cannot overflow."""
+
+
+class Totals(NamedTuple):
+    """Σ (block − pivot) and Σ (block − pivot)² over all rows, in int64 or float64."""
+
+    pivot: Array
+    sums: list[Array]
+
+
+class _Scratch(NamedTuple):
+    """Of one thread."""
+
+    tile: Array
+    carried: Array
+    """The running sums of each tile of a panel."""
+    finished: Array
+    """One slot's sums over a panel."""
 
 
 def add_class_sums(block: Array, labels: Array, sums: Array) -> None:
@@ -38,96 +64,161 @@ def add_class_sums(block: Array, labels: Array, sums: Array) -> None:
     Labels past the last class of `sums` are left out. A tile of a few columns and a chunk of rows stays in
     the cache, while every variable gathers its classes from it.
     """
-    dtype = flatten(block[:1]).values.dtype
+    _add(block, labels, sums, with_totals=False)
+
+
+def add_class_sums_with_totals(block: Array, labels: Array, sums: Array) -> Totals:
+    """`add_class_sums`, which takes the totals while it waits for the traces."""
+    return _add(block, labels, sums, with_totals=True)
+
+
+def _add(block: Array, labels: Array, sums: Array, *, with_totals: bool) -> Totals:
+    dtype = kernel_type(block.dtype)
     width = block.shape[1]
     lanes = ROW_BYTES // dtype.itemsize
-    whole = dtype.kind != "f"
     if width < lanes:
         block = np.pad(block, ((0, 0), (0, lanes - width)))
-    add_tiles = _tile_kernel(dtype.itemsize, whole)
-    like = np.empty(0, f"u{2 * dtype.itemsize}" if whole else float)
-    offset, slot_rows = (-np.iinfo(dtype).min, 256**dtype.itemsize) if whole else (0, MOST_LABELS)
+    whole = dtype.kind != "f"
+    pivot = np.full(block.shape[1], np.iinfo(dtype).min, dtype) if whole else middle_row(block).astype(dtype)
+    totals = np.zeros((2, len(pivot)), np.int64 if whole else np.float64)
     for rows in spans(len(block), max(MOST_LABELS // labels.shape[1], CHUNK_ROWS)):
-        by_variable = np.ascontiguousarray(labels[rows].T, np.uint16)
-        plan = plan_groups(by_variable, sums.shape[1], slot_rows, ROW_BYTES // ROW_STEP)
-        values, stride = flatten(block[rows])
-        samples = values.view(f"u{dtype.itemsize}") if whole else values
-        taken = np.zeros(1, np.int64)
-        work = partial(add_tiles, samples, stride, offset, plan, like, taken, sums.reshape(-1, width))
-        thread_map(operator.call, [work] * min(thread_count(), -(-width // lanes)))
+        chunks = -(-(rows.stop - rows.start) // CHUNK_ROWS) if with_totals else 0
+        # A chunk's sums of whole squares are exact in these types.
+        powers = np.empty((chunks, *totals.shape), np.int32 if dtype.itemsize == 1 else np.float64)
+        _add_planned(block[rows], labels[rows], pivot, powers, sums)
+        totals += powers.astype(totals.dtype).sum(axis=0)
+    return Totals(pivot[:width].astype(totals.dtype), list(totals[:, :width]))
+
+
+def _add_planned(block: Array, labels: Array, pivot: Array, powers: Array, sums: Array) -> None:
+    values, stride = flatten(block)
+    whole = values.dtype.kind != "f"
+    sample, running, slot_rows = Halves.of(values.dtype) if whole else (values.dtype, values.dtype, FLOAT_ROWS)
+    plan = plan_groups(labels, sums.shape[1], slot_rows, ROW_BYTES // ROW_STEP)
+    lanes = ROW_BYTES // sample.itemsize
+    tiles = -(-len(pivot) // lanes)
+    threads = min(thread_count(), tiles)
+    tile_sums = len(plan.sizes) * lanes
+    most_tiles = int(np.clip(PANEL_BYTES // (tile_sums * running.itemsize), 1, PANEL_TILES))
+    turns = -(-tiles // (threads * most_tiles))
+    panel = -(-tiles // (threads * turns))
+    add_panels = _panel_kernel(sample.itemsize, whole)
+    source = (values.view(sample), stride, len(block), pivot.view(sample), pivot.astype(sums.dtype))
+    taken = np.zeros(1, np.int64)
+
+    def work(_: int) -> None:
+        scratch = _Scratch(
+            aligned_zeros((CHUNK_ROWS + 1) * lanes, np.empty(0, sample)),
+            aligned_zeros(panel * tile_sums, np.empty(0, running)),
+            np.empty(panel * lanes, sums.dtype),
+        )
+        add_panels(*source, plan, scratch, taken, powers, sums.reshape(-1, sums.shape[2]))
+
+    thread_map(work, range(threads))
 
 
 @cache
-def _tile_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
-    """Whole samples are made unsigned, and then added two to a word, without being widened.
-
-    One sum takes the words as they are, and wraps around; another takes their upper halves. The difference
-    gives the sum of the lower halves, as long as that fits in a word.
-    """
+def _panel_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
+    """Whole samples are added as `Halves`."""
     lanes = ROW_BYTES // itemsize
     step = ROW_STEP // itemsize
     bits = 8 * itemsize
     half = lanes // 2
 
     @kernel
-    def add_tiles(values: Array, stride: int, offset: int, plan: Plan, like: Array, taken: Array, sums: Array) -> None:
-        """`like` has the type of the running sums, and `taken` counts the columns that any thread has begun."""
-        traces, rows, slots, starts, targets, sizes = plan
+    def add_panels(
+        values: Array,
+        stride: int,
+        traces: int,
+        pivot: Array,
+        wide_pivot: Array,
+        plan: Plan,
+        scratch: _Scratch,
+        taken: Array,
+        powers: Array,
+        sums: Array,
+    ) -> None:
+        """`taken` counts the columns that any thread has begun, and `powers` gets each chunk's totals, if it has room."""
+        rows, slots, groups, sizes, targets = plan
+        tile, carried, finished = scratch
         width = sums.shape[1]
-        flat_sums = sums.reshape(-1)
-        tile = aligned_zeros((CHUNK_ROWS + 1) * lanes, values)
-        carried = aligned_zeros(len(targets) * lanes, like)
-        finished = aligned_zeros(lanes, sums)
-        while True:
-            first_column = fetch_add(taken, 0, lanes)
-            if first_column >= width:
-                return
-            # The last tile overlaps the one before it rather than run past the row.
-            origin = max(min(first_column, width - lanes), 0)
-            for chunk in range(len(starts) - 1):
-                for row in range(min(CHUNK_ROWS, traces - chunk * CHUNK_ROWS)):
-                    at = (chunk * CHUNK_ROWS + row) * stride + origin
-                    for line in (0, half, lanes - 1):
-                        prefetch(values, at + 16 * stride + line)
-                    store(tile, row * lanes, load(values, at, lanes) + offset)
-                ahead = (chunk + 1) * CHUNK_ROWS * stride + origin + lanes - 1
-                last_ahead = ahead + CHUNK_ROWS * stride
-                for group in range(np.uintp(starts[chunk]), np.uintp(starts[chunk + 1])):
-                    if ahead < last_ahead:  # memory would otherwise be idle until the next chunk is copied
-                        prefetch(values, ahead)
-                        ahead += stride
-                    slot = slots[group] * lanes
-                    first = group * np.uintp(GROUP)
+        chunks, bundles = groups.shape
+        # The last tile overlaps the one before it rather than run past the row.
+        last_origin = len(pivot) - lanes
+
+        def copy_tile(chunk: int, origin: int) -> None:
+            middle = load(pivot, origin, lanes)
+            plain = squares = zeros(powers, lanes)
+            for row in range(min(CHUNK_ROWS, traces - chunk * CHUNK_ROWS)):
+                at = (chunk * CHUNK_ROWS + row) * stride + origin
+                for line in range(0, lanes, 64 // itemsize):
+                    prefetch(values, at + ROWS_AHEAD * stride + line)
+                prefetch(values, at + ROWS_AHEAD * stride + lanes - 1)
+                samples = load(values, at, lanes)
+                store(tile, row * lanes, samples - middle if whole else samples * SHRINK - middle * SHRINK)
+                if len(powers):
                     if whole:
-                        both = load(carried, slot, half)
-                        upper = load(carried, slot + half, half)
+                        distance = convert(samples - middle, powers)
+                    else:
+                        distance = convert(samples, powers) - convert(middle, powers)
+                    plain = plain + distance
+                    squares = squares + distance * distance
+            if len(powers):
+                store(powers, 2 * chunk * len(pivot) + origin, plain)
+                store(powers, (2 * chunk + 1) * len(pivot) + origin, squares)
+
+        def gather(chunk: int, first_sum: int) -> None:
+            for bundle in range(bundles):
+                own_rows = rows[chunk, bundle]
+                for group in range(groups[chunk, bundle]):
+                    at = first_sum + slots[chunk, bundle, np.uintp(group)] * lanes
+                    first = group * GROUP
+                    if whole:
+                        both = load(carried, at, half)
+                        upper = load(carried, at + half, half)
                         for index in range(GROUP):
-                            words = reinterpret(load(tile, rows[first + np.uintp(index)] * step, lanes), like)
+                            words = reinterpret(load(tile, own_rows[np.uintp(first + index)] * step, lanes), carried)
                             both = both + words
                             upper = upper + shift_right(words, bits)
-                        store(carried, slot, both)
-                        store(carried, slot + half, upper)
+                        store(carried, at, both)
+                        store(carried, at + half, upper)
                     else:
-                        terms = zeros(like, lanes)
-                        for index in range(GROUP):
-                            terms += convert(load(tile, rows[first + np.uintp(index)] * step, lanes), like)
-                        store(carried, slot, load(carried, slot, lanes) + terms)
-            for slot in range(len(targets)):
-                for line in range(0, lanes + 1, 64 // sums.itemsize):
-                    prefetch(flat_sums, targets[min(slot + 8, len(targets) - 1)] * width + origin + line)
-                if whole:
-                    both = load(carried, slot * lanes, half)
-                    upper = load(carried, slot * lanes + half, half)
-                    added = convert(interleave(both - upper * (1 << bits), upper), sums) - offset * sizes[slot]
-                else:
-                    added = load(carried, slot * lanes, lanes)
-                store(carried, slot * lanes, zeros(like, lanes))
-                at = targets[slot] * width + origin
-                if first_column + lanes <= width:
-                    store(flat_sums, at, load(flat_sums, at, lanes) + added)
-                else:
-                    store(finished, 0, added)
-                    for column in range(first_column - origin, width - origin):
-                        flat_sums[at + column] += finished[column]
+                        terms = load(tile, own_rows[np.uintp(first)] * step, lanes)
+                        for index in range(1, GROUP):
+                            terms = terms + load(tile, own_rows[np.uintp(first + index)] * step, lanes)
+                        store(carried, at, load(carried, at, lanes) + terms)
 
-    return add_tiles
+        def finish(slot: int, first_column: int, columns: int) -> None:
+            first_origin = min(first_column, last_origin)
+            line = 64 // sums.itemsize
+            for column in range(0, columns + line, line):
+                prefetch(sums, targets[min(slot + 4, len(sizes) - 1), 0] * width + first_column + column)
+            for column in range(0, columns, lanes):
+                origin = min(first_column + column, last_origin)
+                at = column * len(sizes) + slot * lanes
+                if whole:
+                    added = separated(load(carried, at, half), load(carried, at + half, half), bits, sums)
+                else:
+                    added = convert(load(carried, at, lanes), sums) * (1 / SHRINK)
+                store(carried, at, zeros(carried, lanes))
+                store(finished, origin - first_origin, added + load(wide_pivot, origin, lanes) * sizes[slot])
+            for member in range(targets.shape[1]):
+                target = targets[slot, member]
+                for column in range(first_column, first_column + columns if target >= 0 else 0):
+                    sums[np.uintp(target), np.uintp(column)] += finished[np.uintp(column - first_origin)]
+
+        while True:
+            first_column = fetch_add(taken, 0, len(finished))
+            if first_column >= width:
+                return
+            columns = min(len(finished), width - first_column)
+            for chunk in range(chunks):
+                for column in range(0, columns, lanes):
+                    origin = min(first_column + column, last_origin)
+                    copy_tile(chunk, origin)
+                    gather(chunk, column * len(sizes))
+            for slot in range(len(sizes)):
+                if sizes[slot]:
+                    finish(slot, first_column, columns)
+
+    return add_panels

@@ -1,11 +1,11 @@
 """A block of traces as the kernels address it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from evelab.core.arrays import Array
+from evelab.core.arrays import Array, IndexArray, evenly_spaced
 
 KERNEL_TYPES = tuple(np.dtype(name) for name in ("int8", "uint8", "int16", "uint16", "float32", "float64"))
 
@@ -16,10 +16,14 @@ class Flat(NamedTuple):
     stride: int
 
 
+def kernel_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    native = dtype.newbyteorder("=")
+    return native if native in KERNEL_TYPES else np.dtype(np.float64)
+
+
 def flatten(block: Array) -> Flat:
     """A view where the layout and type allow one, so that a window of an array is not copied."""
-    native = block.dtype.newbyteorder("=")
-    block = block.astype(native if native in KERNEL_TYPES else np.float64, copy=False)
+    block = block.astype(kernel_type(block.dtype), copy=False)
     row_step, sample_step = block.strides
     if sample_step != block.itemsize or row_step <= 0 or row_step % block.itemsize:
         row_step = block.shape[1] * block.itemsize
@@ -27,6 +31,12 @@ def flatten(block: Array) -> Flat:
     stride = row_step // block.itemsize
     length = (len(block) - 1) * stride + block.shape[1]
     return Flat(as_strided(block, (length,), (block.itemsize,), writeable=False), stride)
+
+
+def middle_row(block: Array, rows: IndexArray | None = None) -> Array:
+    """A value near the middle of each column, over all rows or the given ones."""
+    examples = evenly_spaced(len(block if rows is None else rows), 9)
+    return np.sort(block[examples if rows is None else rows[examples]], axis=0)[len(examples) // 2]
 
 
 def is_small_integer(dtype: np.dtype[np.generic]) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 from evelab.core.arrays import Array, IndexArray, spans
 from evelab.core.simd import REGISTER_BYTES, convert, kernel, load, prefetch, store, zeros
-from evelab.statistics.kernels.flat import Flat
+from evelab.statistics.kernels.flat import Flat, is_small_integer
+from evelab.statistics.kernels.square_sums import add_square_sums
 
 MOST_ROWS = 8192
 """So many squares of bytes fit in int32, and of differences of 16-bit words in float64."""
@@ -28,6 +29,9 @@ def add_power_sums(
     Also by_part[p] += Σ block over rows[ends[p − 1] : ends[p]], if it has such a row. The ends may lie outside `rows`.
     """
     powers = len(totals)
+    if powers == 2 and is_small_integer(block.values.dtype) and len(pivot) * block.values.itemsize >= REGISTER_BYTES:
+        add_square_sums(block, rows, ends, pivot, totals, by_part)
+        return
     middle = byte_pivot(block.values.dtype, powers)
     centre = pivot.astype(np.int32 if middle is not None and pivot.min() == middle == pivot.max() else np.float64)
     lanes = REGISTER_BYTES // centre.itemsize * (2 if powers <= 4 else 1)
