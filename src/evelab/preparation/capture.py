@@ -24,7 +24,7 @@ from evelab.preparation.still_samples import StillSamples, still_samples
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.steps import Steps
 
-HELD_BYTES = 512 << 20
+HELD_BYTES = 256 << 20
 """A dataset up to this size is read once, and then kept in memory."""
 
 
@@ -45,6 +45,10 @@ class Capture:
     attack_framings: Sequence[Framing] = ()
     """Where the second set comes from another device: `framings`, with the match for it."""
     _framed: dict[int, list[TraceSet]] = field(default_factory=dict, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        """On another machine, the framings have other ids."""
+        return vars(self) | {"_framed": {}}
 
     @property
     def algorithm(self) -> Algorithm:
