@@ -68,8 +68,8 @@ def find_key(
         proof = proven_key(stream, keys, algorithm)
         return FoundKey(keys[proof[0]], True, proof[0] + 1) if proof else FoundKey(keys[0], None, len(keys))
     texts = [data.fields[name][evenly_spaced(len(data), 3)[::-1]] for name in ("plaintext", "ciphertext")]
-    for given, output in zip(*texts, strict=True):
-        if (fits := (algorithm.run(given, keys) == output).all(axis=1)).any():
+    for fits in (algorithm.run(texts[0][:, None], keys) == texts[1][:, None]).all(axis=2):
+        if fits.any():
             return FoundKey(keys[fits.argmax()], True, int(fits.argmax()) + 1)
     if tries_modes and (proof := proven_key(data, keys, algorithm)):
         return FoundKey(keys[proof[0]], True, proof[0] + 1, proof[1])

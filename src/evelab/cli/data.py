@@ -19,8 +19,7 @@ def info(output: Output, data: options.Data, source: Source) -> None:
     from evelab.jobs.info import describe_dataset
     from evelab.report.info import info_document
 
-    output.progress("Checking the traces", 0)
-    output.report(info_document(describe_dataset(source.open(output, data))))
+    output.report(info_document(describe_dataset(source.open(output, data, glance=True), output.progress)))
 
 
 def convert(

@@ -130,7 +130,7 @@ class Source:
     ] = False
     spectrum: Annotated[bool, _step_option("Use the magnitudes of each trace's spectrum.", "--spectrum")] = False
 
-    def open(self, output: Output, path: Path, groups: Path | None = None) -> "Dataset":
+    def open(self, output: Output, path: Path, groups: Path | None = None, *, glance: bool = False) -> "Dataset":
         from evelab.traces.opening import open_dataset
         from evelab.traces.steps import Steps
 
@@ -138,7 +138,8 @@ class Source:
         options["align_on"] = _parse_stretch(self.align_on)
         del options["no_match"]
         steps = Steps(**{step.name: options.pop(step.name) for step in fields(Steps)})
-        data = open_dataset(path, **options, steps=steps, reserved=[groups] if groups else [])
+        reserved = [groups] if groups else []
+        data = open_dataset(path, **options, steps=steps, reserved=reserved, glance=glance, progress=output.progress)
         output.withhold(data.stated_keys)
         return data
 

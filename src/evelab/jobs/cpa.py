@@ -11,7 +11,7 @@ from evelab.algorithms.targets import TargetLike
 from evelab.attacks.cpa.attempts import Attempt, Leakage
 from evelab.attacks.cpa.refutation import fitting_byte_order, without_refuted
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa, log_likelihood
-from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, Trial, variants_of
+from evelab.attacks.cpa.schedule import TOO_FEW_FOR_PAIRS, CpaSchedule, TargetGroup, Trial, variants_of
 from evelab.attacks.key_rank import KeyRank, key_rank
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.chances import SMALLEST_P
@@ -117,6 +117,8 @@ def run_cpa(
     trials = [trial for _, trial in attacks.trials]
     notes = [*capture.notes, *notes, *attacks.alignment_notes(), *_convention_notes(result.convention)]
     notes += _advice(capture, whole, result, attempt, [trial.attempt for trial in trials])
+    if first.left_out and not any(result.found):
+        notes.append(f"Left out attempts at order 2: {TOO_FEW_FOR_PAIRS}. --order 2 with --window runs them.")
     key = result.key if result.confirmed else whole.fixed_key
     truth = result.target.round_key(key) if key is not None and result.target.has_round_key(key) else None
     true_ranks = _true_ranks(result, truth, of_all=reveal_key or bool(result.confirmed))

@@ -2,14 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
+import scipy
 
-from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced, spans, take_rows
+from evelab.core.arrays import (
+    CHUNK_VALUES,
+    Array,
+    FloatArray,
+    LazyRows,
+    Rows,
+    chunks,
+    evenly_spaced,
+    in_memory_if_small,
+    spans,
+    take_rows,
+)
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.progress import Progress, silent
+from evelab.core.views import select_rows, stack_rows
 from evelab.preparation.aligning import chosen_alignment
 from evelab.preparation.cleaning import LARGEST_SAMPLE, clean
 from evelab.preparation.framing import Framing, Window
@@ -25,6 +39,7 @@ LONG = 20_000
 FEWEST_EXAMPLES = 32
 MOST_EXAMPLES = 1000
 EXAMPLE_VALUES = 1 << 21
+TILE_SAMPLES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -108,13 +123,13 @@ def plot(
     spreads = {name: _spread(captured.filtered(part.traces), progress) for name, part in data.sets.items()}
     if any(spread.lowest > spread.highest for spread in spreads.values()):
         raise InputError("no sample is finite, so there is nothing to show")
-    progress("Preparing examples", 0)
     traces = captured.filtered(whole)
     first_set = next(iter(spreads.values()))
     overlay = _with_gaps(traces[: OVERLAID if traces.shape[1] <= LONG else OVERLAID_IF_LONG])
     rows = evenly_spaced(len(whole), int(np.clip(EXAMPLE_VALUES // traces.shape[1], FEWEST_EXAMPLES, MOST_EXAMPLES)))
-    examples = _filled(_with_gaps(take_rows(traces, rows)), first_set)
-    comparison, remarks = _compared(data, asked, align, examples, _filled(overlay, first_set))
+    examples = _filled(in_memory_if_small(select_rows(traces, rows), 8 * EXAMPLE_VALUES), first_set)
+    spectrum = _spectrum(examples, progress)
+    comparison, remarks = _compared(data, asked, align, examples, _filled(overlay, first_set), progress)
     notes = [*data.notes, *remarks]
     if missing := sum(spread.missing for spread in spreads.values()):
         notes.append(f"{missing:,} samples are NaN or infinite. They are drawn as gaps, and left out of the means.")
@@ -126,7 +141,7 @@ def plot(
         spreads,
         len(rows),
         np.fft.rfftfreq(traces.shape[1]),
-        _spectrum(examples),
+        spectrum,
         comparison,
         notes,
         {"traces": len(whole), "samples": whole.shape[1], **captured.window_settings, "align": align},
@@ -134,19 +149,30 @@ def plot(
 
 
 def _with_gaps(block: Array) -> FloatArray:
-    values = np.array(block, float)
+    values = np.array(block, np.result_type(block.dtype, np.float32))
     values[~(np.abs(values) < LARGEST_SAMPLE)] = np.nan
     return values
 
 
-def _filled(values: FloatArray, spread: Spread) -> FloatArray:
+def _filled(traces: Rows, spread: Spread) -> Rows:
     """Filters and transforms cannot step over a gap."""
-    return np.where(np.isnan(values), np.where(np.isnan(spread.mean), np.nanmean(spread.mean), spread.mean), values)
+    return _Filled(traces, spread.mean) if spread.missing else traces
+
+
+class _Filled(LazyRows):
+    def __init__(self, source: Rows, mean: FloatArray) -> None:
+        super().__init__(source.shape, float)
+        self._source = source
+        self._filler = np.where(np.isnan(mean), np.nanmean(mean), mean)
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        values = _with_gaps(self._source[rows, columns])
+        return np.where(np.isnan(values), self._filler[columns], values)
 
 
 def _spread(traces: Rows, progress: Progress) -> Spread:
-    def of_rows(rows: slice) -> tuple[Array, FloatArray, FloatArray, float, float]:
-        block = np.array(traces[rows], float)
+    def of_tile(tile: tuple[slice, slice]) -> tuple[Array, FloatArray, FloatArray, float, float]:
+        block = np.array(traces[tile], float)
         lowest = block.min()
         highest = block.max()
         counts = np.full(block.shape[1], len(block))
@@ -164,31 +190,56 @@ def _spread(traces: Rows, progress: Progress) -> Spread:
     count, mean, squares = np.zeros((3, traces.shape[1]))
     lowest = np.inf
     highest = -np.inf
-    parts = list(spans(len(traces), max(CHUNK_VALUES // 4 // len(mean), 8)))
-    for batch in spans(len(parts), 8 * thread_count()):
-        progress("Reading the traces", batch.start / len(parts))
-        for more, their_mean, their_squares, low, high in thread_map(of_rows, parts[batch]):
+    height = CHUNK_VALUES // 4 // min(len(mean), TILE_SAMPLES)
+    tiles = list(product(spans(len(traces), height), spans(len(mean), TILE_SAMPLES)))
+    for batch in spans(len(tiles), 8 * thread_count()):
+        progress("Reading the traces", batch.start / len(tiles))
+        for (_, columns), summary in zip(tiles[batch], thread_map(of_tile, tiles[batch]), strict=True):
+            more, their_mean, their_squares, low, high = summary
             # Chan's update, which loses no digits to a large offset.
-            difference = their_mean - mean
-            weight = more / np.maximum(count + more, 1)
-            mean = mean + difference * weight
-            squares = squares + their_squares + difference**2 * count * weight
-            count = count + more
+            difference = their_mean - mean[columns]
+            weight = more / np.maximum(count[columns] + more, 1)
+            mean[columns] += difference * weight
+            squares[columns] += their_squares + difference**2 * count[columns] * weight
+            count[columns] += more
             lowest = min(lowest, low)
             highest = max(highest, high)
     mean, deviation = np.where(count > 0, [mean, np.sqrt(squares / np.maximum(count - 1, 1))], np.nan)
     return Spread(len(traces), mean, deviation, lowest, highest, len(traces) * len(mean) - int(count.sum()))
 
 
-def _spectrum(examples: FloatArray) -> FloatArray:
-    taper = np.hanning(examples.shape[1] + 2)[1:-1]
-    amplitudes = np.abs(np.fft.rfft((examples - examples.mean(axis=1, keepdims=True)) * taper)) * 2 / taper.sum()
-    amplitudes[:, -1] /= 2 - examples.shape[1] % 2  # half the sampling rate has no mirror image
-    return np.asarray(np.sqrt(np.square(amplitudes).mean(axis=0)))
+def _spectrum(examples: Rows, progress: Progress) -> FloatArray:
+    samples = examples.shape[1]
+    taper = np.hanning(samples + 2)[1:-1]
+    taper = (2 * taper / taper.sum()).astype(np.float32)
+
+    def powers(rows: slice) -> FloatArray:
+        block = np.asarray(examples[rows])
+        # Once the level is gone, single precision is enough, and quicker.
+        centred = np.empty(block.shape, np.float32)
+        np.subtract(block, block.mean(axis=1, keepdims=True, dtype=float), out=centred)
+        centred *= taper
+        amplitudes = np.abs(scipy.fft.rfft(centred))
+        return np.asarray(np.einsum("ij,ij->j", amplitudes, amplitudes, dtype=float))
+
+    total = np.zeros(samples // 2 + 1)
+    parts = list(spans(len(examples), EXAMPLE_VALUES // samples))
+    for batch in spans(len(parts), thread_count()):
+        progress("Taking the spectrum", batch.start / len(parts))
+        for part in thread_map(powers, parts[batch]):
+            total += part
+    spectrum = np.sqrt(total / len(examples))
+    spectrum[-1] /= 2 - samples % 2  # half the sampling rate has no mirror image
+    return spectrum
+
+
+def _differ(traces: Rows) -> bool:
+    first = np.asarray(traces[:1])
+    return any((block != first).any() for _, block in chunks(traces))
 
 
 def _compared(
-    data: Dataset, framing: Framing, align: bool | None, examples: FloatArray, overlay: FloatArray
+    data: Dataset, framing: Framing, align: bool | None, examples: Rows, overlay: Rows, progress: Progress
 ) -> tuple[Comparison | None, list[str]]:
     """The examples go through the preparation of the other commands, as if nothing lay outside the window."""
     if align is False and data.steps.aligns:
@@ -196,9 +247,10 @@ def _compared(
     places = samples_in(framing.ranges)
     within = replace(framing, samples=framing.captured.stop, window=[(one.start, one.stop) for one in framing.ranges])
     notes = []
-    if align is not False and np.ptp(examples, axis=0).any():
+    if align is not False and _differ(examples):
+        progress("Checking the alignment", 0)
         # --align-on counts the samples of the first trace.
-        shown = np.vstack([overlay[:1], examples]) if data.steps.align_on else examples
+        shown = stack_rows([overlay[:1], examples]) if data.steps.align_on else examples
         cleaned = clean(TraceSet(shown)).data.traces
         alignment = chosen_alignment([TraceSet(in_place(cleaned, places))], within, data.steps)
         framing = replace(framing, alignment=alignment)
@@ -209,5 +261,7 @@ def _compared(
             notes.append("The traces are aligned already, or share no pattern to align on.")
     if framing.alignment is None and not framing.steps.changes_samples:
         return None, notes
-    after, shown = (np.asarray(within.joined(in_place(rows, places)), float) for rows in (examples, overlay))
-    return Comparison(framing, shown, examples.std(axis=0), after.std(axis=0)), notes
+    progress("Preparing examples", 0)
+    prepared, shown = (np.asarray(within.joined(in_place(rows, places))) for rows in (examples, overlay))
+    before, after = (_spread(rows, silent).deviation for rows in (examples, prepared))
+    return Comparison(framing, _with_gaps(shown), before, after), notes

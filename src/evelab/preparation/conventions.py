@@ -109,10 +109,15 @@ def likely_conventions(data: TraceSet, algorithm: Algorithm) -> Iterator[Convent
 def proven_key(data: TraceSet, keys: ByteArray, algorithm: Algorithm) -> tuple[int, Convention] | None:
     """Which of (keys, bytes) the first texts prove under a chaining or a stream mode, and under which."""
     rows = _probed_rows(data)
+    clear: dict[bytes, ByteArray] = {}  # all stream modes decipher the same blocks
     for mode, decrypts in product(MODES, (False, True)):
         if mode is not ECB and algorithm.decrypts == (decrypts and not mode.is_stream):
             convention = Convention(mode, decrypts)
-            if (proven := _is_proof(convention._proving_rows(data, rows, keys[:, None], algorithm))).any():
+            texts = convention._texts(data, rows)
+            enciphered = mode.enciphered(*texts)
+            if (name := enciphered.tobytes()) not in clear:
+                clear[name] = _deciphered(algorithm, enciphered, keys[:, None])
+            if (proven := _is_proof(mode.proving_rows(clear[name], *texts))).any():
                 return int(proven.argmax()), convention
     return None
 

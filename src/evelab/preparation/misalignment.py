@@ -33,15 +33,26 @@ def find_alignment(traces: Rows, most: int | None = None) -> Alignment | None:
     """
     if traces.shape[1] < SHORTEST_TRACE or len(traces) < 2 or most == 0:
         return None
-    if (samples := traces.shape[1]) > 2 * NOTICED_SAMPLES:
-        middle = slice(samples // 2, samples // 2 + NOTICED_SAMPLES)
-        if _far_reaching(take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float), most) is None:
-            return None
+    if traces.shape[1] > 2 * NOTICED_SAMPLES and not looks_misaligned(traces, most):
+        return None
     examples = examples_of(traces)
     if (longer := _far_reaching(examples, most)) is None:
         return None
     alignment = _shortest(longer, examples, _few(examples))
     return replace(alignment, fine=find_fine_timing(np.asarray(alignment.apply(examples)), alignment.pieces))
+
+
+def looks_misaligned(traces: Rows, most: int | None = None) -> bool:
+    """Whether `find_alignment` would find one. Of long traces, only the middle is looked at."""
+    samples = traces.shape[1]
+    if samples < SHORTEST_TRACE or len(traces) < 2:
+        return False
+    if samples > 2 * NOTICED_SAMPLES:
+        middle = slice(samples // 2, samples // 2 + NOTICED_SAMPLES)
+        examples = take_rows(traces, evenly_spaced(len(traces), 32), middle).astype(float)
+    else:
+        examples = examples_of(traces)
+    return _far_reaching(examples, most) is not None
 
 
 def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:

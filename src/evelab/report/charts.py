@@ -13,13 +13,19 @@ from evelab.report.curves import Curve, Panel
 ROUNDINGS = (None, "u2", "u1")
 """The types of the codes, in the order in which they are tried. The highest code stands for a gap."""
 FEWEST_POINTS = 64
+THINNED_POINT_BYTES = 7
+"""For its place and its value, in base 64."""
 
 
 def chart_data(figures: Sequence[Sequence[Panel]], budget: int) -> dict[str, Any]:
     """Values keep all their digits if they fit. Next they are rounded, and last the longest curves are thinned."""
-    longest = max((len(curve.x) for panels in figures for panel in panels for curve in panel.curves), default=0)
+    lengths = [len(curve.x) for panels in figures for panel in panels for curve in panel.curves]
     (rounded, *coarser) = ROUNDINGS
-    most = longest
+    most = max(lengths, default=0)
+    if sum(lengths) > 2 * budget:  # no rounding will do, even if every curve stands twice
+        rounded = coarser[-1]
+        coarser = []
+        most = max(most * budget // (THINNED_POINT_BYTES * sum(lengths)), FEWEST_POINTS)
     while True:
         arrays = _Arrays(rounded)
         charts = [[_panel(panel, arrays, most) for panel in panels] for panels in figures]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.lines import Line2D
 
 _DASHES = {"-": "solid", "--": "dash", ":": "dot", "-.": "dashdot"}
+MOST_DRAWN_POINTS = 4000
+_WHOLE: "WeakKeyDictionary[Line2D, tuple[Array, Array]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,16 @@ def extremes(values: Array, most: int) -> IndexArray:
     bins = np.pad(values, (0, -len(values) % step), "edge").reshape(-1, step)
     starts = step * np.arange(len(bins))
     missing = ~np.isfinite(bins)
-    places = [starts + np.where(missing, np.inf, bins).argmin(1), starts + np.where(missing, -np.inf, bins).argmax(1)]
+    lows, highs = (np.where(missing, filler, bins) if missing.any() else bins for filler in (np.inf, -np.inf))
+    places = [starts + lows.argmin(1), starts + highs.argmax(1)]
     return np.unique(np.minimum(np.concatenate([*places, [0, len(values) - 1]]), len(values) - 1))
+
+
+def plot_long(axes: "Axes", x: Array, y: Array, **style: Any) -> None:
+    """`axes.plot` for ascending x, without matplotlib's copies of every point. The curve is still read back whole."""
+    kept = extremes(y, MOST_DRAWN_POINTS) if len(x) > MOST_DRAWN_POINTS else slice(None)
+    (line,) = axes.plot(x[kept], y[kept], **style)
+    _WHOLE[line] = x, y
 
 
 def panels_of(figure: "Figure") -> list[Panel]:
@@ -219,7 +230,7 @@ def _of_image(image: Any) -> Iterator[Curve]:
 
 
 def _of_line(line: "Line2D") -> Curve:
-    x, y = np.asarray(line.get_xydata()).T
+    x, y = _WHOLE.get(line) or np.asarray(line.get_xydata()).T
     style = str(line.get_linestyle())
     has_marker = line.get_marker() not in ("None", "", " ", None)
     return Curve(

@@ -10,14 +10,13 @@ import numpy as np
 
 from evelab.core.disclosure import encodable
 from evelab.core.errors import InputError
-from evelab.report.curves import Panel, extremes, panels_of
+from evelab.report.curves import MOST_DRAWN_POINTS, Panel, extremes, panels_of
 from evelab.report.document import Plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMATS = ("png", "svg", "pdf")
-MOST_DRAWN_POINTS = 4000
 _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,

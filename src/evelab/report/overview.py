@@ -8,6 +8,7 @@ import numpy as np
 from evelab.core.arrays import FloatArray, IndexArray
 from evelab.jobs.plot import Overview
 from evelab.preparation.framing import Framing
+from evelab.report.curves import plot_long
 from evelab.report.document import Document, Plot, Table, counted
 from evelab.report.drawing import GREY, colour, legend, sample_axis
 from evelab.traces.timing import with_prefix
@@ -115,18 +116,17 @@ def _places(framing: Framing) -> IndexArray:
     return int(framing.columns.start) + framing.tested
 
 
-def _curve(axes: "Axes", framing: Framing, values: FloatArray, **style: Any) -> None:
-    places = _places(framing)
-    breaks = np.flatnonzero(np.diff(places) > 1) + 1  # no line joins two ranges of the window
-    values = np.insert(values.astype(float), breaks, np.nan)
-    places = np.insert(places, breaks, places[breaks] - 1)
-    axes.plot(places, values, **{"linewidth": 0.8, "marker": "." if len(values) == 1 else "", **style})
+def _curve(axes: "Axes", places: IndexArray, values: FloatArray, **style: Any) -> None:
+    if len(breaks := np.flatnonzero(np.diff(places) > 1) + 1):  # no line joins two ranges of the window
+        values = np.insert(values, breaks, np.nan)
+        places = np.insert(places, breaks, places[breaks] - 1)
+    plot_long(axes, places, values, **{"linewidth": 0.8, "marker": "." if len(values) == 1 else "", **style})
     axes.margins(x=0)
 
 
-def _overlaid(axes: "Axes", framing: Framing, traces: FloatArray) -> None:
+def _overlaid(axes: "Axes", places: IndexArray, traces: FloatArray) -> None:
     for number, trace in enumerate(traces):
-        _curve(axes, framing, trace, color=colour(number), alpha=0.7, label=f"trace {number}")
+        _curve(axes, places, trace, color=colour(number), alpha=0.7, label=f"trace {number}")
     axes.set_ylabel("value")
 
 
@@ -138,25 +138,27 @@ def _stacked(figure: "Figure", count: int, framing: Framing) -> list["Axes"]:
 
 
 def _draw_singles(run: Overview, figure: "Figure") -> None:
+    places = _places(run.captured)
     for axes, (number, trace) in zip(
         _stacked(figure, len(run.singles), run.captured), run.singles.items(), strict=True
     ):
-        _curve(axes, run.captured, trace, color=colour(number), label=f"trace {number}")
+        _curve(axes, places, trace, color=colour(number), label=f"trace {number}")
         axes.set_ylabel("value")
         legend(axes)
 
 
 def _draw_overlay(run: Overview, figure: "Figure") -> None:
     (axes,) = _stacked(figure, 1, run.captured)
-    _overlaid(axes, run.captured, run.overlay)
+    _overlaid(axes, _places(run.captured), run.overlay)
     legend(axes)
 
 
 def _draw_spreads(run: Overview, figure: "Figure") -> None:
     means, deviations = _stacked(figure, 2, run.captured)
+    places = _places(run.captured)
     for index, (name, spread) in enumerate(run.spreads.items()):
-        _curve(means, run.captured, spread.mean, color=colour(index), label=name)
-        _curve(deviations, run.captured, spread.deviation, color=colour(index), label=f"_{name}")
+        _curve(means, places, spread.mean, color=colour(index), label=name)
+        _curve(deviations, places, spread.deviation, color=colour(index), label=f"_{name}")
     means.set_ylabel("mean")
     deviations.set(ylabel="deviation", ylim=(0, None))
     legend(means)
@@ -166,9 +168,8 @@ def _draw_spectrum(run: Overview, figure: "Figure") -> None:
     axes = figure.subplots()
     rate = run.captured.timing.sampling_rate
     amplitudes = np.maximum(run.spectrum[1:], 1e-9 * run.spectrum.max())
-    axes.plot(
-        run.frequencies[1:] * (rate / 1e6 if rate else 1), amplitudes, color=colour(0), linewidth=0.8, label="_spectrum"
-    )
+    frequencies = run.frequencies[1:] * (rate / 1e6 if rate else 1)
+    plot_long(axes, frequencies, amplitudes, color=colour(0), linewidth=0.8, label="_spectrum")
     axes.set(xlabel="frequency (MHz)" if rate else "frequency (fraction of the sampling rate)", ylabel="amplitude")
     axes.set(yscale="log", xlim=(0, 0.5 * (rate / 1e6 if rate else 1)))
 
@@ -184,8 +185,9 @@ def _draw_comparison(run: Overview, figure: "Figure") -> None:
         ("after", comparison.framing, comparison.overlay, comparison.after),
     )
     for (top, bottom), (name, framing, traces, deviation) in zip(grid.T, sides, strict=True):
-        _overlaid(top, framing, traces)
-        _curve(bottom, framing, deviation, color=GREY, label="_all examples")
+        places = _places(framing)
+        _overlaid(top, places, traces)
+        _curve(bottom, places, deviation, color=GREY, label="_all examples")
         for axes in (top, bottom):
             axes.set_title(name, loc="left", fontsize="medium")
         bottom.set(ylabel="deviation", ylim=(0, None))

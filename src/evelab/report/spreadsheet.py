@@ -4,12 +4,13 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from io import StringIO
+from io import BytesIO, StringIO
 
 import numpy as np
 
-from evelab.core.arrays import Array, spans
+from evelab.core.arrays import Array
 from evelab.report.curves import Panel, Scale
+from evelab.report.number_rows import number_rows
 
 _FORMULA = re.compile(r"(^|[;\t\r\n])([\s\"']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 """Where the separator is a semicolon or a tab, a spreadsheet starts a new cell there."""
@@ -27,13 +28,12 @@ def as_csv(panels: Sequence[Panel]) -> bytes | None:
         return None
     file = StringIO()
     csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(map(as_text, header))
-    longest = max(map(len, columns))
-    for rows in spans(longest, 10_000):
-        cells = [_cells(column[rows], rows.stop - rows.start) for column in columns]
-        file.writelines(",".join(row) + "\n" for row in zip(*cells, strict=True))
     text = file.getvalue()
+    content = BytesIO()
     # Without the mark, Excel takes the file for Latin-1.
-    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+    content.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+    content.writelines(number_rows(columns))
+    return content.getvalue()
 
 
 def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
@@ -58,10 +58,3 @@ def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
         seen[name] += 1
         header.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return header, [values for _, values in named]
-
-
-def _cells(values: Array, count: int) -> list[str]:
-    cells = [f"{value:.9g}" for value in values.tolist()]
-    for index in np.flatnonzero(~np.isfinite(values)):
-        cells[index] = ""
-    return cells + [""] * (count - len(cells))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from io import FileIO
 from pathlib import Path
 from threading import Event
@@ -50,12 +50,13 @@ def hashing(datasets: Sequence[Dataset]) -> Iterator[list[Checksum]]:
         try:
             references = [data.steps.align_to for data in datasets if isinstance(data.steps.align_to, Dataset)]
             for data in [*datasets, *references]:
-                if _files_are_worth_reading(data):
-                    results.append(thread.submit(_of_files, data, given_up).result)
+                files = _files(data.sources)
+                if _are_worth_reading(files, data):
+                    results.append(thread.submit(_of_files, data, files, given_up).result)
                 elif all(isinstance(part.traces, np.ndarray) for part in data.sets.values()):
-                    results.append(thread.submit(_of_values, data, given_up).result)
+                    results.append(thread.submit(_of_values, data, files, given_up).result)
                 else:  # afterwards, since a user's lazy matrix may not bear a second reader
-                    results.append(partial(_of_values, data, given_up))
+                    results.append(partial(_of_values, data, files, given_up))
             yield checksums
             checksums += dict.fromkeys(checksum for result in results for checksum in result())
         finally:
@@ -64,17 +65,23 @@ def hashing(datasets: Sequence[Dataset]) -> Iterator[list[Checksum]]:
 
 def other_checksums(inputs: Sequence[Path], known: Sequence[Checksum]) -> list[Checksum]:
     """Of the inputs beside the data, such as models and predictions."""
-    covered = {file.resolve() for checksum in known for file in checksum.files}
-    return [_of_file(file, Event()) for file in _files(inputs) if file.resolve() not in covered]
+    covered = {file for checksum in known for file in checksum.files}
+    others = _files([file for file in inputs if file not in covered])
+    if not others:
+        return []
+    linked = set(_real_paths(list(covered)))
+    return [
+        _of_file(file, Event()) for file, real in zip(others, _real_paths(others), strict=True) if real not in linked
+    ]
 
 
-def _files_are_worth_reading(data: Dataset) -> bool:
-    sizes = [file.stat().st_size for file in _files(data.sources)]
+def _are_worth_reading(files: Sequence[Path], data: Dataset) -> bool:
+    sizes = [file.stat().st_size for file in files]
     used = sum(len(part) * part.samples * part.traces.dtype.itemsize for part in data.sets.values())
     return bool(sizes) and sum(sizes) <= 2 * used + MOST_UNUSED_BYTES
 
 
-def _of_values(data: Dataset, given_up: Event) -> list[Checksum]:
+def _of_values(data: Dataset, files: Sequence[Path], given_up: Event) -> list[Checksum]:
     digest = hashlib.sha256()
     for part in data.sets.values():
         fields = [values for _, values in sorted(part.fields.items())]
@@ -83,11 +90,10 @@ def _of_values(data: Dataset, given_up: Event) -> list[Checksum]:
                 if given_up.is_set():
                     raise CancelledError
                 digest.update(block.tobytes())
-    return [Checksum(data.name, digest.hexdigest(), OF_ARRAYS, tuple(_files(data.sources)))]
+    return [Checksum(data.name, digest.hexdigest(), OF_ARRAYS, tuple(files))]
 
 
-def _of_files(data: Dataset, given_up: Event) -> list[Checksum]:
-    files = _files(data.sources)
+def _of_files(data: Dataset, files: Sequence[Path], given_up: Event) -> list[Checksum]:
     each = [_of_file(file, given_up) for file in files]
     if len(each) == 1 or (len(each) <= MOST_LISTED and not _is_collection(data.sources[0])):
         return each
@@ -123,5 +129,14 @@ def _is_collection(source: Path) -> bool:
 
 def _files(sources: Sequence[Path]) -> list[Path]:
     """Each once. What was unpacked from an archive is covered by the archive's checksum."""
-    files = {source.resolve(): source for source in sources if source.is_file()}
-    return [file for file in files.values() if not any(part.match(_UNPACKED) for part in file.parents)]
+    files = [source for source in sources if source.is_file()]
+    distinct = dict(zip(_real_paths(files), files, strict=True)).values()
+    is_unpacked = cache(lambda folder: any(part.match(_UNPACKED) for part in (folder, *folder.parents)))
+    return [file for file in distinct if not is_unpacked(file.parent)]
+
+
+def _real_paths(files: Sequence[Path]) -> list[tuple[Path, str]]:
+    """The folder and the name, without links. Thousands of files share a folder, which is resolved once."""
+    resolved = cache(Path.resolve)
+    targets = (file.resolve() if file.is_symlink() else file for file in files)
+    return [(resolved(file.parent), file.name) for file in targets]

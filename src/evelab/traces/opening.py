@@ -9,6 +9,7 @@ from typing import Any
 
 from evelab.core.disclosure import presentable
 from evelab.core.errors import InputError
+from evelab.core.progress import Progress, silent
 from evelab.traces.catalogue import DATASETS, fetched
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.formats.archive import unpack
@@ -67,6 +68,8 @@ def open_dataset(
     samples_per_cycle: float | None = None,
     steps: Steps | None = None,
     reserved: Iterable[str | PathLike[str]] = (),
+    glance: bool = False,
+    progress: Progress = silent,
 ) -> Dataset:
     """Open a file or folder of traces, or a fetched public set by its name. Large files are read lazily.
 
@@ -88,6 +91,7 @@ def open_dataset(
             Frequencies are in Hz, or text such as `7.37MHz`.
         steps: how every job is to prepare the traces.
         reserved: files or arrays that are read for another purpose, such as groups, and so are taken for nothing here.
+        glance: only the first traces will be read, so a compressed `.npz` file is not unpacked, nor checked for damage.
 
     >>> import numpy as np
     >>> np.savez("capture.npz", traces=np.ones((10, 50)), textin=np.zeros((10, 16), np.uint8))
@@ -96,7 +100,7 @@ def open_dataset(
     ((10, 50), ['key', 'plaintext'])
     """
     options = ReadOptions(variable, traces_in, first, numbered_from, dtype, samples, separator, decimal)
-    options = replace(options, claimed=tuple(map(Location.parse, reserved)))
+    options = replace(options, claimed=tuple(map(Location.parse, reserved)), glance=glance, progress=progress)
     given = _given(plaintext=plaintext, ciphertext=ciphertext, key=key, masks=masks, permutation=permutation)
     for_attack = _given(plaintext=attack_plaintext, ciphertext=attack_ciphertext, key=attack_key)
     opened = _open(path, options, given, for_attack if attack is None else {})
@@ -214,7 +218,7 @@ def _read(path: Path, options: ReadOptions) -> Contents:
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
     if path.suffix.lower() == ".zip" and not is_zarr(path):
-        return read_folder(unpack(path), options, str(path))
+        return read_folder(unpack(path, progress=options.progress), options, str(path))
     if options.dtype is not None and options.samples is None and is_bare(path):
         raise InputError("--dtype needs --samples, the length of a trace, unless each file of a folder is one")
     return read_file(path, options)

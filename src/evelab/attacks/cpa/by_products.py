@@ -60,8 +60,10 @@ class GuessModel:
         mixed -= np.outer(sums, self.mean[guesses:])
         self._scale = inverse_root((squares - sums * self.mean)[:guesses], 1e-9 * traces)[:, None]
         self._whitener = whitener(mixed[guesses:], 1e-9 * traces)
-        self._shared = mixed[:guesses] @ self._whitener * self._scale
-        self._rest = inverse_root(1 - np.square(self._shared).sum(axis=1), SMALLEST_REST)[:, None]
+        self.shared = mixed[:guesses] @ self._whitener * self._scale
+        """The guesses' parts in the public bits."""
+        self.rest = inverse_root(1 - np.square(self.shared).sum(axis=1), SMALLEST_REST)[:, None]
+        """What restores a guess's unit length without those."""
 
     @property
     def public_freedom(self) -> int:
@@ -72,7 +74,7 @@ class GuessModel:
         length, the same without the public bits, and those bits made orthonormal."""
         plain = centred[: self._guesses] * self._scale
         public = self._whitener.T @ centred[self._guesses :]
-        return plain, (plain - self._shared @ public) * self._rest, public
+        return plain, (plain - self.shared @ public) * self.rest, public
 
     def on_rows(self, hypotheses: Hypotheses, rows: IndexArray | slice) -> tuple[FloatArray, FloatArray, FloatArray]:
         return self.normalised((_regressors(hypotheses, rows) - self.mean).T)
@@ -165,14 +167,18 @@ def correlate_directly(
     Args:
         signed: if not, magnitudes will do, which is faster.
     """
-    plain, partial, public = (form.astype(np.float32) for form in model.on_rows(hypotheses, slice(len(traces))))
-    share = np.square(public @ traces).sum(axis=0)
-    restored = traces * inverse_root(1 - share, SMALLEST_REST)
-    forms = np.stack([plain, partial])
+    guesses, _, public = model.on_rows(hypotheses, slice(len(traces)))
+    guesses, public, shared, rest = (form.astype(np.float32) for form in (guesses, public, model.shared, model.rest))
+    with_public = public @ traces
+    by_sample = inverse_root(1 - np.square(with_public).sum(axis=0), SMALLEST_REST)
     width = min(max(TILE_VALUES // hypotheses.guesses, 1), traces.shape[1])
     tiles = np.empty((2, hypotheses.guesses, width), np.float32)  # fresh memory for each would cost as much again
     for columns in spans(traces.shape[1], width):
-        used = tiles[:, :, : columns.stop - columns.start]
-        for form, block, tile in zip(forms, (traces, restored), used, strict=True):
-            np.matmul(form, block[:, columns], out=tile)
-        yield _finished(columns.start, used[0], used[1], signed=signed)
+        plain, partial = tiles[:, :, : columns.stop - columns.start]
+        np.matmul(guesses, traces[:, columns], out=plain)
+        # From the plain ones, which spares a second product over all traces.
+        np.matmul(shared, with_public[:, columns], out=partial)
+        np.subtract(plain, partial, out=partial)
+        partial *= rest
+        partial *= by_sample[columns]
+        yield _finished(columns.start, plain, partial, signed=signed)

@@ -175,7 +175,12 @@ def _freedom(peaks: Peaks) -> int:
 def _noise_chance(peaks: Peaks, samples: int) -> float:
     """Of one guess reaching the best partial correlation at some sample."""
     top = min(peaks.partial.max(), 1 - 1e-7)
-    return float(special.betainc(_freedom(peaks) / 2, 0.5, 1 - top**2) * samples) if _freedom(peaks) else 1.0
+    return chance_of_reaching(top, _freedom(peaks)) * samples if _freedom(peaks) else 1.0
+
+
+def chance_of_reaching(correlation: float, freedom: int) -> float:
+    """Of noise, with either sign."""
+    return float(special.betainc(freedom / 2, 0.5, 1 - correlation**2))
 
 
 def _corrected(chance: float, tests: int) -> float:

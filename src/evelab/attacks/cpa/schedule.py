@@ -1,7 +1,7 @@
 """Which CPAs run, and in what order: for `cpa`, and beside the search."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from evelab.algorithms.targets import Target
 from evelab.attacks.cpa.attempts import Attempt, Leakage
 from evelab.attacks.cpa.key_addition import candidates
 from evelab.attacks.cpa.neighbour_sums import NeighbourSums
-from evelab.attacks.cpa.round_key import Cpa
+from evelab.attacks.cpa.round_key import Cpa, chance_of_reaching
 from evelab.attacks.cpa.single_bits import has_single_bits
 from evelab.core.arrays import IndexArray, Rows, in_memory_if_small, spans
 from evelab.core.progress import Progress
@@ -23,6 +23,9 @@ from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 
 MOST_PAIRED = 1000
+BEST_PRODUCT = 8**-0.5
+"""The correlation of a byte's weight with the product of its two shares' weights, without any noise."""
+TOO_FEW_FOR_PAIRS = "on so few traces, even a noise-free product of two shares would be lost among the pairs of samples"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class CpaSchedule:
     curves: bool = False
     is_further: bool = False
     """Whether the usual attempts have run already, on the traces as they are."""
+    left_out: list[Attempt] = field(default_factory=list)
+    """Those so far that were not run, since they could not succeed."""
 
     def trials(self, batches: Sequence[TargetGroup], *, first_in_full: bool) -> Iterator[Trial]:
         """Until one gives the whole key, or to the end of the batch in which one finds any part.
@@ -121,10 +126,25 @@ class CpaSchedule:
         for traces, samples in self._views(batch) if usable else ():
             for target in usable:
                 attempt = Attempt(target, traces, samples, batch.order, batch.leakage, is_further)
-                if batch.leakage is not Leakage.EITHER_SIGN:
+                if self._is_hopeless(attempt):
+                    self.left_out.append(attempt)
+                elif batch.leakage is not Leakage.EITHER_SIGN:
                     yield attempt
                 elif constants := candidates(traces, data.public(target), self._parts(target)):
                     yield replace(attempt, constants=constants)
+
+    def _is_hopeless(self, attempt: Attempt) -> bool:
+        """Whether some wrong guess is expected to beat a flawless leak of two shares, where order 2 was not asked for.
+
+        A poor mask or a narrow value correlates better, so short traces and other targets than AES's are always tried.
+        """
+        count, samples = attempt.traces.shape
+        target = attempt.target
+        if attempt.order == 1 or self.paired_work is None or samples <= SHORT_TRACE:
+            return False
+        rivals = samples * (samples + 1) // 2 * target.guesses
+        is_byte = target.has_many_guesses and not target.is_custom
+        return is_byte and rivals * chance_of_reaching(BEST_PRODUCT, count - 2) > 1
 
     def _views(self, batch: TargetGroup) -> Iterator[tuple[Rows, IndexArray]]:
         """All samples or, where their pairs are too many, sums of them and those that vary most."""

@@ -9,7 +9,7 @@ from scipy import special
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.targets import Target
 from evelab.attacks.cpa.round_key import ByteGuess, Cpa
-from evelab.attacks.cpa.schedule import CpaSchedule, TargetGroup, Trial
+from evelab.attacks.cpa.schedule import TOO_FEW_FOR_PAIRS, CpaSchedule, TargetGroup, Trial
 from evelab.attacks.scoring.significance import FOLLOWS_FROM_PUBLIC
 from evelab.core.arrays import Array, FloatArray
 from evelab.core.progress import Progress
@@ -27,6 +27,7 @@ from evelab.traces.dataset import TraceSet
 
 PAIRED_VIEWS = 2
 MOST_OFFSETS = 256
+PAIRS_LEFT_OUT = f"CPA without the key at order 2: {TOO_FEW_FOR_PAIRS}"
 
 
 def with_cpa(found: Search, capture: Capture, question: Question, progress: Progress) -> Search:
@@ -56,6 +57,8 @@ def with_cpa(found: Search, capture: Capture, question: Question, progress: Prog
             found = replace(found, nonlinear_bytes=found.nonlinear_bytes | nonlinear)
         if any_found:
             break
+        if schedule.left_out:
+            found = found.adding(Evidence(not_tested=(PAIRS_LEFT_OUT,)))
     return found
 
 

@@ -1,6 +1,7 @@
 """The recipes' networks and losses in PyTorch, and how the game calls a module."""
 
 import inspect
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from evelab.cipher.kernel.tiles import EXAMPLES
 from evelab.cipher.kernel.wiring import CONVOLUTIONS, Networks
 from evelab.core.arrays import FloatArray
 from evelab.core.errors import InputError
+from evelab.core.torch_threads import torch_threads_for
 
 
 class RecipeNetwork(nn.Module):
@@ -51,6 +53,10 @@ class Player(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Any:
         return self.module(torch.cat(inputs, 1)) if self.joins else self.module(*inputs)
+
+
+def threads_for(module: nn.Module, examples: int) -> AbstractContextManager[None]:
+    return torch_threads_for(examples * sum(parameter.numel() for parameter in module.parameters()))
 
 
 def built(name: str, given: Any, *, redrawn: bool) -> nn.Module:

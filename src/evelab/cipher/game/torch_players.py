@@ -14,7 +14,7 @@ from evelab.cipher.game.ciphers import Cipher, Eve
 from evelab.cipher.game.fused import FusedPlayers, batches, loop_turns
 from evelab.cipher.game.players import DivergedError, Random
 from evelab.cipher.game.recipes import Recipe
-from evelab.cipher.game.torch_networks import Batch, Player, RecipeNetwork, built, recipe_loss
+from evelab.cipher.game.torch_networks import Batch, Player, RecipeNetwork, built, recipe_loss, threads_for
 from evelab.cipher.kernel.stepping import EVES_TURN
 from evelab.cipher.kernel.wiring import PLAYERS, Networks
 from evelab.core.arrays import Array, FloatArray
@@ -46,7 +46,7 @@ class Experiment:
 
 
 def _responses(player: nn.Module, *inputs: Array) -> FloatArray:
-    with torch.no_grad():
+    with torch.no_grad(), threads_for(player, len(inputs[0])):
         outputs = np.array(
             player(*(torch.tensor(values, dtype=torch.float32) for values in inputs)).numpy(), np.float32
         )
@@ -145,7 +145,7 @@ class TorchPlayers:
     def stepped(self, turns: list[int], repeats: int, recipe: Recipe) -> Self:
         players, optimisers = deepcopy((self.players, self.optimisers))
         steps = self.steps.copy()
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), threads_for(players, recipe.batch_size):
             torch.manual_seed(int(np.random.default_rng([*self.random, *self.steps, 1]).integers(2**63)))
             for turn, *signs in batches(turns * repeats, recipe, self.random, self.steps):
                 for name, player in players.items():

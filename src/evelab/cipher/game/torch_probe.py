@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from evelab.cipher.game.fused import batches
-from evelab.cipher.game.torch_networks import Batch
+from evelab.cipher.game.torch_networks import Batch, threads_for
 from evelab.cipher.game.torch_players import LEARNERS, TorchPlayers
 from evelab.core.arrays import Array, FloatArray
 
@@ -50,7 +50,7 @@ def _responses(start: TorchPlayers, players: nn.ModuleDict) -> FloatArray:
     _, *signs = next(batches([0], start.experiment.recipe, start.random, start.steps))
     message, key = map(torch.from_numpy, signs)
     responses: list[Tensor] = []
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), threads_for(players, len(message)):
         torch.manual_seed(0)
         for turn, learners in enumerate(LEARNERS):
             for name, player in players.items():

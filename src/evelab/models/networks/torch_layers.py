@@ -30,6 +30,15 @@ class TorchNetwork(nn.Module):
             for index, layer in enumerate(self._layers)
         ]
 
+    def products(self, samples: int) -> int:
+        """The multiplications for one trace."""
+        total = 0
+        for layer in self._layers:
+            samples = -(-samples // layer.stride)
+            if layer.kind in ("dense", "convolution"):
+                total += layer.weights[0].size * (samples if layer.kind == "convolution" else 1)
+        return total
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Between the reshapes, tensors are (traces, channels, time), as PyTorch wants them."""
         for index, layer in enumerate(self._layers):

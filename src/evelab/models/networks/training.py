@@ -14,6 +14,7 @@ from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, chunks,
 from evelab.core.errors import InputError, reading
 from evelab.core.progress import Progress
 from evelab.core.store import Stored, read_stored, write_stored
+from evelab.core.torch_threads import torch_threads_for
 from evelab.models.networks.architectures import Architecture
 from evelab.models.networks.layers import Layer
 from evelab.models.networks.schedule import Training
@@ -71,6 +72,10 @@ class Trainer:
         self._checkpoint = training.checkpoints and Path(training.checkpoints, f"{name}-{self._digest()}.checkpoint")
 
     def run(self, progress: Progress) -> list[Layer]:
+        with torch_threads_for(self._plan.batch_size * self._network.products(self._traces.shape[1])):
+            return self._trained(progress)
+
+    def _trained(self, progress: Progress) -> list[Layer]:
         if self._checkpoint and self._checkpoint.exists():
             self._resume(self._checkpoint)
         batches = max(len(self._rows) // self._plan.batch_size, 1)

@@ -17,6 +17,8 @@ from evelab.traces.formats.orientation import one_trace_a_row
 from evelab.traces.formats.series import Number, Numbering, Series
 from evelab.traces.formats.uneven import joined_rows
 
+PARTS_A_REPORT = 16
+
 
 class Parts(Protocol):
     path: Path
@@ -98,7 +100,9 @@ def _read_series(parts: Parts, series: Series, options: ReadOptions) -> Contents
     label = parts.label(series.name)
     contents = Contents([])
     sets: dict[Number, RawSet] = {}
-    for number, member in series.members.items():
+    for index, (number, member) in enumerate(series.members.items()):
+        if index % PARTS_A_REPORT == 0:
+            options.progress("Opening the traces", index / len(series.members))
         part = parts.traces(member)
         if len(part.sets) > 1:
             raise InputError(f"{member} in {parts.path} holds two sets; name that file rather than its folder")

@@ -8,6 +8,7 @@ import numpy as np
 
 from evelab.core.arrays import Array, Rows
 from evelab.core.errors import InputError, require_at_least
+from evelab.core.progress import Progress, silent
 from evelab.traces.formats.locations import Location
 from evelab.traces.formats.series import Number, Numbering
 
@@ -32,6 +33,8 @@ class ReadOptions:
     """The fields that the user supplies, so that a flaw in the data's version of them is no error."""
     claimed: tuple[Location, ...] = ()
     """Where those are, so that they are taken for nothing else."""
+    glance: bool = False
+    progress: Progress = silent
 
     def __post_init__(self) -> None:
         if self.traces_in not in (None, "rows", "columns"):

@@ -13,6 +13,7 @@ HEX_CELL = re.compile(r"(0x)?([0-9a-f]{2}){8,}|((0x)?[0-9a-f]{2}[ :-]){7,}(0x)?[
 """A whole plaintext or key in one cell."""
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NO_CONTENT = re.compile(r"[\s,;|\"'\x1a]*($|%|#(?![A-Z/0]+[!?]|N/A))")
+_STARTS_A_NUMBER = frozenset("0123456789+-")
 
 
 def _decoded(content: bytes) -> str:
@@ -23,7 +24,10 @@ def _decoded(content: bytes) -> str:
 def read_lines(path: Path) -> list[str]:
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is past the limit of 2 GB for text; save one trace a file, or use .npy")
-    lines = _TERMINAL_CODE.sub("", _decoded(path.read_bytes())).splitlines()
+    text = _TERMINAL_CODE.sub("", _decoded(path.read_bytes()))
+    lines = text.splitlines()
+    if ">" not in text and "$" not in text:
+        return lines
     return [line.lstrip(">$ ") if line.startswith((">", "$ ")) else line for line in lines]  # a terminal's prompt
 
 
@@ -40,6 +44,12 @@ def has_content(line: str) -> bool:
     return not _NO_CONTENT.match(line)
 
 
+def with_content(lines: list[str]) -> tuple[list[int], list[str]]:
+    """The numbers of the lines that have content, from 1, and those lines."""
+    numbers = [number for number, line in enumerate(lines, 1) if line[:1] in _STARTS_A_NUMBER or has_content(line)]
+    return numbers, [lines[number - 1] for number in numbers]
+
+
 def cells_of(line: str, separator: str | None) -> list[str]:
     """A separator of None stands for white space."""
     if separator is None or '"' not in line:
@@ -49,7 +59,8 @@ def cells_of(line: str, separator: str | None) -> list[str]:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error:  # a stray quote
             cells = line.split(separator)
-    return [cell.strip(" \t\"'") for cell in cells]
+    is_padded = " " in line or "\t" in line or '"' in line or "'" in line
+    return [cell.strip(" \t\"'") for cell in cells] if is_padded else cells
 
 
 def counts_up(cells: list[str]) -> bool:

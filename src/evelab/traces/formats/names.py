@@ -121,6 +121,7 @@ def channel_of(name: str) -> str | None:
     return found[1].lower() if found else None
 
 
+@lru_cache(4096)
 def is_time(name: str) -> bool:
     return any(map(_TIME.fullmatch, words_of(name)))
 
@@ -148,6 +149,7 @@ def meaning_of(name: str, shared: Set[str] = frozenset()) -> Meaning:
     return Meaning(None if set_of(folders[-1]) is not None or inherited.role == OTHER else inherited.role)
 
 
+@lru_cache(4096)
 def role_of(name: str) -> str | None:
     return meaning_of(name).role
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ LOWEST_HERTZ = 10_000
 """Anything less is a placeholder, or is in another unit."""
 
 
+@lru_cache(4096)
 def names_a_rate(name: str) -> bool:
     return any(pattern.fullmatch(_letters(name)) for pattern in (_RATE, _INTERVAL, _CLOCK))
 

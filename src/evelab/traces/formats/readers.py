@@ -19,13 +19,13 @@ from evelab.traces.formats.signatures import TEXT_SUFFIXES, format_of
 from evelab.traces.formats.text import read_text
 
 
-def open_arrays(path: Path) -> Arrays | None:
+def open_arrays(path: Path, options: ReadOptions | None = None) -> Arrays | None:
     """A file's arrays by name, if its format has such. A plain .npy file has one, with an empty name."""
     match format_of(path):
         case "npy":
             return open_records(path)
         case "npz":
-            return open_members(path)
+            return open_members(path, options or ReadOptions())
         case "sqlite":
             return open_database(path)
         case "mat":
@@ -73,7 +73,7 @@ def _read(path: Path, options: ReadOptions) -> Contents:
         case "npy":
             return _read_npy(path, options)
         case "npz" | "mat":
-            return from_named(open_arrays(path) or {}, options, path, oriented=kind == "npz")
+            return from_named(open_arrays(path, options) or {}, options, path, oriented=kind == "npz")
         case "sqlite":
             return read_database(path, options)
         case "hdf5":

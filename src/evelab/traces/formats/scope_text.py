@@ -73,7 +73,7 @@ def _restarts(times: Array) -> int:
     steps = np.diff(times)
     count = 1 + int((steps <= 0).sum())
     size, spare = divmod(len(times), count)
-    if spare or size < FEWEST_SEGMENT_SAMPLES:
+    if count == 1 or spare or size < FEWEST_SEGMENT_SAMPLES:
         return 1
     return count if all(map(is_time_axis, times.reshape(count, size))) else 1
 

@@ -27,7 +27,7 @@ USUAL_CHANNELS = 4
 
 
 def read_text(path: Path, options: ReadOptions) -> Contents:
-    table = parse_table(read_lines(path), path, options.delimiter, options.decimal)
+    table = parse_table(read_lines(path), path, options.delimiter, options.decimal, options.progress)
     raw = RawSet(table.values, origins={"traces": path.name}, oriented=False)
     contents = Contents([raw], list(table.notes), rates=rates_in_preamble(table.preamble))
     _take_hex_columns(contents, table, path, options)
@@ -50,7 +50,7 @@ def read_text(path: Path, options: ReadOptions) -> Contents:
 def _take_hex_columns(contents: Contents, table: Table, path: Path, options: ReadOptions) -> None:
     unused = dict(table.texts)
     for role in FIELDS:
-        if role not in options.given and (name := choose_field(role, "", unused, (), path)):
+        if unused and role not in options.given and (name := choose_field(role, "", unused, (), path)):
             contents.sets[0].put(role, parse_cells(unused.pop(name), path), f"{path.name}:{name}")
     contents.unused += [f"{path.name}:{name}" for name in unused]
 
