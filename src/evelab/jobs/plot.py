@@ -204,7 +204,8 @@ def _spread(traces: Rows, progress: Progress) -> Spread:
             count[columns] += more
             lowest = min(lowest, low)
             highest = max(highest, high)
-    mean, deviation = np.where(count > 0, [mean, np.sqrt(squares / np.maximum(count - 1, 1))], np.nan)
+    deviation = np.sqrt(squares / np.maximum(count - 1, 1))
+    mean, deviation = (np.where(count > 0, values, np.nan) for values in (mean, deviation))
     return Spread(len(traces), mean, deviation, lowest, highest, len(traces) * len(mean) - int(count.sum()))
 
 
@@ -212,22 +213,15 @@ def _spectrum(examples: Rows, progress: Progress) -> FloatArray:
     samples = examples.shape[1]
     taper = np.hanning(samples + 2)[1:-1]
     taper = (2 * taper / taper.sum()).astype(np.float32)
-
-    def powers(rows: slice) -> FloatArray:
-        block = np.asarray(examples[rows])
+    total = np.zeros(samples // 2 + 1)
+    for rows, block in chunks(examples, max(EXAMPLE_VALUES, 2 * samples)):
+        progress("Taking the spectrum", rows.start / len(examples))
         # Once the level is gone, single precision is enough, and quicker.
         centred = np.empty(block.shape, np.float32)
         np.subtract(block, block.mean(axis=1, keepdims=True, dtype=float), out=centred)
         centred *= taper
-        amplitudes = np.abs(scipy.fft.rfft(centred))
-        return np.asarray(np.einsum("ij,ij->j", amplitudes, amplitudes, dtype=float))
-
-    total = np.zeros(samples // 2 + 1)
-    parts = list(spans(len(examples), EXAMPLE_VALUES // samples))
-    for batch in spans(len(parts), thread_count()):
-        progress("Taking the spectrum", batch.start / len(parts))
-        for part in thread_map(powers, parts[batch]):
-            total += part
+        amplitudes = np.abs(scipy.fft.rfft(centred, workers=thread_count()))
+        total += np.einsum("ij,ij->j", amplitudes, amplitudes, dtype=float)
     spectrum = np.sqrt(total / len(examples))
     spectrum[-1] /= 2 - samples % 2  # half the sampling rate has no mirror image
     return spectrum

@@ -73,9 +73,9 @@ class Alignment:
             return self
         # In a loop, the next iteration matches as well as the right one.
         longer = replace(self, reach=reach)
-        if longer.held_out_gain(examples) < self.held_out_gain(examples) + SMALLEST_GAIN:
+        if 1 - self.gain(examples) <= CLEARLY_WORSE * (1 - longer.gain(examples)):
             return self
-        return longer if 1 - self.gain(examples) > CLEARLY_WORSE * (1 - longer.gain(examples)) else self
+        return self if longer.held_out_gain(examples) < self.held_out_gain(examples) + SMALLEST_GAIN else longer
 
     def needed_reach(self, examples: FloatArray) -> int:
         """What covers the shifts of nearly all examples, with a margin."""

@@ -143,7 +143,9 @@ class Skipping(Elastic):
         shifts = np.arange(-steps, steps + 1) * self.cell
         start = START_PRICE * np.abs(shifts).astype(np.float32)
         terms = self._terms()
-        paths = [skipping_path(row.ravel(), offsets, terms, start, GAP_PRICE, CELL_PRICE) for row in by_phase]
+        paths = thread_map(
+            lambda row: skipping_path(row.ravel(), offsets, terms, start, GAP_PRICE, CELL_PRICE), by_phase
+        )
         return np.asarray(shifts[np.array(paths)])
 
     def with_gaps(self, examples: FloatArray, shifts: Array) -> FloatArray:
@@ -170,9 +172,8 @@ class Wandering(Elastic):
         shifts = np.arange(-steps, steps + 1) / PHASES
         start = START_PRICE * np.abs(shifts).astype(np.float32)
         terms = self._terms()
-        return np.asarray(
-            shifts[np.array([wandering_path(row, offsets, terms, start, WANDER_PRICES) for row in padded])]
-        )
+        paths = thread_map(lambda row: wandering_path(row, offsets, terms, start, WANDER_PRICES), padded)
+        return np.asarray(shifts[np.array(paths)])
 
     def with_gaps(self, examples: FloatArray, shifts: Array) -> FloatArray:
         samples = np.arange(examples.shape[1])

@@ -13,6 +13,7 @@ import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from evelab.core.arrays import Array, FloatArray, evenly_spaced
+from evelab.core.parallel import thread_map
 from evelab.core.views import select_rows
 from evelab.preparation.alignment import SMALLEST_GAIN
 from evelab.preparation.design import Design
@@ -88,7 +89,7 @@ def still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
         if before is None and clear and _fades(examples):
             return True
         if before is not None:
-            left = sum(trade.energy for trade in (_Trade.of(examples, one.stretch, tones=1) for one in clear))
+            left = sum(thread_map(lambda one: _Trade.of(examples, one.stretch, tones=1).energy, clear))
             if left > LEFT_SHARE * sum(before[:, trade.stretch].var(axis=0).sum() for trade in trades):
                 return True
     return before is None and _pairs_match_when_shifted(examples)
@@ -132,7 +133,7 @@ class _Trade:
         parts = examples[:, stretch] @ basis
         rest = examples[:, stretch] - parts @ basis.T
         if tones:
-            rest = rest @ np.linalg.eigh(rest.T @ rest)[1][:, : -2 * tones]
+            rest -= _strongest(rest, 2 * tones)
         energies = np.array([np.square(parts[:, 1:]).sum(axis=1), np.square(rest).sum(axis=1)])
         by_chance = examples[:, stretch].var(axis=0).mean() / len(examples)
         if mean.var() < PATTERN_MARGIN * by_chance or not np.ptp(energies, axis=1).all():
@@ -141,6 +142,14 @@ class _Trade:
         capped = np.clip(energies, *np.quantile(energies, [0.02, 0.98], axis=1, keepdims=True))
         energy = max(-np.cov(capped)[0, 1], 0) ** 0.5 if z > TRADE_Z else 0
         return cls(stretch, energies[1] - energies[0], z, energy)
+
+
+def _strongest(matrix: FloatArray, directions: int) -> FloatArray:
+    """The part of it in so many directions, found on its shorter side."""
+    if len(matrix) < matrix.shape[1]:
+        return _strongest(matrix.T, directions).T
+    basis = np.linalg.eigh(matrix.T @ matrix)[1][:, -directions:]
+    return np.asarray(matrix @ basis @ basis.T)
 
 
 def _ranks(values: FloatArray) -> Array:

@@ -61,14 +61,15 @@ def _far_reaching(examples: FloatArray, most: int | None) -> Alignment | None:
     longest = longest_reach(examples.shape[1], most)
     whole = _refined(_best_start(examples, few, longest), examples)
     whole = replace(whole, reach=whole.needed_reach(examples))
-    scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - whole.gain(examples))
+    gain = whole.gain(examples)
+    scatter = (examples - examples.mean(axis=0)).var(axis=1).mean() * (1 - gain)
     if whole.reference.var() <= _by_chance(examples) * scatter:
         return None
-    helps = _helps(whole, examples)
+    helps = _helps(whole, gain, examples)
     if not helps:  # its shifts follow the noise, and the pieces would too
         whole = Alignment(examples.mean(axis=0), 1)
     in_pieces = _in_pieces(whole, examples, few, longest)
-    if in_pieces is not whole and _helps(in_pieces, examples):
+    if in_pieces is not whole and _helps(in_pieces, in_pieces.gain(examples), examples):
         return in_pieces
     return whole if helps else None
 
@@ -83,8 +84,8 @@ def _by_chance(examples: FloatArray) -> float:
     return float(min(30 / examples.shape[1] + 2 / len(examples), 0.5))
 
 
-def _helps(alignment: Alignment, examples: FloatArray) -> bool:
-    obvious = alignment.gain(examples) > OBVIOUS_GAIN + _by_chance(examples) / 2
+def _helps(alignment: Alignment, gain: float, examples: FloatArray) -> bool:
+    obvious = gain > OBVIOUS_GAIN + _by_chance(examples) / 2
     return obvious or alignment.held_out_gain(examples) > SMALLEST_GAIN
 
 
@@ -178,9 +179,13 @@ def _match(alignment: Alignment, examples: FloatArray) -> float:
 
 def _refined(alignment: Alignment, examples: FloatArray, rounds: int = 3) -> Alignment:
     """Replace the reference by the mean of the traces aligned to it, centred among them."""
+    earlier = None
     for _ in range(rounds):
         shifts = alignment.shifts(examples)
         shifts = np.clip(shifts - int(np.median(shifts)), -alignment.reach, alignment.reach)
+        if earlier is not None and np.array_equal(shifts, earlier):
+            break
+        earlier = shifts
         aligned = alignment.with_gaps(examples, shifts)
         counts = np.isfinite(aligned).sum(axis=0)
         mean = np.where(counts > 0, np.nansum(aligned, axis=0) / np.maximum(counts, 1), examples.mean())

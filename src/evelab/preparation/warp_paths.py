@@ -20,7 +20,7 @@ _NEVER = np.float32(1e30)
 @helper
 def _cell_costs(values: FloatArray, offsets: IndexArray, terms: FloatArray, cell: int, costs: FloatArray) -> None:
     """`terms` is (cells, samples of a cell, 4): the pattern, two weights and a constant."""
-    costs[:] = 0
+    costs.fill(0)
     for sample in range(terms.shape[1]):
         pattern, weight, background_weight, constant = terms[cell, sample]
         met = values[offsets[cell * terms.shape[1] + sample] :]
@@ -45,32 +45,53 @@ def skipping_path(
     states = len(start)
     first = np.float32(opening + extending)
     further = np.float32(extending)
-    ways = np.zeros((len(terms), states), np.uint8)
-    totals = start.copy()
+    ways = np.empty((len(terms), states), np.uint8)
+    totals = np.full(states + 1, _NEVER)
     absent = np.full(states + 1, _NEVER)
+    now_absent = np.full(states + 1, _NEVER)
+    # Each state's own total, and that of skipping up to it, both one place later.
+    own = np.full(states + 1, _NEVER)
+    skipping = np.full(states + 1, _NEVER)
     costs = np.empty(states, np.float32)
-    before = np.full(states + 1, _NEVER)
+    for state in range(states):
+        totals[state] = start[state]
     for cell in range(len(terms)):
         _cell_costs(values, offsets, terms, cell, costs)
-        before[:states] = totals
         way = ways[cell]
         for state in range(states):
-            opened = before[state + 1] + first
+            opened = totals[state + 1] + first
             extended = absent[state + 1] + further
-            absent[state] = min(opened, extended)
-            matched = before[state] + costs[state]
-            totals[state] = min(matched, absent[state])
-            way[state] = _ABSENT * (absent[state] < matched) + _STILL_ABSENT * (extended < opened)
-        skipping = _NEVER
-        below = _NEVER
+            lacking = min(opened, extended)
+            matched = totals[state] + costs[state]
+            now_absent[state] = lacking
+            own[state + 1] = min(matched, lacking)
+            way[state] = _flag(_ABSENT, lacking < matched) | _flag(_STILL_ABSENT, extended < opened)
+        absent, now_absent = now_absent, absent
+        # Only this loop depends on its last turn, so it does nothing else, and the others become vector code.
+        least = _NEVER
         for state in range(states):
-            opened = below + first
-            extended = skipping + further
-            skipping = min(opened, extended)
-            below = totals[state]
-            totals[state] = min(below, skipping)
-            way[state] += _SKIPPED * (skipping < below) + _STILL_SKIPPING * (extended < opened)
-    return _traced_back(ways, int(np.argmin(totals)))
+            least = min(own[state] + first, least + further)
+            skipping[state + 1] = least
+        for state in range(states):
+            totals[state] = min(own[state + 1], skipping[state + 1])
+            goes_on = skipping[state] + further < own[state] + first
+            way[state] |= _flag(_SKIPPED, skipping[state + 1] < own[state + 1]) | _flag(_STILL_SKIPPING, goes_on)
+    return _traced_back(ways, _cheapest(totals[:states]))
+
+
+@helper
+def _flag(bit: int, is_set: bool) -> np.uint8:
+    return np.uint8(bit if is_set else 0)
+
+
+@helper
+def _cheapest(totals: FloatArray) -> int:
+    """`np.argmin` takes seconds to compile."""
+    best = 0
+    for state in range(len(totals)):
+        if totals[state] < totals[best]:
+            best = state
+    return best
 
 
 @kernel
@@ -97,26 +118,30 @@ def wandering_path(
     """(cells,) states, which change from one cell to the next by k − len(prices) // 2 at the cost `prices[k]`."""
     states = len(start)
     most = len(prices) // 2
-    moves = np.zeros((len(terms), states), np.int8)
-    totals = start.copy()
+    width = states + 2 * most
+    totals = np.empty((len(terms) + 1, width), np.float32)
     costs = np.empty(states, np.float32)
-    before = np.full(states + 2 * most, _NEVER)
+    totals[0].fill(_NEVER)
+    for state in range(states):
+        totals[0, most + state] = start[state]
     for cell in range(len(terms)):
         _cell_costs(values, offsets, terms, cell, costs)
-        before[most : most + states] = totals
-        totals[:] = _NEVER
-        move = moves[cell]
-        for change in range(-most, most + 1):
-            earlier = before[most - change :]
-            price = prices[most + change]
+        totals[cell + 1].fill(_NEVER)
+        now = totals[cell + 1][most:]
+        for move in range(len(prices)):
+            earlier = totals[cell][2 * most - move :]
+            price = prices[move]
             for state in range(states):
-                total = earlier[state] + price
-                move[state] = change if total < totals[state] else move[state]
-                totals[state] = min(total, totals[state])
-        totals += costs
+                now[state] = min(earlier[state] + price, now[state])
+        for state in range(states):
+            now[state] += costs[state]
+    # The moves are found again on the way back, which is far less work than noting that of every state.
     path = np.empty(len(terms), np.int32)
-    last = int(np.argmin(totals))
+    ways = np.empty(len(prices), np.float32)
+    last = _cheapest(totals[-1]) - most
     for cell in range(len(terms) - 1, -1, -1):
         path[cell] = last
-        last -= moves[cell, last]
+        for move in range(len(prices)):
+            ways[move] = totals[cell, last + 2 * most - move] + prices[move]
+        last -= _cheapest(ways) - most
     return path

@@ -113,7 +113,8 @@ def _strongest_frequency(run: Overview) -> float | None:
 
 
 def _places(framing: Framing) -> IndexArray:
-    return int(framing.columns.start) + framing.tested
+    """Not copied where it need not be, since each figure keeps them."""
+    return start + framing.tested if (start := int(framing.columns.start)) else framing.tested
 
 
 def _curve(axes: "Axes", places: IndexArray, values: FloatArray, **style: Any) -> None:
