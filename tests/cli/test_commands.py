@@ -186,6 +186,19 @@ def test_info_reports_what_is_odd(cli, rng):
     assert facts["clipped_share"] == pytest.approx(0.067, abs=0.01)
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_info_says_how_much_of_a_large_file_it_checked(cli, rng, monkeypatch, save):
+    monkeypatch.setattr("evelab.jobs.info.GLANCED_VALUES", 64 * 40)
+    monkeypatch.setattr("evelab.traces.formats.numpy_files.FEWEST_PACKED_BYTES", 0)
+    traces = rng.normal(size=(200, 100))
+    traces[[3, 150], 30:70] = 0
+    save("set.npz", traces=traces, plaintext=rng.integers(0, 256, (200, 16)))
+    result = cli("info", "set.npz")
+    names = ("traces", "samples", "checked_traces", "checked_samples", "blank_rows")
+    assert [result["sets"][0][name] for name in names] == [200, 100, 64, 40, 1]
+    assert "Checked only samples 30:70 of the first 64 traces. An analysis checks all." in result["notes"]
+
+
 def test_the_cipher_commands_work_together(cli):
     trained = cli(
         "cipher", "train", "--bits", 8, "--batch_size", 256, "--eve-resets", 1, "--runs", 2, "--out", "c.safetensors"

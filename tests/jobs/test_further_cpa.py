@@ -100,3 +100,20 @@ def test_the_commands_take_several_ranges(four_leaks, cli):
 def test_a_bad_range_is_refused(four_leaks, window):
     with pytest.raises(InputError, match="window"):
         evelab.run_cpa(evelab.Dataset(four_leaks), window=window)
+
+
+def test_order_two_is_left_out_where_no_pair_of_shares_could_show(rng):
+    data = evelab.Dataset(evelab.TraceSet(rng.normal(size=(60, 100)), random_bytes(rng, 60, 16)))
+    result = evelab.run_cpa(data, byte=0, target="first-round")
+    assert not any("order 2" in name for name in result.tried)
+    assert any("Left out attempts at order 2" in note for note in result.notes)
+    assert "order 2" in evelab.run_cpa(data, byte=0, target="first-round", order=2).tried[0]
+
+
+def test_a_mask_of_one_bit_falls_to_few_short_traces(rng):
+    plaintext = random_bytes(rng, 100, 16)
+    mask = 255 * rng.integers(0, 2, 100, np.uint8)
+    traces = rng.normal(0, 0.1, (100, 30))
+    traces[:, [3, 20]] += weight(np.column_stack([mask, SBOX[plaintext ^ KEY][:, 0] ^ mask]))
+    result = evelab.run_cpa(evelab.Dataset(evelab.TraceSet(traces, plaintext)), byte=0, target="first-round")
+    assert (result.attempt.order, result.cpa.found) == (2, [True])

@@ -44,3 +44,12 @@ def test_a_useless_capture_can_still_be_looked_at(traces, tmp_path):
     assert plot(of(traces)).save(tmp_path).exists()
     with pytest.raises(evelab.InputError, match="no trace 9"):
         plot(of(traces), [9])
+
+
+def test_long_traces_are_summed_in_tiles_and_keep_every_point_in_their_file(rng, monkeypatch, tmp_path):
+    monkeypatch.setattr(overview, "TILE_SAMPLES", 700)
+    traces = rng.integers(-100, 100, (5, 5000), np.int8)
+    result = plot(of(traces), align=False)
+    result.save(tmp_path)
+    saved = np.loadtxt(tmp_path / "mean-deviation.csv", delimiter=",", skiprows=1).T
+    np.testing.assert_allclose(saved, [range(5000), traces.mean(axis=0), traces.std(axis=0, ddof=1)], atol=1e-6)

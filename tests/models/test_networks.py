@@ -107,3 +107,13 @@ def test_a_checkpoint_does_not_resume_on_traces_that_differ_in_one_row(rng, tmp_
     network.fit(traces, np.arange(500) % 256, progress=lambda _, fraction: fractions.append(fraction))
     assert fractions[0] == 0
     assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(("name", "threads"), [("mlp-small", 1), ("ascad-mlp", 2)])
+def test_only_a_large_network_keeps_the_threads_and_the_setting_is_restored(rng, name, threads):
+    torch.set_num_threads(2)
+    seen = {}
+    network = evelab.Network(name, evelab.Training(epochs=1))
+    traces = rng.normal(size=(30, 700))
+    network.fit(traces, random_bytes(rng, 30), progress=lambda task, _: seen.update({task: torch.get_num_threads()}))
+    assert (seen[f"Training {name}"], torch.get_num_threads()) == (threads, 2)

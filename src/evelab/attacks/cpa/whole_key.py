@@ -6,18 +6,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
 from evelab.algorithms.targets import TARGETS, Target, TargetLike
-from evelab.attacks.confirmation import FEW_KEYS, find_key
+from evelab.attacks.confirmation import FEW_KEYS, FEWEST_UNASKED_KEYS, find_key
 from evelab.attacks.cpa.refutation import fitting_byte_order, without_refuted
-from evelab.attacks.cpa.round_key import Cpa, at_order, attack
+from evelab.attacks.cpa.round_key import FITTING_CHANCE, Cpa, at_order, attack
 from evelab.core.arrays import ByteArray, FloatArray
 from evelab.traces.dataset import TraceSet
 
 NAMING_BLOCKS = 256
 MOST_BLANK_PARTS = 2
+NOISE_CHANCE = 0.0001
 TELLING_PARTS = 3
 """So many found parts of a later round key tell the key's length."""
 
@@ -138,7 +140,7 @@ def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
     # Where guesses tie, the first are tried first, and a key of zeros would be "recovered" from nothing.
     if sum(not np.ptp(part.scores) for part in first.bytes) > MOST_BLANK_PARTS:
         return result
-    hopeful = any(chain[-1].found) or (not later and len(data) < 1000)
+    hopeful = any(chain[-1].found) or (not later and len(data) < 1000 and not _is_noise(first))
     count = None if hopeful else FEW_KEYS
     search = find_key(algorithm, target, _scores(chain), data, count, tries_modes=hopeful or any(first.found))
     if (key := search.best_key) is None:
@@ -152,6 +154,14 @@ def _outcome(algorithm: Algorithm, chain: Sequence[Cpa], data: TraceSet) -> Cpa:
     found = all(np.array(link.found)[parts].all() for link, parts in zip(chain, needed, strict=True))
     complete = found and search.confirmed is None and _agrees(algorithm, key, chain, needed)
     return replace(result, key=key if complete else None, confirmed=search.confirmed, best_key=key)
+
+
+def _is_noise(result: Cpa) -> bool:
+    """Whether no part stands out, and the keys that a search would try hold next to none of the chance."""
+    if not result.target.has_many_guesses or any(part.noise_chance <= FITTING_CHANCE for part in result.bytes):
+        return False
+    best = np.prod([special.softmax(part.scores).max() for part in result.bytes])
+    return bool(best * FEWEST_UNASKED_KEYS < NOISE_CHANCE)
 
 
 def _agrees(algorithm: Algorithm, key: ByteArray, chain: Sequence[Cpa], parts: Sequence[Any]) -> bool:
