@@ -16,8 +16,11 @@ from evelab.search.features import UNIT, read_features
 from evelab.search.first_order import first_order_hits
 from evelab.search.hits import Hit
 from evelab.search.hypotheses import Hypothesis
-from evelab.search.products import Resolutions, product_hits
-from evelab.statistics.product_sums import chosen_product_sums, product_sums
+from evelab.search.product_hits import product_hits
+from evelab.search.products import Resolutions
+from evelab.statistics.kernels.transposing import padded, transposed
+from evelab.statistics.product_sums import chosen_product_sums, multiplied, product_sums
+from evelab.statistics.weights import Weights
 
 
 def prepared(rig):
@@ -42,12 +45,53 @@ def test_product_sums_equal_numpy(count, columns, order):
 @given(st.integers(1, 3000), st.sampled_from([2, 3]))
 def test_chosen_product_sums_equal_numpy(count, order):
     rng = np.random.default_rng(count)
-    by_column, choices = rng.integers(-64, 65, (7, count), np.int8), rng.integers(0, 7, (20, order))
-    weights = rng.standard_normal(count, np.float32)
-    expected = by_column[choices].prod(axis=1, dtype=float) @ weights
-    np.testing.assert_allclose(
-        chosen_product_sums(by_column, choices, weights), expected, atol=1e-5 * 64**order * count**0.5
-    )
+    values = rng.choice(np.int8([-64, 64, 3, -20, 0]), (count, 23))
+    choices = [rng.integers(0, 23, (size, order)) for size in (20, 0, 3)]
+    weights = [rng.standard_normal(count, np.float32), np.ones(count), np.zeros(count)]
+    for sums, columns, by_trace in zip(chosen_product_sums(values, choices, weights), choices, weights, strict=True):
+        rounding = 4 / (32767 if order == 2 else 511)
+        expected = values.T[columns].prod(axis=1, dtype=float) @ by_trace
+        np.testing.assert_allclose(sums, expected, atol=rounding * 64**order * count**0.5)
+
+
+@given(st.integers(1, 300), st.sampled_from([2, 3]))
+def test_narrowed_products_equal_numpy(count, order):
+    rng = np.random.default_rng(count)
+    by_column = np.clip(rng.normal(0, 30, (5, count + 7)), -64, 64).astype(np.int8)
+    choices = rng.integers(0, 5, (9, order))
+    factors = by_column[choices, 7:].astype(float)
+    expected = np.clip(np.floor(factors[:, 0] * factors[:, 1] / 32 + 0.5), -127, 127)
+    if order == 3:
+        expected = np.clip(np.floor(expected * factors[:, 2] / 16 + 0.5), -127, 127)
+    np.testing.assert_array_equal(multiplied(by_column, choices, 7, count + 7), expected)
+
+
+@given(st.integers(1, 200), st.integers(1, 70))
+def test_a_transposed_block_equals_numpy_and_is_padded_with_zeros(rows, columns):
+    block = np.random.default_rng(rows).integers(-128, 128, (rows, columns + 3), np.int8)[:, 2:-1]
+    np.testing.assert_array_equal(transposed(block), np.pad(block.T, ((0, 0), (0, padded(rows) - rows))))
+
+
+@given(st.integers(1, 5000), st.integers(1, 7), st.integers(1, 11), st.sampled_from([1, 8, 33, 128]))
+def test_products_with_weights_are_exact_even_at_the_limits(traces, variables, count, largest):
+    rng = np.random.default_rng(traces)
+    rows = np.where(rng.random((variables, traces)) < 0.98, largest, 0).astype(np.uint8)
+    rows[:, 0] = 0
+    values = rng.integers(-128, 128, (traces, count), np.int8)
+    values[:, 0] = -128
+    values[:, -1] = 127
+    products = Weights(rows).products([(0, transposed(values))], count)
+    np.testing.assert_array_equal(products, rows.astype(float) @ values)
+
+
+def test_the_scan_by_weight_equals_correlations_for_narrow_wide_and_constant_values(rng):
+    features = read_features(rng.normal(size=(4100, 300)))
+    weights = np.vstack([rng.binomial(bits, 0.5, (50, 4100)) for bits in (1, 8, 128)]).astype(np.uint8)
+    weights[7] = np.clip(128 + features.values[:, 299].astype(int) * 2, 0, 255)
+    expected = np.corrcoef(weights, features.values.T)[:150, 150:] * 4100**0.5
+    weights[9] = 4
+    expected[9] = 0
+    np.testing.assert_allclose(scan.Scan(features).by_weight(weights), expected, atol=0.02)
 
 
 def test_features_are_the_standardised_traces_without_their_drift(rng):

@@ -14,7 +14,7 @@ from evelab.evidence.decoys import chance_of_agreeing
 from evelab.evidence.public_values import of_texts
 from evelab.evidence.text_model import fit_texts
 from evelab.preparation.design import Repeats
-from evelab.search import products
+from evelab.search import product_hits, products
 from evelab.search.class_differences import chances_between
 from evelab.search.distances import distance_hits
 from evelab.search.features import read_features
@@ -70,16 +70,19 @@ def test_lags_and_spectra_equal_numpy():
         assert np.corrcoef(derived.values[:, column], expected)[0, 1] > 0.999
 
 
-def test_held_products_and_the_shortlist_agree(monkeypatch):
+@pytest.mark.parametrize("repeated", [False, True])
+def test_all_products_and_the_shortlist_agree(monkeypatch, repeated):
     rig = Rig(0, 3000, 24)
+    if repeated:
+        rig.plaintext[1500:] = rig.plaintext[np.arange(1500) % 700]
     rig.leak_shares(rig.after(1)[:, 0])
     features, executions = prepared(rig)
-    arguments = products.Products(features, 2), executions, executions.design.repeats
+    arguments = products.Products(features, 2), executions.distinct(), executions.design.repeats
     hypotheses = [Hypothesis(executions.candidates()[0])]
-    held = products.product_hits(*arguments, hypotheses)[0]
-    monkeypatch.setattr(products, "HELD_PRODUCTS", len(executions))
-    listed = products.product_hits(*arguments, hypotheses)[0]
-    assert (held.columns, held.z) == (listed.columns, pytest.approx(listed.z, rel=1e-3))
+    held = product_hits.product_hits(*arguments, hypotheses)[0]
+    monkeypatch.setattr(product_hits, "SHORTLISTED_PRODUCTS", -(10**9))
+    listed = product_hits.product_hits(*arguments, hypotheses)[0]
+    assert (held.columns, held.z) == (listed.columns, pytest.approx(listed.z, rel=0.01))
     assert held.columns == (0, 20)
 
 

@@ -91,7 +91,7 @@ def _settled_after(scores: FloatArray, truth: int, looks: int) -> int:
     """From so many traces on, the true key is first in all these looks at its rank, but for the chance of SURE.
 
     By Chernoff's bound, which Hoeffding showed to hold without replacement too, a rival has caught up after n traces
-    with a chance of at most ρⁿ, where ρ is the mean over the traces of √(its likelihood / the true key's).
+    with a chance of at most rⁿ, where r is the mean over the traces of √(its likelihood / the true key's).
     """
     if looks < len(scores):  # the bound would cost more than the looks
         return len(scores)

@@ -10,6 +10,7 @@ from scipy import special
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.candidates import Candidate, Priority
 from evelab.core.arrays import IndexArray
+from evelab.core.memory import give_back_memory
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence
 from evelab.preparation.design import Design
@@ -84,6 +85,7 @@ class SearchPlan:
         """After a stage: what it derived takes as much memory as the traces do, and is soon computed again."""
         if len(self.inputs) > MOST_KEPT_INPUTS:
             self.sweeps.release()
+            give_back_memory()
 
     def left_out_beside(self, known: Sequence[Finding]) -> Iterator[str]:
         yield "shares that could give no quicker attack than the leak that was found"

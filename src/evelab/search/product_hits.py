@@ -73,7 +73,7 @@ def product_hits(
 def _by_shortlist(products: Products, repeats: Repeats, predictions: ByteArray) -> Iterator[Ranked]:
     """A shortlist's z-scores rest on some examples' deviations, so those that may matter are computed again."""
     weights = centred(predictions)
-    varies = weights.any(axis=1)
+    varies = [predicted.any() for predicted in weights]
     ranked = iter(products.strongest([repeats.spread(predicted) for predicted in compress(weights, varies)]))
     for predicted, is_ranked in zip(weights, varies, strict=True):
         choices, z = next(ranked) if is_ranked else (np.empty((0, products.order), np.intp), np.empty(0))

@@ -7,6 +7,7 @@ from functools import partial
 from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import for_target
 from evelab.core.arrays import IndexArray
+from evelab.core.memory import give_back_memory
 from evelab.core.parallel import Mapper, delegated, machine_count, meanwhile, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.words import numbered
@@ -64,6 +65,7 @@ def search(
         if not found.findings:
             progress("Looking for the texts' own leak", 0)
             found = found.adding(Evidence(doubts=control_doubts(capture)))
+    give_back_memory()
     return found
 
 

@@ -89,7 +89,7 @@ def add_hidden_pairs(
 
 
 def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tuple[int, Form], IndexArray]:
-    """Where the traces tell the covariance of all samples, the secret's own form gets them all. Else, products choose."""
+    """Where the samples' whole covariance is known, the secret's own form gets them all. Else, products choose."""
     traces = profiling.traces
     secret_form = profiling.forms[0]
     allowed = {(byte, form): profiling.samples_allowed(byte, form) for byte in places for form in profiling.forms}

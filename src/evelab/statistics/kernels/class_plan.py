@@ -1,5 +1,6 @@
 """The order in which `class_sums` adds up the rows, which is worked out once for all columns."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.parallel import shares, thread_map
 from evelab.core.simd import kernel
-import os
 
 CHUNK_ROWS = int(os.environ.get("CH", 4000))
 """With two registers of each row, a chunk fills half of the usual second-level cache."""

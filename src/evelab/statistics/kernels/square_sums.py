@@ -1,5 +1,6 @@
 """Exact sums of 8- or 16-bit samples and of their squares, in one sweep along each trace."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 
@@ -22,7 +23,6 @@ from evelab.core.simd import (
 )
 from evelab.statistics.kernels.flat import Flat
 from evelab.statistics.kernels.halves import Halves, separated
-import os
 
 GROUP = int(os.environ.get("SG", 8))
 """Rows that are added up in registers."""
