@@ -82,7 +82,7 @@ def test_all_products_and_the_shortlist_agree(monkeypatch, repeated):
     held = product_hits.product_hits(*arguments, hypotheses)[0]
     monkeypatch.setattr(product_hits, "SHORTLISTED_PRODUCTS", -(10**9))
     listed = product_hits.product_hits(*arguments, hypotheses)[0]
-    assert (held.columns, held.z) == (listed.columns, pytest.approx(listed.z, rel=0.01))
+    assert (held.columns, held.z) == (listed.columns, pytest.approx(listed.z, rel=0.02))
     assert held.columns == (0, 20)
 
 

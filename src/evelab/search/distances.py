@@ -50,7 +50,8 @@ def distance_hits(scan: Scan, executions: Executions, meetings: Sequence[Meeting
 
 
 def _values_of(state: State, executions: Executions) -> ByteArray:
-    return np.array([np.broadcast_to(part, len(executions)) for part in executions.values.of(state.variables)])
+    parts = np.array(executions.values.of(state.variables))
+    return np.broadcast_to(parts, (len(parts), len(executions)))  # one key has one row
 
 
 def _weights(meeting: Meeting, indices: range, executions: Executions) -> ByteArray:
