@@ -93,7 +93,7 @@ def zeros(typing: Any, like: Any, lanes: Any) -> Any:
 
 @_primitive
 def convert(typing: Any, vector: Any, like: Any) -> Any:
-    """The vector with the element type of the array `like`, which must be able to hold it."""
+    """The vector with the element type of the array `like`, which must be able to hold it; floats are rounded."""
     source = vector.element
     target = like.dtype
     result = _VectorType(target, vector.lanes)
@@ -102,7 +102,7 @@ def convert(typing: Any, vector: Any, like: Any) -> Any:
         if source == target:
             return arguments[0]
         if isinstance(source, types.Float):
-            operation = "fpext"
+            operation = "fpext" if source.bitwidth < target.bitwidth else "fptrunc"
         elif isinstance(target, types.Float):
             operation = "sitofp" if source.signed else "uitofp"
         else:

@@ -1,24 +1,33 @@
 """Accumulators of moments: `update` with any batches, `merge` with others, and read results at any time."""
 
-from itertools import pairwise
+import mmap
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import islice, pairwise
 from math import comb
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, require_finite, require_rows
 from evelab.core.errors import InputError
-from evelab.core.parallel import thread_count, thread_map
+from evelab.core.parallel import shares, thread_count, thread_map
 from evelab.statistics.kernels.class_sums import add_class_sums_with_totals
 from evelab.statistics.kernels.deviations import scaled_deviations
-from evelab.statistics.kernels.flat import flatten, is_small_integer, middle_row
-from evelab.statistics.kernels.power_sums import add_power_sums, byte_pivot
+from evelab.statistics.kernels.flat import as_kernel_block, flatten, is_small_integer, middle_row
+from evelab.statistics.kernels.power_sums import add_power_sums, fixed_pivot
 
 MOST_TRACES = 2**31 - 1
 """So many squares of 16-bit differences fit in int64."""
 MOST_CLASSES = 65535
 INT32_TRACES = 1 << 15
 """So many 16-bit samples fit in int32."""
+THREADED_SAMPLES = 1 << 21
+"""For fewer, threads take longer to start than they save."""
+
+Powers: TypeAlias = list[Array]
+"""The sums of each power, from the first."""
 
 
 def checked_labels(labels: Any, classes: int, name: str = "labels") -> Array:
@@ -59,33 +68,37 @@ class PowerSums:
 
     def update(self, traces: Array, rows: IndexArray | None = None) -> Self:
         """Add a batch of traces, or only the given rows of it."""
-        rows = np.arange(len(traces)) if rows is None else rows
-        if len(rows):
-            self.update_parts(traces, rows, np.array([len(rows)]), np.empty((0, 0)))
+        update_together([self], traces, [np.arange(len(traces)) if rows is None else rows])
         return self
 
     def update_parts(self, traces: Array, rows: IndexArray, ends: IndexArray, by_part: Array) -> None:
         """Add the rows, which `ends` cuts into parts, and add each part's plain sum to its row of `by_part`, if any."""
+        self._add(traces, len(rows), thread_map(operator.call, self._shares(traces, rows, ends, by_part)))
+
+    def _shares(self, traces: Array, rows: IndexArray, ends: IndexArray, by_part: Array) -> list[Callable[[], Powers]]:
+        """The work of `update_parts`, for any threads to do."""
         if not self.count:
             self._start(traces, rows)
         self._require_room(len(rows), traces.shape[1], is_small_integer(traces.dtype))
         # Spare shares let one thread make up for another that is held up.
-        shares = max(thread_count(), min(8, len(rows) // 4096)) if traces.size > 1 << 18 else 1
+        count = max(thread_count(), min(8, len(rows) // 8192)) if traces.size > THREADED_SAMPLES else 1
         block = flatten(traces)
-        cuts = np.arange(1, shares + 1) * len(rows) // shares
+        cuts = np.arange(1, count + 1) * len(rows) // count
         if len(by_part):  # no two threads may write to one of its rows
             cuts = ends[np.searchsorted(ends, cuts)]
 
-        def add(share: tuple[int, int]) -> list[Array]:
+        def add(first: int, last: int) -> Powers:
             totals = [np.zeros_like(sums) for sums in self.sums]
-            add_power_sums(block, rows[slice(*share)], ends - share[0], self.pivot, totals, by_part)
+            add_power_sums(block, rows[first:last], ends - first, self.pivot, totals, by_part)
             return totals
 
-        results = thread_map(add, pairwise(np.unique([0, *cuts])))
-        if not all(np.isfinite(totals[-1]).all() for totals in results):
+        return [partial(add, first, last) for first, last in pairwise(np.unique([0, *cuts]))]
+
+    def _add(self, traces: Array, count: int, added: list[Powers]) -> None:
+        if not all(np.isfinite(totals[-1]).all() for totals in added):
             refuse_samples(traces)
-        self.sums = [np.sum(parts, axis=0) for parts in zip(self.sums, *results, strict=True)]
-        self.count += len(rows)
+        self.sums = [reduce(np.add, parts) for parts in zip(self.sums, *added, strict=True)]
+        self.count += count
 
     def update_by_class(self, traces: Array, labels: Array, class_sums: Array) -> None:
         """Add all rows, for two powers, in the same pass as `add_class_sums`. Refused samples spoil the class sums."""
@@ -125,7 +138,7 @@ class PowerSums:
 
     def _start(self, traces: Array, rows: IndexArray) -> None:
         whole = is_small_integer(traces.dtype)
-        middle = byte_pivot(traces.dtype, self.powers)
+        middle = fixed_pivot(traces.dtype, self.powers)
         pivot = middle_row(traces, rows) if middle is None else np.full(traces.shape[1], middle)
         self.pivot = pivot.astype(np.int64 if whole else np.float64)
         self.sums = [
@@ -148,6 +161,20 @@ class PowerSums:
         return self.sums if pivot is self.pivot else _shifted(self.sums, self.count, self.pivot - pivot)
 
 
+def update_together(accumulators: Sequence[PowerSums], traces: Array, rows: Sequence[IndexArray]) -> None:
+    """Add to each accumulator its own rows, in one set of threads."""
+    traces = as_kernel_block(traces)
+    pending = [
+        (sums, len(own), sums._shares(traces, own, np.array([len(own)]), np.empty((0, 0))))
+        for sums, own in zip(accumulators, rows, strict=True)
+        if len(own)
+    ]
+    work = [share for _, _, own in pending for share in own]
+    done = iter(thread_map(operator.call, work) if traces.size > THREADED_SAMPLES else [share() for share in work])
+    for sums, count, own in pending:
+        sums._add(traces, count, list(islice(done, len(own))))
+
+
 def _shifted(sums: list[Array], count: int, shift: Array) -> list[Array]:
     """Σ (d + shift)^k from Σ d^k, by the binomial theorem."""
     shifted = []
@@ -167,8 +194,7 @@ class GroupMoments:
     def update(self, traces: Array, groups: Array) -> Self:
         groups = checked_labels(groups, 2, "groups")
         require_rows("groups", groups, len(traces))
-        for label, sums in enumerate(self.groups):
-            sums.update(traces, np.flatnonzero(groups[:, 0] == label))
+        update_together(self.groups, traces, [np.flatnonzero(groups[:, 0] == label) for label in (0, 1)])
         return self
 
     def merge(self, other: "GroupMoments") -> Self:
@@ -196,13 +222,15 @@ class ClassSums:
         require_rows("labels", labels, len(traces))
         if not len(traces):
             return self
+        counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
         if not self.total.count:
             self.counts = np.zeros((labels.shape[1], self.classes), np.int64)
             dtype = np.int32 if is_small_integer(traces.dtype) else np.float64
             self.sums = np.zeros((*self.counts.shape, traces.shape[1]), dtype)
+            if 2 * np.count_nonzero(counts) > counts.size:
+                _map_pages(self.sums)
         if labels.shape[1] != len(self.counts):
             raise InputError(f"this batch has {labels.shape[1]} variables, and earlier ones had {len(self.counts)}")
-        counts = np.array([np.bincount(column, minlength=self._labels) for column in labels.T])
         self._make_room(counts[:, : self.classes])
         if len(counts) == 1 and traces.shape[1] >= 512:
             self.total.update_parts(traces, np.argsort(labels[:, 0], kind="stable"), np.cumsum(counts[0]), self.sums[0])
@@ -233,3 +261,9 @@ class ClassSums:
         result = np.empty(self.sums.shape[1:])
         scaled_deviations(self.sums[variable], self.counts[variable], mean, np.ones(len(mean)), 0, result)
         return result
+
+
+def _map_pages(zeros: Array) -> None:
+    """In a part for each thread. Threads that add to the same fresh pages would each have them cleared."""
+    flat = zeros.reshape(-1)
+    thread_map(lambda part: flat[part][:: mmap.PAGESIZE // flat.itemsize].fill(0), shares(len(flat), flat.nbytes >> 22))

@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 
 from evelab.core.arguments import with_python_numbers
-from evelab.core.arrays import FloatArray, as_rows, require_rows, spans
+from evelab.core.arrays import FloatArray, as_rows, require_rows
 from evelab.core.errors import InputError
-from evelab.core.parallel import thread_count, thread_map
+from evelab.core.parallel import shares, thread_map
 from evelab.statistics.kernels.deviations import between_classes
 from evelab.statistics.moments import MOST_CLASSES, ClassSums, checked_labels
 from evelab.statistics.streaming import Pass, Runner, column_blocks, locally
@@ -64,7 +64,7 @@ def signal_to_noise(sums: ClassSums) -> FloatArray:
         for variable, counts in enumerate(sums.counts):
             between_classes(sums.sums[variable], counts, mean[columns], columns.start, signal[variable, columns])
 
-    thread_map(fill, spans(len(mean), -(-len(mean) // thread_count()) if sums.sums.size > 1 << 22 else len(mean)))
+    thread_map(fill, shares(len(mean), sums.sums.size >> 21))
     signal /= sums.total.count
     noise = np.maximum(variance - signal, signal / LARGEST_SNR)
     return np.asarray(np.divide(signal, noise, out=np.zeros_like(signal), where=variance > 0))

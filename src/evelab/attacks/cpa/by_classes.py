@@ -1,26 +1,22 @@
 """Pearson's correlation of traces with the Hamming weight of 256 guessed values, from class sums."""
 
-import math
 from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from evelab.algorithms.aes.targets import ByteTarget
-from evelab.attacks.cpa.by_products import SMALLEST_REST, Correlations, inverse_root
-from evelab.core.arrays import Array, ByteArray, FloatArray, LazyRows, spans
+from evelab.attacks.cpa.by_products import SMALLEST_REST, inverse_root
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, LazyRows, spans
 from evelab.core.bits import HADAMARD, HAMMING_WEIGHT, SIGNS, XOR
-from evelab.core.simd import aligned_zeros, kernel, load, maximum, store, zeros
+from evelab.core.simd import aligned_zeros
 from evelab.core.whitening import whitener
-from evelab.statistics.kernels import walsh
-from evelab.statistics.kernels.deviations import scaled_deviations
-from evelab.statistics.kernels.walsh import LANES
+from evelab.statistics.kernels.correlating import BLOCK_ROWS, LANES, STRIP, Forms, Highest, correlate_strips
 from evelab.statistics.moments import ClassSums
 
 NO_CLASS = 256
-MOST_COLUMNS = 720
-"""So many columns of 256 rows stay in the cache, and are enough that threads seldom wait for the GIL."""
+MOST_COLUMNS = 4096
+"""Of the curves that are held at once."""
 _FEATURES = np.column_stack([np.ones(256), SIGNS])
 
 
@@ -42,134 +38,116 @@ class ClassLabels(LazyRows):
         return np.where(chosen, public[:, :, None], np.uint16(NO_CLASS)).reshape(len(public), -1)[:, columns]
 
 
-class _Forms(NamedTuple):
-    """Linear forms in the (variables, 256) class sums."""
+@dataclass(frozen=True)
+class PeakCorrelations:
+    """Like `Correlations`, but whole only where curves are wanted."""
 
-    public: FloatArray
-    guesses: FloatArray
-    """All 256; or, if the others are guess 0 with the classes XORed by the guess, the transform of that one."""
-    scale: FloatArray
-    """What gives each guess unit length."""
-    shared: FloatArray
-    """The guesses' parts in the public bits."""
-    rest: FloatArray
-    """What restores a guess's unit length without those."""
+    first_sample: int
+    plain: FloatArray
+    plain_peaks: FloatArray
+    partial_peaks: FloatArray
+    _highest: Highest
+
+    def peak_samples(self, guesses: IndexArray) -> IndexArray:
+        return np.asarray(self._highest.columns[0, guesses])
+
+    def best_partial(self) -> tuple[int, FloatArray]:
+        sample = int(self._highest.columns[1, self.partial_peaks.argmax()])
+        return sample, self._highest.at_best[:, sample % LANES]
 
 
-class ByteModel:
-    """The guesses at one key byte, over one set of traces.
+class GuessForms:
+    """The guesses and the public bits of a target, as (n, variables, 256) linear forms in the sums of one byte.
 
     The weight of table[c, g] ^ o is 4 − ½ Σ_b σ_b(table[c, g]) σ_b(o), with σ the bits as signs. So every
     guess, and every public bit, is a linear form in the sums of σ_b(o)·trace over the classes of c.
     """
 
-    def __init__(self, blocks: ByteArray, target: ByteTarget, byte: int) -> None:
-        public = blocks[:, byte].astype(np.intp)
+    def __init__(self, target: ByteTarget) -> None:
+        self.overlay = target.overlay
+        self.by_xor = np.array_equal(target.table, target.table[:, 0][XOR])
         if target.overlay is not None:
-            joint = np.bincount(public * 256 + blocks[:, target.overlay[byte]], minlength=65536).reshape(256, 256)
+            self.guesses = np.concatenate([np.zeros((256, 1, 256)), -SIGNS[target.table].transpose(1, 2, 0)], axis=1)
+            self.bits = np.zeros((24, 9, 256))
+            self.bits[:8, 0] = self.bits[8 + np.arange(8), 1 + np.arange(8)] = SIGNS.T
+            self.bits[16 + np.arange(8), 1 + np.arange(8)] = 1
+        else:
+            self.guesses = HAMMING_WEIGHT[target.table.T[:, None]].astype(float, order="C")
+            self.bits = SIGNS.T[:, None].astype(float)
+
+
+class ByteModel:
+    """The guesses at one key byte, over one set of traces."""
+
+    def __init__(self, blocks: ByteArray, forms: GuessForms, byte: int) -> None:
+        public = blocks[:, byte].astype(np.intp)
+        if forms.overlay is not None:
+            joint = np.bincount(public * 256 + blocks[:, forms.overlay[byte]], minlength=65536).reshape(256, 256)
             self._gram = (joint @ (_FEATURES[:, :, None] * _FEATURES[:, None]).reshape(256, 81)).reshape(256, 9, 9)
-            self._guesses = np.concatenate([np.zeros((256, 1, 256)), -SIGNS[target.table].transpose(1, 2, 0)], axis=1)
-            bits = np.zeros((24, 9, 256))
-            bits[:8, 0] = bits[8 + np.arange(8), 1 + np.arange(8)] = SIGNS.T
-            bits[16 + np.arange(8), 1 + np.arange(8)] = 1
         else:
             self._gram = np.bincount(public, minlength=256).astype(float)[:, None, None]
-            self._guesses = HAMMING_WEIGHT[target.table.T[:, None]].astype(float)
-            bits = SIGNS.T[:, None]
         self.traces = len(blocks)
-        self._by_xor = np.array_equal(target.table, target.table[:, 0][XOR])
-        self._guesses = self._centred(self._guesses)
-        bits = self._centred(bits)
-        self._public = whitener(_flat(bits) @ self._weighted(bits).T, 1e-9 * self.traces).T @ _flat(bits)
+        bits = self._centred(forms.bits)
+        orthonormal = whitener(_flat(bits) @ self._weighted(bits).T, 1e-9 * self.traces).T @ _flat(bits)
+        self.public_freedom = len(orthonormal)
+        filled = np.vstack([orthonormal, np.zeros((-len(orthonormal) % BLOCK_ROWS, orthonormal.shape[1]))])
+        self._forms = self._kernel_forms(forms, filled.reshape(-1, *bits.shape[1:]))
 
-    @property
-    def public_freedom(self) -> int:
-        return len(self._public)
+    def _totals(self, forms: FloatArray) -> FloatArray:
+        """Over the traces."""
+        return np.asarray(_flat(forms) @ self._gram[:, 0].T.ravel())
 
     def _centred(self, forms: FloatArray) -> FloatArray:
         centred = forms.copy()
-        centred[:, 0] -= (_flat(forms) @ self._gram[:, 0].T.ravel())[:, None] / self.traces
+        centred[:, 0] -= self._totals(forms)[:, None] / self.traces
         return centred
 
     def _weighted(self, forms: FloatArray) -> FloatArray:
         """Flat forms whose product with another flat form is their inner product over the traces."""
         return _flat((self._gram @ forms.transpose(2, 1, 0)).transpose(2, 1, 0))
 
-    @cached_property
-    def _forms(self) -> _Forms:
-        weighted = self._weighted(self._guesses)
-        energy = np.vecdot(weighted, _flat(self._guesses))
+    def _energies(self, forms: FloatArray) -> FloatArray:
+        """About their means. The forms are whole, so both sums are exact."""
+        if forms.shape[1] == 1:
+            squares = np.einsum("gc,gc,c->g", _flat(forms), _flat(forms), self._gram.ravel())
+        else:
+            squares = np.vecdot(self._weighted(forms), _flat(forms))
+        return np.asarray(squares - np.square(self._totals(forms)) / self.traces)
+
+    def _kernel_forms(self, forms: GuessForms, public: FloatArray) -> Forms:
+        energy = self._energies(forms.guesses)
         scale = inverse_root(energy, 1e-9 * self.traces)
-        shared = (weighted @ self._public.T) * scale[:, None]
+        shared = (_flat(forms.guesses) @ self._weighted(public).T) * scale[:, None]
         rest = inverse_root(1 - np.square(shared).sum(axis=1), SMALLEST_REST)
         # Where a guess hardly varies, its correlation is the small difference of large sums.
-        balanced = energy.min() > self._guesses[0].var(axis=1).sum() / 8 * self.traces
-        by_transform = balanced and self._by_xor
-        guesses = _on_class_sums(self._guesses[:1] if by_transform else self._guesses)
-        public = _on_class_sums(self._public.reshape(-1, *self._guesses.shape[1:]))
-        arrays = (public, guesses @ HADAMARD / 256 if by_transform else guesses, scale, shared, rest)
-        return _Forms(*(form.astype(np.float32 if balanced else float, order="C") for form in arrays))
+        balanced = energy.min() > forms.guesses[0].var(axis=1).sum() / 8 * self.traces
+        if balanced and forms.by_xor:
+            guesses = _on_class_sums(self._centred(forms.guesses[:1])) @ HADAMARD / 256
+        else:
+            guesses = _on_class_sums(self._centred(forms.guesses))
+        arrays = (_on_class_sums(public).swapaxes(0, 1), guesses.swapaxes(0, 1), scale, -shared, rest)
+        return Forms(*(form.astype(np.float32 if balanced else float, order="C") for form in arrays))
 
-    def correlate(self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray) -> Iterator[Correlations]:
-        """A few samples at a time, in arrays that the next ones overwrite.
-
+    def correlate(
+        self, sums: ClassSums, index: int, mean: FloatArray, scale: FloatArray, *, curves: bool
+    ) -> Iterator[PeakCorrelations]:
+        """
         Args:
             index: this byte's place among those that were summed.
             mean, scale: of every sample; see `sample_scale`.
         """
         forms = self._forms
-        variables = self._guesses.shape[1]
-        by_transform = len(forms.guesses) == 1
-        width = -(-len(mean) // -(-len(mean) // MOST_COLUMNS))
-        shape = (3, 256, width + -width % LANES)
-        deviations, plain, partial = aligned_zeros(math.prod(shape), np.empty(0, forms.rest.dtype)).reshape(shape)
-        for columns in spans(len(mean), width):
-            plain.fill(0)
-            public = np.zeros_like(plain[: len(forms.public)])
+        dtype = forms.rest.dtype
+        own = slice(index * len(forms.public), (index + 1) * len(forms.public))
+        scratch = aligned_zeros(3 * STRIP, forms.rest).reshape(3, STRIP)
+        for columns in spans(len(mean), MOST_COLUMNS):
             used = columns.stop - columns.start
-            deviations[:, used:] = 0
-            for variable in range(variables):
-                summed = index * variables + variable
-                scaled_deviations(
-                    sums.sums[summed], sums.counts[summed], mean[columns], scale[columns], columns.start, deviations
-                )
-                public += forms.public[:, variable] @ deviations
-                if by_transform:
-                    walsh.transform(deviations)
-                    walsh.add_scaled_rows(plain, forms.guesses[0, variable], deviations)
-                else:
-                    plain += np.matmul(forms.guesses[:, variable], deviations, out=partial)
-            if by_transform:
-                walsh.transform(plain)
-            share = np.square(public).sum(axis=0)
-            np.matmul(forms.shared, public, out=partial)
-            peaks = _finish(plain, partial, forms.scale, forms.rest, inverse_root(1 - share, SMALLEST_REST))
-            yield Correlations(columns.start, plain[:, :used], partial[:, :used], peaks[0], peaks[1])
-
-
-@kernel
-def _finish(
-    plain: FloatArray, partial: FloatArray, scale: FloatArray, rest: FloatArray, by_sample: FloatArray
-) -> FloatArray:
-    """plain *= scale, then partial = (plain − partial) · rest · by_sample; returns each row's peaks."""
-    peaks = np.zeros((2, len(plain)))
-    lanes = np.empty((2, LANES), plain.dtype)
-    for guess in range(len(plain)):
-        top_plain = top_partial = zeros(plain, LANES)
-        for t in range(0, len(by_sample), LANES):
-            at = guess * len(by_sample) + t
-            whole = load(plain, at, LANES) * scale[guess]
-            left = (whole - load(partial, at, LANES)) * rest[guess] * load(by_sample, t, LANES)
-            store(plain, at, whole)
-            store(partial, at, left)
-            top_plain = maximum(top_plain, maximum(whole, 0.0 - whole))
-            top_partial = maximum(top_partial, maximum(left, 0.0 - left))
-        store(lanes, 0, top_plain)
-        store(lanes, LANES, top_partial)
-        for lane in range(LANES):
-            for kind in range(2):
-                peaks[kind, guess] = max(peaks[kind, guess], lanes[kind, lane])
-    return peaks
+            filled = np.zeros((2, used + -used % LANES))
+            filled[:, :used] = mean[columns], scale[columns]
+            plain = np.empty((256 if curves else 0, filled.shape[1]), dtype)
+            highest = Highest(np.zeros((2, 256), dtype), np.zeros((2, 256), np.intp), np.zeros((256, LANES), dtype), plain)
+            correlate_strips(sums.sums[own], sums.counts[own], columns.start, *filled, forms, SMALLEST_REST, scratch, highest)
+            yield PeakCorrelations(columns.start, plain[:, :used], highest.peaks[0], highest.peaks[1], highest)
 
 
 def sample_scale(sums: ClassSums) -> FloatArray:
@@ -183,4 +161,4 @@ def _on_class_sums(forms: FloatArray) -> FloatArray:
 
 
 def _flat(forms: FloatArray) -> FloatArray:
-    return forms.reshape(len(forms), -1)
+    return forms.reshape(len(forms), forms.shape[1] * forms.shape[2])

@@ -29,6 +29,14 @@ class Correlations:
     partial_peaks: FloatArray
     """(guesses,): the largest magnitudes."""
 
+    def peak_samples(self, guesses: IndexArray) -> IndexArray:
+        return np.asarray(np.abs(self.plain[guesses]).argmax(axis=1))
+
+    def best_partial(self) -> tuple[int, FloatArray]:
+        """The sample of the largest partial correlation, and that of every guess there."""
+        sample = int(np.abs(self.partial[self.partial_peaks.argmax()]).argmax())
+        return sample, self.partial[:, sample]
+
 
 def inverse_root(energy: FloatArray, smallest: float) -> FloatArray:
     return np.asarray(np.divide(1, np.sqrt(np.abs(energy)), out=np.zeros_like(energy), where=energy > smallest))

@@ -9,7 +9,7 @@ import numpy as np
 
 from evelab.algorithms.aes.targets import ByteTarget
 from evelab.algorithms.targets import Hypotheses, Target
-from evelab.attacks.cpa.by_classes import ByteModel, ClassLabels, sample_scale
+from evelab.attacks.cpa.by_classes import ByteModel, ClassLabels, GuessForms, PeakCorrelations, sample_scale
 from evelab.attacks.cpa.by_products import (
     Correlations,
     GuessModel,
@@ -27,7 +27,8 @@ from evelab.statistics.streaming import STATE_BYTES, Pass, Runner, column_blocks
 FEW_TRACES = 256
 """Up to here, sums by class would save nothing, and no compiled kernel is needed."""
 
-Correlator: TypeAlias = Callable[[int], tuple[int, Iterable[Correlations]]]
+Found: TypeAlias = Correlations | PeakCorrelations
+Correlator: TypeAlias = Callable[[int], tuple[int, Iterable[Found]]]
 """For a part's place among those attacked: the degrees of freedom of its public bits, and its correlations."""
 Step: TypeAlias = tuple[int, slice, Correlator]
 """A stage's number, and a block of columns."""
@@ -57,17 +58,17 @@ class Peaks:
         plain, partial, at_best = np.zeros((3, guesses))
         return cls(traces, plain, np.zeros(guesses, np.intp), partial, at_best, located=located)
 
-    def absorb(self, found: Correlations, first_sample: int) -> None:
+    def absorb(self, found: Found, first_sample: int) -> None:
         if self.curves is not None:
             self._draw(self.curves, found.plain, first_sample)
         plain = np.minimum(found.plain_peaks, 1)
         partial = np.minimum(found.partial_peaks, 1)
         if self.located:
             higher = np.flatnonzero(plain > self.plain)
-            self.samples[higher] = np.abs(found.plain[higher]).argmax(axis=1) + first_sample
+            self.samples[higher] = found.peak_samples(higher) + first_sample
         if self.located and partial.max() > self.partial.max():
-            sample = int(np.abs(found.partial[partial.argmax()]).argmax())
-            self.at_best = found.partial[:, sample].astype(float)
+            sample, at_best = found.best_partial()
+            self.at_best = at_best.astype(float)
             self.best_sample = first_sample + sample
         self.plain = np.maximum(self.plain, plain)
         self.partial = np.maximum(self.partial, partial)
@@ -102,7 +103,7 @@ def sweep(
     if stages[-1].stop <= FEW_TRACES and runner is locally:
         steps = _directly(traces, [target.hypotheses(blocks, None, part) for part in key_bytes], stages)
     elif isinstance(target, ByteTarget):
-        steps = _by_classes(traces, blocks, target, key_bytes, stages, runner)
+        steps = _by_classes(traces, blocks, target, key_bytes, stages, runner, curves=bool(curve_step))
     else:
         steps = _by_products(traces, [target.hypotheses(blocks, None, part) for part in key_bytes], stages, runner)
     task = f"Correlating ({target.name})"
@@ -151,17 +152,19 @@ def _by_products(traces: Rows, parts: Sequence[Hypotheses], stages: Sequence[sli
 
 
 def _by_classes(
-    traces: Rows, blocks: ByteArray, target: ByteTarget, key_bytes: list[int], stages: Sequence[slice], runner: Runner
+    traces: Rows, blocks: ByteArray, target: ByteTarget, key_bytes: list[int], stages: Sequence[slice], runner: Runner, *, curves: bool
 ) -> Iterator[Step]:
+    forms = GuessForms(target)
     last_models: dict[int, ByteModel] = {}  # kept from one block of columns to the next
 
     def correlator(
         sums: ClassSums, mean: FloatArray, scale: FloatArray, stage: slice, index: int
-    ) -> tuple[int, Iterable[Correlations]]:
-        models = last_models if stage is stages[-1] else {}
+    ) -> tuple[int, Iterable[Found]]:
+        is_last = stage is stages[-1]
+        models = last_models if is_last else {}
         if index not in models:
-            models[index] = ByteModel(blocks[: stage.stop], target, key_bytes[index])
-        return models[index].public_freedom, models[index].correlate(sums, index, mean, scale)
+            models[index] = ByteModel(blocks[: stage.stop], forms, key_bytes[index])
+        return models[index].public_freedom, models[index].correlate(sums, index, mean, scale, curves=curves and is_last)
 
     start = partial(ClassSums, partial=target.overlay is not None)
     for columns in column_blocks(traces.shape[1], 8 * 256 * ClassLabels(blocks, target, key_bytes).shape[1]):

@@ -7,12 +7,11 @@ import numpy as np
 from evelab.core.arrays import Array
 from evelab.core.parallel import shares, thread_map
 from evelab.core.simd import kernel
-import os
 
-CHUNK_ROWS = int(os.environ.get("CH", 4000))
+CHUNK_ROWS = 4000
 """With two registers of each row, a chunk fills half of the usual second-level cache."""
 GROUP = 8
-MOST_CELLS = int(os.environ.get("CE", 1200))
+MOST_CELLS = 1200
 """With more, the groups of a chunk are mostly padding."""
 ROWS_PER_CELL = 16
 """With fewer, it costs more to add a cell to each of its classes than it saves."""

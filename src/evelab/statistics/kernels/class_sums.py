@@ -35,7 +35,7 @@ PANEL_TILES = 8
 PANEL_BYTES = 8 << 20
 """The most for a panel's running sums."""
 ROWS_AHEAD = 32
-FLOAT_ROWS = 256
+FLOAT_ROWS = 512
 """So many floats are summed in their own precision, and then in float64."""
 SHRINK = 1 / (4 * FLOAT_ROWS)
 """Floats are scaled by this power of two, so that those sums cannot overflow."""

@@ -21,14 +21,17 @@ def kernel_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return native if native in KERNEL_TYPES else np.dtype(np.float64)
 
 
-def flatten(block: Array) -> Flat:
-    """A view where the layout and type allow one, so that a window of an array is not copied."""
+def as_kernel_block(block: Array) -> Array:
+    """The block itself where its layout and type allow, so that a window of an array is not copied."""
     block = block.astype(kernel_type(block.dtype), copy=False)
     row_step, sample_step = block.strides
-    if sample_step != block.itemsize or row_step <= 0 or row_step % block.itemsize:
-        row_step = block.shape[1] * block.itemsize
-        block = np.ascontiguousarray(block)
-    stride = row_step // block.itemsize
+    is_usable = sample_step == block.itemsize and row_step > 0 and not row_step % block.itemsize
+    return block if is_usable else block.copy()
+
+
+def flatten(block: Array) -> Flat:
+    block = as_kernel_block(block)
+    stride = block.strides[0] // block.itemsize
     length = (len(block) - 1) * stride + block.shape[1]
     return Flat(as_strided(block, (length,), (block.itemsize,), writeable=False), stride)
 

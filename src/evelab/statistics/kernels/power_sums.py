@@ -16,9 +16,10 @@ GROUP = 6
 """Rows that are added up in registers; so many fourth powers of bytes fit in int32."""
 
 
-def byte_pivot(dtype: np.dtype[np.generic], powers: int) -> int | None:
-    """The middle of a byte type's range, about which low powers can be summed in 32-bit integers."""
-    return None if dtype.itemsize > 1 or powers > 4 else 128 * (dtype.kind == "u")
+def fixed_pivot(dtype: np.dtype[np.generic], powers: int) -> int | None:
+    """The middle of the type's range, where the sums are exact about it. Those of bytes then fit 32-bit integers."""
+    is_exact = is_small_integer(dtype) and powers * dtype.itemsize <= 4
+    return (np.iinfo(dtype).min + np.iinfo(dtype).max + 1) // 2 if is_exact else None
 
 
 def add_power_sums(
@@ -32,7 +33,7 @@ def add_power_sums(
     if powers == 2 and is_small_integer(block.values.dtype) and len(pivot) * block.values.itemsize >= REGISTER_BYTES:
         add_square_sums(block, rows, ends, pivot, totals, by_part)
         return
-    middle = byte_pivot(block.values.dtype, powers)
+    middle = fixed_pivot(block.values.dtype, powers) if block.values.itemsize == 1 else None
     centre = pivot.astype(np.int32 if middle is not None and pivot.min() == middle == pivot.max() else np.float64)
     lanes = REGISTER_BYTES // centre.itemsize * (2 if powers <= 4 else 1)
     add_parts = _sweep(powers, lanes, bool(centre.dtype.kind == "f" or middle))

@@ -22,9 +22,8 @@ from evelab.core.simd import (
 )
 from evelab.statistics.kernels.flat import Flat
 from evelab.statistics.kernels.halves import Halves, separated
-import os
 
-GROUP = int(os.environ.get("SG", 8))
+GROUP = 8
 """Rows that are added up in registers."""
 RUNNING_SUMS = 6
 """Two each, for the samples and for the squares of the lower and of the upper halves."""
