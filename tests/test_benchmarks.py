@@ -25,7 +25,7 @@ def test_every_command_has_a_row_of_timings(table):
 
 def test_every_public_function_model_and_accumulator_has_a_row_of_timings(table):
     def works(thing):
-        return inspect.isfunction(thing) or hasattr(thing, "fit") or hasattr(thing, "update")
+        return inspect.isfunction(thing) or (inspect.isclass(thing) and {"fit", "update"} & set(dir(thing)))
 
     modules = (evelab, evelab.cipher)
     public = {f"{one.__name__}.{name}" for one in modules for name in one.__all__ if works(getattr(one, name))}

@@ -124,7 +124,8 @@ def simulate(
         last_round,
     )
     labelled = leaking[0] if len(leaking) == 1 and not last_round else None
-    write_ascad(out, simulator.simulate(device), labelled, progress=output.progress, writer="simulate")
+    data = simulator.simulate(device, progress=output.progress)
+    write_ascad(out, data, labelled, progress=output.progress, writer="simulate")
     _announce(output, out, [profiling, attack], samples, [])
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from evelab.core.arrays import Array, LazyRows, Rows
+from evelab.core.batches import reporting_mapper
 from evelab.core.errors import InputError, require_at_least
 from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.progress import Progress, silent
@@ -68,7 +69,7 @@ def convert(
     asked = Framing.of(data, wide)
     if shift and (asked.steps.resample or asked.steps.spectrum):
         raise InputError("--shift counts captured samples; shift first, and resample or transform the file it writes")
-    sets = clean_sets(data, wide)
+    sets = clean_sets(data, wide, reporting_mapper("Checking the traces", progress))
     notes = notes_of(data, sets)
     whole = framed_on_request(joined([part.data for part in sets]), asked, data.steps, align, notes)
     if earlier:
@@ -77,7 +78,7 @@ def convert(
     shifts = np.random.default_rng(seed).integers(0, shift + 1, len(whole))
     traces = _Cropped(whole.traces, shifts, shift) if shift else whole.traces
     if int8 and traces.dtype != np.int8:
-        traces = _Quantised(traces)
+        traces = _Quantised(traces, progress)
     elif traces.dtype != np.int8:
         notes.append(f"Kept the samples as {traces.dtype.name}. ANSSI's loader casts them to int8; for it, add --int8.")
     if len(sets) == 2 and attack_traces is None and attack_every is None:
@@ -145,9 +146,9 @@ class _Cropped(LazyRows):
 class _Quantised(LazyRows):
     """Whole numbers that span at most 256 levels are only moved, so nothing is lost of them."""
 
-    def __init__(self, source: Rows) -> None:
+    def __init__(self, source: Rows, progress: Progress) -> None:
         super().__init__(source.shape, np.int8)
-        found = survey(source)
+        found = survey(source, mapper=reporting_mapper("Finding the range", progress))
         span = found.highest - found.lowest
         self._source = source
         self._lowest = found.lowest

@@ -20,16 +20,18 @@ from evelab.core.arrays import (
     spans,
     take_rows,
 )
+from evelab.core.batches import thread_stream
 from evelab.core.errors import InputError
-from evelab.core.parallel import thread_count, thread_map
+from evelab.core.parallel import thread_count
 from evelab.core.progress import Progress, silent
-from evelab.core.views import select_rows, stack_rows
+from evelab.core.views import select_columns, select_rows, stack_rows
 from evelab.preparation.aligning import chosen_alignment
 from evelab.preparation.cleaning import LARGEST_SAMPLE, clean
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.lengths import within
-from evelab.preparation.windows import in_place, samples_in
+from evelab.preparation.windows import in_place, samples_in, spelled
 from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.steps import Steps
 
 SINGLE = 3
 MOST_SINGLE = 8
@@ -40,6 +42,8 @@ FEWEST_EXAMPLES = 32
 MOST_EXAMPLES = 1000
 EXAMPLE_VALUES = 1 << 21
 TILE_SAMPLES = 1 << 15
+COMPARED_SAMPLES = 80_000
+"""Of far longer traces, only so many are aligned unasked."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,10 @@ class Comparison:
     framing: Framing
     overlay: FloatArray
     """The same traces as `Overview.overlay`, prepared."""
+    captured: Framing
+    """The samples that are compared, as they were."""
+    unprepared: FloatArray
+    """Those of `Overview.overlay`."""
     before: FloatArray
     after: FloatArray
     """The standard deviation of each sample, over the examples."""
@@ -129,7 +137,14 @@ def plot(
     rows = evenly_spaced(len(whole), int(np.clip(EXAMPLE_VALUES // traces.shape[1], FEWEST_EXAMPLES, MOST_EXAMPLES)))
     examples = _filled(in_memory_if_small(select_rows(traces, rows), 8 * EXAMPLE_VALUES), first_set)
     spectrum = _spectrum(examples, progress)
-    comparison, remarks = _compared(data, asked, align, examples, _filled(overlay, first_set), progress)
+    columns = slice(None)
+    if align is None and _is_too_long_to_align(asked, data.steps):
+        columns = slice((asked.length - COMPARED_SAMPLES) // 2, (asked.length + COMPARED_SAMPLES) // 2)
+        asked = Framing.of(data, (asked.captured.start + columns.start, asked.captured.start + columns.stop))
+    examples, shown = (select_columns(matrix, columns) for matrix in (examples, _filled(overlay, first_set)))
+    comparison, remarks = _compared(data, asked, align, examples, shown, overlay[:, columns], progress)
+    if comparison and columns.start:
+        remarks.append(f"Only samples {spelled(asked.ranges)} were aligned; --align takes all.")
     notes = [*data.notes, *remarks]
     if missing := sum(spread.missing for spread in spreads.values()):
         notes.append(f"{missing:,} samples are NaN or infinite. They are drawn as gaps, and left out of the means.")
@@ -192,18 +207,17 @@ def _spread(traces: Rows, progress: Progress) -> Spread:
     highest = -np.inf
     height = CHUNK_VALUES // 4 // min(len(mean), TILE_SAMPLES)
     tiles = list(product(spans(len(traces), height), spans(len(mean), TILE_SAMPLES)))
-    for batch in spans(len(tiles), 8 * thread_count()):
-        progress("Reading the traces", batch.start / len(tiles))
-        for (_, columns), summary in zip(tiles[batch], thread_map(of_tile, tiles[batch]), strict=True):
-            more, their_mean, their_squares, low, high = summary
-            # Chan's update, which loses no digits to a large offset.
-            difference = their_mean - mean[columns]
-            weight = more / np.maximum(count[columns] + more, 1)
-            mean[columns] += difference * weight
-            squares[columns] += their_squares + difference**2 * count[columns] * weight
-            count[columns] += more
-            lowest = min(lowest, low)
-            highest = max(highest, high)
+    summaries = thread_stream(of_tile, tiles, "Reading the traces", progress)
+    for (_, columns), summary in zip(tiles, summaries, strict=True):
+        more, their_mean, their_squares, low, high = summary
+        # Chan's update, which loses no digits to a large offset.
+        difference = their_mean - mean[columns]
+        weight = more / np.maximum(count[columns] + more, 1)
+        mean[columns] += difference * weight
+        squares[columns] += their_squares + difference**2 * count[columns] * weight
+        count[columns] += more
+        lowest = min(lowest, low)
+        highest = max(highest, high)
     deviation = np.sqrt(squares / np.maximum(count - 1, 1))
     mean, deviation = (np.where(count > 0, values, np.nan) for values in (mean, deviation))
     return Spread(len(traces), mean, deviation, lowest, highest, len(traces) * len(mean) - int(count.sum()))
@@ -227,13 +241,24 @@ def _spectrum(examples: Rows, progress: Progress) -> FloatArray:
     return spectrum
 
 
+def _is_too_long_to_align(framing: Framing, steps: Steps) -> bool:
+    is_plain = len(framing.ranges) == 1 and not (steps.changes_samples or steps.aligns)
+    return is_plain and framing.length > 2 * COMPARED_SAMPLES
+
+
 def _differ(traces: Rows) -> bool:
     first = np.asarray(traces[:1])
     return any((block != first).any() for _, block in chunks(traces))
 
 
 def _compared(
-    data: Dataset, framing: Framing, align: bool | None, examples: Rows, overlay: Rows, progress: Progress
+    data: Dataset,
+    framing: Framing,
+    align: bool | None,
+    examples: Rows,
+    overlay: Rows,
+    with_gaps: FloatArray,
+    progress: Progress,
 ) -> tuple[Comparison | None, list[str]]:
     """The examples go through the preparation of the other commands, as if nothing lay outside the window."""
     if align is False and data.steps.aligns:
@@ -258,4 +283,5 @@ def _compared(
     progress("Preparing examples", 0)
     prepared, shown = (np.asarray(within.joined(in_place(rows, places))) for rows in (examples, overlay))
     before, after = (_spread(rows, silent).deviation for rows in (examples, prepared))
-    return Comparison(framing, _with_gaps(shown), before, after), notes
+    captured = Framing(framing.samples, framing.window, timing=data.timing)
+    return Comparison(framing, _with_gaps(shown), captured, with_gaps, before, after), notes

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, spans
-from evelab.core.parallel import thread_count, thread_map
+from evelab.core.batches import thread_stream
 from evelab.core.simd import helper, kernel
 
 DIGITS = 9
@@ -31,9 +31,7 @@ def number_rows(columns: Sequence[Array]) -> Iterator[bytes]:
         text = np.empty(table.size * _LONGEST_CELL, np.uint8)
         return text[: _spell(table, _POWERS, text)].tobytes()
 
-    blocks = list(spans(longest, BLOCK_VALUES // len(columns)))
-    for batch in spans(len(blocks), 4 * thread_count()):
-        yield from thread_map(lines, blocks[batch])
+    return thread_stream(lines, spans(longest, BLOCK_VALUES // len(columns)))
 
 
 def _plainly_spelled(table: FloatArray) -> bytes:

@@ -179,10 +179,10 @@ def _draw_comparison(run: Overview, figure: "Figure") -> None:
     comparison = run.comparison
     assert comparison is not None
     figure.set_figheight(5.2)
-    same_axis = comparison.framing.axis == run.captured.axis
+    same_axis = comparison.framing.axis == comparison.captured.axis
     grid = figure.subplots(2, 2, sharex=True if same_axis else "col")
     sides = (
-        ("before", run.captured, run.overlay, comparison.before),
+        ("before", comparison.captured, comparison.unprepared, comparison.before),
         ("after", comparison.framing, comparison.overlay, comparison.after),
     )
     for (top, bottom), (name, framing, traces, deviation) in zip(grid.T, sides, strict=True):

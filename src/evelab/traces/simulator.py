@@ -6,14 +6,16 @@ from functools import cached_property, reduce
 from itertools import chain
 
 import numpy as np
-from scipy.signal import lfilter
 
 from evelab.algorithms import aes
 from evelab.algorithms.masking import PRODUCTS
 from evelab.core.arguments import with_python_numbers
-from evelab.core.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, in_memory_if_small
+from evelab.core.arrays import CHUNK_VALUES, Array, ByteArray, FloatArray, LazyRows, Rows, spans
+from evelab.core.batches import thread_stream
 from evelab.core.bits import SIGNS
 from evelab.core.errors import InputError, require_at_least
+from evelab.core.progress import Progress, silent
+from evelab.core.simd import kernel
 from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
 
 LEAKS = ("secret", "plaintext", "nothing")
@@ -25,6 +27,7 @@ MULTIPLIER = 18
 MULTIPLIER_LEAKS = 6
 CLOCK_PERIOD = 12.5
 CLOCK_HEIGHT = 45.0
+MOST_HELD_BYTES = 256 << 20
 MOST_TRACES = 20_000_000
 MOST_SAMPLES = 1_000_000
 
@@ -91,14 +94,16 @@ class Device:
         return np.random.default_rng([self.seed, *stream])
 
 
-def simulate(device: Device) -> Dataset:
+def simulate(device: Device, *, progress: Progress = silent) -> Dataset:
     """Profiling and attack traces of a simulated device; large sets are computed as they are read.
 
     >>> data = simulate(Device(profiling=100, attack=20, samples=60))
     >>> data.profiling.traces.shape, data.attack.plaintext.shape
     ((100, 60), (20, 16))
     """
-    sets = [_capture(device, part, count) for part, count in enumerate((device.profiling, device.attack)) if count]
+    sets = [
+        _capture(device, part, count, progress) for part, count in enumerate((device.profiling, device.attack)) if count
+    ]
     return Dataset(
         sets[0],
         sets[1] if device.attack else None,
@@ -107,7 +112,7 @@ def simulate(device: Device) -> Dataset:
     )
 
 
-def _capture(device: Device, part: int, count: int) -> TraceSet:
+def _capture(device: Device, part: int, count: int, progress: Progress) -> TraceSet:
     rng = device.random(1, part)
     plaintext, masks, other, key = (rng.integers(0, 256, (count, width), np.uint8) for width in (16, 18, 8, 16))
     if device.keys == "fixed" or (device.keys == "variable" and part == 1):
@@ -127,7 +132,7 @@ def _capture(device: Device, part: int, count: int) -> TraceSet:
     turns = [list(_turn(device, order[:, slot], text, subkey, masks, rng)) for slot in device.leaking_bytes]
     is_labelled = len(device.leaking_bytes) == 1 and not device.last_round
     return TraceSet(
-        in_memory_if_small(_Waveforms(device, part, np.column_stack([*chain(*turns), other]))),
+        _Waveforms(device, part, np.column_stack([*chain(*turns), other])).held_if_small(progress),
         plaintext=plaintext,
         key=key,
         ciphertext=ciphertext,
@@ -175,6 +180,17 @@ def _turn(
         yield from (PRODUCTS[masks[:, MULTIPLIER], 1 << power] for power in range(MULTIPLIER_LEAKS))
 
 
+@kernel
+def _low_passed(noise: FloatArray) -> FloatArray:
+    """In place. SciPy's `lfilter` gives the same, but takes a second to import."""
+    for row in noise:
+        state = np.float32(0)
+        for sample in range(len(row)):
+            state = np.float32(0.8) * state + np.float32(0.6) * row[sample]
+            row[sample] = state
+    return noise
+
+
 class _Waveforms(LazyRows):
     def __init__(self, device: Device, part: int, handled: ByteArray) -> None:
         super().__init__((len(handled), device.samples), np.int8)
@@ -183,6 +199,15 @@ class _Waveforms(LazyRows):
         self._handled = handled
         self._step = max(CHUNK_VALUES // device.samples, 1)
         self._unit = 14 / max(np.hypot(device.noise, device.drift), device.nuisance, 2)
+
+    def held_if_small(self, progress: Progress) -> Rows:
+        if len(self) * self.shape[1] > MOST_HELD_BYTES:
+            return self
+        whole = np.empty(self.shape, self.dtype)
+        parts = list(spans(len(self), self._step))
+        for rows, block in zip(parts, thread_stream(self.__getitem__, parts, "Simulating", progress), strict=True):
+            whole[rows] = block
+        return whole
 
     def read(self, rows: slice, columns: slice) -> Array:
         first = rows.start // self._step
@@ -197,7 +222,7 @@ class _Waveforms(LazyRows):
         rng = device.random(3, self._part, index)
         white, coloured = rng.standard_normal((2, len(handled), device.samples + device.jitter), np.float32)
         coloured[:, 0] /= 0.6  # so that the filter starts in its steady state
-        wave = lfilter(np.array([0.6], np.float32), np.array([1, -0.8], np.float32), coloured)
+        wave = _low_passed(coloured)
         wave += white
         wave *= np.float32(device.noise * 0.5**0.5)
         for values, (start, shape) in zip(handled.T, self._pulses, strict=True):
