@@ -79,12 +79,18 @@ def rank_curve(scores: FloatArray, truth: int, runs: int, length: int, seed: int
     totals = np.empty((min(runs, KEPT_RUNS if scores.shape[1] <= 256 else 0), len(marks), scores.shape[1]), np.float32)
     batches = np.array_split(np.arange(runs), min(runs, 4 * thread_count()))
     settled = _settled_after(scores, truth, runs * int(marks[-1]))
-    by_batch = thread_map(lambda some: _attack(scores, truth, seeds[some], marks, settled, totals[some[0] :]), batches)
-    ranks, wins, marked = zip(*by_batch, strict=True)
-    by_run = np.concatenate(marked)
+    by_run = np.zeros((runs, len(marks)), np.float32)
+
+    def attack(some: IndexArray) -> FloatArray:
+        sums = np.zeros((2, marks[-1]))
+        order = np.arange(len(scores))
+        _attack(scores, truth, seeds[some], marks, settled, order, sums, by_run[some[0] :], totals[some[0] :])
+        return sums
+
+    mean_rank, success_rate = np.sum(thread_map(attack, batches), axis=0) / runs
     spread = np.percentile(by_run, PERCENTILES, axis=0)
     totals = np.roll(totals, -truth, axis=2)
-    return RankCurve(np.sum(ranks, axis=0) / runs, np.sum(wins, axis=0) / runs, marks, spread, by_run == 0, totals)
+    return RankCurve(mean_rank, success_rate, marks, spread, by_run == 0, totals)
 
 
 def _settled_after(scores: FloatArray, truth: int, looks: int) -> int:
@@ -149,17 +155,25 @@ def success_of_all(curves: Sequence[RankCurve]) -> tuple[IndexArray, FloatArray]
 
 @kernel
 def _attack(
-    scores: FloatArray, truth: int, seeds: Array, marks: IndexArray, settled: int, kept: FloatArray
-) -> tuple[Array, Array, Array]:
+    scores: FloatArray,
+    truth: int,
+    seeds: Array,
+    marks: IndexArray,
+    settled: int,
+    order: IndexArray,
+    sums: FloatArray,
+    marked: FloatArray,
+    kept: FloatArray,
+) -> None:
+    """Adds each step's rank and win to `sums`. At the marks, each run's rank is noted, and the first runs' scores."""
     traces, guesses = scores.shape
     length = marks[-1]
-    ranks = np.zeros(length)
-    wins = np.zeros(length)
-    marked = np.zeros((len(seeds), len(marks)), np.float32)
-    order = np.arange(traces)
+    ranks = sums[0]
+    wins = sums[1]
     swaps = np.empty(length, np.intp)
+    totals = np.empty(guesses)
     for run in range(len(seeds)):
-        state = seeds[run : run + 1].copy()
+        state = seeds[run:]
         steps = length if run < len(kept) else min(length, settled)
         for step in range(steps, length):
             wins[step] += 1
@@ -167,7 +181,7 @@ def _attack(
             draw = (random_word(state) >> np.uint64(32)) * np.uint64(traces - step) >> np.uint64(32)
             swaps[step] = other = step + np.intp(draw)
             order[step], order[other] = order[other], order[step]
-        totals = np.zeros(guesses)
+        totals[:] = 0
         mark = 0
         for step in range(steps):
             row = scores[order[step]]
@@ -190,4 +204,3 @@ def _attack(
         for step in range(steps):
             order[step] = step
             order[swaps[step]] = swaps[step]
-    return ranks, wins, marked

@@ -15,6 +15,8 @@ from evelab.core import vector_code
 from evelab.core.progress import COMPILER
 from evelab.core.symbols import with_unique_symbol
 
+_KERNEL_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 class _NamedByContent(IndexDataCacheFile):  # type: ignore[misc]
     """numba numbers its cache files, so two processes that compile at once can file code under the wrong types."""
@@ -30,10 +32,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     # Closures of one function would otherwise share one index in the cache.
     function.__qualname__ += "".join(f"_{cell.cell_contents}" for cell in function.__closure__ or ())
     try:
-        compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        compiled = numba.njit(cache=True, **_KERNEL_OPTIONS)(function)
         compiled._cache._cache_file.__class__ = _NamedByContent
     except RuntimeError:  # numba found no folder that it may write to
-        compiled = numba.njit(nogil=True, error_model="numpy")(function)
+        compiled = numba.njit(**_KERNEL_OPTIONS)(function)
     with_unique_symbol(function)  # only now, since the cache has taken the plain name for its files
     return compiled
 

@@ -169,7 +169,7 @@ def _extremes(block: Array, first_row: int, columns: slice | IndexArray) -> tupl
 @kernel
 def _fingerprints(rows: Array, factors: Array) -> Array:
     """A random linear form of each row's 32-bit words, modulo 2^64."""
-    hashes = np.zeros(len(rows), np.uint64)
+    hashes = np.empty(len(rows), np.uint64)
     whole = rows.shape[1] // 4 * 4
     for index in range(len(rows)):
         words = rows[index, :whole].view(np.uint32)

@@ -205,22 +205,20 @@ def _tables(columns: Columns, labels: ByteArray, chosen: IndexArray) -> tuple[Fl
 
 def _agreement(tables: FloatArray, lineup: IndexArray) -> FloatArray:
     """(places,): the sum of the products of all pairs of the bytes' tables."""
-    total = _summed(tables, np.ascontiguousarray(lineup))
+    total = np.zeros((lineup.shape[1], len(WALSH)), np.float32)
+    _add_lined_up(tables, np.ascontiguousarray(lineup), total)
     energy = np.vecdot(total, total)
     return np.asarray(np.where(energy > 0, energy - len(tables) * len(WALSH), 0))
 
 
 @kernel
-def _summed(tables: FloatArray, lineup: IndexArray) -> FloatArray:
-    """(places, shapes)"""
-    totals = np.zeros((lineup.shape[1], tables.shape[2]), np.float32)
+def _add_lined_up(tables: FloatArray, lineup: IndexArray, totals: FloatArray) -> None:
     for place in range(lineup.shape[1]):
         total = totals[place]
         for byte in range(len(tables)):
             table = tables[byte, lineup[byte, place]]
             for shape in range(len(total)):
                 total[shape] += table[shape]
-    return totals
 
 
 class _Window(NamedTuple):

@@ -6,10 +6,11 @@ import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, spans
 from evelab.core.simd import convert, helper, kernel, load, pair_products, total, zeros
-from evelab.statistics.kernels.byte_products import SHORTS, WORDS
+from evelab.statistics.kernels.byte_products import SHORTS
 from evelab.statistics.kernels.transposing import padded, transposed
 
 LARGEST_FACTOR = 64
+WORDS = SHORTS // 2
 CACHED_TRACES = 960
 BLOCK_VALUES = 1 << 17
 """So many stay in the cache between being gathered and being multiplied."""

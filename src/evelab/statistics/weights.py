@@ -20,7 +20,7 @@ class Weights:
         self._rows = np.zeros((len(rows), padded(self.traces)), np.uint8)
         np.subtract(rows, rows.min(axis=1, keepdims=True), out=self._rows[:, : self.traces])
         self._rows[self._rows.max(axis=1) > LARGEST_WEIGHT] >>= 1
-        self._largest = np.maximum(self._rows.max(axis=1), 1).astype(np.intp)
+        self._steps = LARGEST_WEIGHT // np.maximum(self._rows.max(axis=1), 1).astype(np.intp)
         moments = np.zeros((2, len(rows)))
         add_row_moments(self._rows, moments)
         self._sums = moments[0]
@@ -34,7 +34,7 @@ class Weights:
         """
         sums = np.zeros((len(self._rows), features))
         for first, block in blocks:
-            add_byte_products(self._rows, self._largest, first, block, sums)
+            add_byte_products(self._rows, self._steps, first, block, sums)
         return sums
 
     def z_scores(self, products: FloatArray, mean: FloatArray, scale: FloatArray) -> FloatArray:

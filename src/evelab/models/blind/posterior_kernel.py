@@ -35,8 +35,9 @@ def mask_posterior(pull: FloatArray, secret: ByteArray, energy: FloatArray, mean
     fill means[i, b] = E[σ_b(r)], and return mass[s, r], the posterior summed over the traces with secret s.
     All arrays are flat, and float32.
     """
-    mass = np.zeros(65536, np.float32)
-    signs = _NIBBLE_SIGNS.copy()
+    mass = np.empty(65536, np.float32)
+    mass[:] = 0
+    signs = _NIBBLE_SIGNS
     terms = np.empty(256, np.float32)
     high = np.empty(LANES, np.float32)
     for trace in range(len(secret)):

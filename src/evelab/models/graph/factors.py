@@ -21,6 +21,7 @@ FLOOR = -27.0
 MOST_MULTIPLIERS = 8
 NEGLIGIBLE = 0.01
 """A multiplier that is less likely than this gets no sum of its own."""
+_NO_SHARE = np.empty(0, np.float32)
 
 
 class SharedLikelihoods:
@@ -70,8 +71,7 @@ class Factor:
             return [reading.of(self.shares[0])]
         masks = [reading.once((mask.identity, "exp"), partial(_exp_of, reading, mask)) for mask in self.masks]
         shares = [_exp_of(reading, share) for share in self.shares]
-        flat = np.ones_like(shares[0])
-        return [reduce(_of_xor, masks) if masks else flat, *shares, flat][:3]
+        return [reduce(_of_xor, masks) if masks else np.ones_like(shares[0]), *shares]
 
     def log_likelihood(self, likelihoods: Sequence[FloatArray], by: ByteArray | None = None) -> FloatArray:
         """(traces, 256) before its weight, given each trace's multiplier or, for the key, its public byte."""
@@ -81,7 +81,7 @@ class Factor:
         if len(likelihoods) == 1:
             values = self.forms[0] ^ by[:, None] if self.keyed else self._multiples[by, 0]
             return np.take_along_axis(likelihoods[0], values, axis=1)
-        mask, first, second = (part.ravel() for part in likelihoods)
+        mask, first, second = (part.ravel() for part in [*likelihoods, _NO_SHARE][:3])
         sums = mask_sums(mask, first, second, self._multiples, by)
         return np.log(sums, out=sums).reshape(-1, 256)
 
@@ -193,5 +193,5 @@ def _of_xor(first: FloatArray, second: FloatArray) -> FloatArray:
     """The likelihood of the XOR of two values, scaled and floored as theirs are."""
     forms = np.array([[VALUES, VALUES]])
     choices = np.zeros(len(first), np.uint8)
-    sums = mask_sums(first.ravel(), second.ravel(), np.ones(first.size, np.float32), forms, choices).reshape(-1, 256)
+    sums = mask_sums(first.ravel(), second.ravel(), _NO_SHARE, forms, choices).reshape(-1, 256)
     return np.asarray(np.maximum(sums / sums.max(axis=1, keepdims=True), np.exp(np.float32(FLOOR))))

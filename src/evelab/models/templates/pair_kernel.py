@@ -23,16 +23,17 @@ def xor_sums(first: FloatArray, second: FloatArray, coupling: FloatArray) -> Flo
         coupling: C, flat, in the order of use that `arrange` gives.
     """
     traces = len(first)
-    sums = np.empty_like(first)
-    a = np.ones(256 * LANES, first.dtype)
-    b = np.ones(256 * LANES, first.dtype)
+    sums = np.empty(first.shape, first.dtype)
+    a = np.empty(256 * LANES, first.dtype)
+    b = np.empty(256 * LANES, first.dtype)
     out = np.empty(256 * LANES, first.dtype)
     for start in range(0, traces, LANES):
         count = min(LANES, traces - start)
-        for lane in range(count):
+        for lane in range(LANES):
+            trace = min(start + lane, traces - 1)
             for value in range(256):
-                a[value * LANES + lane] = first[start + lane, value]
-                b[value * LANES + lane] = second[start + lane, value]
+                a[value * LANES + lane] = first[trace, value]
+                b[value * LANES + lane] = second[trace, value]
         at = 0
         for s in range(0, 256, 4):
             sum0 = sum1 = sum2 = sum3 = zeros(a, LANES)

@@ -10,7 +10,7 @@ LARGEST_WEIGHT = 128
 CACHED_TRACES = 1920
 CACHED_WEIGHTS = 128
 SHORTS = REGISTER_BYTES // 2
-WORDS = REGISTER_BYTES // 4
+_ONES = np.ones(SHORTS, np.int16)
 
 _Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -34,24 +34,21 @@ def _add_totals(sums: FloatArray, row: int, column: int, wide: _Four) -> None:
 
 
 @kernel
-def add_byte_products(weights: Array, largest: Array, first_trace: int, features: Array, sums: FloatArray) -> None:
+def add_byte_products(weights: Array, steps: Array, first_trace: int, features: Array, sums: FloatArray) -> None:
     """sums[v, f] += Σ_i weights[v, first_trace + i] · features[f, i]; the rows of both are padded to whole registers.
 
     Two rows of weights meet four of features at a time, in int16 for as long as that cannot overflow.
 
     Args:
-        largest: of each row of weights, from 1 to LARGEST_WEIGHT.
+        steps: for each row of weights, how many times its largest goes into LARGEST_WEIGHT.
     """
     variables, count = sums.shape
     length = features.shape[1]
     flat_weights = weights.reshape(-1)
     flat_features = features.reshape(-1)
-    shorts = np.ones(SHORTS, np.int16)
-    words = np.empty(0, np.int32)
-    ones = load(shorts, 0, SHORTS)
-    no_shorts = (zeros(shorts, SHORTS), zeros(shorts, SHORTS), zeros(shorts, SHORTS), zeros(shorts, SHORTS))
-    no_words = (zeros(words, WORDS), zeros(words, WORDS), zeros(words, WORDS), zeros(words, WORDS))
-    safe_lengths = LARGEST_WEIGHT // largest * REGISTER_BYTES
+    ones = load(_ONES, 0, SHORTS)
+    no_short = zeros(_ONES, SHORTS)
+    no_word = pair_products(no_short, no_short)
     for start in range(0, length, CACHED_TRACES):
         stop = min(start + CACHED_TRACES, length)
         for cached in range(0, variables, CACHED_WEIGHTS):
@@ -64,11 +61,11 @@ def add_byte_products(weights: Array, largest: Array, first_trace: int, features
                     next_row = min(row + 1, variables - 1)
                     upper_at = row * weights.shape[1] + first_trace
                     lower_at = next_row * weights.shape[1] + first_trace
-                    safe_length = min(safe_lengths[row], safe_lengths[next_row])
-                    upper_wide = lower_wide = no_words
+                    safe_length = min(steps[row], steps[next_row]) * REGISTER_BYTES
+                    upper_wide = lower_wide = (no_word, no_word, no_word, no_word)
                     at = start
                     while at < stop:
-                        upper = lower = no_shorts
+                        upper = lower = (no_short, no_short, no_short, no_short)
                         safe_stop = min(at + safe_length, stop)
                         while at < safe_stop:
                             four = (
@@ -91,14 +88,12 @@ def add_row_moments(rows: Array, moments: FloatArray) -> None:
     """Add the sum of each padded row of bytes to moments[0], and that of its squares to moments[1]."""
     length = rows.shape[1]
     flat = rows.reshape(-1)
-    words = np.empty(0, np.int32)
-    shorts = np.ones(SHORTS, np.int16)
-    ones = load(shorts, 0, SHORTS)
+    ones = load(_ONES, 0, SHORTS)
     for row in range(len(rows)):
         for start in range(0, length, CACHED_TRACES):
-            sums = squares = zeros(words, WORDS)
+            sums = squares = pair_products(zeros(_ONES, SHORTS), ones)
             for at in range(start, min(start + CACHED_TRACES, length), SHORTS):
-                values = convert(load(flat, row * length + at, SHORTS), shorts)
+                values = convert(load(flat, row * length + at, SHORTS), _ONES)
                 sums = sums + pair_products(values, ones)
                 squares = squares + pair_products(values, values)
             moments[0, row] += total(sums)
