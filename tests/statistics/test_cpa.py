@@ -55,6 +55,20 @@ def test_correlations_equal_numpy_with_and_without_the_transform(rng, skewed, mo
         np.testing.assert_array_equal(result.peak_samples[5], np.abs(result.curves[5]).argmax(axis=1))
 
 
+@pytest.mark.parametrize(("values", "samples"), [(256, 1), (256, 16), (256, 53), (32, 53), (1, 53)])
+def test_partial_correlations_equal_least_squares(rng, values, samples):
+    blocks = rng.integers(0, values, (900, 16), np.uint8)
+    traces = rng.integers(1900, 2100, (900, samples), np.int16) + blocks[:, 5:6] % 16
+    peaks = evelab.cpa(traces, blocks).bytes[5].history[-1]
+    public = np.column_stack([np.ones(900), np.unpackbits(blocks[:, 5:6], axis=1)])
+    both = np.hstack([HAMMING_WEIGHT[aes.SBOX[blocks[:, 5:6] ^ VALUES]], traces])
+    residuals = both - public @ np.linalg.lstsq(public, both)[0]
+    expected = pearson(residuals[:, :256], residuals[:, 256:]) if values > 1 else np.zeros((256, samples))
+    np.testing.assert_allclose(peaks.partial, np.abs(expected).max(axis=1), atol=1e-6)
+    assert peaks.best_sample == np.abs(expected).max(axis=0).argmax()
+    np.testing.assert_allclose(peaks.at_best, expected[:, peaks.best_sample], atol=1e-6)
+
+
 def test_no_correlation_exceeds_one_and_a_constant_column_gives_zero(rng):
     plaintext = random_bytes(rng, 300, 16)
     traces = np.column_stack([HAMMING_WEIGHT[aes.SBOX[plaintext ^ KEY]] * 1e-3 + 1e5, np.full(300, 0.1)])

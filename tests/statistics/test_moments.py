@@ -48,7 +48,7 @@ def plain_t(traces, groups, order):
 def test_snr_equals_numpy(rng, dtype, variables, width):
     traces, labels = samples(rng, dtype, 4500, width + 3)[:, 2:-1], rng.integers(0, 20, (4500, variables))
     expected = [plain_snr(traces, column) for column in labels.T]
-    np.testing.assert_allclose(evelab.snr(traces, labels), expected, rtol=1e-8)
+    np.testing.assert_allclose(evelab.snr(traces, labels), expected, rtol=1e-5 if dtype == "float32" else 1e-8)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -75,7 +75,7 @@ def test_any_split_into_batches_and_merges_gives_the_same_sums(seed, dtype, widt
     expected = np.zeros((2, 256, width))
     for variable in range(2):
         np.add.at(expected[variable], labels[:, variable], traces)
-    np.testing.assert_allclose(sums.sums, expected, atol=1e-9)
+    np.testing.assert_allclose(sums.sums, expected, rtol=0, atol=1e-5 if dtype == "float32" else 0)
     np.testing.assert_allclose(sums.total.central()[2], traces.astype(float).var(axis=0), rtol=1e-10)
 
 
@@ -98,7 +98,9 @@ def test_class_sums_equal_numpy_for_skewed_labels_and_traces_in_no_class(seed, d
     labels[rng.random(labels.shape) < rng.choice([0, 0.5, 1])] = classes
     members = [csr_array((np.ones(len(own)), (own, np.arange(len(own)))), (classes + 1, len(own))) for own in labels.T]
     sums = ClassSums(classes, partial=True).update(traces, labels)
-    np.testing.assert_allclose(sums.sums, [(own @ traces.astype(float))[:-1] for own in members], rtol=1e-12, atol=1e-9)
+    errors = np.abs(sums.sums - [(own @ traces.astype(float))[:-1] for own in members])
+    assert (errors <= sums.counts[:, :, None] * {"float32": 2e-6, "float64": 1e-12}.get(dtype, 0)).all()
+    np.testing.assert_allclose(sums.total.central()[2], traces.astype(float).var(axis=0), rtol=1e-10, atol=1e-20)
     np.testing.assert_allclose(sums.total.mean(), traces.mean(axis=0, dtype=float), atol=1e-9)
 
 
@@ -109,11 +111,58 @@ def test_class_sums_span_several_plans(rng, monkeypatch):
     np.testing.assert_array_equal(ClassSums(3).update(traces, labels).sums, expected)
 
 
-def test_sums_of_bytes_outgrow_32_bits():
-    sums = ClassSums().update(np.full((5000, 2), 255, np.uint8), np.zeros(5000, int))
-    for _ in range(12):
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("width", [1, 33, 64, 65, 1100])
+def test_class_sums_add_to_a_window_and_leave_out_other_labels(rng, dtype, width):
+    traces = samples(rng, dtype, 4100, width + 5)[:, 2:-3]
+    labels = rng.integers(-1, 6, (7, 4100))
+    sums = np.ones((7, 4, width), np.int32)
+    class_sums.add_class_sums(traces, labels.T, sums)
+    expected = (labels[:, None] == np.arange(4)[:, None]) @ traces.astype(float)
+    np.testing.assert_array_equal(sums, expected + 1)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e4, 1), (-1e38, 1e37), (0, 1e-30)])
+def test_class_means_of_float32_are_accurate_on_any_offset_and_scale(rng, offset, unit):
+    traces = (offset + unit * rng.normal(size=(9000, 40))).astype(np.float32)
+    labels = rng.integers(0, 3, (9000, 2))
+    sums = ClassSums(3).update(traces, labels)
+    expected = [[traces[own == label].mean(axis=0, dtype=float) for label in range(3)] for own in labels.T]
+    np.testing.assert_allclose(sums.sums / sums.counts[:, :, None], expected, rtol=0, atol=1e-6 * unit)
+
+
+@given(st.integers(0, 999), st.sampled_from(TYPES[:4]), st.integers(1, 200), st.booleans())
+@settings(max_examples=40)
+def test_sums_of_whole_squares_are_exact(seed, dtype, width, extreme):
+    rng = np.random.default_rng(seed)
+    traces = samples(rng, dtype, 900, width + 1)[:, 1:]
+    if extreme:
+        traces[:] = rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max], width)
+    rows = rng.permutation(900)[: rng.integers(1, 900)]
+    sums = PowerSums().update(traces, rows)
+    distances = traces[rows] - sums.pivot
+    np.testing.assert_array_equal(sums.sums, [distances.sum(axis=0), np.square(distances).sum(axis=0)])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_whole_sums_outgrow_32_bits(dtype):
+    top = np.iinfo(dtype).max
+    sums = ClassSums().update(np.full((4096, 2), top, dtype), np.zeros(4096, int))
+    for doublings in range(1, 13):
         sums.merge(ClassSums().merge(sums))
-    assert (sums.sums[0, 0] == 5000 * 255 << 12).all()
+        assert (sums.sums[0, 0] == 4096 * top << doublings).all()
+
+
+@pytest.mark.parametrize(("value", "message"), [(1e200, "overflow"), (-np.inf, "trace 3 holds")])
+def test_a_batch_whose_squares_are_not_finite_changes_no_snr(rng, value, message):
+    traces, labels = rng.normal(size=(50, 9)), rng.integers(0, 4, (50, 2))
+    accumulator = evelab.SnrAccumulator(4).update(traces, labels)
+    before = accumulator.snr()
+    traces[3, 4] = value
+    for refusing in (accumulator.update, evelab.snr):
+        with pytest.raises(evelab.InputError, match=message):
+            refusing(traces, labels)
+    np.testing.assert_array_equal(accumulator.snr(), before)
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [("int16", 20_000), ("float32", 1e5), ("float64", 1e9), ("int8", 100)])

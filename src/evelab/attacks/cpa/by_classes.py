@@ -145,8 +145,12 @@ class ByteModel:
             filled = np.zeros((2, used + -used % LANES))
             filled[:, :used] = mean[columns], scale[columns]
             plain = np.empty((256 if curves else 0, filled.shape[1]), dtype)
-            highest = Highest(np.zeros((2, 256), dtype), np.zeros((2, 256), np.intp), np.zeros((256, LANES), dtype), plain)
-            correlate_strips(sums.sums[own], sums.counts[own], columns.start, *filled, forms, SMALLEST_REST, scratch, highest)
+            highest = Highest(
+                np.zeros((2, 256), dtype), np.zeros((2, 256), np.intp), np.zeros((256, LANES), dtype), plain
+            )
+            correlate_strips(
+                sums.sums[own], sums.counts[own], columns.start, *filled, forms, SMALLEST_REST, scratch, highest
+            )
             yield PeakCorrelations(columns.start, plain[:, :used], highest.peaks[0], highest.peaks[1], highest)
 
 

@@ -152,7 +152,14 @@ def _by_products(traces: Rows, parts: Sequence[Hypotheses], stages: Sequence[sli
 
 
 def _by_classes(
-    traces: Rows, blocks: ByteArray, target: ByteTarget, key_bytes: list[int], stages: Sequence[slice], runner: Runner, *, curves: bool
+    traces: Rows,
+    blocks: ByteArray,
+    target: ByteTarget,
+    key_bytes: list[int],
+    stages: Sequence[slice],
+    runner: Runner,
+    *,
+    curves: bool,
 ) -> Iterator[Step]:
     forms = GuessForms(target)
     last_models: dict[int, ByteModel] = {}  # kept from one block of columns to the next
@@ -164,7 +171,9 @@ def _by_classes(
         models = last_models if is_last else {}
         if index not in models:
             models[index] = ByteModel(blocks[: stage.stop], forms, key_bytes[index])
-        return models[index].public_freedom, models[index].correlate(sums, index, mean, scale, curves=curves and is_last)
+        return models[index].public_freedom, models[index].correlate(
+            sums, index, mean, scale, curves=curves and is_last
+        )
 
     start = partial(ClassSums, partial=target.overlay is not None)
     for columns in column_blocks(traces.shape[1], 8 * 256 * ClassLabels(blocks, target, key_bytes).shape[1]):

@@ -78,13 +78,14 @@ def _bundled_variables(traces: int, variables: int, classes: int) -> int:
 
 def _cells(labels: Array, classes: int, members: int) -> Array:
     """(bundles, traces): a bundle's labels as the digits of one number. A missing variable is in no class."""
-    cells = np.array(labels.T[::members], np.uint16, order="C")
-    np.minimum(cells, classes, out=cells)
+    traces, variables = labels.shape
+    digits = np.full((variables + -variables % members, traces), classes, np.uint16)
+    digits[:variables] = labels.T
+    np.minimum(digits, classes, out=digits)
+    cells = np.ascontiguousarray(digits[::members])
     for member in range(1, members):
-        digits = np.minimum(labels.T[member::members], classes)
         cells *= classes + 1
-        np.add(cells[: len(digits)], digits, out=cells[: len(digits)], casting="unsafe")
-        cells[len(digits) :] += classes
+        cells += digits[member::members]
     return cells
 
 

@@ -138,7 +138,7 @@ def _panel_kernel(itemsize: int, whole: bool) -> Callable[..., None]:
         powers: Array,
         sums: Array,
     ) -> None:
-        """`taken` counts the columns that any thread has begun, and `powers` gets each chunk's totals, if it has room."""
+        """`taken` counts the columns that any thread has begun. `powers` is empty, or gets each chunk's totals."""
         rows, slots, groups, sizes, targets = plan
         tile, carried, finished = scratch
         width = sums.shape[1]

@@ -5,7 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray
-from evelab.core.simd import convert, helper, kernel, lane, load, maximum, outer, prefetch, store, subroutine, swapped, zeros
+from evelab.core.simd import (
+    convert,
+    helper,
+    kernel,
+    lane,
+    load,
+    maximum,
+    outer,
+    prefetch,
+    store,
+    subroutine,
+    swapped,
+    zeros,
+)
 
 LANES = 16
 """The columns of a strip. Its rows lie end to end in a flat array."""
