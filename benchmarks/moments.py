@@ -16,7 +16,7 @@ from evelab.algorithms.aes import SBOX
 from evelab.core.bits import HAMMING_WEIGHT
 from evelab.core.parallel import thread_count, thread_map
 
-CHECKED_SAMPLES = 64
+CHECKED_SAMPLES = 512
 rng = np.random.default_rng(0)
 
 

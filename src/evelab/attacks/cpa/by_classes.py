@@ -142,14 +142,13 @@ class ByteModel:
         scratch = aligned_zeros(3 * STRIP, forms.rest).reshape(3, STRIP)
         for columns in spans(len(mean), MOST_COLUMNS):
             used = columns.stop - columns.start
-            filled = np.zeros((2, used + -used % LANES))
-            filled[:, :used] = mean[columns], scale[columns]
-            plain = np.empty((256 if curves else 0, filled.shape[1]), dtype)
+            centre, unit = (np.append(row[columns], np.zeros(-used % LANES)) for row in (mean, scale))
+            plain = np.empty((256 if curves else 0, len(centre)), dtype)
             highest = Highest(
                 np.zeros((2, 256), dtype), np.zeros((2, 256), np.intp), np.zeros((256, LANES), dtype), plain
             )
             correlate_strips(
-                sums.sums[own], sums.counts[own], columns.start, *filled, forms, SMALLEST_REST, scratch, highest
+                sums.sums[own], sums.counts[own], columns.start, centre, unit, forms, SMALLEST_REST, scratch, highest
             )
             yield PeakCorrelations(columns.start, plain[:, :used], highest.peaks[0], highest.peaks[1], highest)
 

@@ -39,7 +39,8 @@ def flatten(block: Array) -> Flat:
 def middle_row(block: Array, rows: IndexArray | None = None) -> Array:
     """A value near the middle of each column, over all rows or the given ones."""
     examples = evenly_spaced(len(block if rows is None else rows), 9)
-    return np.sort(block[examples if rows is None else rows[examples]], axis=0)[len(examples) // 2]
+    ordered = np.sort(block[examples if rows is None else rows[examples]], axis=0)
+    return np.asarray(ordered[len(examples) // 2])
 
 
 def is_small_integer(dtype: np.dtype[np.generic]) -> bool:

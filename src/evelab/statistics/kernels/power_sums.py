@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ GROUP = 6
 """Rows that are added up in registers; so many fourth powers of bytes fit in int32."""
 
 
-def fixed_pivot(dtype: np.dtype[np.generic], powers: int) -> int | None:
+def fixed_pivot(dtype: np.dtype[Any], powers: int) -> int | None:
     """The middle of the type's range, where the sums are exact about it. Those of bytes then fit 32-bit integers."""
     is_exact = is_small_integer(dtype) and powers * dtype.itemsize <= 4
     return (np.iinfo(dtype).min + np.iinfo(dtype).max + 1) // 2 if is_exact else None
