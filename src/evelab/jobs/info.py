@@ -60,7 +60,7 @@ class Info:
 
 
 def describe_dataset(data: Dataset, progress: Progress = silent) -> Info:
-    sets = []
+    sets: list[SetInfo] = []
     notes = list(data.notes)
     for (name, part), called in zip(data.sets.items(), named_sets(data), strict=True):
         progress("Checking the traces", len(sets) / len(data.sets))

@@ -38,12 +38,13 @@ def write_report(
     check_format(figures)
     check_report_folder(folder, force=force)
     sources = list(inputs)
-    read = {path.resolve() for path in sources}
     drawn = [draw(plot, figures) for plot in document.plots]
     contents = {figure.plot.name: {figures: figure.pictures[figures], "csv": as_csv(figure.panels)} for figure in drawn}
     with locked(folder):
         _check_last_report(folder, sources, force)
-        stale = [name for name in _files_of_last_report(folder) if (folder / name).resolve() not in read]
+        earlier = _files_of_last_report(folder)
+        read = {path.resolve() for path in sources} if earlier else set()
+        stale = [name for name in earlier if (folder / name).resolve() not in read]
         # The figures are not known before the work, so they give way to a user's file instead of failing after it.
         by_figure = {
             name: {

@@ -83,9 +83,9 @@ def _put_number(size: float, powers: FloatArray, text: Array, at: int) -> int:
 def _scaled(size: float, shift: int, powers: FloatArray) -> int:
     """Times 10^shift, and rounded."""
     if shift < 0:
-        return round(size / powers[-shift])
+        return int(np.rint(size / powers[-shift]))
     first = min(shift, len(powers) - 1)
-    return round(size * powers[first] * powers[shift - first])
+    return int(np.rint(size * powers[first] * powers[shift - first]))
 
 
 @helper

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import compress, count
 from pathlib import Path
 
 import webencodings
@@ -13,7 +14,6 @@ HEX_CELL = re.compile(r"(0x)?([0-9a-f]{2}){8,}|((0x)?[0-9a-f]{2}[ :-]){7,}(0x)?[
 """A whole plaintext or key in one cell."""
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NO_CONTENT = re.compile(r"[\s,;|\"'\x1a]*($|%|#(?![A-Z/0]+[!?]|N/A))")
-_STARTS_A_NUMBER = frozenset("0123456789+-")
 
 
 def _decoded(content: bytes) -> str:
@@ -46,8 +46,8 @@ def has_content(line: str) -> bool:
 
 def with_content(lines: list[str]) -> tuple[list[int], list[str]]:
     """The numbers of the lines that have content, from 1, and those lines."""
-    numbers = [number for number, line in enumerate(lines, 1) if line[:1] in _STARTS_A_NUMBER or has_content(line)]
-    return numbers, [lines[number - 1] for number in numbers]
+    kept = ["-" <= line < ":" or has_content(line) for line in lines]  # most start like a number
+    return list(compress(count(1), kept)), list(compress(lines, kept))
 
 
 def cells_of(line: str, separator: str | None) -> list[str]:

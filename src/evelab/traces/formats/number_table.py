@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, repeat, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -232,7 +232,7 @@ def _numbers(
     edge = f" \t{separator or ''}"
     has_quotes = '"' in "".join(body)
     rows = [line.replace('""', "") for line in body] if has_quotes else body
-    rows = [row.strip(edge) for row in rows]
+    rows = list(map(str.strip, rows, repeat(edge)))
     if separator == "," and has_quotes and any('"' in row for row in rows):
         rows = [";".join(cells_of(row, ",")) for row in rows]
         separator = ";"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,8 +20,9 @@ _COUNT = r"\"?[\s,;:=]+\"?(\d{1,12}(?:\.\d+)?(?:e\+?\d\d?)?)\b"
 FEWEST_SEGMENT_SAMPLES = 8
 
 
-def _cells(line: str) -> list[str]:
-    return [cell.strip(' "#') for cell in re.split("[,;\t:=]", line)]
+@lru_cache(256)  # the files of a folder share most lines
+def _cells(line: str) -> tuple[str, ...]:
+    return tuple(cell.strip(' "#') for cell in re.split("[,;\t:=]", line))
 
 
 def rates_in_preamble(lines: Sequence[str]) -> dict[str, float]:
