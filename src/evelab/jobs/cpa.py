@@ -181,10 +181,14 @@ class _Attacks:
             self._usual(self._aligned, first_order or second_order)
         if not first_order:
             return
-        for schedule in self._schedules:
-            if not self._has_found():
-                self._usual(schedule, second_order)
-        self._further(first_order, adds_key_addition=adds_key_addition)
+        may_be_masked = not self._has_found()
+        # Sums cost a fraction of order 2, which they spare if they give the whole key.
+        self._further(first_order, [Leakage.SUMS], adds_key_addition=False)
+        for schedule in self._schedules if may_be_masked else ():
+            if self._is_done() or any(trial.attempt.order == 2 and any(trial.result.found) for _, trial in self.trials):
+                break
+            self._usual(schedule, second_order)
+        self._further(first_order, [Leakage.BITS, Leakage.EITHER_SIGN], adds_key_addition=adds_key_addition)
 
     def alignment_notes(self) -> list[str]:
         schedule, best = self.best
@@ -209,7 +213,7 @@ class _Attacks:
     def _usual(self, schedule: CpaSchedule, batches: Sequence[TargetGroup]) -> None:
         self.trials += [(schedule, trial) for trial in schedule.trials(batches, first_in_full=not self.trials)]
 
-    def _further(self, batches: Sequence[TargetGroup], *, adds_key_addition: bool) -> None:
+    def _further(self, batches: Sequence[TargetGroup], leakages: Sequence[Leakage], *, adds_key_addition: bool) -> None:
         schedule, best = self.best
         if self._is_done() or (self._has_found() and best.attempt.order == 2):
             return
@@ -221,7 +225,7 @@ class _Attacks:
             targets = list(batches[0].targets)
             if adds_key_addition:
                 targets += [one for one in algorithm.named_targets.values() if one.linear and one.field == "plaintext"]
-        self.trials += [(schedule, trial) for trial in schedule.further_trials(algorithm, targets)]
+        self.trials += [(schedule, trial) for trial in schedule.further_trials(algorithm, targets, leakages)]
 
     def _has_found(self) -> bool:
         return any(self.best[1].result.found)

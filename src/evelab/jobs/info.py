@@ -8,13 +8,14 @@ import numpy as np
 from evelab.core.arrays import Array, evenly_spaced, take_rows
 from evelab.core.progress import Progress, silent
 from evelab.preparation.cleaning import NotANumberError, bounded, inputs_of, survey
-from evelab.preparation.identification import COMPARED_ROWS, Identification
+from evelab.preparation.identification import Identification
 from evelab.preparation.misalignment import looks_misaligned
 from evelab.preparation.sets import identified, named_sets
 from evelab.traces.dataset import Dataset, TraceSet
 from evelab.traces.timing import Timing
 
 GLANCED_VALUES = 1 << 23
+MOST_GLANCED = 100_000
 FEWEST_GLANCED = 64
 """Traces. Of longer ones than these allow, only the middle is looked at."""
 
@@ -64,7 +65,7 @@ def describe_dataset(data: Dataset, progress: Progress = silent) -> Info:
     notes = list(data.notes)
     for (name, part), called in zip(data.sets.items(), named_sets(data), strict=True):
         progress("Checking the traces", len(sets) / len(data.sets))
-        first = part.take(slice(int(np.clip(GLANCED_VALUES // part.samples, FEWEST_GLANCED, COMPARED_ROWS))))
+        first = part.take(slice(int(np.clip(GLANCED_VALUES // part.samples, FEWEST_GLANCED, MOST_GLANCED))))
         width = min(GLANCED_VALUES // len(first), part.samples)
         columns = slice((part.samples - width) // 2, (part.samples + width) // 2)
         found, (zeroed,) = identified([first], None)

@@ -81,12 +81,14 @@ class CpaSchedule:
             if found:
                 return
 
-    def further_trials(self, algorithm: Algorithm, targets: Sequence[Target]) -> Iterator[Trial]:
-        """Until one gives the whole key: sums of samples, single bits, and the text XOR the key.
+    def further_trials(
+        self, algorithm: Algorithm, targets: Sequence[Target], leakages: Sequence[Leakage]
+    ) -> Iterator[Trial]:
+        """Until one gives the whole key.
 
         Once any part is found, only that target is tried on.
         """
-        for leakage in (Leakage.SUMS, Leakage.BITS, Leakage.EITHER_SIGN):
+        for leakage in leakages:
             suited = [target for target in targets if _suits(leakage, target)]
             for trial in self.trials([TargetGroup(algorithm, 1, suited, leakage)], first_in_full=False):
                 yield trial
