@@ -86,7 +86,7 @@ def sums_by_cost(costs: Sequence[IndexArray], size: int) -> FloatArray:
     shifted_by = sliding_window_view(padded, size)[::-1]
     for row in costs:
         distinct, times = np.unique(row[row < size], return_counts=True)
-        padded[size - 1 :] = np.einsum("i,ij", times, shifted_by[distinct])
+        padded[size - 1 :] = np.einsum("i,ij", times.astype(float), shifted_by[distinct])
     return padded[size - 1 :]
 
 

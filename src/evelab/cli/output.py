@@ -32,7 +32,10 @@ class Output:
 
         self._as_json = as_json
         self._errors = Console(stderr=True)
+        # The spinner and the clock move in a step that cannot tell how far it is.
         columns = (
+            progress.SpinnerColumn(),
+            progress.TimeElapsedColumn(),
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TimeRemainingColumn(),
@@ -132,7 +135,15 @@ class Output:
         document = discreet(document, self._stated)
         page = None
         if self._folder:
-            page = write_report(document, self._folder, line, inputs, figures=self.handover.figures, force=self._force)
+            page = write_report(
+                document,
+                self._folder,
+                line,
+                inputs,
+                figures=self.handover.figures,
+                force=self._force,
+                progress=self.progress,
+            )
         self.stop()
         if self._as_json:
             print(as_json(document, line), flush=True)

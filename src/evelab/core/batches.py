@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from evelab.core.arrays import spans
-from evelab.core.parallel import Item, Mapper, Result, thread_count, thread_map
+from evelab.core.parallel import Item, Result, thread_count, thread_map
 from evelab.core.progress import Progress, silent
 
 ITEMS_A_THREAD = 4
@@ -17,7 +17,3 @@ def thread_stream(
     for batch in spans(len(listed), ITEMS_A_THREAD * thread_count()):
         progress(task, batch.start / len(listed))
         yield from thread_map(work, listed[batch])
-
-
-def reporting_mapper(task: str, progress: Progress) -> Mapper:
-    return lambda work, items: list(thread_stream(work, items, task, progress))

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from threading import current_thread
 from typing import Protocol, TypeVar
 
@@ -80,24 +80,43 @@ def is_top_thread() -> bool:
 
 
 def thread_map(
-    work: Callable[[Item], Result], items: Iterable[Item], on_failure: Callable[[], None] = lambda: None
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    on_failure: Callable[[], None] = lambda: None,
+    done: Callable[[float], None] = lambda fraction: None,
 ) -> list[Result]:
     """Apply `work` to every item, in threads; the results keep the items' order.
 
     Args:
         on_failure: tells long work to stop, after an error or an interrupt.
+        done: is told, in the calling thread, what part of the items is finished.
     """
     listed = list(items)
     threads = min(thread_count(), len(listed))
+
+    def collected(results: Iterator[Result]) -> list[Result]:
+        finished = []
+        for result in results:
+            finished.append(result)
+            done(len(finished) / len(listed))
+        return finished
+
     if threads <= 1 or not is_top_thread():
-        return [work(item) for item in listed]
+        return collected(map(work, listed))
     # BLAS would start a second set of threads inside each of ours.
     with one_blas_thread(), ThreadPoolExecutor(threads, _WORKER) as pool:
         try:
-            return list(pool.map(work, listed))
+            return collected(pool.map(work, listed))
         except BaseException:
             on_failure()
+            pool.shutdown(cancel_futures=True)
             raise
+
+
+def reporting_mapper(task: str, progress: Progress, mapper: Mapper = thread_map) -> Mapper:
+    """The mapper, which on this machine tells how far each of its passes is."""
+    progress(task, 0)
+    return mapper if isinstance(mapper, Machines) else partial(thread_map, done=partial(progress, task))
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from evelab.core.arrays import Array, LazyRows, Rows
-from evelab.core.batches import reporting_mapper
 from evelab.core.errors import InputError, require_at_least
 from evelab.core.files import check_replaceable, sampled_digest
+from evelab.core.parallel import reporting_mapper
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_columns, select_rows
 from evelab.preparation.capture import framed_on_request

@@ -97,7 +97,7 @@ def run_cpa(
         # Most captures give their key as they are, and then need no look at their alignment.
         may_wait = align is None and not data.steps.aligns
         aligns_at_once = data.steps.aligns if align is None else align
-        capture = prepare(within(window, data), algorithm, window, aligns_at_once, mapper)
+        capture = prepare(within(window, data), algorithm, window, aligns_at_once, mapper, progress)
         whole, notes = _attacked_set(capture, capture.framings[0])
         chosen = default_target(target, whole, capture.algorithm)
         key_bytes = chosen_bytes(byte, whole.byte_count(chosen))

@@ -95,7 +95,7 @@ def evaluate(
     check_question(data, byte, algorithm, target)
     progress("Checking the traces", 0)
     with workers(scheduler) as (_, mapper):
-        capture = prepare(data, algorithm, window, align, mapper)
+        capture = prepare(data, algorithm, window, align, mapper, progress)
         question = question_of(byte, target, capture.algorithm)
         _require_own_targets(compared, capture, target)
         found = search(capture, question, seed, progress, mapper, masks_last=ignore_masks)

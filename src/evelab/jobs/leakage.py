@@ -123,10 +123,10 @@ def run_leakage(
         options = TTestOptions([], False, LEVEL, threshold, runner, progress)
         request = _Request(orders, pairs, byte, bit, target, interleaved, algorithm, control, seed, options, mapper)
         progress("Checking the traces", 0)
-        capture = prepare(first.data, algorithm, window, align or None, mapper)
+        capture = prepare(first.data, algorithm, window, align or None, mapper, progress)
         if second is None:
             return _tested(first, capture, request)
-        other = prepare(second.data, algorithm, window, align or None, mapper)
+        other = prepare(second.data, algorithm, window, align or None, mapper, progress)
         if confirm is None:
             return beside(_tested(first, capture, request), _tested(second, other, request))
         require_independent(capture, other)

@@ -56,7 +56,7 @@ def train(
     data = within(window, data)
     use_masks = not ignore_masks and model.name != BLIND
     with workers(scheduler) as (_, mapper):
-        capture = prepare(data, algorithm, window, align, mapper)
+        capture = prepare(data, algorithm, window, align, mapper, progress)
         first = capture.sets[0].data
         chosen = default_target(target, first, capture.algorithm)
         count = first.byte_count(chosen)

@@ -29,20 +29,19 @@ def learn_graphs(
         blind: whether to seek shares without masks, where those explain nothing.
     """
     traces = profiling.traces
-    progress("Scanning the profiling traces", 0)
-    screen = Screen.of(traces, profiling.found.values(), profiling.mapper)
+    screen = Screen.of(traces, profiling.found.values(), profiling.mapper, progress)
+    progress("Seeking the shares", 0)
     may_shuffle = profiling.secrets.keys() >= set(range(PLACES)) and not limits.is_plain_pair
     order = profiling.order
     is_shuffled = may_shuffle and order is not None and np.ptp(order, axis=0).any()
     discovery = Discovery(
         screen, LabelledTraces(profiling, screen.rows, order if is_shuffled else None), pairs_only=limits.is_plain_pair
     )
-    progress("Fitting the shares", 0)
-    graph_fits = Assembler(discovery, np.arange(len(traces)), limits, seed).graph_fits()
+    graph_fits = Assembler(discovery, np.arange(len(traces)), limits, seed, progress).graph_fits()
     if not limits.is_plain_pair:
         graph_fits |= with_pooled_template(profiling, graph_fits)
     if may_shuffle and not discovery.has_strong_share():  # also where the recorded order explains nothing
-        for byte, graph_fit in _with_hidden_order(discovery, limits, seed).items():
+        for byte, graph_fit in _with_hidden_order(discovery, limits, seed, progress).items():
             if graph_fit.graph.slots and graph_fit.information > graph_fits[byte].information:
                 graph_fits[byte] = graph_fit
     if blind and len(traces) >= FEWEST_BLIND and (lacking := _lacking(graph_fits)):
@@ -52,7 +51,7 @@ def learn_graphs(
     return graph_fits
 
 
-def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int, GraphFit]:
+def _with_hidden_order(plain: Discovery, limits: Limits, seed: int, progress: Progress) -> dict[int, GraphFit]:
     screen = plain.screen
     profiling = plain.labelled.profiling
     if (drawn := hidden_order(screen, plain.labelled, plain.leaking_masks(Place(0)), seed)) is None:
@@ -60,7 +59,7 @@ def _with_hidden_order(plain: Discovery, limits: Limits, seed: int) -> dict[int,
     order = np.zeros((len(profiling.traces), drawn.shape[1]), np.uint8)
     order[screen.rows] = drawn
     discovery = Discovery(screen, LabelledTraces(profiling, screen.rows, order), pairs_only=False)
-    return Assembler(discovery, screen.rows, limits, seed).graph_fits()
+    return Assembler(discovery, screen.rows, limits, seed, progress).graph_fits()
 
 
 def _lacking(graph_fits: dict[int, GraphFit]) -> Sequence[int]:

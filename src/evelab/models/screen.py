@@ -9,6 +9,7 @@ import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, Rows, evenly_spaced, spans
 from evelab.core.parallel import Mapper, thread_map
+from evelab.core.progress import Progress, silent
 from evelab.core.views import select_rows
 from evelab.models.templates.filters import FilterBank
 from evelab.models.templates.regression import RUNGS, feature_whitener
@@ -51,12 +52,14 @@ class Screen:
         self.traces, self.count = features.values.shape
 
     @classmethod
-    def of(cls, traces: Rows, singles: Iterable[IndexArray] = (), mapper: Mapper = thread_map) -> Self:
+    def of(
+        cls, traces: Rows, singles: Iterable[IndexArray] = (), mapper: Mapper = thread_map, progress: Progress = silent
+    ) -> Self:
         """Of a large capture, evenly spaced traces and sums of neighbouring samples, with the `singles` apart."""
         rows = evenly_spaced(len(traces), max(OVERVIEW_VALUES // traces.shape[1], FEWEST_TRACES))
         width = -(-len(rows) * traces.shape[1] // OVERVIEW_VALUES)
         apart = np.unique(np.concatenate([rows[:0], *singles]))
-        features = read_features(select_rows(traces, rows), width, singles=apart, mapper=mapper)
+        features = read_features(select_rows(traces, rows), width, singles=apart, mapper=mapper, progress=progress)
         # Filters see through common noise. Without them, the features come first without it, and then as they are.
         if not _fits_covariance(len(rows), traces.shape[1]) and (cleared := without_common_noise(features)):
             features = joined_features([cleared, features])

@@ -10,7 +10,8 @@ from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import named_algorithm
 from evelab.core.arrays import Rows, in_memory_if_small
 from evelab.core.errors import InputError
-from evelab.core.parallel import Mapper, thread_map
+from evelab.core.parallel import Machines, Mapper, reporting_mapper, thread_map
+from evelab.core.progress import Progress, silent
 from evelab.preparation.aligning import chosen_alignment
 from evelab.preparation.axis import Axis
 from evelab.preparation.cleaning import Cleaned
@@ -100,6 +101,7 @@ def prepare(
     window: Window | None = None,
     align: bool | None = None,
     mapper: Mapper = thread_map,
+    progress: Progress = silent,
 ) -> Capture:
     """
     Args:
@@ -113,19 +115,21 @@ def prepare(
     identification, zeroed = identified(list(data.sets.values()), algorithm)
     sets = [identification.oriented(part) for part in data.sets.values()]
     held = (
-        mapper is thread_map
+        not isinstance(mapper, Machines)
         and sum(len(part) * part.samples * part.traces.dtype.itemsize for part in sets) <= HELD_BYTES
     )
     if held:
         sets = [part.with_traces(np.asarray(part.traces)) for part in sets]
     oriented = replace(data, profiling=sets[0], attack=sets[1] if len(sets) == 2 else None)
-    cleaned = list(map(without_zeroed, clean_sets(oriented, window, mapper), zeroed, named_sets(data)))
+    checking = reporting_mapper("Checking the traces", progress, mapper)
+    cleaned = list(map(without_zeroed, clean_sets(oriented, window, checking), zeroed, named_sets(data)))
     still = [still_samples(part.data, asked.selected) for part in cleaned]
     notes = notes_of(data, cleaned)
     notes += [note for name, part in named_sets(data).items() for note in identification.notes(part, name)]
     notes += dict.fromkeys(note for samples in still for note in samples.notes(asked.axis.captured_noun))
     notes += _step_notes(asked)
     capture = Capture(data, identification, cleaned, [asked], notes, held, still, may_align=False)
+    progress("Checking the alignment", 0)
     return _with_devices_matched(capture) if align is False else with_alignment(capture, only=bool(align))
 
 

@@ -56,7 +56,7 @@ def still_samples(data: TraceSet, window: slice | IndexArray) -> StillSamples:
         return tuple(samples[chosen].tolist())
 
     constant = _constant(examples)
-    pinned = _pinned(examples, np.ones(examples.shape, bool))
+    pinned = _pinned(examples)
     if not (constant | pinned).any():
         return StillSamples()
     if _is_noiseless(examples, constant, data.take(rows)):
@@ -80,16 +80,21 @@ def _usual(examples: Array) -> Array:
     return np.asarray(np.partition(examples, len(examples) // 2, axis=0)[len(examples) // 2])
 
 
+def _shares(marked: Array) -> Array:
+    """Of the examples, for each sample. They are few enough to be counted in 16 bits, which is far quicker."""
+    return np.asarray(marked.sum(axis=0, dtype=np.uint16) / len(marked))
+
+
 def _constant(examples: Array) -> Array:
-    constant = np.mean(examples[1:] == examples[:-1], axis=0) >= 0.9  # only these are worth a median
+    constant = _shares(examples[1:] == examples[:-1]) >= 0.9  # only these are worth a median
     constant[constant] = np.mean(examples[:, constant] == _usual(examples[:, constant]), axis=0) >= DEAD_SHARE
     return np.asarray(constant)
 
 
-def _pinned(examples: Array, measured: Array) -> Array:
-    values = examples[measured]
-    extreme = measured & ((examples == values.min()) | (examples == values.max()))
-    pinned = extreme.mean(axis=0) >= PINNED_SHARE
+def _pinned(examples: Array, measured: Array | None = None) -> Array:
+    values = examples if measured is None else examples[measured]
+    extreme = (examples == values.min()) | (examples == values.max())
+    pinned = _shares(extreme if measured is None else extreme & measured) >= PINNED_SHARE
     return np.asarray(pinned & (pinned.any() and len(np.unique(examples[:FEWEST_TRACES])) >= FEWEST_LEVELS))
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evelab.core.files import check_output, check_replaceable, locked, replace_all, unused_name, whole_digest
+from evelab.core.progress import Progress, silent
 from evelab.report import seal
 from evelab.report.document import Document
-from evelab.report.figures import check_format, draw
+from evelab.report.figures import Drawn, check_format, draw
 from evelab.report.page import as_html, as_json
 from evelab.report.spreadsheet import as_csv
 
@@ -33,12 +34,16 @@ def write_report(
     *,
     figures: str = "png",
     force: bool = False,
+    progress: Progress = silent,
 ) -> Path:
     """Write the page, each figure with its curves, and the JSON, and return the page's path."""
     check_format(figures)
     check_report_folder(folder, force=force)
     sources = list(inputs)
-    drawn = [draw(plot, figures) for plot in document.plots]
+    drawn: list[Drawn] = []
+    for plot in document.plots:
+        progress("Writing the report", len(drawn) / len(document.plots))
+        drawn.append(draw(plot, figures))
     contents = {figure.plot.name: {figures: figure.pictures[figures], "csv": as_csv(figure.panels)} for figure in drawn}
     with locked(folder):
         _check_last_report(folder, sources, force)

@@ -20,6 +20,7 @@ from evelab.core.arrays import (
     take_rows,
 )
 from evelab.core.parallel import Mapper, thread_map
+from evelab.core.progress import Progress, silent
 from evelab.preparation.design import Repeats
 from evelab.preparation.glitches import usual_range
 
@@ -188,6 +189,7 @@ def read_features(
     *,
     singles: IndexArray | None = None,
     mapper: Mapper = thread_map,
+    progress: Progress = silent,
 ) -> Features:
     """Sums of `width` samples, in one pass over the traces.
 
@@ -202,6 +204,7 @@ def read_features(
     parts = stretches or list(spans(count, CHUNK_VALUES // 4 // samples))
     tasks = [parts[some] for some in spans(len(parts), CHUNK_VALUES // 4 // (samples * parts[0].stop))]
     for some in spans(len(tasks), HELD_TASKS):
+        progress("Reading the traces", some.start / len(tasks))
         for task, block in zip(tasks[some], mapper(reader, tasks[some]), strict=True):
             values[task[0].start : task[-1].stop] = block
     firsts = np.arange(0, samples, width)

@@ -9,6 +9,7 @@ import numpy as np
 
 from evelab.core.arrays import CHUNK_VALUES, FloatArray, IndexArray, Rows, centred, evenly_spaced, spans, take_rows
 from evelab.core.parallel import thread_map
+from evelab.core.progress import Progress, silent
 from evelab.core.views import select_columns, stack_rows
 from evelab.preparation.design import Design
 from evelab.preparation.noisy_traces import trace_weights, weighted
@@ -45,6 +46,7 @@ class Reading:
         tested: IndexArray | None = None,
         *,
         weighs: bool = True,
+        progress: Progress = silent,
     ) -> Self:
         """
         Args:
@@ -64,7 +66,8 @@ class Reading:
             traces = weighted(traces, weights)
         width = max(width, -(-len(traces) * traces.shape[1] // MOST_VALUES))
         stretches = design.steady_stretches([len(part) for part in sets])
-        samples = read_features(traces, width, stretches).numbered(first_sample + tested)
+        samples = read_features(traces, width, stretches, progress=progress).numbered(first_sample + tested)
+        progress("Summing neighbouring samples", 0)
 
         def of_whole_traces(measures: FloatArray) -> Features:
             return samples.over_whole_trace(np.vstack([centred(measures[rows].T).T for rows in stretches]))

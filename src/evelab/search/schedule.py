@@ -93,7 +93,7 @@ def run_stages(plan: SearchPlan, progress: Progress, hand: Hand) -> Played:
     shown: dict[int, Evidence] = {}
     known: tuple[Finding, ...] = ()
     for place, stage in enumerate(stages):
-        progress(f"Searching {stage.covers}", place / len(stages))
+        progress(f"Searching for leaks, stage {place + 1} of {len(stages)}", place / len(stages))
         if stage in first or (not known and stage in held):
             shown[place] = STEPS[stage](plan)
         elif known:

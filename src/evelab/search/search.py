@@ -74,7 +74,7 @@ def _listed_values(
 ) -> Search:
     found = Search(algorithm)
     for framing in capture.framings:
-        progress("Reading the traces for the search", 0)
+        progress("Searching for leaks", 0)
         view = _View(keyed(capture.framed_sets(framing)), design, framing)
         result = _of_view(view, algorithm, options, progress, mapper)
         evidence = found.evidence + _in_framing(result.evidence, framing)
@@ -105,13 +105,14 @@ class _View:
         view = _View(sets, Design.of(sets), self.framing)
         return view, Evidence(not_tested=(f"the traces past the first {len(view):,}",))
 
-    def reading(self, width: int = 1) -> Reading:
+    def reading(self, progress: Progress, width: int = 1) -> Reading:
         framing = self.framing
         first_sample = framing.columns.start
-        return Reading.of(self.sets, self.design, first_sample, width, framing.tested, weighs=framing.shows_noise)
+        weighs = framing.shows_noise
+        return Reading.of(self.sets, self.design, first_sample, width, framing.tested, weighs=weighs, progress=progress)
 
-    def plan(self, algorithm: Algorithm, options: SearchOptions, width: int = 1) -> SearchPlan:
-        return SearchPlan(self.sets, self.reading(width), self.design, algorithm, options)
+    def plan(self, algorithm: Algorithm, options: SearchOptions, progress: Progress, width: int = 1) -> SearchPlan:
+        return SearchPlan(self.sets, self.reading(progress, width), self.design, algorithm, options)
 
 
 def _of_view(view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress, mapper: Mapper) -> Search:
@@ -129,21 +130,19 @@ def _of_view(view: _View, algorithm: Algorithm, options: SearchOptions, progress
     if count == 1:
         hands = [delegated(mapper, partial(play, Hand()), progress)]
     else:
-        progress("Searching for leaks on the workers", 0)
         hands = mapper(partial(play, progress=silent), [Hand(number, count) for number in range(count)])
     found = joined_hands(hands)
     return replace(found, evidence=left_out + found.evidence)
 
 
 def _glance(view: _View, algorithm: Algorithm, options: SearchOptions, progress: Progress) -> Search:
-    progress("Glancing at the first traces", 0)
     with one_blas_thread():
-        return glance(view.plan(algorithm, options, -(-len(view.framing.tested) // GLANCED_SAMPLES)))
+        return glance(view.plan(algorithm, options, progress, -(-len(view.framing.tested) // GLANCED_SAMPLES)))
 
 
 def _played(view: _View, algorithm: Algorithm, options: SearchOptions, hand: Hand, progress: Progress) -> Played:
     with one_blas_thread():
-        return run_stages(view.plan(algorithm, options), progress, hand)
+        return run_stages(view.plan(algorithm, options, progress), progress, hand)
 
 
 def _repeated_inputs(
@@ -162,10 +161,11 @@ def _repeated_inputs(
 def _between_inputs(
     capture: Capture, view: _View, rows: IndexArray, algorithm: Algorithm, share: float, progress: Progress
 ) -> Evidence:
-    progress("Comparing the traces of each input", 0)
     framing = view.framing
     with one_blas_thread():
-        repeated = RepeatedInputs(view.reading(), both_texts(joined(view.sets), algorithm), view.design, rows, share)
+        reading = view.reading(progress)
+        progress("Comparing the traces of each input", 0)
+        repeated = RepeatedInputs(reading, both_texts(joined(view.sets), algorithm), view.design, rows, share)
         is_tested = view.design.keys_vary or (capture.identification.key_confirmed and not algorithm.is_custom)
         shown = repeated.evidence(key_additions_tested=is_tested)
         if shown.findings and framing.alignment is not None:

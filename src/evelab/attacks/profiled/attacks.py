@@ -16,7 +16,7 @@ from evelab.attacks.scoring.score import Background, Score, ScoreOptions, score_
 from evelab.core.arrays import FloatArray, IndexArray, require_rows, spans
 from evelab.core.bits import VALUES
 from evelab.core.errors import InputError
-from evelab.core.parallel import Mapper, thread_map
+from evelab.core.parallel import Mapper, reporting_mapper
 from evelab.core.progress import Progress, working_seconds
 from evelab.core.words import numbered
 from evelab.evidence.checks import FEWEST_VALUES
@@ -97,11 +97,10 @@ class Attacks:
             fitted = self.fitter.fit(compared.model, values, compared.use_masks, _labelled(progress, prefix))
             if together:
                 self.kept_fits = fitted
-            progress(f"{prefix}Attacking with {compared.name}", 0)
+            attacking = reporting_mapper(f"{prefix}Attacking with {compared.name}", progress)
             for framing in self.capture.framings:
-                results |= self._with_fitted(
-                    compared, {value: fit for value, fit in fitted.items() if fit.framing is framing}
-                )
+                of_framing = {value: fit for value, fit in fitted.items() if fit.framing is framing}
+                results |= self._with_fitted(compared, of_framing, attacking)
         return results
 
     @cached_property
@@ -187,7 +186,7 @@ class Attacks:
         return replace(result, score=replace(result.score, untestable=untestable), parameters=0)
 
     def _with_fitted(
-        self, compared: ComparedModel, fitted: Mapping[ModelledPart, FittedModel]
+        self, compared: ComparedModel, fitted: Mapping[ModelledPart, FittedModel], attacking: Mapper
     ) -> dict[ModelledPart, ModelResult]:
         """Models of one framing, for which the attack traces are read once."""
         if not fitted:
@@ -203,11 +202,16 @@ class Attacks:
         for kind in dict.fromkeys(map(type, models)):
             alike = [(value, fit) for value, fit in fitted.items() if type(fit.model) is kind]
             for batch in spans(len(alike), PREDICTED_TRACES // sum(map(len, sets))):
-                results |= self._together(compared.name, dict(alike[batch]), sets, columns)
+                results |= self._together(compared.name, dict(alike[batch]), sets, columns, attacking)
         return results
 
     def _together(
-        self, name: str, fitted: Mapping[ModelledPart, FittedModel], sets: Sequence[TraceSet], columns: IndexArray
+        self,
+        name: str,
+        fitted: Mapping[ModelledPart, FittedModel],
+        sets: Sequence[TraceSet],
+        columns: IndexArray,
+        attacking: Mapper,
     ) -> dict[ModelledPart, ModelResult]:
         models = [fit.model for fit in fitted.values()]
         started = working_seconds()
@@ -228,7 +232,7 @@ class Attacks:
             result = self._scored(name, by_set, sets, value, fit.target, tells_key=fit.model.tells_key)
             return self._judged(replace(result, predict_seconds=seconds), fitted[value])
 
-        return dict(zip(fitted, thread_map(attack, enumerate(fitted)), strict=True))
+        return dict(zip(fitted, attacking(attack, enumerate(fitted)), strict=True))
 
     def _judged(self, result: ModelResult, fitted: FittedModel) -> ModelResult:
         model = fitted.model

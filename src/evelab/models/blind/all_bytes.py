@@ -8,7 +8,7 @@ import numpy as np
 
 from evelab.algorithms.target import Form
 from evelab.core.arrays import Array, IndexArray, evenly_spaced
-from evelab.core.parallel import thread_map
+from evelab.core.parallel import reporting_mapper
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_rows
 from evelab.models.blind.pair_scan import paired_samples
@@ -85,7 +85,8 @@ def add_hidden_pairs(
 
     if len(graph_fits) == 1:
         return {byte: extended(byte, progress) for byte in graph_fits}
-    return dict(zip(graph_fits, thread_map(extended, graph_fits), strict=True))
+    searching = reporting_mapper("Searching for shares", progress)
+    return dict(zip(graph_fits, searching(extended, graph_fits), strict=True))
 
 
 def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tuple[int, Form], IndexArray]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evelab.core.arrays import FloatArray, IndexArray
-from evelab.core.parallel import thread_map
+from evelab.core.parallel import reporting_mapper
+from evelab.core.progress import Progress
 from evelab.models.graph.discovery import Discovery, Group
 from evelab.models.graph.factors import Factor, ShareGraph, Slot
 from evelab.models.graph.fitted import GraphFit
@@ -43,18 +44,20 @@ class Assembler:
         rows: those of the profiling traces that may be used.
     """
 
-    def __init__(self, discovery: Discovery, rows: IndexArray, limits: Limits, seed: int) -> None:
+    def __init__(self, discovery: Discovery, rows: IndexArray, limits: Limits, seed: int, progress: Progress) -> None:
         self._discovery = discovery
+        self._progress = progress
         self._limits = limits
         self._profiling = discovery.labelled.profiling
         self._groups = {place: discovery.groups(place) for place in discovery.places}
         labels = [label for groups in self._groups.values() for group in groups for label in group.labels]
         labels += [label for label in discovery.leaks if label.role != "share" and not limits.is_plain_pair]
-        self._fits = LabelFits(discovery, list(dict.fromkeys(labels)), rows, limits.dimensions, seed)
+        self._fits = LabelFits(discovery, list(dict.fromkeys(labels)), rows, limits.dimensions, seed, progress)
 
     def graph_fits(self) -> dict[int, GraphFit]:
         """By byte."""
-        by_place = dict(zip(self._groups, thread_map(self._of_place, self._groups), strict=True))
+        weighing = reporting_mapper("Weighing the shares", self._progress)
+        by_place = dict(zip(self._groups, weighing(self._of_place, self._groups), strict=True))
         slots = {place: graph_fit for place, graph_fit in by_place.items() if place.is_slot}
         return {byte: self._of_byte(byte, by_place[Place(byte)], slots) for byte in self._profiling.wanted}
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from evelab.algorithms.target import Form
 from evelab.core.arrays import Array, FloatArray, IndexArray
-from evelab.core.parallel import thread_map
+from evelab.core.parallel import reporting_mapper
+from evelab.core.progress import Progress
 from evelab.core.whitening import orthonormal
 from evelab.models.graph.discovery import Discovery
 from evelab.models.graph.factors import SharedLikelihoods
@@ -33,7 +34,13 @@ class LabelFits:
     """
 
     def __init__(
-        self, discovery: Discovery, labels: Sequence[Label], rows: IndexArray, dimensions: int, seed: int
+        self,
+        discovery: Discovery,
+        labels: Sequence[Label],
+        rows: IndexArray,
+        dimensions: int,
+        seed: int,
+        progress: Progress,
     ) -> None:
         self._discovery = discovery
         self._dimensions = dimensions
@@ -49,7 +56,8 @@ class LabelFits:
         self._samples = read_samples(profiling.traces, self.rows, every, profiling.mapper)
         self._whole: Profile | None = None
         self.by_template: dict[Template, FittedTemplate] = {}
-        fits = zip(labels, thread_map(lambda label: self._fit([label], choices[label]), labels), strict=True)
+        fitting = reporting_mapper("Fitting the shares", progress)
+        fits = zip(labels, fitting(lambda label: self._fit([label], choices[label]), labels), strict=True)
         self.by_label = {label: fit for label, fit in fits if fit}
 
     def coupled(self, pair: Sequence[Label]) -> FittedTemplate | None:

@@ -59,7 +59,7 @@ def fit_inner_values(
         mapper=profiling.mapper,
     )
     discovery = Discovery(screen, LabelledTraces(task, screen.rows, None), pairs_only=True)
-    graph_fits = Assembler(discovery, np.arange(len(profiling.traces)), LIMITS, seed).graph_fits()
+    graph_fits = Assembler(discovery, np.arange(len(profiling.traces)), LIMITS, seed, progress).graph_fits()
     fits = {candidates[index]: fit for index, fit in graph_fits.items() if fit.evidence.is_informative}
     if not fits:
         return None
