@@ -82,7 +82,7 @@ class SearchPlan:
         return plan
 
     def release(self) -> None:
-        """After a stage: what it derived takes as much memory as the traces do, and is soon computed again."""
+        """What a scan has derived takes as much memory as the traces do, and is soon computed again."""
         if len(self.inputs) > MOST_KEPT_INPUTS:
             self.sweeps.release()
             give_back_memory()

@@ -64,6 +64,7 @@ def previous_block(plan: SearchPlan) -> Evidence:
         _, distinct = np.unique(repeats.numbers[rows - 1], return_index=True)
         sweeps = sweeps.of_rows(rows[np.sort(distinct)])
     evidence = _meetings(plan, Stage.PREVIOUS_BLOCK, lifetimes.meetings_with_previous, sweeps, 1 / 2)
+    plan.release()
     candidates = [one for one in lifetimes.of_previous if plan.is_asked(one) and is_testable(one, plan.inputs)]
     return evidence + sweeps.first_order(sweeps.inputs, candidates, plan.level(Stage.PREVIOUS_BLOCK) / 2)[0]
 

@@ -96,6 +96,7 @@ def _lags(plan: SearchPlan) -> Iterator[int]:
     if lag is not None and not (plan.options.feeds_back and lag == -1):
         yield lag
     for lag in () if plan.sweeps.repeats.exist else (1, -1):
+        plan.release()
         moved = traces.take(np.roll(np.arange(len(traces)), lag))
         # It raises only a doubt, so it spends none of the level; but it is no more hasty than a stage that does.
         if _probe(plan, moved, Stage.OTHER_ROWS, Stage.OTHER_DIRECTION.level).findings:

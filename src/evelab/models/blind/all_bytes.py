@@ -8,6 +8,7 @@ import numpy as np
 
 from evelab.algorithms.target import Form
 from evelab.core.arrays import Array, IndexArray, evenly_spaced
+from evelab.core.memory import give_back_memory
 from evelab.core.parallel import reporting_mapper
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_rows
@@ -48,6 +49,7 @@ def add_hidden_pairs(
     rows = held_rows(len(traces), len(every) * traces.dtype.itemsize)
     rows = rows[evenly_spaced(len(rows), MOST_VALUES // max(map(len, picks.values())))]
     samples = read_samples(traces, rows, every, profiling.mapper)
+    give_back_memory()
     held_out = validation_rows(len(rows), seed, inputs=profiling.inputs_of(rows))
 
     @cache

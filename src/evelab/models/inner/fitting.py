@@ -39,8 +39,8 @@ def fit_inner_values(
         fields: the texts and keys of the profiling traces.
         byte_bits: what the model of each single byte shows.
     """
+    screen = Screen.of(profiling.traces, (), profiling.mapper, progress)
     progress("Seeking the values that join the bytes", 0)
-    screen = Screen.of(profiling.traces, (), profiling.mapper)
     candidates = [one for one in rounds.candidates if not one.variable.is_key or _keys_change(fields["key"])]
     if not profiling.keys_vary:  # a leak of the text could stand in for these, and the template would hold the key
         candidates = [one for one in candidates if not one.variable.holds_linear]
