@@ -1,3 +1,4 @@
+import operator
 import os
 import signal
 from functools import partial
@@ -5,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from devices import Rig
 from distributed import Client, LocalCluster, WorkerPlugin
 from support import small_device
 
 import evelab
+from evelab.algorithms.aes.algorithm import Aes
 from evelab.core.arrays import take_rows
 from evelab.core.views import select_columns
 from evelab.jobs.cluster import workers
 from evelab.jobs.train import train
+from evelab.preparation.modes import CTR
 from evelab.traces.writing import write_ascad
 
 
@@ -70,6 +74,48 @@ def test_evaluate_and_train_equal_one_process_although_a_worker_is_killed(addres
     assert (tmp_path / "killed").exists()
     assert curves[0] == curves[1] and curves[0][0][-1] == 0
     np.testing.assert_array_equal(*predictions)
+
+
+def without_times(entry):
+    if isinstance(entry, dict):
+        return {name: without_times(value) for name, value in entry.items() if "seconds" not in name}
+    return list(map(without_times, entry)) if isinstance(entry, list) else entry
+
+
+def refuse_to_run_here(*arguments, **options):
+    raise AssertionError("the caller does the workers' work")
+
+
+# Neighbouring stages go to different workers, and a leak in a later one must not hide the earlier.
+LATER_LEAKS = {
+    "nothing": lambda rig: None,
+    "an inner round": lambda rig: rig.leak(20, rig.after(3)[:, :1]),
+    "a distance, and shares": lambda rig: (
+        rig.leak(25, rig.after(4)[:, :1] ^ rig.after(4)[:, 7:8]),
+        rig.leak_shares(rig.after(1)[:, 5]),
+    ),
+}
+
+
+@pytest.mark.parametrize("leak", LATER_LEAKS)
+def test_the_workers_search_and_fit_and_find_what_one_machine_does(address, leak, monkeypatch):
+    rig = Rig(0, 2500, 30)
+    rig.leak(10, rig.plaintext[:, :4])
+    LATER_LEAKS[leak](rig)
+    here = evelab.evaluate(rig.dataset(), runs=10).to_dict()
+    monkeypatch.setattr("evelab.search.scan.Scan.__init__", refuse_to_run_here)
+    monkeypatch.setattr("evelab.models.templates.profile.Profile.__init__", refuse_to_run_here)
+    monkeypatch.setattr("evelab.search.search.control_doubts", lambda capture: ())
+    there = evelab.evaluate(rig.dataset(), runs=10, scheduler=address).to_dict()
+    assert here["verdict"] == ("no-leak-found" if leak == "nothing" else "leaks")
+    assert without_times(there) == without_times(here)
+
+
+def test_a_users_target_comes_back_from_the_workers_as_itself(address):
+    target = evelab.Target("own", 16, 256, lambda texts, part, guess: texts[:, part] ^ guess)
+    things = [target, target.forms[0], Aes().target("last-round"), CTR]
+    with workers(address) as (_, mapper):
+        assert all(map(operator.is_, mapper(lambda thing: thing, things), things))
 
 
 def test_a_malformed_address_is_one_clear_error(data):

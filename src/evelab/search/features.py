@@ -159,8 +159,14 @@ def _deviation(examples: FloatArray) -> FloatArray:
     return np.where(robust > 0, robust, np.where(plain > 0, plain, 1e-30)).astype(np.float32)
 
 
+def _clipped(block: FloatArray, lowest: FloatArray, highest: FloatArray) -> FloatArray:
+    """`np.clip` is vectorised only for bounds that are single numbers."""
+    raised = np.maximum(block, lowest)
+    return np.asarray(np.minimum(raised, highest, out=raised))
+
+
 def _quantised(block: FloatArray, deviation: FloatArray) -> Array:
-    scaled = np.clip(block, -127 / UNIT * deviation, 127 / UNIT * deviation)
+    scaled = _clipped(block, -127 / UNIT * deviation, 127 / UNIT * deviation)
     scaled *= UNIT / deviation
     return np.asarray(np.rint(scaled, out=scaled), np.int8)
 
@@ -242,7 +248,7 @@ class _Reader:
         for start in range(stretch.start, stretch.stop, step):
             block = np.asarray(self._traces[start : min(start + step, stretch.stop)])
             require_finite(block, start)
-            blocks.append(np.clip(self._sums(block), *self._bounds))
+            blocks.append(_clipped(self._sums(block), *self._bounds))
         mean = self._mean
         if mean is None:
             mean = sum(block.sum(axis=0) for block in blocks) / np.float32(stretch.stop - stretch.start)

@@ -6,6 +6,7 @@ A leak of the text alone points at the right one by chance in about 200 bytes, s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -51,10 +52,13 @@ def hints_of_samples(scan: Scan, executions: Executions, hypotheses: Sequence[Hy
     truths = {one: truth for one in hypotheses if (truth := _right_guess(one, executions)) is not None}
     known = list(truths)
     threshold = z_at(LEVEL / (len(VALUES) * scan.count * max(len(known), 1)))
-    texts = np.array([_text(hypothesis, executions) for hypothesis in known])
-    results = scan.by_class(texts, lambda index, counts, sums: _pointed(known[index], counts, sums))
+    of_one_text = [list(group) for _, group in groupby(known, lambda hypothesis: hypothesis.candidate)]
+    texts = np.array([_text(group[0], executions) for group in of_one_text])
+    results = scan.by_class(
+        texts, lambda index, counts, sums: np.array([_pointed(one, counts, sums) for one in of_one_text[index]])
+    )
     hints = []
-    for hypothesis, (guesses, z, explains) in zip(known, results, strict=True):
+    for hypothesis, (guesses, z, explains) in zip(known, chain(*results), strict=True):
         truth = truths[hypothesis]
         z = np.where((guesses == 0) | (guesses == ALL_ONES), 0, z)
         peaks = np.zeros(_guess_count(hypothesis))

@@ -52,8 +52,9 @@ def search(
     share = 1 / len(capture.framings)
     options = SearchOptions(question, share, not identified.direction_known, seed, feeds_back, masks_last)
     design = capture.design
+    checks = partial(_checked, capture, question, algorithm)
     # The checks leave a core idle, and so does the start of the search.
-    with one_blas_thread(), meanwhile(partial(_checked, capture, question, algorithm)) as checked:
+    with one_blas_thread(), meanwhile(partial(delegated, mapper, checks, silent)) as checked:
         if design is None or len(design) < FEWEST_TRACES:
             untested = "any intermediate value, which takes traces with their key and a text"
             found = Search(algorithm, Evidence(not_tested=(untested,)))
@@ -180,7 +181,8 @@ def _compared(capture: Capture, sets: Sequence[TraceSet], framing: Framing) -> _
     return _View(sets, capture.design or Design.of(sets), framing).limited()[0]
 
 
-def _checked(capture: Capture, question: Question, algorithm: Algorithm) -> Evidence:
+def _checked(capture: Capture, question: Question, algorithm: Algorithm, progress: Progress) -> Evidence:
+    progress("Checking the capture", 0)
     target = algorithm.target("first-round")
     if algorithm.is_custom:
         doubts = [*key_doubts(capture, [], is_custom=True), *target_doubts(capture, target, question.key_bytes)]
