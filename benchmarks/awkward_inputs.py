@@ -59,9 +59,9 @@ def periodic(folder, release):
     header("cpa on 200 x 8,500", "bytes found", "seconds", "ratio")
     row(easy.name, 16, base, 1.0)
     runs = {"faint-em.npz, measured": (measured_data() / "public/faint-em.npz", "--first", 200)}
-    for name, device in {"steady": {}, "carrier": {"carrier": 5.1}, "jitter": {"jitter": 40}}.items():
+    for name, device in {"steady": {}, "carrier": {"carrier": 5.1, "leak": 4}, "jitter": {"jitter": 40}}.items():
         runs[name] = (saved(folder / f"{name}.npz", 200, 8500, **device),)
-        runs[f"{name}, no leak"] = (saved(folder / f"{name}-none.npz", 200, 8500, leak=0, **device),)
+        runs[f"{name}, no leak"] = (saved(folder / f"{name}-none.npz", 200, 8500, **device | {"leak": 0}),)
     for name, arguments in runs.items():
         run = evelab("cpa", *arguments)
         row(name, sum(part["found"] for part in run.result["bytes"]), run.seconds, run.seconds / base)
@@ -123,7 +123,7 @@ def info(folder, release):
         ("long.npz", 40, 2_000_000, {}),
         ("long-jitter.npz", 40, 2_000_000, {"jitter": 40}),
         ("jitter.npz", 200, 8500, {"jitter": 40}),
-        ("carrier.npz", 200, 8500, {"carrier": 5.1}),
+        ("carrier.npz", 200, 8500, {"carrier": 5.1, "leak": 4}),
         ("gzip.h5", 200_000, 700, {}),
         ("compressed.npz", 200_000, 700, {}),
     ]:
