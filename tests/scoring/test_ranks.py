@@ -7,6 +7,7 @@ from support import KEY, random_bytes
 
 import evelab
 from evelab.algorithms.targets import FIRST_ROUND
+from evelab.attacks import ranks
 from evelab.attacks.ranks import RankCurve, rank_curve
 from evelab.attacks.scoring.score import ScoreOptions, score_predictions
 from evelab.models.predictions import as_log_proba
@@ -37,6 +38,17 @@ def test_ranks_equal_numpy_at_the_first_and_the_last_trace(rng):
     assert curve.mean_rank[0] == pytest.approx(np.mean([rank(row) for row in scores]), abs=1.5)
     pairs = [rank(scores[first] + scores[second]) for first in range(6) for second in range(first)]
     assert curve.mean_rank[1] == pytest.approx(np.mean(pairs), abs=1.5)
+
+
+@pytest.mark.parametrize(("lead", "outliers"), [(0.8, 0), (2.0, 0), (2.0, 2)])
+def test_runs_that_stop_once_the_key_is_surely_first_give_the_whole_runs_curve(rng, monkeypatch, lead, outliers):
+    scores = (lead * rng.normal(size=(1200, 256))).astype(np.float32)
+    scores[:, 9] += lead**2
+    scores[:outliers, 9] -= 500
+    quick = rank_curve(scores, 9, 100, 1000, seed=0)
+    assert (ranks._settled_after(scores, 9, 100_000) < 1000) == (not outliers)
+    monkeypatch.setattr(ranks, "_settled_after", lambda scores, *_: len(scores))
+    np.testing.assert_equal(vars(quick), vars(rank_curve(scores, 9, 100, 1000, seed=0)))
 
 
 def test_uniform_predictions_rank_in_the_middle(hypotheses):

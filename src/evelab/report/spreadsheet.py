@@ -4,14 +4,20 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from io import BytesIO, StringIO
 
 import numpy as np
+import orjson
 
-from evelab.core.arrays import Array
+from evelab.core.arrays import Array, FloatArray, spans
+from evelab.core.batches import thread_stream
 from evelab.report.curves import Panel, Scale
-from evelab.report.number_rows import number_rows
 
+DIGITS = 9
+BLOCK_VALUES = 1 << 16
+_POWERS = 10.0 ** np.arange(23)
+"""Those that a float holds exactly."""
 _FORMULA = re.compile(r"(^|[;\t\r\n])([\s\"']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 """Where the separator is a semicolon or a tab, a spreadsheet starts a new cell there."""
 
@@ -32,8 +38,28 @@ def as_csv(panels: Sequence[Panel]) -> bytes | None:
     content = BytesIO()
     # Without the mark, Excel takes the file for Latin-1.
     content.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
-    content.writelines(number_rows(columns))
+    blocks = spans(max(map(len, columns)), BLOCK_VALUES // len(columns))
+    content.writelines(thread_stream(partial(_lines, columns), blocks))
     return content.getvalue()
+
+
+def _lines(columns: Sequence[Array], rows: slice) -> bytes:
+    """A cell is empty past the end of its column, and where its number is not finite."""
+    table = np.full((rows.stop - rows.start, len(columns)), np.nan)
+    for cells, column in zip(table.T, columns, strict=True):
+        cells[: len(column[rows])] = column[rows]
+    # Python takes ten times as long to spell a number.
+    lists = orjson.dumps(_rounded(table), option=orjson.OPT_SERIALIZE_NUMPY)
+    lines = lists[2:-1].replace(b".0,", b",").replace(b".0]", b"]")
+    return lines.replace(b"],[", b"]").translate(bytes.maketrans(b"]", b"\n"), b"nul")
+
+
+def _rounded(table: FloatArray) -> FloatArray:
+    """To DIGITS, so that its shortest spelling has no more. A minute number keeps all, and a huge one its whole part."""
+    with np.errstate(all="ignore"):
+        decimals = DIGITS - 1 - np.floor(np.log10(np.abs(table), dtype=np.float32))
+        scale = _POWERS.take(decimals.astype(np.intp), mode="clip")
+        return np.where(decimals < len(_POWERS), np.rint(table * scale) / scale, table)
 
 
 def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:

@@ -19,12 +19,11 @@ from evelab.preparation.capture import Capture
 from evelab.search.features import read_features
 from evelab.search.products import OVERHEAD_TRACES, SHORT_TRACE, Resolutions
 from evelab.search.reading import MOST_VALUES
+from evelab.search.stages import TWO_SHARES
 from evelab.statistics.streaming import Runner, locally
 from evelab.traces.dataset import TraceSet
 
 MOST_PAIRED = 1000
-BEST_PRODUCT = 8**-0.5
-"""The correlation of a byte's weight with the product of its two shares' weights, without any noise."""
 TOO_FEW_FOR_PAIRS = "on so few traces, even a noise-free product of two shares would be lost among the pairs of samples"
 
 
@@ -146,7 +145,7 @@ class CpaSchedule:
             return False
         rivals = samples * (samples + 1) // 2 * target.guesses
         is_byte = target.has_many_guesses and not target.is_custom
-        return is_byte and rivals * chance_of_reaching(BEST_PRODUCT, count - 2) > 1
+        return is_byte and rivals * chance_of_reaching(TWO_SHARES, count - 2) > 1
 
     def _views(self, batch: TargetGroup) -> Iterator[tuple[Rows, IndexArray]]:
         """All samples or, where their pairs are too many, sums of them and those that vary most."""
