@@ -20,7 +20,7 @@ from evelab.report.curves import Curve, Panel, Scale
 from evelab.report.document import Plot
 from evelab.report.figures import draw
 from evelab.report.shares import share_colours
-from evelab.report.spreadsheet import as_csv
+from evelab.report.spreadsheet import _lines, as_csv
 from evelab.report.wording import settings_in_words
 
 AWKWARD = "=_</script><script>alert(1)</script> $\\frac$ 世界;@SUM(1)"
@@ -151,3 +151,11 @@ def test_a_dollar_anywhere_in_a_figure_is_drawn_as_typed(name):
     drawn = draw(Plot("name", "", "", figure_of), "svg")
     (panel,) = drawn.panels
     assert {panel.title, panel.x.label, panel.y.ticks[1], panel.curves[0].label} == {name}
+
+
+def test_numbers_of_any_size_are_spelled_to_nine_digits_and_gaps_stay_empty(rng):
+    numbers = rng.normal(size=600) * 10.0 ** np.arange(-290, 310).clip(max=300)
+    edges = np.array([100, 10.05, np.nan, -np.inf, 1 / 3, 0])
+    cells = np.array([line.split(",") for line in _lines([numbers, edges], slice(0, 600)).decode().splitlines()])
+    np.testing.assert_allclose(cells[:, 0].astype(float), numbers, rtol=6e-9)
+    assert cells[:7, 1].tolist() == ["100", "10.05", "", "", "0.333333333", "0", ""]

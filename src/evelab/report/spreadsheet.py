@@ -16,8 +16,8 @@ from evelab.report.curves import Panel, Scale
 
 DIGITS = 9
 BLOCK_VALUES = 1 << 16
-_POWERS = 10.0 ** np.arange(23)
-"""Those that a float holds exactly."""
+_SCALES = 10.0 ** np.clip(DIGITS - 1 - np.floor((np.arange(2048) - 1023) * np.log10(2)), 0, 300)
+"""By a float64's binary exponent: the power of ten that makes DIGITS of it whole."""
 _FORMULA = re.compile(r"(^|[;\t\r\n])([\s\"']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 """Where the separator is a semicolon or a tab, a spreadsheet starts a new cell there."""
 
@@ -55,11 +55,9 @@ def _lines(columns: Sequence[Array], rows: slice) -> bytes:
 
 
 def _rounded(table: FloatArray) -> FloatArray:
-    """To DIGITS, so that its shortest spelling has no more. A minute number keeps all, and a huge one its whole part."""
-    with np.errstate(all="ignore"):
-        decimals = DIGITS - 1 - np.floor(np.log10(np.abs(table), dtype=np.float32))
-        scale = _POWERS.take(decimals.astype(np.intp), mode="clip")
-        return np.where(decimals < len(_POWERS), np.rint(table * scale) / scale, table)
+    """To DIGITS or one more, which the shortest spelling then has. A huge number keeps its whole part."""
+    scale = _SCALES.take(table.view(np.int64) >> 52 & 2047)
+    return np.asarray(np.rint(table * scale) / scale)
 
 
 def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:

@@ -1,6 +1,5 @@
 """The order in which `class_sums` adds up the rows, which is worked out once for all columns."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np

@@ -1,6 +1,5 @@
 """Exact sums of 8- or 16-bit samples and of their squares, in one sweep along each trace."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 
