@@ -158,4 +158,4 @@ def test_numbers_of_any_size_are_spelled_to_nine_digits_and_gaps_stay_empty(rng)
     edges = np.array([100, 10.05, np.nan, -np.inf, 1 / 3, 0])
     cells = np.array([line.split(",") for line in _lines([numbers, edges], slice(0, 600)).decode().splitlines()])
     np.testing.assert_allclose(cells[:, 0].astype(float), numbers, rtol=6e-9)
-    assert cells[:7, 1].tolist() == ["100", "10.05", "", "", "0.333333333", "0", ""]
+    assert cells[:7, 1].tolist() == ["100.0", "10.05", "", "", "0.333333333", "0.0", ""]

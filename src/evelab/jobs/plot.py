@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -22,7 +23,6 @@ from evelab.core.arrays import (
 )
 from evelab.core.batches import thread_stream
 from evelab.core.errors import InputError
-from evelab.core.parallel import thread_count
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_columns, select_rows, stack_rows
 from evelab.preparation.aligning import chosen_alignment
@@ -227,16 +227,17 @@ def _spectrum(examples: Rows, progress: Progress) -> FloatArray:
     samples = examples.shape[1]
     taper = np.hanning(samples + 2)[1:-1]
     taper = (2 * taper / taper.sum()).astype(np.float32)
-    total = np.zeros(samples // 2 + 1)
-    for rows, block in chunks(examples, max(EXAMPLE_VALUES, 2 * samples)):
-        progress("Taking the spectrum", rows.start / len(examples))
+
+    def power_of(rows: slice) -> FloatArray:
+        block = np.asarray(examples[rows])
         # Once the level is gone, single precision is enough, and quicker.
         centred = np.empty(block.shape, np.float32)
         np.subtract(block, block.mean(axis=1, keepdims=True, dtype=float), out=centred)
         centred *= taper
-        amplitudes = np.abs(scipy.fft.rfft(centred, workers=thread_count()))
-        total += np.einsum("ij,ij->j", amplitudes, amplitudes, dtype=float)
-    spectrum = np.sqrt(total / len(examples))
+        return np.asarray(np.square(np.abs(scipy.fft.rfft(centred)), dtype=float).sum(axis=0))
+
+    powers = thread_stream(power_of, spans(len(examples), EXAMPLE_VALUES // samples), "Taking the spectrum", progress)
+    spectrum = np.sqrt(reduce(np.add, powers) / len(examples))
     spectrum[-1] /= 2 - samples % 2  # half the sampling rate has no mirror image
     return spectrum
 

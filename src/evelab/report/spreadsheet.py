@@ -50,8 +50,8 @@ def _lines(columns: Sequence[Array], rows: slice) -> bytes:
         cells[: len(column[rows])] = column[rows]
     # Python takes ten times as long to spell a number.
     lists = orjson.dumps(_rounded(table), option=orjson.OPT_SERIALIZE_NUMPY)
-    lines = lists[2:-1].replace(b".0,", b",").replace(b".0]", b"]")
-    return lines.replace(b"],[", b"]").translate(bytes.maketrans(b"]", b"\n"), b"nul")
+    lines = lists[2:-2].replace(b".0,", b",").replace(b"],[", b"\n") + b"\n"
+    return lines if np.isfinite(table).all() else lines.replace(b"null", b"")
 
 
 def _rounded(table: FloatArray) -> FloatArray:
