@@ -37,6 +37,7 @@ class Run:
     peak_gb: float
     heap_gb: float
     """Without the pages of mapped files, which the system can drop at any time."""
+    processor_seconds: float
 
 
 def evelab(*arguments, environment=None):
@@ -48,6 +49,7 @@ def evelab(*arguments, environment=None):
     ):
         command = [sys.executable, "-m", "evelab", *map(str, arguments), "--json"]
         started, peaks = time.perf_counter(), {"VmHWM": 0, "RssAnon": 0}
+        before = os.times()
         child = subprocess.Popen(
             command, cwd=folder, stdout=output, stderr=errors, env=os.environ | (environment or {})
         )
@@ -62,7 +64,9 @@ def evelab(*arguments, environment=None):
             errors.seek(0)
             sys.exit(errors.read().decode())
         output.seek(0)
-        return Run(json.load(output), seconds, *peaks.values())
+        after = os.times()
+        processor = after.children_user + after.children_system - before.children_user - before.children_system
+        return Run(json.load(output), seconds, *peaks.values(), processor)
 
 
 def row(*cells):

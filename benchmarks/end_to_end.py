@@ -8,8 +8,8 @@ from pathlib import Path
 from common import evelab, fastest, header, row
 
 
-def measure(name, *arguments, environment=None):
-    run = evelab(*arguments, environment=environment)
+def measure(name, *arguments):
+    run = evelab(*arguments)
     disclosures = [result["traces_to_disclosure"] for result in run.result["results"]]
     row(name, run.seconds, run.peak_gb, ", ".join(map(str, disclosures)))
 
@@ -17,7 +17,6 @@ def measure(name, *arguments, environment=None):
 with tempfile.TemporaryDirectory() as folder:
     path = Path(folder) / "device.h5"
     header("command", "seconds", "peak (GB)", "traces to disclosure")
-    measure("demo, compiling", "demo", environment={"NUMBA_CACHE_DIR": folder})
     evelab("simulate", path, "--profiling", 20_000, "--attack", 2000, "--samples", 20_000, "--noise", 0.7)
     measure("evaluate --ignore-masks, 22,000 × 20,000", "evaluate", path, "--ignore-masks")
     evelab("simulate", path, "--profiling", 4000, "--attack", 1000, "--samples", 100_000, "--noise", 0.7)

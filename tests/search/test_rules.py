@@ -11,6 +11,7 @@ from evelab.algorithms import aes
 from evelab.preparation.capture import prepare
 from evelab.search.question import Question, question_of
 from evelab.search.search import search
+from evelab.search.stages import Stage
 
 VALUES = np.arange(256)
 
@@ -283,3 +284,10 @@ def test_decoys_whose_value_is_never_zero_say_nothing_about_chance(seed):
     rig.plaintext[:, 15] &= 15
     rig.add(0, rig.rng.normal(0, 2, (16, 4))[rig.plaintext[:, 15]])
     assert searched(rig).findings == []
+
+
+@pytest.mark.parametrize(("traces", "is_run"), [(400, False), (600, True)])
+def test_triples_are_left_out_where_no_pass_is_possible_and_the_result_says_so(traces, is_run):
+    evidence = search(prepare(Rig(0, traces, 20).dataset()), Question(), 0).evidence
+    assert (Stage.TRIPLES.covers in evidence.tested) == is_run
+    assert any(Stage.TRIPLES.covers in line for line in evidence.not_tested) != is_run

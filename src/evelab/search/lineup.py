@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from scipy import special
 
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, evenly_spaced, spans
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
@@ -154,11 +153,11 @@ class Lineup:
         tables, _ = self._tables
         windows = [one for of_lineup in thread_map(partial(_best_windows, tables), lineups) for one in of_lineup]
         by_width = {window.growth: window for window in sorted(windows, key=lambda window: window.z)}
-        chances = [
-            (_chance(_lined_up(tables, window.columns)) if window.z > PROMISING_Z else 1.0, window.columns)
-            for window in by_width.values()
-        ]
-        chance, columns = min(chances, key=lambda option: option[0])
+
+        def tested(window: _Window) -> tuple[float, IndexArray]:
+            return _chance(_lined_up(tables, window.columns)) if window.z > PROMISING_Z else 1.0, window.columns
+
+        chance, columns = min(thread_map(tested, by_width.values()), key=lambda option: option[0])
         chance *= kinds * sum(window.rivals for window in windows)
         if chance < 1:
             # A leak of the text that is alike in all bytes agrees under a regular key too, but never better.
@@ -261,6 +260,6 @@ def _chance(tables: FloatArray) -> float:
     models = [scores * strength / (1 + strength * (counts + 1)) for strength in STRENGTHS]
     for strength in GATE_STRENGTHS:
         spread = 1 + strength * counts[..., None]
-        is_gate = special.expit(np.square(earlier) * (strength / spread / 2) - np.log(spread**0.5 * len(WALSH)))
+        is_gate = 1 / (1 + spread**0.5 * len(WALSH) * np.exp(np.square(earlier) * (-strength / spread / 2)))
         models.append((products * is_gate).sum(axis=1) @ WALSH * strength / (1 + strength * (counts + 1)))
     return chance_of_agreeing(np.array(models))

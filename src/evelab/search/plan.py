@@ -13,7 +13,7 @@ from evelab.core.arrays import IndexArray
 from evelab.core.memory import give_back_memory
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence
-from evelab.preparation.design import Design
+from evelab.preparation.design import FEWEST_INPUTS, Design
 from evelab.preparation.executions import Executions
 from evelab.search.hits import ample_rows
 from evelab.search.judging import Budget
@@ -116,6 +116,11 @@ class SearchPlan:
     @property
     def width(self) -> int:
         return self.sweeps.reading.width
+
+    @property
+    def has_few_traces(self) -> bool:
+        """Too few for a pass, and for three shares of a byte to show even without noise. Two barely do."""
+        return len(self.sweeps.traces) < FEWEST_INPUTS
 
     def is_asked(self, candidate: Candidate) -> bool:
         return self.options.question.covers(candidate, self.algorithm)

@@ -41,6 +41,8 @@ def unusual_pairs(plan: SearchPlan) -> Evidence:
 def triples(plan: SearchPlan) -> Evidence:
     if any(finding.correlation >= TWO_SHARES**2 for finding in plan.known):  # three shares cannot show more
         return Evidence()
+    if plan.has_few_traces:
+        return Evidence(not_tested=(f"{Stage.TRIPLES.covers}, which takes far more traces",))
     candidates = plan.of(Priority.USUAL_TARGET)
     candidates += [one for one in plan.of(Priority.OUTER_ROUND) if one.in_detail and plan.key_varies(one)]
     hypotheses = [*map(Hypothesis, candidates), *_words(plan)]

@@ -54,7 +54,8 @@ def _probe(plan: SearchPlan, inputs: Executions, stage: Stage, level: float) -> 
     candidates = [one for one in inputs.candidates() if one.priority is Priority.USUAL_TARGET]
     candidates = [one for one in candidates if question.covers(one, inputs.algorithm) and is_testable(one, inputs)]
     findings = plan.sweeps.first_order(inputs, candidates, level / 2)[0].findings
-    if candidates and not findings:
+    # The rows' order is only advice, for which so faint a hope is not worth a search.
+    if candidates and not findings and not (stage is Stage.OTHER_ROWS and plan.has_few_traces):
         hypotheses = list(map(Hypothesis, candidates))
         most = affordable_features(plan.size, stage, hypotheses, 2)
         views = plan.sweeps.resolutions.products(2, most, every_resolution=False)
