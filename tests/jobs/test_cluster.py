@@ -1,6 +1,7 @@
 import operator
 import os
 import signal
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from support import small_device
 
 import evelab
+from evelab.algorithms.aes import SBOX
 from evelab.algorithms.aes.algorithm import Aes
 from evelab.core.arrays import take_rows
 from evelab.core.views import select_columns
@@ -116,6 +118,19 @@ def test_a_users_target_comes_back_from_the_workers_as_itself(address):
     things = [target, target.forms[0], Aes().target("last-round"), CTR]
     with workers(address) as (_, mapper):
         assert all(map(operator.is_, mapper(lambda thing: thing, things), things))
+
+
+def test_a_target_that_cannot_be_sent_is_one_clear_error(address, data):
+    lock = threading.Lock()
+    target = evelab.Target(
+        "locked",
+        16,
+        256,
+        lambda texts, part, guess: lock and SBOX[texts[:, part] ^ guess],
+        lambda keys, part: keys[:, part],
+    )
+    with pytest.raises(evelab.InputError, match="your code cannot be sent"):
+        evelab.evaluate(data, target=target, scheduler=address)
 
 
 def test_a_malformed_address_is_one_clear_error(data):

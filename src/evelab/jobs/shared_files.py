@@ -10,6 +10,7 @@ from evelab.core.arrays import FileRows, Stamp
 from evelab.core.errors import InputError
 from evelab.core.files import sampled_digest, whole_digest
 from evelab.core.parallel import Result
+from evelab.jobs.shipping import pickling
 
 MOST_WHOLE_BYTES = 1 << 30
 
@@ -60,7 +61,8 @@ def _files_of(job: object) -> dict[Path, Stamp]:
                 return "file"
             return None
 
-    Finder(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: None).dump(job)
+    with pickling():
+        Finder(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: None).dump(job)
     return files
 
 

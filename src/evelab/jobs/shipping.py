@@ -71,15 +71,20 @@ def _packed(thing: object, modules: Set[str], received: Sequence[object], sent: 
                 return marshal.loads, (marshal.dumps(part),)
             return super().reducer_override(part)
 
-    with _by_value(modules):
-        try:
-            Packer(file := io.BytesIO()).dump(thing)
-        except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"your code cannot be sent to the workers ({error}); "
-                "install its module as a package, here and on every worker"
-            ) from error
+    with _by_value(modules), pickling():
+        Packer(file := io.BytesIO()).dump(thing)
     return file.getvalue()
+
+
+@contextmanager
+def pickling() -> Iterator[None]:
+    try:
+        yield
+    except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"your code cannot be sent to the workers ({error}); "
+            "install its module as a package, here and on every worker"
+        ) from error
 
 
 def run_packed(job: bytes, modules: Set[str]) -> bytes:

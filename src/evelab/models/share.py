@@ -154,3 +154,8 @@ class TemplateModel(ShareModel):
     family = "template"
     name = "template"
     _seeks_shares = False
+
+
+def may_travel(model: Model) -> bool:
+    """To another machine, to be fitted. Any other is the user's object, or keeps checkpoints on this machine."""
+    return type(model) in (ShareModel, TemplateModel)

@@ -37,7 +37,7 @@ class Repeats:
     """
 
     def __init__(self, numbers: IndexArray) -> None:
-        if (np.diff(numbers) > 0).all():  # as is usual, and known without sorting
+        if (numbers[1:] > numbers[:-1]).all():  # as is usual, and known without sorting
             self.firsts = self.numbers = np.arange(len(numbers))
             self.counts = np.ones(len(numbers), np.intp)
         else:

@@ -11,7 +11,7 @@ from evelab.evidence.tails import normal_scores, z_at
 from evelab.evidence.verdict import LEVEL
 from evelab.preparation.design import Repeats
 from evelab.search.features import UNIT, Derivation, Features, requantised
-from evelab.search.periodic import periodic_features
+from evelab.search.periodic import PERIODIC_VIEWS, periodic_features
 from evelab.search.products import SHORT_TRACE, Products, Resolutions, bounded
 from evelab.statistics.trends import slow_waves
 
@@ -131,7 +131,7 @@ class ClassScan:
         timeline.values[:, ignored[timeline.starts]] = 0
         found = list(self._of_features(_cubes(timeline), 1))
         for features in periodic_features(timeline, in_segments=thorough):
-            found += self._of_features(features, 2)
+            found += self._of_features(features, PERIODIC_VIEWS)
         return found
 
     def _within_classes(self, samples: Features) -> Features:

@@ -50,7 +50,7 @@ def distance_hits(scan: Scan, executions: Executions, meetings: Sequence[Meeting
 
 
 def _values_of(state: State, executions: Executions) -> ByteArray:
-    parts = np.array(executions.values.of(state.variables))
+    parts = np.array(np.broadcast_arrays(*executions.values.of(state.variables)))
     return np.broadcast_to(parts, (len(parts), len(executions)))  # one key has one row
 
 
@@ -61,5 +61,11 @@ def _weights(meeting: Meeting, indices: range, executions: Executions) -> ByteAr
     distances = first[places]
     distances ^= second[other_places]
     words = [meeting.words[index - len(meeting.places)] for index in indices if index >= len(meeting.places)]
-    of_words = [np.bitwise_count(first[word] ^ second[word]).sum(axis=0, dtype=np.uint8) for word in words]
+    of_words = [_weight_of(first[word.start : word.stop] ^ second[word.start : word.stop]) for word in words]
     return np.vstack([np.bitwise_count(distances, out=distances), *of_words])
+
+
+def _weight_of(parts: ByteArray) -> ByteArray:
+    """Less the lowest, so that it fits a byte."""
+    weights = np.bitwise_count(parts).sum(axis=0, dtype=np.int16)
+    return np.asarray(np.minimum(weights - weights.min(), 255), np.uint8)

@@ -29,6 +29,7 @@ UNIT = 16
 COMMON_SHARE = 0.3
 """Noise that all samples share is taken out where it holds so much of their variance."""
 FEWEST_FOR_COMMON = 16
+WHITENED_SAMPLES = 256
 HELD_TASKS = 64
 HELD_COLUMN_VALUES = 1 << 24
 CACHED_VALUES = 1 << 18
@@ -304,6 +305,24 @@ def _common_apart(features: Features, filters: FloatArray) -> tuple[Features, Fl
         len(common), features.count, lambda rows: features.values[rows] - common[rows] @ slopes
     )
     return replace(features, values=values, deviation=features.deviation * deviation / UNIT), common
+
+
+def whitened(samples: Features) -> Features:
+    """Noise that neighbours share would hide a leak, and count many times over. Each stays near its own sample."""
+    traces = len(samples.values)
+    examples = samples.values[evenly_spaced(traces, 16 * WHITENED_SAMPLES)].astype(np.float32)
+    examples -= examples.mean(axis=0)
+    blocks = list(spans(samples.count, min(WHITENED_SAMPLES, traces // 8)))
+    filters = []
+    for block in blocks:
+        variances, axes = np.linalg.eigh(examples[:, block].T @ examples[:, block] / len(examples))
+        filters.append(axes / np.sqrt(np.maximum(variances, 0) + 1) @ axes.T)  # 1 is above the error of rounding
+
+    def filtered(rows: IndexArray | slice) -> FloatArray:
+        values = samples.values[rows].astype(np.float32)
+        return np.hstack([values[:, block] @ matrix for block, matrix in zip(blocks, filters, strict=True)])
+
+    return replace(samples, values=requantised(traces, samples.count, filtered)[0])
 
 
 def at_all_widths(features: Features) -> Features:

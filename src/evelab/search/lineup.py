@@ -7,19 +7,19 @@ The tables are held as their Walsh transforms, in which another key only flips s
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, evenly_spaced, spans
+from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, centred, spans
 from evelab.core.bits import HAMMING_WEIGHT, VALUES
 from evelab.core.parallel import thread_map
 from evelab.core.simd import kernel
 from evelab.evidence.decoys import chance_of_agreeing
-from evelab.search.features import Features, requantised
+from evelab.search.features import Features, whitened
 from evelab.statistics.kernels.class_sums import add_class_sums
 from evelab.statistics.kernels.deviations import scaled_deviations
 from evelab.statistics.kernels.transposing import transposed
@@ -35,7 +35,6 @@ PROMISING_Z = 4
 WINDOW_GROWTH = 4
 LOOP_COLUMNS = 100_000
 """Over all strides of a loop, about so many are lined up."""
-WHITENED_SAMPLES = 256
 BLOCK_VALUES = 1 << 23
 ATTACKED_TRACES = 16_384
 
@@ -88,7 +87,7 @@ def single_columns(samples: Features, parts: int) -> Columns:
     for span in range(parts - 1, samples.count, steps[0]) if steps else ():
         shifts = np.rint(np.linspace(0, span, parts)).astype(np.intp)
         loops += [order[:, None] + places[:-span] for order in (shifts, shifts[::-1])]
-    return Columns(_whitened(samples), places[:, None], loops)
+    return Columns(whitened(samples), places[:, None], loops)
 
 
 def paired_columns(bounded: Features, parts: int, most: int) -> Columns:
@@ -105,24 +104,6 @@ def paired_columns(bounded: Features, parts: int, most: int) -> Columns:
         loops.append(numbers[moving[:, first], moving[:, second]])
         loops.append(numbers[moving[:, None], np.arange(count)[:, None]].reshape(parts, -1))
     return Columns(bounded, factors, loops)
-
-
-def _whitened(samples: Features) -> Features:
-    """Noise that neighbours share would hide a leak, and count many times over. Each stays near its own sample."""
-    traces = len(samples.values)
-    examples = samples.values[evenly_spaced(traces, 16 * WHITENED_SAMPLES)].astype(np.float32)
-    examples -= examples.mean(axis=0)
-    blocks = list(spans(samples.count, min(WHITENED_SAMPLES, traces // 8)))
-    filters = []
-    for block in blocks:
-        variances, axes = np.linalg.eigh(examples[:, block].T @ examples[:, block] / len(examples))
-        filters.append(axes / np.sqrt(np.maximum(variances, 0) + 1) @ axes.T)  # 1 is above the error of rounding
-
-    def filtered(rows: IndexArray | slice) -> FloatArray:
-        values = samples.values[rows].astype(np.float32)
-        return np.hstack([values[:, block] @ matrix for block, matrix in zip(blocks, filters, strict=True)])
-
-    return replace(samples, values=requantised(traces, samples.count, filtered)[0])
 
 
 class Lineup:

@@ -13,6 +13,8 @@ from evelab.core.arrays import FloatArray, IndexArray, evenly_spaced
 from evelab.search.features import Derivation, Features, requantised
 from evelab.search.products import bounded_rows
 
+PERIODIC_VIEWS = 2
+"""So many sets of features are made."""
 MOST_LENGTH = 2048
 """Of longer traces, sums of neighbouring samples are transformed."""
 SHORTEST_SEGMENT = 32

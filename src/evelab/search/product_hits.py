@@ -47,7 +47,8 @@ def product_hits(
     scanned = [hypothesis for hypothesis in hypotheses if hypothesis.leakage is not ANY_WEIGHTS]
     traces = len(products.features.values)
     is_shortlisted = products.count * (traces - SHORTLISTED_TRACES) > SHORTLISTED_PRODUCTS * traces
-    if is_shortlisted or (repeats.exist and products.count * traces > MOST_AVERAGED):
+    is_shortlisted |= repeats.exist and products.count * traces > MOST_AVERAGED
+    if is_shortlisted:
         products.prepare()
         rank = partial(_by_shortlist, products, repeats)
         size = min(BATCH_SHORTLISTS, -(-len(scanned) // thread_count()))
@@ -65,7 +66,7 @@ def product_hits(
         ]
 
     batches = spans(len(scanned), size)
-    by_batch = thread_map(hits_of, batches) if rank.func is _by_shortlist else map(hits_of, batches)
+    by_batch = thread_map(hits_of, batches) if is_shortlisted else map(hits_of, batches)  # else threads take products
     hits = [hit for batch in by_batch for hit in batch]
     return hits + list(_with_any_weights(hits, executions, hypotheses))
 

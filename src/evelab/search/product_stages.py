@@ -6,16 +6,16 @@ from functools import partial
 from itertools import chain
 
 from evelab.algorithms.candidates import Priority
+from evelab.core.bits import BYTE_BITS
 from evelab.evidence.verdict import Evidence
 from evelab.search.hypotheses import ANY_WEIGHTS, SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
-from evelab.search.periodic import periodic_features
+from evelab.search.periodic import PERIODIC_VIEWS, periodic_features
 from evelab.search.plan import SearchPlan, covered
 from evelab.search.products import affordable_features
 from evelab.search.stages import TWO_SHARES, Stage
 
 UNMASKED = 0.8
 """A moving peak or a carrier is no product of shares, and may correlate with its value by about so much."""
-PERIODIC_VIEWS = 3
 
 
 def usual_pairs(plan: SearchPlan) -> Evidence:
@@ -41,9 +41,9 @@ def unusual_pairs(plan: SearchPlan) -> Evidence:
 def triples(plan: SearchPlan) -> Evidence:
     if any(finding.correlation >= TWO_SHARES**2 for finding in plan.known):  # three shares cannot show more
         return Evidence()
-    if plan.has_few_traces:
-        return Evidence(not_tested=(f"{Stage.TRIPLES.covers}, which takes far more traces",))
     candidates = plan.of(Priority.USUAL_TARGET)
+    if plan.has_few_traces and candidates and all(one.variable.domain.bits >= BYTE_BITS for one in candidates):
+        return Evidence(not_tested=(f"{Stage.TRIPLES.covers}, which takes far more traces",))
     candidates += [one for one in plan.of(Priority.OUTER_ROUND) if one.in_detail and plan.key_varies(one)]
     hypotheses = [*map(Hypothesis, candidates), *_words(plan)]
     return _products(plan, Stage.TRIPLES, hypotheses, 3, every_resolution=plan.size.is_small)
@@ -55,7 +55,7 @@ def periodic(plan: SearchPlan) -> Evidence:
         return Evidence()
     reading = plan.sweeps.reading
     views = chain(periodic_features(reading.timeline, in_segments=plan.size.is_small), [reading.extremes])
-    tested = partial(plan.sweeps.first_order, plan.inputs, by_weight, plan.level(Stage.PERIODIC) / PERIODIC_VIEWS)
+    tested = partial(plan.sweeps.first_order, plan.inputs, by_weight, plan.level(Stage.PERIODIC) / (PERIODIC_VIEWS + 1))
     shown = [evidence for evidence, _ in map(tested, views)]
     # One leak shows in several of these.
     clearer = max(shown, key=lambda evidence: max((finding.z for finding in evidence.findings), default=0))

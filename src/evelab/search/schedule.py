@@ -43,7 +43,7 @@ _UNTIL_A_LEAK: Steps = {
     Stage.OTHER_ROWS: text_stages.rows_out_of_step,
 }
 STEPS = _FIRST | _OF_ORDER_ONE | _OF_PRODUCTS | _UNTIL_A_LEAK
-MOST_HANDS = len(STEPS) - len(_FIRST)
+MOST_HANDS = len(STEPS) - len(_FIRST) - 1
 CLEARLY_STRONGER = 1.1
 """One leak's correlation differs by less between two features that show it."""
 
@@ -89,7 +89,9 @@ def run_stages(plan: SearchPlan, progress: Progress, hand: Hand) -> Played:
         stages.insert(len(first), stages.pop(stages.index(Stage.USUAL_PAIRS)))
     if plan.options.masks_last:
         stages.insert(-1, Stage.RECORDED_MASKS)
-    held = hand.holds(stages[len(first) :])
+    # Every hand tries the likeliest stage, so that none searches on beside the usual leak.
+    likely = stages[: len(first) + 1]
+    held = likely + hand.holds(stages[len(likely) :])
     shown: dict[int, Evidence] = {}
     known: tuple[Finding, ...] = ()
     for place, stage in enumerate(stages):
@@ -99,8 +101,8 @@ def run_stages(plan: SearchPlan, progress: Progress, hand: Hand) -> Played:
         elif known:
             shown[place] = _beside(known, stage, plan)
         known += shown.get(place, Evidence()).findings
-        if known and stage is first[-1] and hand.number:  # the first hand has found the same, and goes on alone
-            return Played({}, plan.result(Evidence()))
+        if known and stage in likely and hand.number:  # the first hand has found the same, and goes on alone
+            break
         plan.release()
     findings = _best_named(known)
     left_out = plan.left_out_beside(findings) if findings else plan.blind_spots()

@@ -1,6 +1,7 @@
 """The checks of a capture, and the search for the values that leak in it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +9,7 @@ from evelab.algorithms.algorithm import Algorithm
 from evelab.algorithms.catalogue import for_target
 from evelab.core.arrays import IndexArray
 from evelab.core.memory import give_back_memory
-from evelab.core.parallel import Mapper, delegated, machine_count, meanwhile, one_blas_thread, thread_map
+from evelab.core.parallel import Machines, Mapper, delegated, machine_count, meanwhile, one_blas_thread, thread_map
 from evelab.core.progress import Progress, silent
 from evelab.core.words import numbered
 from evelab.evidence.checks import capture_doubts, key_doubts, target_doubts
@@ -52,9 +53,9 @@ def search(
     share = 1 / len(capture.framings)
     options = SearchOptions(question, share, not identified.direction_known, seed, feeds_back, masks_last)
     design = capture.design
-    checks = partial(_checked, capture, question, algorithm)
-    # The checks leave a core idle, and so does the start of the search.
-    with one_blas_thread(), meanwhile(partial(delegated, mapper, checks, silent)) as checked:
+    checks = partial(delegated, mapper, partial(_checked, capture, question, algorithm), silent)
+    # The checks leave a core idle, and so does the start of the search. A job must not change while it is packed.
+    with one_blas_thread(), nullcontext(checks) if isinstance(mapper, Machines) else meanwhile(checks) as checked:
         if design is None or len(design) < FEWEST_TRACES:
             untested = "any intermediate value, which takes traces with their key and a text"
             found = Search(algorithm, Evidence(not_tested=(untested,)))

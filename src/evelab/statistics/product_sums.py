@@ -10,8 +10,9 @@ from evelab.statistics.kernels.byte_products import SHORTS
 from evelab.statistics.kernels.transposing import padded, transposed
 
 LARGEST_FACTOR = 64
+"""Four deviations of a feature. A product of two, and of one with a weight, then fits int16."""
 WORDS = SHORTS // 2
-CACHED_TRACES = 960
+TRANSPOSED_TRACES = 960
 BLOCK_VALUES = 1 << 17
 """So many stay in the cache between being gathered and being multiplied."""
 
@@ -72,7 +73,7 @@ def chosen_product_sums(
         units.append(float(np.abs(exact).max()) / largest or 1)
         rounded[: len(values)] = np.rint(exact / units[-1])
     sums = [np.zeros(len(columns)) for columns in choices]
-    for rows in spans(len(values), CACHED_TRACES):
+    for rows in spans(len(values), TRANSPOSED_TRACES):
         by_column = transposed(values[rows])
         for of_choices, columns, rounded in zip(sums, choices, whole, strict=True):
             _add_chosen(by_column, columns, rounded[rows.start :], of_choices)

@@ -23,7 +23,7 @@ from evelab.core.parallel import Mapper, delegated, one_blas_thread, thread_map
 from evelab.core.progress import Progress
 from evelab.core.user_code import UserCodeError
 from evelab.evidence.verdict import Evidence
-from evelab.models.share import ShareModel
+from evelab.models.share import may_travel
 from evelab.preparation.capture import Capture
 from evelab.preparation.sets import seen_before
 from evelab.preparation.splitting import calm_only, split
@@ -60,10 +60,9 @@ def attack_with(
         join: also attack all parts of a round key together.
     """
     job = partial(_attacked, capture, found, models, values, options, mapper, seeds, join)
-    # Any other model is the user's object, or keeps checkpoints on this machine.
-    may_travel = all(isinstance(compared.model, ShareModel) for compared in models)
+    travels = all(may_travel(compared.model) for compared in models)
     progress("Fitting the models", 0)
-    return delegated(mapper, job, progress) if may_travel else job(progress)
+    return delegated(mapper, job, progress) if travels else job(progress)
 
 
 def _attacked(

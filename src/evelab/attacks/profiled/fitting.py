@@ -15,7 +15,7 @@ from evelab.core.progress import Progress, working_seconds
 from evelab.models.base import Model
 from evelab.models.graph.shuffling import PLACES
 from evelab.models.profiling import Profiling
-from evelab.models.share import ShareModel
+from evelab.models.share import ShareModel, may_travel
 from evelab.models.shares import strongest_samples
 from evelab.models.wide import WideModel
 from evelab.preparation.capture import Capture
@@ -138,7 +138,7 @@ class Fitter:
         started = working_seconds()
         profiling = self._profiling(view, values, use_masks, chosen)
         job = partial(_fitted_bytes, model, profiling, view.by_bytes)
-        models, hidden = delegated(self.mapper, job, progress) if isinstance(model, ShareModel) else job(progress)
+        models, hidden = delegated(self.mapper, job, progress) if may_travel(model) else job(progress)
         seconds = (working_seconds() - started) / len(values)
         return {
             value: FittedModel(models[value.byte], view.framing, view.target, seconds, value.byte in hidden)

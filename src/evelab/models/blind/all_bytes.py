@@ -23,7 +23,7 @@ from evelab.models.templates.profile import Profile
 from evelab.models.templates.samples import held_rows, read_samples
 from evelab.models.templates.validation import HeldOutBeliefs, Validation, validation_rows
 from evelab.search.explain import NEAR
-from evelab.search.features import level_apart, read_features, without_common_noise
+from evelab.search.features import level_apart, read_features, whitened, without_common_noise
 
 MOST_VALUES = 140_000_000
 """Samples that one byte's pairs are learned from; further profiling traces are not used."""
@@ -114,7 +114,10 @@ def _picks(profiling: Profiling, places: list[int], screen: Screen) -> dict[tupl
     elif apart := level_apart(features):
         features = apart[0]
     secrets = {(byte, form): form.table[profiling.secrets[byte][rows]] for byte, form in sought}
-    picks |= paired_samples(features, secrets)
+    paired = paired_samples(features, secrets)
+    if not paired and screen.bank is None and traces.shape[1] <= MOST_WHOLE:  # no filter will see through the noise
+        paired = paired_samples(whitened(features), secrets)
+    picks |= paired
     for byte, found in profiling.found.items():
         if (byte, secret_form) in sought and len(found):
             near = _with_neighbours(found, traces.shape[1])
