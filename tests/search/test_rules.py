@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from devices import BITS, NOISES, Rig, weight
-from scipy import stats
+from scipy import signal, stats
 from small_ciphers import PRESENT, PRESENT_SBOX, PresentRig, nibbles
 
 import evelab
@@ -291,3 +291,13 @@ def test_triples_are_left_out_where_no_pass_is_possible_and_the_result_says_so(t
     evidence = search(prepare(Rig(0, traces, 20).dataset()), Question(), 0).evidence
     assert (Stage.TRIPLES.covers in evidence.tested) == is_run
     assert any(Stage.TRIPLES.covers in line for line in evidence.not_tested) != is_run
+
+
+def test_two_shares_in_coloured_noise_are_found_from_few_traces_a_sample():
+    rig = Rig(0, 1400, 300, noise=0.1)
+    rig.traces += signal.lfilter([0.2], [1, -0.98], rig.rng.normal(size=(1400, 600)))[:, 300:]
+    mask = rig.bytes(1)
+    rig.add(100, 0.3 * weight(mask))
+    rig.add(220, 0.3 * weight(mask ^ rig.after(1)[:, 2:3]))
+    (finding,) = search(prepare(rig.dataset()), Question([2]), 0).findings
+    assert (finding.variable, finding.samples) == ("S-box output 2", (100, 220))

@@ -8,14 +8,17 @@ from itertools import chain
 from evelab.algorithms.candidates import Priority
 from evelab.core.bits import BYTE_BITS
 from evelab.evidence.verdict import Evidence
+from evelab.search.features import whitened
 from evelab.search.hypotheses import ANY_WEIGHTS, SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
 from evelab.search.periodic import PERIODIC_VIEWS, periodic_features
 from evelab.search.plan import SearchPlan, covered
-from evelab.search.products import affordable_features
+from evelab.search.products import Products, affordable_features, bounded
 from evelab.search.stages import TWO_SHARES, Stage
 
 UNMASKED = 0.8
 """A moving peak or a carrier is no product of shares, and may correlate with its value by about so much."""
+UNFILTERED_TRACES = 5
+"""With fewer for each sample, no model fits filters that see through coloured noise, so the search whitens it."""
 
 
 def usual_pairs(plan: SearchPlan) -> Evidence:
@@ -76,8 +79,11 @@ def _products(
     resolutions = plan.sweeps.resolutions
     most = affordable_features(plan.size, stage, hypotheses, order)
     views = resolutions.products(order, most, every_resolution=every_resolution)
+    width = resolutions.complete_width(most)
+    if stage is Stage.USUAL_PAIRS and width == 1 and len(plan.inputs) < UNFILTERED_TRACES * plan.size.samples:
+        views.append(Products(bounded(whitened(plan.sweeps.reading.timeline)), order))
     evidence, budget = plan.sweeps.products(plan.inputs, hypotheses, views, plan.level(stage))
-    if (width := resolutions.complete_width(most)) != 1:
+    if width != 1:
         varied = "the samples that vary most"
         instead = varied if width is None else f"sums of {width}, and {varied}"
         return evidence + Evidence(not_tested=(f"all of {stage.covers} (only {instead})",))
