@@ -74,7 +74,7 @@ def few(folder):
         fields = {"key": texts[0], "plaintext": texts[1:], "ciphertext": encrypt(texts[1:], texts[0])}
         np.savez(folder / "few.npz", traces=traces, **fields)
         run = best("evaluate", folder / "few.npz")
-        assert not run.result["findings"]
+        assert not run.result["screen"]
         row(name, run.seconds, run.seconds / base)
 
 
