@@ -4,7 +4,7 @@ from devices import Rig, mixed
 from support import KEY, random_bytes, values_by_name
 
 from evelab import InputError
-from evelab.algorithms import aes
+from evelab.algorithms import aes, values
 from evelab.algorithms.aes.algorithm import Aes
 from evelab.algorithms.aes.cipher import key_from_schedule_end
 from evelab.algorithms.targets import FIRST_ROUND, TARGETS, as_target
@@ -72,3 +72,13 @@ def test_under_varying_keys_guess_zero_is_right_for_every_trace(rng):
 def test_a_target_that_leaves_the_range_of_a_byte_is_refused():
     with pytest.raises(InputError, match="0 to 255"):
         as_target(lambda public, guess: public.astype(int) + guess)
+
+
+def test_values_that_are_too_many_to_keep_are_computed_again(rng, monkeypatch):
+    fields = {"plaintext": random_bytes(rng, 50, 16), "ciphertext": random_bytes(rng, 50, 16), "key": KEY[None]}
+    variables = [candidate.variable for candidate in list(Aes().own_candidates())[::200]]
+    expected = list(map(values.Values(fields).weight, variables))
+    monkeypatch.setattr(values, "MOST_KEPT_BYTES", 500)
+    sparing = values.Values(fields)
+    np.testing.assert_equal(list(map(sparing.weight, variables)), expected)
+    assert sum(kept.nbytes for kept in sparing._kept.values()) <= 550

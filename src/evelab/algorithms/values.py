@@ -9,6 +9,8 @@ from evelab.core.arrays import Array, spans
 
 LARGEST_WEIGHT = 255
 HELD_PARTS = 32
+MOST_KEPT_BYTES = 450 << 20
+"""Past this, a value is computed again whenever it is needed."""
 
 
 class Values:
@@ -29,11 +31,12 @@ class Values:
         self._fields = fields
         self._decoy = decoy
         self._given = given or {}
-        self._kept = dict(self._given)
+        self.forget()
 
     def forget(self) -> None:
         """Free what was computed."""
         self._kept = dict(self._given)
+        self._kept_bytes = 0
 
     def __getitem__(self, variable: Variable) -> Array:
         if variable in self._kept:
@@ -58,8 +61,9 @@ class Values:
 
         for variable in order:
             fresh[variable] = self._computed(variable, [value(operand) for operand in self._operands(variable)])
-            if keep and variable.is_kept:
+            if keep and variable.is_kept and self._kept_bytes < MOST_KEPT_BYTES:
                 self._kept[variable] = fresh[variable]
+                self._kept_bytes += fresh[variable].nbytes
             for operand in self._operands(variable):
                 if last_user[operand] is variable and operand not in wanted:
                     fresh.pop(operand, None)

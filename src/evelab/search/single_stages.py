@@ -13,7 +13,7 @@ from evelab.evidence.verdict import Evidence
 from evelab.search.distances import hypothesis_count
 from evelab.search.few_keys import between_keys
 from evelab.search.hits import FEWEST_ROWS
-from evelab.search.plan import SearchPlan, covered, is_testable
+from evelab.search.plan import MOST_KEPT_INPUTS, SearchPlan, covered, is_testable
 from evelab.search.stages import Stage
 from evelab.search.sweeps import Sweeps
 from evelab.search.windows import likeliest_window, window_count
@@ -80,7 +80,9 @@ def _meetings(plan: SearchPlan, stage: Stage, meetings: Sequence[Meeting], sweep
     evidence = covered(stage)
     work = plan.size.work(stage) * len(plan.sweeps.traces) / plan.size.traces
     affordable = int(work / hypothesis_count(meetings) / sweeps.scan.count)
-    if (most := max(affordable, FEWEST_ROWS)) < len(sweeps.inputs):
+    most = max(affordable, FEWEST_ROWS)
+    # A copy of most of a large capture would cost more memory than it saves time.
+    if most < len(sweeps.inputs) and most <= max(MOST_KEPT_INPUTS, len(sweeps.inputs) / 2):
         sweeps = sweeps.of_rows(sweeps.repeats.firsts[evenly_spaced(len(sweeps.inputs), most)])
         evidence = Evidence(not_tested=(f"{stage.covers}, on more than {most:,} traces",))
     return evidence + sweeps.distances(meetings, plan.level(stage) * share, plan.is_asked)

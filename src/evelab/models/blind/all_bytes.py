@@ -25,7 +25,7 @@ from evelab.models.templates.validation import HeldOutBeliefs, Validation, valid
 from evelab.search.explain import NEAR
 from evelab.search.features import level_apart, read_features, whitened, without_common_noise
 
-MOST_VALUES = 140_000_000
+MOST_VALUES = 125_000_000
 """Samples that one byte's pairs are learned from; further profiling traces are not used."""
 PAIRED_VALUES = 250_000_000
 PAIRED_TRACES = 20_000
