@@ -17,6 +17,7 @@ FloatArray: TypeAlias = NDArray[Any]
 IndexArray: TypeAlias = NDArray[np.intp]
 
 CHUNK_VALUES = 1 << 22
+CACHED_VALUES = 1 << 18
 
 
 class Rows(Protocol):
@@ -123,6 +124,14 @@ def take_rows(matrix: Rows, rows: IndexArray, columns: slice = slice(None)) -> A
         last = int(rows[group[-1]])
         taken[group] = np.asarray(matrix[first : last + 1, columns])[rows[group] - first]
     return taken
+
+
+def take_columns(block: Array, columns: IndexArray) -> Array:
+    """Runs of neighbours are copied whole where they are long, as the bursts of a leak are."""
+    breaks = np.flatnonzero(np.diff(columns) != 1) + 1
+    if len(columns) < 8 * (len(breaks) + 1):
+        return block.take(columns, axis=1)
+    return np.hstack([block[:, run[0] : run[-1] + 1] for run in np.split(columns, breaks)])
 
 
 def distinct_rows(table: ByteArray) -> tuple[IndexArray, IndexArray, IndexArray]:

@@ -9,8 +9,11 @@ from functools import cache, partial
 from threading import current_thread
 from typing import Protocol, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
+from evelab.core.arrays import CACHED_VALUES, Array, spans
 from evelab.core.environment import thread_limit
 from evelab.core.progress import Progress
 
@@ -111,6 +114,12 @@ def thread_map(
             on_failure()
             pool.shutdown(cancel_futures=True)
             raise
+
+
+def of_columns(work: Callable[[Array], ArrayLike], matrix: Array) -> Array:
+    """(..., columns) from work that treats each column alone. It gets so few at a time that they stay in the cache."""
+    parts = spans(matrix.shape[1], max(CACHED_VALUES // len(matrix), 64))
+    return np.concatenate(thread_map(lambda columns: np.asarray(work(matrix[:, columns])), parts), axis=-1)
 
 
 def reporting_mapper(task: str, progress: Progress, mapper: Mapper = thread_map) -> Mapper:

@@ -11,12 +11,16 @@ import os
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from importlib import import_module
+from inspect import unwrap
+from math import prod
 from threading import RLock
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import binding
+from numpy.typing import DTypeLike
 
+from evelab.core.arrays import Array
 from evelab.core.progress import COMPILER
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -122,6 +126,11 @@ def aligned_zeros(size: int, like: Any) -> Any:
     spare = np.zeros(size + 64, like.dtype)
     start = -np.intp(spare.ctypes.data) % 64 // spare.itemsize
     return spare[start : start + size]
+
+
+def aligned_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """`aligned_zeros` outside a kernel. It needs no compiling, and NumPy asks for huge pages."""
+    return np.asarray(unwrap(aligned_zeros)(prod(shape), np.empty(0, dtype)).reshape(shape))
 
 
 @helper

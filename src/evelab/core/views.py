@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evelab.core.arrays import CHUNK_VALUES, Array, IndexArray, LazyRows, Rows, spans, take_rows
+from evelab.core.arrays import CHUNK_VALUES, Array, IndexArray, LazyRows, Rows, spans, take_columns, take_rows
 
 
 def select_rows(matrix: Rows, rows: IndexArray | slice) -> Rows:
@@ -70,7 +70,7 @@ class _SelectedColumns(LazyRows):
         block = np.empty((rows.stop - rows.start, len(chosen)), self.dtype)
         for part in spans(len(block), 4 * CHUNK_VALUES // (end - first)):
             wide = self._source[rows.start + part.start : rows.start + part.stop, first:end]
-            block[part] = np.take(wide, chosen - first, axis=1)
+            block[part] = take_columns(np.asarray(wide), chosen - first)
         return block
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from evelab.core.arrays import FloatArray, evenly_spaced
+from evelab.core.arrays import Array, FloatArray, evenly_spaced
 
 BANDS = 24
 SHORTEST_TRACE = 2 * BANDS
@@ -15,11 +15,11 @@ MOST_GAIN = 4
 """Beyond that, a band holds mostly rounding errors."""
 
 
-def power_spectrum(centred: FloatArray) -> FloatArray | None:
-    """The mean power in each of `BANDS` equal bands."""
-    if centred.shape[1] < SHORTEST_TRACE:
+def power_spectrum(traces: Array, mean: FloatArray | float = 0.0) -> FloatArray | None:
+    """The mean power about that mean, in each of `BANDS` equal bands."""
+    if traces.shape[1] < SHORTEST_TRACE:
         return None
-    few = centred[evenly_spaced(len(centred), max(MOST_VALUES // centred.shape[1], 16))]
+    few = traces[evenly_spaced(len(traces), max(MOST_VALUES // traces.shape[1], 16))] - mean
     # Loud stretches are muted, since a fixed key silences some of them in one set only.
     loudness = scipy.ndimage.gaussian_filter1d(np.square(few, dtype=float).mean(axis=0), LOUDNESS_WIDTH)
     usual = np.median(loudness)

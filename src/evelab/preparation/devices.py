@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced, in_memory_if_small
+from evelab.core.parallel import of_columns
 from evelab.core.views import select_columns, select_rows, stack_rows
 from evelab.preparation.aligner import Aligner
 from evelab.preparation.alignment import longest_reach
@@ -129,8 +130,13 @@ def inputs_vary(data: TraceSet) -> bool | None:
 
 def signature_of(examples: Array, varied: bool | None) -> Signature:
     usual = examples[~glitched(examples)]
-    mean = usual.mean(axis=0, dtype=float)
-    return Signature(mean, usual.std(axis=0, dtype=float), len(usual), bool(varied), power_spectrum(usual - mean))
+    mean, deviation = of_columns(_mean_and_deviation, usual)
+    return Signature(mean, deviation, len(usual), bool(varied), power_spectrum(usual, mean))
+
+
+def _mean_and_deviation(examples: Array) -> tuple[FloatArray, FloatArray]:
+    values = examples.astype(float)
+    return values.mean(axis=0), values.std(axis=0)
 
 
 def find_match(first: Signature, examples: Array, varied: bool | None, most_shift: int | None) -> Match | None:
@@ -146,11 +152,10 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     averaged = first.inputs_vary and varied is not False
     # Under a fixed input, the mean is as far from the usual one as a single trace can be.
     chance = (1 / first.traces + 1 / len(examples)) ** 0.5 if averaged else 1.0
-    mean = examples.mean(axis=0, dtype=float)
-    centred = (examples - mean).astype(np.float32)
+    mean, deviation = of_columns(_mean_and_deviation, examples)
     errors = np.abs(mean - first.mean)[live] / first.deviation[live] / chance
     if averaged:
-        ratios = np.maximum(centred.std(axis=0)[live] / first.deviation[live], 1e-30)
+        ratios = np.maximum(deviation[live] / first.deviation[live], 1e-30)
         errors = np.maximum(errors, 2**0.5 * np.abs(np.log(ratios)) / chance)
     # Bonferroni's threshold for the means and the spreads spares the same device a fit.
     threshold = -scipy.special.ndtri(1e-3 / 4 / len(mean)) if averaged else SIGNIFICANT
@@ -166,7 +171,7 @@ def find_match(first: Signature, examples: Array, varied: bool | None, most_shif
     if not found.gain:  # a dead capture, which the checks name
         return None
     shared = shared_samples(first, found.delay)
-    moved_back = advanced(centred, found.delay)
+    moved_back = advanced((examples - mean).astype(np.float32), found.delay)
 
     def spread_of(traces: FloatArray) -> FloatArray:
         return np.asarray(np.maximum(traces.std(axis=0)[shared] / first.deviation[shared], 1e-30))

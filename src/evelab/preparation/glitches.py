@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from evelab.core.arrays import CHUNK_VALUES, Array, FloatArray, Rows, evenly_spaced, spans, take_rows
-from evelab.core.parallel import Mapper, thread_map
+from evelab.core.parallel import Mapper, of_columns, thread_map
 
 REACH = 3
 """How far past a sample's 5th and 95th percentile a glitch lies, in their distances: 11.5 σ of normal noise."""
@@ -28,13 +28,16 @@ def strays(traces: Array, deviation: FloatArray) -> Array:
 
 def usual_range(examples: Array) -> tuple[FloatArray, FloatArray]:
     """For each sample, the levels beyond which it is a glitch."""
+    low, high = of_columns(_outer_percentiles, examples)
+    reach = np.where(high > low, REACH * (high - low), np.inf)
+    return low - reach, high + reach
+
+
+def _outer_percentiles(examples: Array) -> FloatArray:
     ordered = np.array(examples.T, np.result_type(examples.dtype, np.float32), order="C")  # sorting is vectorised so
     ordered.sort(axis=1)
     outer = round(0.05 * (len(examples) - 1))
-    low = ordered[:, outer].astype(float)
-    high = ordered[:, -1 - outer].astype(float)
-    reach = np.where(high > low, REACH * (high - low), np.inf)
-    return low - reach, high + reach
+    return np.array([ordered[:, outer], ordered[:, -1 - outer]], float)
 
 
 def glitched(traces: Rows, mapper: Mapper = thread_map) -> Array:

@@ -58,9 +58,9 @@ def stays_misaligned(data: TraceSet, framing: Framing, unpadded: tuple[int, int]
         body = np.asarray(framing.narrowed(*unpadded).filtered(traces), float)
         if find_alignment(body, framing.most_shift) is None:
             return still_shifted(body, None)
-    before = np.asarray(replace(framing, alignment=None).joined(traces), float)
     if framing.alignment is None:
-        return still_shifted(before, None)
+        return still_shifted(np.asarray(framing.joined(traces)), None)
+    before = np.asarray(replace(framing, alignment=None).joined(traces), float)
     if isinstance(framing.alignment, Elastic) and _slips_often(framing.alignment, before[:FEWEST_EXAMPLES]):
         return True
     after = np.asarray(framing.joined(traces), float)
@@ -76,8 +76,8 @@ def _slips_often(alignment: Elastic, examples: FloatArray) -> bool:
     return bool(np.count_nonzero(np.abs(np.diff(shifts)) >= 1) > MOST_SLIPPING * shifts.size)
 
 
-def still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
-    """Of (traces, samples), and the same before they were aligned, if they were."""
+def still_shifted(examples: Array, before: FloatArray | None) -> bool:
+    """Of (traces, samples) of any type, and the same before they were aligned, if they were."""
     if examples.shape[1] < SHORTEST_TRACE:
         return False
     samples = examples.shape[1]
@@ -95,10 +95,10 @@ def still_shifted(examples: FloatArray, before: FloatArray | None) -> bool:
     return before is None and _pairs_match_when_shifted(examples)
 
 
-def _fades(examples: FloatArray) -> bool:
+def _fades(examples: Array) -> bool:
     """Whether most of the pattern after the trigger turns into variance later, as under a clock that wanders."""
-    early = examples[:, : LENGTHS[0]]
-    late = examples[:, examples.shape[1] // 2 :]
+    early = examples[:, : LENGTHS[0]].astype(float)
+    late = examples[:, examples.shape[1] // 2 :].astype(float)
     lost = early.mean(axis=0).var() - late.mean(axis=0).var()
     gained = late.var(axis=0).mean() - early.var(axis=0).mean()
     is_much = lost > max(early.mean(axis=0).var() / 2, SMALLEST_GAIN * late.var(axis=0).mean())
@@ -122,20 +122,21 @@ class _Trade:
     """The deviation of what is traded; 0 unless the trade is clear."""
 
     @classmethod
-    def of(cls, examples: FloatArray, stretch: slice, tones: int = 0) -> "_Trade":
+    def of(cls, examples: Array, stretch: slice, tones: int = 0) -> "_Trade":
         """The pattern includes its shifts by one sample, which do little harm.
 
         Args:
             tones: for each, the two strongest directions beside the pattern are left out.
         """
-        mean = examples[:, stretch.start - 1 : stretch.stop + 1].mean(axis=0)
+        mean = examples[:, stretch.start - 1 : stretch.stop + 1].mean(axis=0, dtype=float)
+        within = examples[:, stretch].astype(float)
         basis = np.linalg.qr(np.column_stack([np.ones(len(mean) - 2), mean[1:-1], mean[:-2], mean[2:]]))[0]
-        parts = examples[:, stretch] @ basis
-        rest = examples[:, stretch] - parts @ basis.T
+        parts = within @ basis
+        rest = within - parts @ basis.T
         if tones:
             rest -= _strongest(rest, 2 * tones)
         energies = np.array([np.square(parts[:, 1:]).sum(axis=1), np.square(rest).sum(axis=1)])
-        by_chance = examples[:, stretch].var(axis=0).mean() / len(examples)
+        by_chance = within.var(axis=0).mean() / len(examples)
         if mean.var() < PATTERN_MARGIN * by_chance or not np.ptp(energies, axis=1).all():
             return cls(stretch, energies[1], 0, 0)
         z = float(-np.corrcoef(_ranks(energies))[0, 1] * len(examples) ** 0.5)
@@ -176,12 +177,13 @@ def _unit(rows: FloatArray) -> FloatArray:
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-30))
 
 
-def _shifts_explain(examples: FloatArray, trade: _Trade) -> bool:
+def _shifts_explain(examples: Array, trade: _Trade) -> bool:
     """Whether the traces that fit worst are shifts of the mean of those that fit best."""
     order = np.argsort(trade.misfit)
     around = _around(trade.stretch)
-    worst = examples[order[len(order) // 2 :], trade.stretch]
-    patterns = sliding_window_view(examples[order[: len(order) // 4], around].mean(axis=0), worst.shape[1])
+    worst = examples[order[len(order) // 2 :], trade.stretch].astype(float)
+    best = examples[order[: len(order) // 4], around].mean(axis=0, dtype=float)
+    patterns = sliding_window_view(best, worst.shape[1])
     halves = np.array([_unit(worst[:, half]) @ _unit(patterns[:, half]).T for half in _halves(worst.shape[1])])
     unshifted = trade.stretch.start - around.start
     shifted = _held_out(halves)
@@ -194,14 +196,14 @@ def _held_out(halves: FloatArray) -> FloatArray:
     return np.asarray(np.take_along_axis(halves[::-1], halves.argmax(axis=2)[..., None], axis=2).mean(axis=(0, 2)))
 
 
-def _pairs_match_when_shifted(examples: FloatArray) -> bool:
+def _pairs_match_when_shifted(examples: Array) -> bool:
     """Noise of any colour matches as well with its sign turned, and a pattern does not."""
     samples = examples.shape[1]
     pairs = len(examples) // 2
 
     def gains_in(stretch: slice) -> FloatArray:
         around = _around(stretch)
-        rest = examples[:, around] - examples[:, around].mean(axis=0)
+        rest = examples[:, around] - examples[:, around].mean(axis=0, dtype=float)
         rest /= np.maximum(rest.std(axis=0), 1e-30)
         inside = slice(stretch.start - around.start, stretch.stop - around.start)
         halves = _correlations(rest[:pairs, inside], rest[pairs : 2 * pairs])

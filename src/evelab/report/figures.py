@@ -15,6 +15,7 @@ from evelab.report.document import Plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 FORMATS = ("png", "svg", "pdf")
 _STYLE: Any = {
@@ -24,6 +25,8 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "grid.color": "#eceff1",
     "lines.linewidth": 1.4,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "svg.hashsalt": "evelab",
     "pdf.fonttype": 42,
     # A name may hold $, and no figure has a formula. The last two undo what a user's matplotlibrc may say.
@@ -33,7 +36,7 @@ _STYLE: Any = {
 }
 # Without dates, the same result gives the same file.
 _SAVING: dict[str, dict[str, Any]] = {
-    "png": {"dpi": 130, "metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}},
+    "png": {"dpi": "figure", "metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}},
     "svg": {"metadata": {"Date": None}},
     "pdf": {"metadata": {"CreationDate": None}},
 }
@@ -59,7 +62,7 @@ def draw(plot: Plot, kind: str = "png") -> Drawn:
 
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(9, 3.8), layout="constrained")
+        figure = Figure(figsize=(9, 3.8), dpi=130, layout="constrained")
         returned = plot.draw(figure)
         for axes in figure.axes:
             _plain_log_ticks(axes)
@@ -69,10 +72,18 @@ def draw(plot: Plot, kind: str = "png") -> Drawn:
             _thin(axes)
         for text in figure.findobj(Text):
             text.set_text(encodable(text.get_text()))
+        _lay_out(figure)
         for one in dict.fromkeys(("png", kind)):
             figure.savefig(file := BytesIO(), format=one, **_SAVING[one])
             pictures[one] = file.getvalue()
     return Drawn(plot, pictures, panels)
+
+
+def _lay_out(figure: "Figure") -> None:
+    """Once. `savefig` would rehearse the whole drawing for it."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
 
 
 def _plain_log_ticks(axes: "Axes") -> None:

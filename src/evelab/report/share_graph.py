@@ -54,10 +54,9 @@ def _draw(
         # An edge keeps a burst visible where it is narrower than a pixel.
         bursts = [(first - 0.5, last - first + 1) for first, last in share.ranges]
         places.broken_barh(bursts, (row - 0.3, 0.6), color=tone, linewidth=0.8)
-        if share.part is not None:
-            parts.bar_label(
-                parts.barh(row, share.part, 0.6, color=tone), [f"{share.part:.0%}"], padding=2, size="small"
-            )
+    known = {row: share.part for row, share in enumerate(shares) if share.part is not None}
+    bars = parts.barh(list(known), list(known.values()), 0.6, color=[tones[row] for row in known])
+    parts.bar_label(bars, [f"{part:.0%}" for part in known.values()], padding=2, size="small")
     links.set_yticks(range(len(shares)), [plain(share.name.replace(" ^ ", " XOR ")) for share in shares], size="small")
     links.set(ylim=(len(shares) - 0.5, -2.6), xlim=(-0.7, len(factors) - 0.3), xticks=[], xlabel="factors")
     places.set_xlim(*columns)

@@ -69,8 +69,7 @@ def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
             if curve.low is not None and np.any(curve.low):
                 edges = {f"{name}, lower edge": curve.low, f"{name}, upper edge": curve.y}
             for index, (scale, x, members) in enumerate(groups):
-                shared = min(len(x), len(curve.x))
-                if scale.label == panel.x.label and np.array_equal(x[:shared], curve.x[:shared], equal_nan=True):
+                if scale.label == panel.x.label and _start_alike(x, curve.x):
                     groups[index] = scale, max(x, curve.x, key=len), [*members, *edges.items()]
                     break
             else:
@@ -82,3 +81,9 @@ def _columns(panels: Sequence[Panel]) -> tuple[list[str], list[Array]]:
         seen[name] += 1
         header.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return header, [values for _, values in named]
+
+
+def _start_alike(first: Array, second: Array) -> bool:
+    """Whether one begins the other. Among hundreds of curves, most differ at once."""
+    shared = min(len(first), len(second))
+    return bool(first[0] == second[0]) and np.array_equal(first[:shared], second[:shared], equal_nan=True)

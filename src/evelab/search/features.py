@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from evelab.core.arrays import (
+    CACHED_VALUES,
     CHUNK_VALUES,
     Array,
     FloatArray,
@@ -32,7 +33,6 @@ FEWEST_FOR_COMMON = 16
 WHITENED_SAMPLES = 256
 HELD_TASKS = 64
 HELD_COLUMN_VALUES = 1 << 24
-CACHED_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -231,8 +231,8 @@ class _Reader:
         partners = _partners(rows, stretches or [slice(0, len(traces))])
         examples = take_rows(traces, np.concatenate([rows, partners]))
         examples = np.nan_to_num(examples, posinf=0, neginf=0)  # the pass itself names such a trace
-        # Small integers are exact in float32. Anything else is centred before it is narrowed.
-        self._origin = examples[len(rows) // 2].astype(np.float32 if traces.dtype.itemsize <= 2 else float)
+        self._origin = examples[len(rows) // 2].astype(float)
+        self._origin_columns = self._columns(self._origin[None]).astype(np.float32)
         sums = self._sums(examples)
         first, second = np.split(sums, 2)
         # Within a stretch, the difference of two traces holds no drift.
@@ -256,10 +256,12 @@ class _Reader:
         return [_quantised(block - mean, self.deviation) for block in blocks]
 
     def _sums(self, block: Array) -> FloatArray:
-        centred = (block - self._origin).astype(np.float32, copy=False)
-        if self._width == 1:
-            return np.asarray(centred)
-        return np.hstack([_sums(centred, self._width), centred[:, self._singles]])
+        if block.dtype.itemsize <= 2:  # exact in float32, so it can be centred once it is summed
+            return self._columns(block.astype(np.float32)) - self._origin_columns
+        return self._columns((block - self._origin).astype(np.float32))
+
+    def _columns(self, block: FloatArray) -> FloatArray:
+        return block if self._width == 1 else np.hstack([_sums(block, self._width), block[:, self._singles]])
 
 
 def _partners(rows: IndexArray, stretches: Sequence[slice]) -> IndexArray:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evelab.core.arrays import Array, FloatArray, IndexArray, spans
-from evelab.core.simd import convert, helper, kernel, load, pair_products, total, zeros
+from evelab.core.simd import aligned_array, convert, helper, kernel, load, pair_products, total, zeros
 from evelab.statistics.kernels.byte_products import SHORTS
 from evelab.statistics.kernels.transposing import padded, transposed
 
@@ -66,7 +66,7 @@ def chosen_product_sums(
 
     No value may pass ±LARGEST_FACTOR. The weights are rounded to 16 bits, and at order 3 to 10.
     """
-    whole = np.zeros((len(weights), padded(len(values))), np.int16)
+    whole = aligned_array((len(weights), padded(len(values))), np.int16)
     units = []
     for rounded, exact, columns in zip(whole, weights, choices, strict=True):
         largest = np.iinfo(np.int16).max // LARGEST_FACTOR ** (columns.shape[1] - 2)
@@ -104,10 +104,15 @@ def _add_chosen(by_column: Array, choices: IndexArray, weights: Array, sums: Flo
         sums[index] += total(running + other)
 
 
-@kernel
 def multiplied(by_column: Array, choices: IndexArray, start: int, stop: int) -> Array:
     """(products, traces) int8 of (columns, traces) within ±LARGEST_FACTOR. Factors of 16 give 8; none passes 127."""
-    products = np.empty((len(choices), stop - start), np.int8)
+    products = aligned_array((len(choices), stop - start), np.int8)
+    _multiply(by_column, choices, start, stop, products)
+    return products
+
+
+@kernel
+def _multiply(by_column: Array, choices: IndexArray, start: int, stop: int, products: Array) -> None:
     for index in range(len(choices)):
         first = by_column[choices[index, 0], start:stop]
         second = by_column[choices[index, 1], start:stop]
@@ -118,7 +123,6 @@ def multiplied(by_column: Array, choices: IndexArray, start: int, stop: int) -> 
         if choices.shape[1] == 3:
             for at in range(len(product)):
                 product[at] = _narrowed(product[at], third[at], 4)
-    return products
 
 
 @helper

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray, FloatArray
+from evelab.core.simd import aligned_array
 from evelab.statistics.kernels.byte_products import LARGEST_WEIGHT, add_byte_products, add_row_moments
 from evelab.statistics.kernels.transposing import padded
 
@@ -17,7 +18,7 @@ class Weights:
 
     def __init__(self, rows: ByteArray) -> None:
         self.traces = rows.shape[1]
-        self._rows = np.zeros((len(rows), padded(self.traces)), np.uint8)
+        self._rows = aligned_array((len(rows), padded(self.traces)), np.uint8)
         np.subtract(rows, rows.min(axis=1, keepdims=True), out=self._rows[:, : self.traces])
         self._rows[self._rows.max(axis=1) > LARGEST_WEIGHT] >>= 1
         self._steps = LARGEST_WEIGHT // np.maximum(self._rows.max(axis=1), 1).astype(np.intp)

@@ -9,7 +9,7 @@ from evelab.algorithms.aes.targets import ByteTarget
 from evelab.attacks.cpa.by_products import SMALLEST_REST, inverse_root
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, LazyRows, spans
 from evelab.core.bits import HADAMARD, HAMMING_WEIGHT, SIGNS, XOR
-from evelab.core.simd import aligned_zeros
+from evelab.core.simd import aligned_array
 from evelab.core.whitening import whitener
 from evelab.statistics.kernels.correlating import BLOCK_ROWS, LANES, STRIP, Forms, Highest, correlate_strips
 from evelab.statistics.moments import ClassSums
@@ -139,7 +139,7 @@ class ByteModel:
         forms = self._forms
         dtype = forms.rest.dtype
         own = slice(index * len(forms.public), (index + 1) * len(forms.public))
-        scratch = aligned_zeros(3 * STRIP, forms.rest).reshape(3, STRIP)
+        scratch = aligned_array((3, STRIP), forms.rest.dtype)
         for columns in spans(len(mean), MOST_COLUMNS):
             used = columns.stop - columns.start
             centre, unit = (np.append(row[columns], np.zeros(-used % LANES)) for row in (mean, scale))

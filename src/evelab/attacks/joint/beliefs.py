@@ -15,7 +15,7 @@ from evelab.attacks.joint import kernels
 from evelab.attacks.joint.kernels import BITS, OUTLIER_BITS
 from evelab.core.arrays import Array, ByteArray, FloatArray, IndexArray, spans
 from evelab.core.bits import VALUES
-from evelab.core.simd import aligned_zeros
+from evelab.core.simd import aligned_array
 from evelab.models.inner.values import InnerValues, TextSums
 
 ROUNDS = 3
@@ -231,7 +231,7 @@ def are_settled(scores: FloatArray) -> Array:
 
 
 def _rows(count: int) -> FloatArray:
-    return np.asarray(aligned_zeros(count * len(VALUES), np.empty(0, np.float32)).reshape(count, len(VALUES)))
+    return aligned_array((count, len(VALUES)), np.float32)
 
 
 def _seen(placed: _Placed) -> ByteArray:

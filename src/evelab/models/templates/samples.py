@@ -12,6 +12,7 @@ from evelab.core.arrays import (
     Rows,
     evenly_spaced,
     spans,
+    take_columns,
 )
 from evelab.core.parallel import Mapper
 from evelab.core.views import select_columns, select_rows
@@ -35,7 +36,7 @@ class Samples:
     def at(self, columns: IndexArray) -> Array:
         if len(columns) == len(self.columns):
             return self.values
-        return self.values.take(np.searchsorted(self.columns, columns), axis=1)
+        return take_columns(self.values, np.searchsorted(self.columns, columns))
 
 
 def held_rows(traces: int, bytes_a_trace: int, most_bytes: int = HELD_BYTES) -> IndexArray:

@@ -10,7 +10,7 @@ from evelab.core.arrays import Array, spans
 from evelab.core.parallel import thread_count, thread_map
 from evelab.core.simd import (
     REGISTER_BYTES,
-    aligned_zeros,
+    aligned_array,
     convert,
     fetch_add,
     kernel,
@@ -108,8 +108,8 @@ def _add_planned(block: Array, labels: Array, pivot: Array, powers: Array, sums:
 
     def work(_: int) -> None:
         scratch = _Scratch(
-            aligned_zeros((CHUNK_ROWS + 1) * lanes, np.empty(0, sample)),
-            aligned_zeros(panel * tile_sums, np.empty(0, running)),
+            aligned_array(((CHUNK_ROWS + 1) * lanes,), sample),
+            aligned_array((panel * tile_sums,), running),
             np.empty(panel * lanes, sums.dtype),
         )
         add_panels(*source, plan, scratch, taken, powers, sums.reshape(-1, sums.shape[2]))

@@ -8,7 +8,7 @@ import numpy as np
 from evelab.core.arrays import Array, IndexArray
 from evelab.core.simd import (
     REGISTER_BYTES,
-    aligned_zeros,
+    aligned_array,
     convert,
     interleave,
     kernel,
@@ -36,7 +36,7 @@ def add_square_sums(
     halves = Halves.of(block.values.dtype)
     lowest = np.iinfo(block.values.dtype).min
     lanes = REGISTER_BYTES // halves.half.itemsize
-    carried = aligned_zeros(-(-len(pivot) // lanes) * RUNNING_SUMS * lanes // 2, np.empty(0, halves.word))
+    carried = aligned_array((-(-len(pivot) // lanes) * RUNNING_SUMS * lanes // 2,), halves.word)
     unsigned = np.zeros((4, len(pivot)), np.int64)
     add_parts = _sweep(halves.half.itemsize)
     add_parts(block.values.view(halves.half), rows * block.stride, ends, lowest, carried, unsigned, by_part)

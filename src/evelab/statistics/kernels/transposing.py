@@ -3,7 +3,7 @@
 import numpy as np
 
 from evelab.core.arrays import Array
-from evelab.core.simd import REGISTER_BYTES, interleave, kernel, load, prefetch, store
+from evelab.core.simd import REGISTER_BYTES, aligned_array, interleave, kernel, load, prefetch, store
 from evelab.statistics.kernels.flat import flatten
 
 SIDE = 16
@@ -17,7 +17,7 @@ def padded(length: int) -> int:
 def transposed(block: Array) -> Array:
     """(columns, padded rows) of (rows, columns) int8. The padding is zero."""
     rows, columns = block.shape
-    result = np.zeros((columns, padded(rows)), np.int8)
+    result = aligned_array((columns, padded(rows)), np.int8)
     if min(rows, columns) < SIDE:
         result[:, :rows] = block.T
     else:
