@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from evelab.core.arrays import Array, FloatArray, IndexArray, evenly_spaced, spans
+from evelab.core.arrays import CACHED_VALUES, Array, FloatArray, IndexArray, evenly_spaced, spans
 from evelab.core.parallel import thread_map
 from evelab.evidence.tails import z_at
 from evelab.preparation.design import Repeats
-from evelab.search.features import CACHED_VALUES, UNIT, Features
+from evelab.search.features import UNIT, Features
 from evelab.search.hypotheses import ZERO, Hypothesis
 from evelab.search.stages import Size, Stage
 from evelab.statistics.product_sums import LARGEST_FACTOR, chosen_product_sums, product_sums

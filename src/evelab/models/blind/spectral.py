@@ -4,7 +4,8 @@ If bit b of the two shares leaks along a_b and b_b, then E[σ_b(s) z zᵀ] = −
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -72,11 +73,12 @@ class BitCovariances:
 
     def _scan(self, filters: FloatArray, matrices: FloatArray) -> list[FilterPair]:
         """The best pair of filters in each block of rows."""
-        through = np.concatenate([self._bank.covariance[None].astype(np.float32), matrices]) @ filters
+        through = thread_map(lambda matrix: matrix @ filters, [self._bank.covariance.astype(np.float32), *matrices])
 
         def best_pair(rows: slice) -> tuple[float, int, int]:
-            products = np.square(filters[:, rows].T @ through[:, :, rows.start :])
-            scores = products[1:].sum(axis=0) / (1 + products[0])
+            products = (np.square(filters[:, rows].T @ matrix[:, rows.start :]) for matrix in through)
+            overlap = next(products)
+            scores = reduce(iadd, products) / (1 + overlap)
             row, column = np.unravel_index(scores.argmax(), scores.shape)
             return float(scores[row, column]), rows.start + int(row), rows.start + int(column)
 
