@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evelab.core.arrays import ByteArray, FloatArray, spans
+from evelab.core.parallel import thread_map
 from evelab.core.progress import Progress
 from evelab.core.whitening import whitener
 from evelab.models.blind.hidden_pair import HiddenPair, Prior
@@ -41,8 +42,9 @@ def learn_pairs(
     traces = profile.traces
     rows = np.delete(np.arange(len(traces)), profile.held_out)
     standardised = np.empty((len(rows), traces.shape[1]), np.float32)
-    for part in spans(len(rows), 1024):
-        standardised[part] = profile.scaling.apply(traces[rows[part]])
+    thread_map(
+        lambda part: np.copyto(standardised[part], profile.scaling.apply(traces[rows[part]])), spans(len(rows), 1024)
+    )
     bank = profile.bank
     learner = _Learner(standardised, secret[rows], bank, validation, most_dimensions)
     covariances = BitCovariances(standardised, secret[rows], bank)
