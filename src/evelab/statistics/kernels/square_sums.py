@@ -23,8 +23,8 @@ from evelab.core.simd import (
 from evelab.statistics.kernels.flat import Flat
 from evelab.statistics.kernels.halves import Halves, separated
 
-GROUP = 8
-"""Rows that are added up in registers."""
+GROUP = 256 // REGISTER_BYTES
+"""Rows that are added up in registers. Wide registers wait for memory, which serves fewer rows at a time better."""
 RUNNING_SUMS = 6
 """Two each, for the samples and for the squares of the lower and of the upper halves."""
 
