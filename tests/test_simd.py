@@ -2,7 +2,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+from evelab.core.simd import aligned_array
 
 PROGRAM = """
 import sys
@@ -133,3 +136,11 @@ def test_the_sbox_of_a_vector_is_that_of_each_lane(tmp_path, features):
     (tmp_path / "program.py").write_text(SBOXES)
     command = [sys.executable, tmp_path / "program.py"]
     assert subprocess.check_output(command, env=os.environ | features, text=True).split() == ["True"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "float64"])
+@pytest.mark.parametrize("shape", [(1,), (3, 70), (300, 1000)])
+def test_an_aligned_array_holds_zeros_from_the_start_of_a_cache_line(shape, dtype):
+    array = aligned_array(shape, dtype)
+    np.testing.assert_array_equal(array, np.zeros(shape, dtype), strict=True)
+    assert array.ctypes.data % 64 == 0
