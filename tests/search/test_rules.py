@@ -286,11 +286,29 @@ def test_decoys_whose_value_is_never_zero_say_nothing_about_chance(seed):
     assert searched(rig).findings == []
 
 
-@pytest.mark.parametrize(("traces", "is_run"), [(400, False), (600, True)])
-def test_triples_are_left_out_where_no_pass_is_possible_and_the_result_says_so(traces, is_run):
-    evidence = search(prepare(Rig(0, traces, 20).dataset()), Question(), 0).evidence
-    assert (Stage.TRIPLES.covers in evidence.tested) == is_run
-    assert any(Stage.TRIPLES.covers in line for line in evidence.not_tested) != is_run
+def test_triples_of_long_traces_are_left_out_where_no_pass_is_possible_and_the_result_says_so():
+    evidence = search(prepare(Rig(0, 400, 70).dataset()), Question(), 0).evidence
+    assert Stage.TRIPLES.covers not in evidence.tested
+    assert any(Stage.TRIPLES.covers in line for line in evidence.not_tested)
+
+
+def leak_three_shares(rig, value, masks, gain):
+    for sample, share in ((3, masks[0]), (7, masks[1]), (12, value ^ masks[0] ^ masks[1])):
+        rig.add(sample, gain * weight(share))
+
+
+def test_three_shares_under_poor_masks_are_found_in_a_few_short_traces():
+    rig = Rig(0, 300, 16)
+    leak_three_shares(rig, rig.after(1)[:, 2], 255 * (rig.bytes(2).T & 1), 1)
+    assert [(one.variable, one.order) for one in searched(rig).findings] == [("S-box output 2", 3)]
+
+
+@pytest.mark.parametrize("round", [1, 10])
+def test_one_bit_in_three_shares_is_found(round):
+    rig = Rig(round, 1500, 16)
+    state = rig.after(1) if round == 1 else rig.before(10)
+    leak_three_shares(rig, state[:, 2] >> 5 & 1, rig.bytes(2).T & 1, 4)
+    assert [(one.round, one.order, one.samples) for one in searched(rig).findings] == [(round, 3, (3, 7, 12))]
 
 
 def test_two_shares_in_coloured_noise_are_found_from_few_traces_a_sample():

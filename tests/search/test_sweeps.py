@@ -27,6 +27,14 @@ def prepared(rig):
     return read_features(rig.traces, 1, [slice(0, rig.count)]), executions_of(Aes(), rig.plaintext, rig.key)
 
 
+@pytest.mark.parametrize(("dtype", "level"), [("int8", 120), ("uint16", 64_000), ("float64", 1e9)])
+@pytest.mark.parametrize("width", [3, 256, 4000])
+def test_sums_of_samples_keep_faint_noise_on_a_high_level(dtype, level, width):
+    noise = np.random.default_rng(width).normal(0, 0.5, (200, 2 * width)).round()
+    features = read_features((noise + level).astype(dtype), width)
+    assert np.corrcoef(features.values[:, 1], noise[:, width:].sum(axis=1))[0, 1] > 0.999
+
+
 def variable(name, round):
     return next(found for found in Aes().own_candidates() if (found.name, found.round) == (name, round))
 

@@ -24,6 +24,7 @@ from evelab.core.parallel import Mapper, thread_map
 from evelab.core.progress import Progress, silent
 from evelab.preparation.design import Repeats
 from evelab.preparation.glitches import usual_range
+from evelab.statistics.kernels.flat import is_small_integer
 
 UNIT = 16
 """One standard deviation. Values end at 8 of them, so a glitch still shows but swamps nothing."""
@@ -256,7 +257,8 @@ class _Reader:
         return [_quantised(block - mean, self.deviation) for block in blocks]
 
     def _sums(self, block: Array) -> FloatArray:
-        if block.dtype.itemsize <= 2:  # exact in float32, so it can be centred once it is summed
+        # Sums that are exact in float32 can be centred afterwards. Anything else is centred before it is narrowed.
+        if is_small_integer(block.dtype) and self._width * 256**block.itemsize <= 1 << 24:
             return self._columns(block.astype(np.float32)) - self._origin_columns
         return self._columns((block - self._origin).astype(np.float32))
 

@@ -12,7 +12,7 @@ from evelab.search.features import whitened
 from evelab.search.hypotheses import ANY_WEIGHTS, SINGLE_BITS, WEIGHT, ZERO, Hypothesis, hypotheses_of
 from evelab.search.periodic import PERIODIC_VIEWS, periodic_features
 from evelab.search.plan import SearchPlan, covered
-from evelab.search.products import Products, affordable_features, bounded
+from evelab.search.products import SHORT_TRACE, Products, affordable_features, bounded
 from evelab.search.stages import TWO_SHARES, Stage
 
 UNMASKED = 0.8
@@ -44,11 +44,14 @@ def unusual_pairs(plan: SearchPlan) -> Evidence:
 def triples(plan: SearchPlan) -> Evidence:
     if any(finding.correlation >= TWO_SHARES**2 for finding in plan.known):  # three shares cannot show more
         return Evidence()
-    candidates = plan.of(Priority.USUAL_TARGET)
-    if plan.has_few_traces and candidates and all(one.variable.domain.bits >= BYTE_BITS for one in candidates):
-        return Evidence(not_tested=(f"{Stage.TRIPLES.covers}, which takes far more traces",))
-    candidates += [one for one in plan.of(Priority.OUTER_ROUND) if one.in_detail and plan.key_varies(one)]
-    hypotheses = [*map(Hypothesis, candidates), *_words(plan)]
+    usual = plan.of(Priority.USUAL_TARGET)
+    are_bytes = bool(usual) and all(one.variable.domain.bits >= BYTE_BITS for one in usual)
+    # A short trace costs little, and poor masks show sooner.
+    if plan.has_few_traces and are_bytes and plan.size.samples > SHORT_TRACE:
+        return Evidence(not_tested=(f"{Stage.TRIPLES.covers}, which under sound masks takes far more traces",))
+    others = [one for one in plan.of(Priority.OUTER_ROUND) if one.in_detail and plan.key_varies(one)]
+    # Where one bit leaks, the weight finds the triple, but fits it too loosely to stand out from the decoys.
+    hypotheses = [*map(Hypothesis, usual + others), *_words(plan), *hypotheses_of(usual, plan.inputs, ANY_WEIGHTS)]
     return _products(plan, Stage.TRIPLES, hypotheses, 3, every_resolution=plan.size.is_small)
 
 
