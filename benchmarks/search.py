@@ -88,11 +88,12 @@ def cluster(folder):
     from distributed import LocalCluster
 
     header("600,000 × 700", "processor, alone (s)", "as the caller (s)", "ratio", "equal result")
+    paths = {leak: simulated(folder, 600_000, 700, leak) for leak in ("secret", "plaintext")}
+    # First, since Dask leaves settings for the allocator in this environment, which slow a local run down.
+    alone = {leak: evelab("evaluate", path) for leak, path in paths.items()}
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers:
-        for leak in ("secret", "plaintext"):
-            path = simulated(folder, 600_000, 700, leak)
-            here = evelab("evaluate", path)
-            there = evelab("evaluate", path, "--scheduler", workers.scheduler_address)
+        for leak, here in alone.items():
+            there = evelab("evaluate", paths[leak], "--scheduler", workers.scheduler_address)
             times = (here.processor_seconds, there.processor_seconds)
             is_equal = without_times(here.result) == without_times(there.result)
             row(f"leaks the {leak}", *times, times[1] / times[0], is_equal)
