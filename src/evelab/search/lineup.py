@@ -9,6 +9,7 @@ The tables are held as their Walsh transforms, in which another key only flips s
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ WINDOW_GROWTH = 4
 LOOP_COLUMNS = 100_000
 """Over all strides of a loop, about so many are lined up."""
 BLOCK_VALUES = 1 << 23
+CACHED_PLACES = 256
 ATTACKED_TRACES = 16_384
 
 
@@ -234,13 +236,18 @@ def _widths(places: int) -> Iterator[int]:
 
 def _chance(tables: FloatArray) -> float:
     """Of (bytes, places, shapes). Each byte is scored, under every guess, against the sum of those before it."""
-    earlier = np.cumsum(tables, axis=0)[:-1]
-    counts = np.arange(1, len(tables), dtype=np.float32)[:, None]
-    products = tables[1:] * earlier
-    scores = products.sum(axis=1) @ WALSH
-    models = [scores * strength / (1 + strength * (counts + 1)) for strength in STRENGTHS]
-    for strength in GATE_STRENGTHS:
-        spread = 1 + strength * counts[..., None]
-        is_gate = 1 / (1 + spread**0.5 * len(WALSH) * np.exp(np.square(earlier) * (-strength / spread / 2)))
-        models.append((products * is_gate).sum(axis=1) @ WALSH * strength / (1 + strength * (counts + 1)))
-    return chance_of_agreeing(np.array(models))
+    plain = np.zeros((len(tables) - 1, len(WALSH)))
+    gated = np.zeros((len(GATE_STRENGTHS), *plain.shape))
+    for places in spans(tables.shape[1], CACHED_PLACES):
+        earlier = tables[0, places].copy()
+        for index, table in enumerate(tables[1:, places]):
+            products = table * earlier
+            plain[index] += products.sum(axis=0)
+            for sums, strength in zip(gated, GATE_STRENGTHS, strict=True):
+                spread = 1 + strength * (index + 1)
+                exponent = np.maximum(np.square(earlier) * (-strength / spread / 2), -50)  # an underflow is slow
+                sums[index] += (products / (1 + spread**0.5 * len(WALSH) * np.exp(exponent))).sum(axis=0)
+            earlier += table
+    counts = np.arange(2, len(tables) + 1)[:, None]
+    scores = [*product([plain @ WALSH], STRENGTHS), *zip(gated @ WALSH, GATE_STRENGTHS, strict=True)]
+    return chance_of_agreeing(np.array([sums * strength / (1 + strength * counts) for sums, strength in scores]))
