@@ -78,10 +78,13 @@ def few(folder):
         row(name, run.seconds, run.seconds / base)
 
 
-def without_times(entry):
+def comparable(entry):
+    """Without times, and to four digits, since rounding depends on how many threads BLAS has."""
     if isinstance(entry, dict):
-        return {key: without_times(value) for key, value in entry.items() if "seconds" not in key and key != "command"}
-    return list(map(without_times, entry)) if isinstance(entry, list) else entry
+        return {key: comparable(value) for key, value in entry.items() if "seconds" not in key and key != "command"}
+    if isinstance(entry, list):
+        return list(map(comparable, entry))
+    return f"{entry:.4g}" if isinstance(entry, float) else entry
 
 
 def cluster(folder):
@@ -95,7 +98,7 @@ def cluster(folder):
         for leak, here in alone.items():
             there = evelab("evaluate", paths[leak], "--scheduler", workers.scheduler_address)
             times = (here.processor_seconds, there.processor_seconds)
-            is_equal = without_times(here.result) == without_times(there.result)
+            is_equal = comparable(here.result) == comparable(there.result)
             row(f"leaks the {leak}", *times, times[1] / times[0], is_equal)
 
 
