@@ -652,6 +652,13 @@ def a_hex_column_with_a_hole():
     return {"path": "set.csv"}
 
 
+@refused("line 3 .* an empty cell")
+def a_trace_that_lacks_its_first_sample():
+    np.savetxt("set.csv", np.ones((2, 40)), delimiter=",")
+    Path("set.csv").write_text(Path("set.csv").read_text() + ",2" * 39)
+    return {"path": "set.csv"}
+
+
 @refused("has 16 columns")
 def columns_past_the_end():
     hdf5(traces=TRACES, data=PLAINTEXT)

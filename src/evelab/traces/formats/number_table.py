@@ -230,6 +230,7 @@ def _numbers(
     numbers: Sequence[int], body: list[str], separator: str | None, decimal: str | None, path: Path, progress: Progress
 ) -> tuple[Array, list[int]]:
     edge = f" \t{separator or ''}"
+    written_separator = separator
     has_quotes = '"' in "".join(body)
     rows = [line.replace('""', "") for line in body] if has_quotes else body
     rows = list(map(str.strip, rows, repeat(edge)))
@@ -248,6 +249,7 @@ def _numbers(
         values = load(chain.from_iterable(_in_blocks(rows, progress)))
         return values, [values.shape[1]] * len(values)
     lengths = _lengths(dict(zip(numbers, rows, strict=True)), separator, path)
+    _refuse_late_starts(dict(zip(numbers, body, strict=True)), written_separator, path)
     try:
         return load(rows, usecols=range(min(lengths))), lengths
     except ValueError as error:
@@ -274,6 +276,13 @@ def _lengths(rows: dict[int, str], separator: str | None, path: Path) -> list[in
                 f"line {number} of {path} has {len(cells):,} values, and line {next(iter(rows))} has {lengths[0]:,}"
             )
     return lengths
+
+
+def _refuse_late_starts(lines: dict[int, str], separator: str | None, path: Path) -> None:
+    """A trace may end early. One that lacks its first sample would be read as shifted."""
+    late = [number for number, line in lines.items() if separator and line.lstrip(" ").startswith(separator)]
+    if 0 < len(late) < len(lines):
+        raise InputError(f"line {late[0]} of {path} has an empty cell")
 
 
 def _refuse_mixed_marks(rows: list[str], path: Path) -> None:
