@@ -286,6 +286,13 @@ def test_decoys_whose_value_is_never_zero_say_nothing_about_chance(seed):
     assert searched(rig).findings == []
 
 
+@pytest.mark.parametrize("traces", [400, 600])
+def test_triples_of_short_traces_are_always_tested(traces):
+    evidence = search(prepare(Rig(0, traces, 20).dataset()), Question(), 0).evidence
+    assert Stage.TRIPLES.covers in evidence.tested
+    assert not any(Stage.TRIPLES.covers in line for line in evidence.not_tested)
+
+
 def test_triples_of_long_traces_are_left_out_where_no_pass_is_possible_and_the_result_says_so():
     evidence = search(prepare(Rig(0, 400, 70).dataset()), Question(), 0).evidence
     assert Stage.TRIPLES.covers not in evidence.tested

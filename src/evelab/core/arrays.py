@@ -18,6 +18,8 @@ IndexArray: TypeAlias = NDArray[np.intp]
 
 CHUNK_VALUES = 1 << 22
 CACHED_VALUES = 1 << 18
+LONG_RUN = 8
+"""Of neighbouring columns, on average."""
 
 
 class Rows(Protocol):
@@ -129,7 +131,7 @@ def take_rows(matrix: Rows, rows: IndexArray, columns: slice = slice(None)) -> A
 def take_columns(block: Array, columns: IndexArray) -> Array:
     """Runs of neighbours are copied whole where they are long, as the bursts of a leak are."""
     breaks = np.flatnonzero(np.diff(columns) != 1) + 1
-    if len(columns) < 8 * (len(breaks) + 1):
+    if len(columns) < LONG_RUN * (len(breaks) + 1):
         return block.take(columns, axis=1)
     return np.hstack([block[:, run[0] : run[-1] + 1] for run in np.split(columns, breaks)])
 

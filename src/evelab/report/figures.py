@@ -25,6 +25,7 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "grid.color": "#eceff1",
     "lines.linewidth": 1.4,
+    # A figure whose layout engine is taken away falls back on these two.
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
     "svg.hashsalt": "evelab",

@@ -47,6 +47,11 @@ class Hypothesis:
         return value if self.leakage.is_fitted else self.leakage.table.take(value)
 
     @property
+    def has_product_scan(self) -> bool:
+        """If not, it is tried only on the products that other hypotheses found promising."""
+        return self.leakage is not ANY_WEIGHTS
+
+    @property
     def resembles_text(self) -> bool:
         """Whether, under one key, a plain leak of the text could match it by chance: one key byte in 256 does."""
         return self.candidate.variable.is_linear or (self.leakage is ZERO and self.candidate.text is not None)

@@ -9,7 +9,6 @@ The tables are held as their Walsh transforms, in which another key only flips s
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -244,10 +243,18 @@ def _chance(tables: FloatArray) -> float:
             products = table * earlier
             plain[index] += products.sum(axis=0)
             for sums, strength in zip(gated, GATE_STRENGTHS, strict=True):
-                spread = 1 + strength * (index + 1)
-                exponent = np.maximum(np.square(earlier) * (-strength / spread / 2), -50)  # an underflow is slow
-                sums[index] += (products / (1 + spread**0.5 * len(WALSH) * np.exp(exponent))).sum(axis=0)
+                sums[index] += (products / _one_over_gate_chance(earlier, index + 1, strength)).sum(axis=0)
             earlier += table
     counts = np.arange(2, len(tables) + 1)[:, None]
-    scores = [*product([plain @ WALSH], STRENGTHS), *zip(gated @ WALSH, GATE_STRENGTHS, strict=True)]
-    return chance_of_agreeing(np.array([sums * strength / (1 + strength * counts) for sums, strength in scores]))
+    scores = plain @ WALSH
+    models = [scores * strength / (1 + strength * counts) for strength in STRENGTHS]
+    for scores, strength in zip(gated @ WALSH, GATE_STRENGTHS, strict=True):
+        models.append(scores * strength / (1 + strength * counts))
+    return chance_of_agreeing(np.array(models))
+
+
+def _one_over_gate_chance(earlier: FloatArray, count: int, strength: float) -> FloatArray:
+    """Of each shape being the common function, given the sum of so many bytes' tables."""
+    spread = 1 + strength * count
+    exponent = np.maximum(np.square(earlier) * (-strength / spread / 2), -50)  # an underflow is slow
+    return np.asarray(1 + spread**0.5 * len(WALSH) * np.exp(exponent))

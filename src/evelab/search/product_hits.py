@@ -44,7 +44,7 @@ def product_hits(
     Args:
         executions: one for each distinct input.
     """
-    scanned = [hypothesis for hypothesis in hypotheses if hypothesis.leakage is not ANY_WEIGHTS]
+    scanned = [hypothesis for hypothesis in hypotheses if hypothesis.has_product_scan]
     traces = len(products.features.values)
     is_shortlisted = products.count * (traces - SHORTLISTED_TRACES) > SHORTLISTED_PRODUCTS * traces
     is_shortlisted |= repeats.exist and products.count * traces > MOST_AVERAGED

@@ -13,7 +13,7 @@ from evelab.core.parallel import thread_map
 from evelab.evidence.tails import z_at
 from evelab.preparation.design import Repeats
 from evelab.search.features import UNIT, Features
-from evelab.search.hypotheses import ANY_WEIGHTS, ZERO, Hypothesis
+from evelab.search.hypotheses import ZERO, Hypothesis
 from evelab.search.stages import Size, Stage
 from evelab.statistics.product_sums import LARGEST_FACTOR, chosen_product_sums, product_sums
 
@@ -193,7 +193,7 @@ def bounded_rows(values: Array) -> Array:
 
 def affordable_features(size: Size, stage: Stage, hypotheses: Sequence[Hypothesis], order: int) -> int:
     """How many features at one resolution a stage may multiply."""
-    scanned = [hypothesis for hypothesis in hypotheses if hypothesis.leakage is not ANY_WEIGHTS]
+    scanned = [hypothesis for hypothesis in hypotheses if hypothesis.has_product_scan]
     # A zero is rare, so its products are summed over few traces.
     cost = sum(OVERHEAD_TRACES + (0 if hypothesis.leakage is ZERO else size.traces) for hypothesis in scanned)
     affordable = min(int((size.work(stage) / max(cost, 1) / (order - 1)) ** (1 / order)), MOST_FEATURES)

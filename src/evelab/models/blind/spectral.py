@@ -4,8 +4,7 @@ If bit b of the two shares leaks along a_b and b_b, then E[σ_b(s) z zᵀ] = −
 """
 
 from collections.abc import Iterator
-from functools import partial, reduce
-from operator import iadd
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -73,12 +72,14 @@ class BitCovariances:
 
     def _scan(self, filters: FloatArray, matrices: FloatArray) -> list[FilterPair]:
         """The best pair of filters in each block of rows."""
-        through = thread_map(lambda matrix: matrix @ filters, [self._bank.covariance.astype(np.float32), *matrices])
+        covariance = self._bank.covariance.astype(np.float32)
+        overlap, *of_bits = thread_map(lambda matrix: matrix @ filters, [covariance, *matrices])
+
+        def squares(rows: slice, through: FloatArray) -> FloatArray:
+            return np.asarray(np.square(filters[:, rows].T @ through[:, rows.start :]))
 
         def best_pair(rows: slice) -> tuple[float, int, int]:
-            products = (np.square(filters[:, rows].T @ matrix[:, rows.start :]) for matrix in through)
-            overlap = next(products)
-            scores = reduce(iadd, products) / (1 + overlap)
+            scores = sum(squares(rows, through) for through in of_bits) / (1 + squares(rows, overlap))
             row, column = np.unravel_index(scores.argmax(), scores.shape)
             return float(scores[row, column]), rows.start + int(row), rows.start + int(column)
 

@@ -23,7 +23,7 @@ from evelab.core.simd import (
 from evelab.statistics.kernels.flat import Flat
 from evelab.statistics.kernels.halves import Halves, separated
 
-GROUP = 256 // REGISTER_BYTES
+GROUP = 4 if REGISTER_BYTES == 64 else 8
 """Rows that are added up in registers. Wide registers wait for memory, which serves fewer rows at a time better."""
 RUNNING_SUMS = 6
 """Two each, for the samples and for the squares of the lower and of the upper halves."""
