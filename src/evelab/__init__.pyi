@@ -9,6 +9,7 @@ from .api import harden as harden
 from .api import open_dataset as open_dataset
 from .api import plot as plot
 from .api import run_cpa as run_cpa
+from .api import run_firmware as run_firmware
 from .api import run_leakage as run_leakage
 from .api import score as score
 from .attacks.cpa.whole_key import cpa as cpa

@@ -9,6 +9,8 @@ from .cpa import run_cpa as run_cpa
 from .evaluation import EvaluationResult as EvaluationResult
 from .evaluation import evaluate as evaluate
 from .evaluation import score as score
+from .firmware import FirmwareResult as FirmwareResult
+from .firmware import run_firmware as run_firmware
 from .hardening import HardeningResult as HardeningResult
 from .hardening import harden as harden
 from .leakage import LeakageResult as LeakageResult

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from evelab import __version__
-from evelab.cli import analysis, cipher, data, hardening, planning, plotting, profiling
+from evelab.cli import analysis, cipher, data, firmware, hardening, planning, plotting, profiling
 from evelab.cli.running import INTERRUPTED, DiscreetGroup, command
 from evelab.core.interrupts import interrupted, stop_raising, watch_signals
 
@@ -34,6 +34,7 @@ for function in (
     profiling.predict,
     profiling.score,
     hardening.harden,
+    firmware.firmware,
     analysis.leakage,
     analysis.cpa,
     data.info,
@@ -61,12 +62,17 @@ def _options(
     pass
 
 
+def _skip_last_collection() -> None:
+    if "pypcode" not in sys.modules:  # its bindings would list their uncollected types on stderr
+        gc.freeze()
+
+
 def main() -> None:
     # OpenBLAS's idle threads otherwise spin for a while, on the cores that our own kernels need next.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # The imports make a million lasting objects, which the collector would otherwise walk again and again.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # Redirected on Windows, they would have a code page that lacks × and σ.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):

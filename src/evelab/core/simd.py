@@ -118,6 +118,14 @@ fetch_add = _operation("fetch_add")
 shift_left = _operation("shift_left")
 shift_right = _operation("shift_right")
 maximum = _operation("maximum")
+shift_right_signed = _operation("shift_right_signed")
+quotient = _operation("quotient")
+is_equal = _operation("is_equal")
+is_less = _operation("is_less")
+high_product = _operation("high_product")
+bit_count = _operation("bit_count")
+leading_zeros = _operation("leading_zeros")
+pair_sums = _operation("pair_sums")
 
 
 @kernel
@@ -137,6 +145,12 @@ def aligned_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def random_word(state: Any) -> Any:
     """The next output of SplitMix64, whose state is a uint64 array of one element."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
-    word = (state[0] ^ (state[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return scrambled(state[0])
+
+
+@helper
+def scrambled(word: Any) -> Any:
+    """A uint64 that looks unrelated to this one, and differs for each."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return word ^ (word >> np.uint64(31))

@@ -357,3 +357,50 @@ _define_operator("or_", operator.or_, operator.ior)
 shift_left = _lanewise(lambda builder, _, a, b: builder.shl(a, b))
 shift_right = _lanewise(lambda builder, _, a, b: builder.lshr(a, b))
 maximum = _lanewise(lambda builder, _, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+shift_right_signed = _lanewise(lambda builder, _, a, b: builder.ashr(a, b))
+quotient = _lanewise(lambda builder, _, a, b: builder.udiv(a, b))
+is_equal = _lanewise(lambda builder, _, a, b: builder.zext(builder.icmp_unsigned("==", a, b), a.type))
+is_less = _lanewise(lambda builder, _, a, b: builder.zext(builder.icmp_unsigned("<", a, b), a.type))
+
+
+def _high_product(builder: Any, _: bool, left: Any, right: Any) -> Any:
+    bits = left.type.element.width
+    wide = ir.VectorType(ir.IntType(2 * bits), left.type.count)
+    product = builder.mul(builder.zext(left, wide), builder.zext(right, wide))
+    return builder.trunc(builder.lshr(product, wide(bits)), left.type)
+
+
+high_product = _lanewise(_high_product)
+
+
+def _counting(name: str, *flags: Any) -> Callable[..., Vector]:
+    """One of LLVM's functions that count the bits of each lane."""
+
+    def define(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            operands = [*arguments, *flags]
+            shape = ir.FunctionType(arguments[0].type, [operand.type for operand in operands])
+            symbol = f"llvm.{name}.v{vector.lanes}i{vector.element.bitwidth}"
+            return builder.call(cgutils.get_or_insert_function(builder.module, shape, symbol), operands)
+
+        return vector(vector), generate
+
+    return _primitive(define)
+
+
+bit_count = _counting("ctpop")
+leading_zeros = _counting("ctlz", ir.IntType(1)(0))
+
+
+@_primitive
+def pair_sums(typing: Any, left: Any, right: Any) -> Any:
+    """In each half of the lanes: the sums of neighbours in that half of `left`, and then of `right`."""
+    half = left.lanes // 2
+    starts = (0, left.lanes, half, left.lanes + half)
+    even = [start + place for start in starts for place in range(0, half, 2)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, second = arguments
+        return builder.add(*(_picked(builder, first, second, [lane + odd for lane in even]) for odd in (0, 1)))
+
+    return left(left, right), generate

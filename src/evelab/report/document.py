@@ -38,6 +38,23 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class ExcerptLine:
+    label: str
+    text: str
+    remarks: Sequence[str]
+    follows: bool
+    """Whether nothing was left out before it."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Of a program, with remarks on some of its lines."""
+
+    title: str
+    lines: Sequence[ExcerptLine]
+
+
+@dataclass(frozen=True)
 class Document:
     title: str
     verdict: str
@@ -56,6 +73,9 @@ class Document:
     date: str = field(default_factory=lambda: date.today().isoformat())
     user_title: str | None = None
     user_notes: Sequence[str] = ()
+    diagnostics: Sequence[str] = ()
+    """Lines for the terminal alone, which it does not wrap, so that an editor can read them."""
+    excerpts: Sequence[Excerpt] = ()
 
 
 @cache

@@ -27,6 +27,10 @@ def show(document: Document, console: Console) -> None:
     verdict = document.verdict.replace("-", " ").upper()
     label = Text(f"{verdict}  " if verdict else "", f"bold {_STYLES.get(document.verdict, 'cyan')}")
     console.print(Text.assemble(label, printable(document.headline)))
+    if document.diagnostics:
+        console.print()
+    for line in document.diagnostics:
+        console.print(printable(line), soft_wrap=True)
     for table in document.tables:
         if table.in_terminal and table.rows:
             grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))

@@ -37,6 +37,7 @@ NARROW_BYTES = 256
 FEWEST_KEY_BYTES = 8
 MOST_SLOTS = 16
 SIMULATED = "These traces are simulated."
+EMULATED = "These traces are emulated."
 
 
 class TraceSet:
@@ -215,6 +216,8 @@ class Dataset:
     """How the traces differed in length, if they were cut to the shortest. Every job then needs a window."""
     texts_are_unnamed: bool = False
     """Whether `plaintext` is only the first bytes of each trace's record, and may be two texts of a smaller block."""
+    source_lines: tuple[str, ...] = field(default=(), repr=False)
+    """Of emulated traces: the line of the firmware that each sample comes from, as `FILE:LINE`."""
 
     def __post_init__(self) -> None:
         if self.attack is not None and self.attack.samples != self.profiling.samples:

@@ -1,0 +1,1 @@
+"""What an ELF file holds: its processor, memory, symbols and source lines."""

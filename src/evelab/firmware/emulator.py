@@ -1,0 +1,142 @@
+"""A firmware with its calls, ready to run any number of batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evelab.core.arrays import ByteArray
+from evelab.core.errors import InputError
+from evelab.firmware.address_space import AddressSpace
+from evelab.firmware.binary.debugging import DebugInfo
+from evelab.firmware.binary.elf import Firmware
+from evelab.firmware.calls import Buffer, Call, Pointer
+from evelab.firmware.faults import explained
+from evelab.firmware.inputs import Batch, Inputs
+from evelab.firmware.kernel.formats import LANES, Status
+from evelab.firmware.locations import Locator
+from evelab.firmware.machine import Machine
+from evelab.firmware.stand_ins import StandIns
+from evelab.firmware.tables import Table
+from evelab.firmware.translation.program import Program
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: int
+    arguments: list[int]
+
+
+class Emulator:
+    """Any thread may use it. The last call is the traced one, and the others set it up."""
+
+    def __init__(
+        self,
+        firmware: Firmware,
+        debug: DebugInfo,
+        calls: Sequence[Call],
+        buffers: Sequence[Buffer],
+        stand_ins: StandIns,
+        *,
+        timing_only: bool,
+        most_steps: int,
+    ) -> None:
+        self.firmware = firmware
+        self.buffers = buffers
+        self.stand_ins = stand_ins
+        self.space = AddressSpace(firmware.segments, stand_ins, buffers)
+        self.program = Program(firmware.architecture, self.space, stand_ins.stubs, timing_only=timing_only)
+        self.entries = [Entry(firmware.function(call.function), list(map(self._passed, call.arguments))) for call in calls]
+        self.locator = Locator(firmware, debug, self.program, [entry.function for entry in self.entries])
+        self.output = next((buffer for buffer in buffers if buffer.is_output), None)
+        self._most_steps = most_steps
+        named = {symbol.name: symbol.address for symbol in firmware.symbols}
+        self._registers = {name: named.get(symbol, 0) for name, symbol in firmware.architecture.symbol_registers.items()}
+        self._untraced = Table(1, wanted=0)
+        self._idle: list[Machine] = []
+
+    def _passed(self, argument: int | Pointer) -> int:
+        if isinstance(argument, int):
+            return argument
+        if argument.name in self.space.buffers:
+            return self.space.buffers[argument.name] + argument.offset
+        try:
+            symbol = self.firmware.symbol(argument.name)
+        except InputError as error:
+            raise InputError(f"{error} (a buffer needs its size where it first stands: {argument.name}[BYTES])") from None
+        mode = self.firmware.architecture.mode_bit if symbol.is_function and symbol.is_code else 0
+        return (symbol.address + argument.offset | mode) % (1 << 32)
+
+    def size_of(self, role: str) -> int:
+        """Of the key or the plaintext; 0 if the calls have none."""
+        return next((buffer.size for buffer in self.buffers if buffer.role == role), 0)
+
+    def started(self, inputs: Inputs) -> Machine:
+        """At the first instruction of the traced call. Hand it to `release` afterwards."""
+        try:
+            machine = self._idle.pop()
+        except IndexError:
+            machine = Machine(self.program)
+        machine.reset(inputs.seeds)
+        for name, content in inputs.contents.items():
+            machine.write(self.space.buffers[name], content, inputs.taints[name])
+        for entry in self.entries:
+            machine.enter(entry.function, entry.arguments, self._registers)
+            if entry is not self.entries[-1]:
+                self.run(machine)
+        return machine
+
+    def release(self, machine: Machine) -> None:
+        self._idle.append(machine)
+
+    def run(self, machine: Machine, table: Table | None = None, last_step: int | None = None) -> bool:
+        """Whether the call has returned. Else it stands at that step, or the table is full."""
+        limit = self._most_steps if last_step is None else min(last_step, self._most_steps)
+        status = machine.run((table or self._untraced).arrays, limit)
+        if status == Status.FINISHED:
+            return True
+        if status == Status.PAUSED and machine.control["steps"] < self._most_steps:
+            return False
+        raise explained(status, machine, self.locator, self.space, self.buffers)
+
+    def ciphertexts(self, machine: Machine) -> ByteArray:
+        """(LANES, bytes), once it has finished."""
+        if self.output is None:
+            return np.zeros((LANES, 0), np.uint8)
+        shares = machine.read(self.space.buffers[self.output.name], self.output.total)
+        return np.asarray(np.bitwise_xor.reduce(shares.reshape(LANES, self.output.shares, -1), axis=1))
+
+    def outputs(self, inputs: Inputs) -> ByteArray:
+        """The ciphertexts of a batch, which is not traced."""
+        machine = self.started(inputs)
+        self.run(machine)
+        ciphertexts = self.ciphertexts(machine)
+        self.release(machine)
+        return ciphertexts
+
+    def stretches(self, batches: Sequence[Batch], table: Table, moved: Callable[[int], None] = int) -> Iterator[Table]:
+        """Fill the table with one stretch of the function after another, each from all batches.
+
+        A function that fits in one stretch needs one machine. A longer one holds a machine for each batch.
+
+        Args:
+            moved: is told how many steps a batch has just taken.
+        """
+        pending: dict[int, Machine | Batch] = dict(enumerate(batches))
+        while pending:
+            table.clear()
+            last_step = None
+            for number, held in list(pending.items()):
+                machine = pending[number] = held if isinstance(held, Machine) else self.started(held())
+                table.head["column"] = number * LANES
+                table.head["last"] = -1
+                table.head["most"] = table.size if last_step is None else table.capacity
+                first_step = int(machine.control["steps"])
+                has_returned = self.run(machine, table, last_step)
+                moved(int(machine.control["steps"]) - first_step)
+                if has_returned:
+                    del pending[number]
+                    self.release(machine)
+                elif last_step is None:
+                    last_step = int(machine.control["steps"])
+            yield table

@@ -1,0 +1,89 @@
+"""Each bit and the weight of every observation, between a fixed key and random keys."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evelab.core.parallel import is_top_thread, shares, thread_count, thread_map
+from evelab.evidence.verdict import LEVEL
+from evelab.firmware.comparisons import Comparison
+from evelab.firmware.emulator import Emulator
+from evelab.firmware.faults import FaultError
+from evelab.firmware.kernel import recording
+from evelab.firmware.kernel.comparing import WEIGHT, strongest_rows
+from evelab.firmware.kernel.formats import KEY, LANES, Cause
+from evelab.firmware.sightings import Sighting, Sightings
+from evelab.firmware.tables import PublicBits, Table
+
+TESTS_A_ROW = WEIGHT + 1
+FLOOR = 2 * math.log(2 * TESTS_A_ROW / LEVEL)
+"""A smaller statistic would not count even if there were only one row."""
+
+
+@dataclass
+class FirstOrder:
+    emulator: Emulator
+    public: PublicBits
+    causes: Sequence[Cause]
+    stretch_rows: int
+    moved: Callable[[int], None]
+    _idle: list[Table] = field(default_factory=list)
+
+    def run(self, comparisons: Sequence[Comparison]) -> Sightings:
+        """Threads share the batches of a large comparison, and take small ones whole."""
+        large = sum(len(one.batches) for one in comparisons) / (2 * thread_count())
+        count = sum(len(one.batches) > large for one in comparisons)
+        found = Sightings()
+        for part in [*map(self._compare, comparisons[:count]), *thread_map(self._compare, comparisons[count:])]:
+            found.merge(part)
+        return found
+
+    def _compare(self, comparison: Comparison) -> Sightings:
+        found = Sightings()
+        parts = shares(len(comparison.batches), thread_count() if is_top_thread() else 1)
+        tables = [self._table() for _ in parts]
+        stretches = [
+            self.emulator.stretches(comparison.batches[part], table, self.moved)
+            for part, table in zip(parts, tables, strict=True)
+        ]
+        strongest = np.zeros(0)
+        try:
+            for table in self._joined(stretches):
+                strongest = self._judge(table, found, strongest)
+            found.runs = len(comparison.batches) * LANES
+        except FaultError as error:
+            if comparison.name is None:
+                raise
+            found.skipped.append(f"{comparison.name} ({error})")
+        self._idle += tables
+        return found
+
+    def _table(self) -> Table:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Table(self.stretch_rows, KEY, self.public)
+
+    def _joined(self, stretches: Sequence[Iterator[Table]]) -> Iterator[Table]:
+        while tables := list(filter(None, thread_map(lambda part: next(part, None), stretches))):
+            whole = tables[0]
+            if (rows := sum(len(table.rows) for table in tables)) > whole.capacity:
+                whole = Table(rows, KEY)
+            for table in tables:
+                if table is not whole:
+                    recording.merge(whole.arrays, table.arrays)
+            yield whole
+
+    def _judge(self, table: Table, found: Sightings, strongest: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
+        """Adds to `found`, and returns each operation's largest statistic so far."""
+        operations = self.emulator.program.code.operations
+        best = np.full((len(operations), 3), -1.0)
+        best[: len(strongest), 0] = strongest
+        tested = strongest_rows(table.arrays, np.isin(operations["out"], self.causes), FLOOR, best)
+        found.tests += tested * TESTS_A_ROW
+        raised = best[best[:, 1] >= 0]
+        for row, (statistic, _, test) in zip(table.rows[raised[:, 1].astype(int)], raised.tolist(), strict=True):
+            found.add(Sighting(row, statistic, None if test == WEIGHT else recording.COUNTED_BITS[int(test)]))
+        return best[:, 0]

@@ -1,0 +1,1 @@
+"""The interpreter. It knows a dozen operations on words, and no processor."""

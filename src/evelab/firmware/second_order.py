@@ -1,0 +1,102 @@
+"""The centred products of the weights of all pairs of observations, however far apart.
+
+Half of a comparison's runs pick each operation's likeliest pair, from one matrix product. The other half t-tests those.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evelab.core.arrays import Array, IndexArray, spans
+from evelab.core.errors import InputError
+from evelab.core.parallel import thread_map
+from evelab.firmware.comparisons import Comparison
+from evelab.firmware.emulator import Emulator
+from evelab.firmware.faults import FaultError
+from evelab.firmware.inputs import GROUPS, Batch
+from evelab.firmware.kernel.formats import KEY, LANES, RANDOM
+from evelab.firmware.sightings import Sighting, Sightings
+from evelab.firmware.tables import PublicBits
+from evelab.firmware.weights import Weigher, census
+from evelab.statistics.accumulators import TTestAccumulator
+
+COMPARISONS = 4
+MOST_ROWS = 50_000
+HELD_WEIGHTS = 1 << 26
+"""Of one half of a comparison. Further runs make further comparisons."""
+TILE = 1024
+
+
+@dataclass(frozen=True)
+class SecondOrder:
+    emulator: Emulator
+    public: PublicBits
+    leaking: Collection[int]
+    """The operations that leak alone. Their pairs would only say so again."""
+    moved: Callable[[int], None]
+
+    def rows(self, batch: Batch) -> Array:
+        rows = census(self.emulator, [batch], KEY | RANDOM, self.public)
+        rows = rows[(rows["taint"] & RANDOM > 0) & ~np.isin(rows["operation"], list(self.leaking))]
+        if len(rows) > MOST_ROWS:
+            raise InputError(
+                f"--order 2 pairs up to {MOST_ROWS:,} masked values, and this call has {len(rows):,}; "
+                "call a part of it, such as one round or one gadget"
+            )
+        return rows
+
+    def run(self, comparisons: Sequence[Comparison]) -> Sightings:
+        found = Sightings()
+        for comparison in comparisons:
+            try:
+                self._compare(comparison.batches, found)
+            except FaultError:
+                if comparison.name is None:  # else the first order has said so
+                    raise
+        return found
+
+    def _compare(self, batches: Sequence[Batch], found: Sightings) -> None:
+        rows = self.rows(batches[0])
+        found.runs += len(batches) * LANES
+        if not (rows["taint"] & KEY).any():
+            return
+        weigh = Weigher(self.emulator, rows["key"], np.arange(len(rows)), KEY | RANDOM, self.public, self.moved)
+        half = len(batches) // 2
+        later, earlier = _likeliest_pairs(_centred(thread_map(weigh, batches[:half])), rows)
+        weights = _centred(thread_map(weigh, batches[half:]))
+        tests = TTestAccumulator(1)
+        for part in spans(len(weights), LANES):
+            tests.update(weights[part][:, later] * weights[part][:, earlier], GROUPS)
+        found.tests += len(later)
+        for row, partner, t in zip(rows[later], rows[earlier], tests.t().tolist(), strict=True):
+            found.add(Sighting(row, t * t, partner=partner))
+
+
+def _centred(batches: Sequence[Array]) -> Array:
+    """(runs, rows): about each group's mean, in units of the deviation of both."""
+    weights = np.concatenate(batches, dtype=np.float32)
+    groups = np.tile(GROUPS, len(batches))
+    for group in (0, 1):
+        members = (groups == group).astype(np.float32)
+        means = members @ weights / members.sum()
+        np.subtract(weights, means, out=weights, where=members[:, None] > 0)
+    deviations = np.sqrt(np.einsum("ij,ij->j", weights, weights) / len(weights))
+    weights /= np.where(deviations > 0, deviations, 1)
+    return weights
+
+
+def _likeliest_pairs(weights: Array, rows: Array) -> tuple[IndexArray, IndexArray]:
+    """For each operation, the row of it and the earlier row whose covariance differs most between the groups."""
+    signs = np.tile(1 - 2 * GROUPS, len(weights) // LANES).astype(np.float32)[:, None]
+    has_key = rows["taint"] & KEY > 0
+    gaps = np.zeros(len(rows))
+    partners = np.zeros(len(rows), np.intp)
+    for part in spans(len(rows), TILE):
+        tile = np.abs(np.tril((weights[:, part] * signs).T @ weights[:, : part.stop], part.start))
+        tile[~has_key[part]] *= has_key[: part.stop]
+        partners[part] = tile.argmax(axis=1)
+        gaps[part] = tile.max(axis=1)
+    by_gap = np.argsort(-gaps, kind="stable")
+    later = by_gap[np.unique(rows["operation"][by_gap], return_index=True)[1]]
+    return later, partners[later]

@@ -1,0 +1,1 @@
+"""From machine code, through P-code, to the operations of the kernel."""

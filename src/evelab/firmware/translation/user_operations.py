@@ -1,0 +1,77 @@
+"""The operations that a processor's P-code only names."""
+
+from collections.abc import Sequence
+
+from evelab.firmware.kernel.formats import ONES, Op
+from evelab.firmware.translation.numbers import Arithmetic, Number, UnsupportedError
+from evelab.firmware.translation.words import Node, Word
+
+_WITHOUT_EFFECT = (
+    "setISAMode",
+    "Barrier",
+    "fence",
+    "Hint",
+    "interrupts",
+    "ExclusiveAccess",
+    "ClearExclusiveLocal",
+    "setBasePriority",
+    "SendEvent",
+)
+"""Parts of names. One thread runs alone, with no interrupt, cache or other core."""
+_ANSWERS = {
+    "hasExclusiveAccess": 1,
+    "isCurrentModePrivileged": 1,
+    "isIRQinterruptsEnabled": 0,
+    "isFIQinterruptsEnabled": 0,
+    "getBasePriority": 0,
+    "getCurrentExceptionNumber": 0,
+}
+_TRAPS = ("software_", "ecall", "ebreak", "trap", "unimp")
+
+
+def user_operation(
+    name: str, operands: Sequence[Number], size: int, arithmetic: Arithmetic, mnemonic: str
+) -> Number | None:
+    words = arithmetic.words
+    if name in _ANSWERS:
+        return Number(size, _ANSWERS[name])
+    if not size and any(part in name for part in _WITHOUT_EFFECT):
+        return None
+    if name == "Absolute":
+        value = operands[0].low
+        return Number(size, words.select(words(Op.RIGHT, value, 31), words(Op.SUBTRACT, 0, value), value))
+    if name.endswith("Saturate") and len(operands) == 2 and isinstance(bits := operands[1].low, int):
+        if mnemonic.startswith("ssat"):  # it passes its field, which is one less
+            bits += 1
+        is_signed = name.startswith("Signed")
+        # Where the sum itself is saturated, the P-code leaves it to this operation that it may not wrap.
+        value = _unwrapped(operands[0], arithmetic) if mnemonic[0] == "q" else arithmetic.signed(operands[0])
+        saturated, overflows = _saturated(value, bits - is_signed, is_signed, arithmetic)
+        return Number(1, overflows) if "Does" in name else arithmetic.cut(Number(4, saturated), size)
+    if name.startswith(_TRAPS):
+        raise UnsupportedError("calls the debugger or the system, or is a failed assertion")
+    if name.startswith("WaitFor") or name == "wfi":
+        raise UnsupportedError("waits for an interrupt, which never comes")
+    raise UnsupportedError(f"needs the operation {name}")
+
+
+def _unwrapped(number: Number, arithmetic: Arithmetic) -> Number:
+    """The exact result of the signed operation that gave this number."""
+    node = number.low
+    if isinstance(node, Node) and node.op == Op.AND and number.size < 4:
+        node = node.operands[0]
+    names = {Op.ADD: "INT_ADD", Op.SUBTRACT: "INT_SUB", Op.MULTIPLY: "INT_MULT"}
+    if not isinstance(node, Node) or node.op not in names:
+        return arithmetic.signed(number)
+    a, b = (arithmetic.signed(Number(number.size, operand)) for operand in node.operands)
+    return arithmetic.result(names[node.op], 8, a, b)
+
+
+def _saturated(value: Number, bits: int, is_signed: bool, arithmetic: Arithmetic) -> tuple[Word, Word]:
+    words = arithmetic.words
+    highest = Number(8, (1 << bits) - 1)
+    lowest = Number(8, -(1 << bits) & ONES, ONES) if is_signed else Number(8, 0)
+    is_above = arithmetic.result("INT_SLESS", 1, highest, value).low
+    is_below = arithmetic.result("INT_SLESS", 1, value, lowest).low
+    saturated = words.select(is_above, highest.low, words.select(is_below, lowest.low, value.low))
+    return saturated, words(Op.OR, is_above, is_below)
