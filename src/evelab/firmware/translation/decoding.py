@@ -4,7 +4,8 @@ import re
 
 import pypcode
 
-from evelab.firmware.binary.architectures import Architecture
+from evelab.firmware.binary.architectures import CORTEX_M, Architecture
+from evelab.firmware.translation import errata
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.numbers import UnsupportedError
 from evelab.firmware.translation.pcode import Cell, Lowering
@@ -40,15 +41,33 @@ class Decoder:
         text, length = self.text(address, content)
         effects = Effects(address, address + length, text, address + length)
         try:
-            operations = self._context.translate(content, address, max_instructions=1).ops[1:]
-            lowering = Lowering(effects, self._cells, self._architecture.quotient_by_zero)
-            lowering.run(operations)
+            lowering = self._lowered(effects, content)
         except _UNDECODED:
             return Effects(address, address + length, text, address + length, refusal="is unknown")
         except UnsupportedError as error:
             return Effects(address, address + length, text, address + length, refusal=str(error))
         effects.operands = self._operands(effects, lowering)[:OPERAND_BUSES]
         return effects
+
+    def _pcode(self, address: int, content: bytes) -> list[pypcode.PcodeOp]:
+        return list(self._context.translate(content, address, max_instructions=1).ops[1:])
+
+    def _lowered(self, effects: Effects, content: bytes) -> Lowering:
+        operations = self._pcode(effects.address, content)
+        if self._architecture is not CORTEX_M:
+            return Lowering(effects, self._cells, self._architecture.quotient_by_zero).run(operations)
+        if errata.is_wrong(effects.text):
+            raise UnsupportedError("is one that pypcode describes wrongly")
+        if carrier := errata.carrier_of_condition(effects.text, effects.following - effects.address):
+            carried = self._pcode(effects.address, carrier)
+            branches = [place for place, one in enumerate(carried, 1) if one.opcode == pypcode.OpCode.CBRANCH]
+            operations = carried[: max(branches, default=0)] + operations
+        lowering = Lowering(effects, errata.cells_of(effects.text, self._cells), self._architecture.quotient_by_zero)
+        lowering.run(operations)
+        computed, written, forgotten = errata.FORGOTTEN_CARRY
+        if written in effects.writes and forgotten not in effects.writes:
+            lowering.copy_if_computed(self._context.registers[computed], self._context.registers[forgotten])
+        return lowering
 
     def _operands(self, effects: Effects, lowering: Lowering) -> list[str]:
         """Of a load or a store: the registers of its address, and then its data. Else as the assembler lists them."""

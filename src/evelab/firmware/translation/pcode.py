@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from evelab.firmware.kernel.formats import ONES, Op, Transfer
 from evelab.firmware.translation.effects import Effects
@@ -52,7 +52,7 @@ class Lowering:
         self.paired: set[Word] = set()
         """The words that were both operands of an operation."""
 
-    def run(self, operations: Sequence[Any]) -> None:
+    def run(self, operations: Sequence[Any]) -> Self:
         for number, operation in enumerate(operations):
             if number in self._joining:
                 self._condition = self._words(Op.OR, self._condition, self._joining[number])
@@ -61,9 +61,18 @@ class Lowering:
                 self._transfer(name, operation.inputs, number)
             elif (result := self._result(name, operation)) is not None:
                 self._write(operation.output, result)
+        self._effects.divided = self._arithmetic.divided
+        self._collect_writes()
+        return self
+
+    def copy_if_computed(self, source: Any, destination: Any) -> None:
+        if (source.space.name, source.offset) in self._bytes:
+            self._write(destination, self._read(source))
+            self._collect_writes()
+
+    def _collect_writes(self) -> None:
         for cell in self._written:
             self._effects.writes[cell.name] = self._gathered("register", cell.offset, cell.size)
-        self._effects.divided = self._arithmetic.divided
 
     def _result(self, name: str, operation: Any) -> Number | None:
         inputs = operation.inputs

@@ -40,7 +40,7 @@ def user_operation(
     if name == "Absolute":
         value = operands[0].low
         return Number(size, words.select(words(Op.RIGHT, value, 31), words(Op.SUBTRACT, 0, value), value))
-    if name.endswith("Saturate") and len(operands) == 2 and isinstance(bits := operands[1].low, int):
+    if name.endswith("Saturate") and isinstance(bits := operands[1].low if operands[1:] else 8 * size, int):
         if mnemonic.startswith("ssat"):  # it passes its field, which is one less
             bits += 1
         is_signed = name.startswith("Signed")
