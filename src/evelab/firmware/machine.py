@@ -18,11 +18,11 @@ from evelab.firmware.kernel.formats import (
     ONES,
     PAGE_BYTES,
     VISIT,
+    WIDTH,
     Rows,
     State,
     Status,
 )
-from evelab.firmware.kernel.memory import copy_pages
 from evelab.firmware.kernel.regrouping import NOBODY
 from evelab.firmware.translation.program import Program
 
@@ -62,17 +62,24 @@ class Machine:
         self.control["pages"] = 0
         self.state.seeds[:] = seeds
 
-    def write(self, address: int, content: ByteArray, taint: int) -> None:
-        """(LANES, bytes), to the start of a page that nothing has written to."""
+    def write(self, address: int, content: ByteArray, taint: Array | int) -> None:
+        """(LANES, bytes), or (1, bytes) for all, to the start of pages that hold only zeros."""
         size = content.shape[1]
         first = int(self.control["pages"])
-        pages = np.arange(-(-size // PAGE_BYTES)) + self._space.offset(address) // PAGE_BYTES
-        self._make_room(first + len(pages))
-        copy_pages(self._program.code, self.state, pages)
+        count = -(-size // PAGE_BYTES)
+        self._make_room(first + count)
+        self.control["pages"] = first + count
+        state = self.state
+        page = self._space.offset(address) // PAGE_BYTES
+        state.page_of[page : page + count] = range(first, first + count)
         whole = content if size % 4 == 0 else np.pad(content, ((0, 0), (0, -size % 4)))
         words = np.ascontiguousarray(whole).view("<u4").T
-        self.state.memory.reshape(-1, LANES)[first * _PAGE_WORDS :][: len(words)] = words
-        self.state.memory_taints[first * PAGE_BYTES :][:size] = taint
+        memory = state.memory.reshape(-1, LANES)[first * _PAGE_WORDS : (first + count) * _PAGE_WORDS]
+        memory[: len(words)] = words
+        memory[len(words) :] = 0
+        taints = state.memory_taints[first * PAGE_BYTES : (first + count) * PAGE_BYTES]
+        taints[:size] = taint
+        taints[size:] = 0
 
     def read(self, address: int, size: int) -> ByteArray:
         """(LANES, size)"""
@@ -94,11 +101,11 @@ class Machine:
         # Some code reads or spills just above the stack pointer, whether arguments lie there or not.
         top = stack.stop - PAGE_BYTES * (len(arguments) * 4 // PAGE_BYTES + 1)
         if stacked := arguments[len(architecture.arguments) :]:
-            self.write(top, np.tile(np.array(stacked, "<u4").view(np.uint8), (LANES, 1)), 0)
+            self.write(top, np.array([stacked], "<u4").view(np.uint8), 0)
         values = dict(zip(architecture.arguments, arguments, strict=False)) | registers
         values |= {architecture.stack: top, architecture.link: END | architecture.mode_bit}
         slots = state.slots.reshape(-1, LANES)
-        slots[: max(self._program.slots.values()) + 1] = 0
+        slots[:, :WIDTH] = 0
         slots[ACTIVE] = ONES
         for name, value in values.items():
             slots[self._program.slots[name]] = value

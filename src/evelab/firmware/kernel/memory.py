@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evelab.core.simd import helper, kernel, load, random_word, shift_left, shift_right, store, subroutine, zeros
+from evelab.core.simd import helper, load, random_word, shift_left, shift_right, store, subroutine, zeros
 from evelab.firmware.kernel.arithmetic import blended, first_lane, is_everywhere, lanes_of, slot_of, vector, word
 from evelab.firmware.kernel.formats import (
     ACTIVE,
@@ -227,10 +227,3 @@ def _write(code: Code, state: State, offset: int, count: int, value: int, lanes:
         state.memory_writers[copy // 4] = control.address
         done += size
     return True
-
-
-@kernel
-def copy_pages(code: Code, state: State, pages: Any) -> None:
-    """Give these pages a copy for each lane. The state must have room for them."""
-    for page in pages:
-        _copy_page(code, state, page)
