@@ -46,7 +46,11 @@ class Oracle:
         else:
             self.cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
         regions = emulator.space.regions
-        pages = {page for start, stop in regions[["start", "stop"]].tolist() for page in range(start // PAGE, -(-stop // PAGE))}
+        pages = {
+            page
+            for start, stop in regions[["start", "stop"]].tolist()
+            for page in range(start // PAGE, -(-stop // PAGE))
+        }
         pages = np.array(sorted(pages | {RETURN // PAGE}))
         for run in np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1):
             self.cpu.mem_map(int(run[0]) * PAGE, len(run) * PAGE)
@@ -58,7 +62,9 @@ class Oracle:
             self.cpu.mem_write(segment.start, segment.content.ljust(segment.size, b"\0"))
 
     def register(self, name):
-        return getattr(arm_const if self.is_arm else riscv_const, f"UC_{'ARM' if self.is_arm else 'RISCV'}_REG_{name.upper()}")
+        return getattr(
+            arm_const if self.is_arm else riscv_const, f"UC_{'ARM' if self.is_arm else 'RISCV'}_REG_{name.upper()}"
+        )
 
     def buffers_after(self, inputs, lane):
         emulator = self.emulator
@@ -96,7 +102,11 @@ def with_edge_values(inputs, seed):
     """Most words of the key are made of bytes at which sums overflow, or are small, as the distance of a shift is."""
     chance = np.random.default_rng(seed)
     key = inputs.contents["key"].view(np.uint32)
-    edgy = chance.choice(np.array([0, 0, 0xFF, 0xFF, 0x80, 0x7F, 1], np.uint8), inputs.contents["key"].shape).view(np.uint32)
-    extreme = chance.choice(np.array([0, 1, 31, 32, 33, 1 << 31, (1 << 31) - 1, (1 << 32) - 1, 0x80008000], np.uint32), key.shape)
+    edgy = chance.choice(np.array([0, 0, 0xFF, 0xFF, 0x80, 0x7F, 1], np.uint8), inputs.contents["key"].shape).view(
+        np.uint32
+    )
+    extreme = chance.choice(
+        np.array([0, 1, 31, 32, 33, 1 << 31, (1 << 31) - 1, (1 << 32) - 1, 0x80008000], np.uint32), key.shape
+    )
     key[:] = np.choose(chance.integers(0, 3, key.shape), [key, edgy, extreme])
     return inputs

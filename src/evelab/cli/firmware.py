@@ -20,7 +20,8 @@ def _hardware(text: str, metavar: str) -> object:
 def firmware(
     output: Output,
     elf: Annotated[
-        Path, Argument(metavar="APP.elf", help="Linked for Cortex-M0 to M4 or RV32IMC, best with -g.", show_default=False)
+        Path,
+        Argument(metavar="APP.elf", help="Linked for Cortex-M0 to M4 or RV32IMC, best with -g.", show_default=False),
     ],
     call: Annotated[
         str,
@@ -78,4 +79,4 @@ def firmware(
         seed=seed,
         progress=output.progress,
     )
-    output.report(result.document(), [elf], fail_on_leak=fail_on_leak)
+    output.report(result.document(), [result.path], fail_on_leak=fail_on_leak)

@@ -11,7 +11,9 @@ def has_torch() -> bool:
 
 def require_firmware() -> None:
     if not (find_spec("pypcode") and find_spec("elftools")):
-        raise InputError("emulating firmware needs pypcode and pyelftools; install them with: pip install 'evelab[firmware]'")
+        raise InputError(
+            "emulating firmware needs pypcode and pyelftools; install them with: pip install 'evelab[firmware]'"
+        )
 
 
 def require_torch(name: str) -> None:

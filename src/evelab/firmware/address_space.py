@@ -49,7 +49,9 @@ class AddressSpace:
                 self.code_bytes = size
         if size > MOST_IMAGE_BYTES:
             raise InputError(f"the firmware and --memory take {size >> 20:,} MB, and may take {MOST_IMAGE_BYTES >> 20}")
-        self.regions = np.array([(area.start, area.stop, offsets[area.start], area.kind, 0) for area in self._areas], REGION)
+        self.regions = np.array(
+            [(area.start, area.stop, offsets[area.start], area.kind, 0) for area in self._areas], REGION
+        )
         self.image = np.zeros(size, np.uint8)
         for area in self._areas:
             self.image[offsets[area.start] :][: len(area.content)] = np.frombuffer(area.content, np.uint8)
@@ -105,7 +107,9 @@ def _without_overlaps(areas: Sequence[Area]) -> list[Area]:
             before = [replace(part, stop=min(part.stop, other.start)) for part in parts]
             after = [replace(part, start=max(part.start, other.stop)) for part in parts]
             parts = [part for part in (*before, *after) if part.start < part.stop]
-        kept += [replace(part, content=area.content[part.start - area.start : part.stop - area.start]) for part in parts]
+        kept += [
+            replace(part, content=area.content[part.start - area.start : part.stop - area.start]) for part in parts
+        ]
     return kept
 
 

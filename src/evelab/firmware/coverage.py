@@ -67,7 +67,9 @@ def _instructions(extent: range, locator: Locator, decoder: Decoder) -> Iterator
             address += 2
         else:
             effects = decoder.effects(address, program.space.read(address, LONGEST))
-            effects.writes = {name: value for name, value in effects.writes.items() if value is not effects.before.get(name)}
+            effects.writes = {
+                name: value for name, value in effects.writes.items() if value is not effects.before.get(name)
+            }
             yield effects
             address = effects.following
 
@@ -78,5 +80,11 @@ def _unreached(function: str, gap: list[Effects], locator: Locator) -> Unreached
     callees = [one.target for one in gap if one.transfer == Transfer.CALL and isinstance(one.target, int)]
     calls = dict.fromkeys(locator.extent(callee)[0] for callee in callees if not locator.program.has_run(callee))
     return Unreached(
-        function, places[0].file, min(lines, default=None), max(lines, default=None), gap[0].address, len(gap), (*calls,)
+        function,
+        places[0].file,
+        min(lines, default=None),
+        max(lines, default=None),
+        gap[0].address,
+        len(gap),
+        (*calls,),
     )

@@ -46,12 +46,16 @@ class Emulator:
         self.stand_ins = stand_ins
         self.space = AddressSpace(firmware.segments, stand_ins, buffers)
         self.program = Program(firmware.architecture, self.space, stand_ins.stubs, timing_only=timing_only)
-        self.entries = [Entry(firmware.function(call.function), list(map(self._passed, call.arguments))) for call in calls]
+        self.entries = [
+            Entry(firmware.function(call.function), list(map(self._passed, call.arguments))) for call in calls
+        ]
         self.locator = Locator(firmware, debug, self.program, [entry.function for entry in self.entries])
         self.output = next((buffer for buffer in buffers if buffer.is_output), None)
         self._most_steps = most_steps
         named = {symbol.name: symbol.address for symbol in firmware.symbols}
-        self._registers = {name: named.get(symbol, 0) for name, symbol in firmware.architecture.symbol_registers.items()}
+        self._registers = {
+            name: named.get(symbol, 0) for name, symbol in firmware.architecture.symbol_registers.items()
+        }
         self._untraced = Table(1, wanted=0)
         self._idle: list[Machine] = []
 
@@ -63,7 +67,9 @@ class Emulator:
         try:
             symbol = self.firmware.symbol(argument.name)
         except InputError as error:
-            raise InputError(f"{error} (a buffer needs its size where it first stands: {argument.name}[BYTES])") from None
+            raise InputError(
+                f"{error} (a buffer needs its size where it first stands: {argument.name}[BYTES])"
+            ) from None
         mode = self.firmware.architecture.mode_bit if symbol.is_function and symbol.is_code else 0
         return (symbol.address + argument.offset | mode) % (1 << 32)
 

@@ -41,7 +41,9 @@ def explained(
                 "if that is a pointer which other code sets, run that code with --setup"
             )
         case Status.NEEDS_PAGES:
-            problem = f"a run writes to over {MOST_PAGES * PAGE_BYTES >> 20} MB of memory, which is the limit; {skipping}"
+            problem = (
+                f"a run writes to over {MOST_PAGES * PAGE_BYTES >> 20} MB of memory, which is the limit; {skipping}"
+            )
         case _ if control["polled_at"] >= max(control["steps"] - POLLING_STEPS, 0):
             polled = f"{int(control['polled']):#x}"
             problem = (

@@ -74,6 +74,8 @@ def draw_inputs(
             taint = 0
         shares = [drawn(buffer.size, shared_masks) for _ in range(buffer.shares - 1)]
         inputs.values[buffer.name] = value
-        inputs.contents[buffer.name] = np.hstack([*shares, np.bitwise_xor.reduce([value, *shares])]) if shares else value
+        inputs.contents[buffer.name] = (
+            np.hstack([*shares, np.bitwise_xor.reduce([value, *shares])]) if shares else value
+        )
         inputs.taints[buffer.name] = taint | RANDOM | VARIES if shares else taint
     return inputs

@@ -78,4 +78,6 @@ class Locator:
         return frames
 
     def _location(self, line: Line | None, function: str, address: int) -> Location:
-        return Location(line.file if line else None, line.number if line else None, function, address, self.text(address))
+        return Location(
+            line.file if line else None, line.number if line else None, function, address, self.text(address)
+        )

@@ -14,6 +14,7 @@ from evelab.firmware.kernel.formats import ANYTHING, LANES
 from evelab.firmware.tables import NOTHING_PUBLIC
 from evelab.firmware.weights import Weigher, census
 from evelab.traces.dataset import EMULATED, Dataset, TraceSet
+from evelab.traces.source_lines import SourceLines
 
 MOST_SAMPLES = 500_000
 MOST_BYTES = 32 << 30
@@ -34,7 +35,10 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
     key = random_bytes(np.random.default_rng([*seed, 1]), 1, emulator.size_of("key"))[0]
     counts = (traces - traces // ATTACK_SHARE, traces // ATTACK_SHARE)
     sets = [
-        [partial(draw_inputs, emulator.buffers, [*seed, 2, part, batch], key=fixed) for batch in range(-(-count // LANES))]
+        [
+            partial(draw_inputs, emulator.buffers, [*seed, 2, part, batch], key=fixed)
+            for batch in range(-(-count // LANES))
+        ]
         for part, (count, fixed) in enumerate(zip(counts, (None, key), strict=True))
     ]
     rows = census(emulator, [*sets[0], *sets[1]], ANYTHING, NOTHING_PUBLIC)
@@ -45,7 +49,9 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
     addresses = rows["address"][np.sort(firsts)].tolist()
     lines = {address: str(emulator.locator.locate(address)) for address in set(addresses)}
     profiling, attack = (
-        TraceSet(_Traces((count, len(firsts)), weigh, batches, noise, [*seed, 3, part]), **_fields(emulator, batches, count))
+        TraceSet(
+            _Traces((count, len(firsts)), weigh, batches, noise, [*seed, 3, part]), **_fields(emulator, batches, count)
+        )
         for part, (count, batches) in enumerate(zip(counts, sets, strict=True))
     )
     return Dataset(
@@ -53,7 +59,7 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
         attack,
         notes=(EMULATED,),
         sources=(emulator.firmware.path,),
-        source_lines=tuple(lines[address] for address in addresses),
+        source=SourceLines.of([lines[address] for address in addresses], profiling.traces),
     )
 
 
@@ -85,7 +91,10 @@ class _Traces(LazyRows):
         self._last = {numbers[-1]: blocks[-1]}
         starts = (number * LANES for number in numbers)
         return np.vstack(
-            [block[max(rows.start - start, 0) : rows.stop - start, columns] for start, block in zip(starts, blocks, strict=True)]
+            [
+                block[max(rows.start - start, 0) : rows.stop - start, columns]
+                for start, block in zip(starts, blocks, strict=True)
+            ]
         )
 
     def _block(self, number: int) -> Array:

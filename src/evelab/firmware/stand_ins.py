@@ -66,7 +66,10 @@ def stand_ins(
 ) -> StandIns:
     found = StandIns(memory=[_range(text) for text in memory])
     chosen: dict[int, Register | Stub] = {}
-    for one in [*(_random(text, firmware, debug) for text in random), *(_constant(text, firmware) for text in constant)]:
+    for one in [
+        *(_random(text, firmware, debug) for text in random),
+        *(_constant(text, firmware) for text in constant),
+    ]:
         if chosen.setdefault(one.address, one) != one:
             raise InputError(f"{one.name} is given twice, with --random or --constant, and in different ways")
         if isinstance(one, Register):

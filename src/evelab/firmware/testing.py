@@ -78,7 +78,9 @@ def run_tests(
     if order == 2:
         if traces is None:
             batches = min(max(int(USUAL_PRODUCTS / (LANES * (paired_rows + 1) ** 2)), 2 * FEWEST_BATCHES), batches)
-        size = max(min(batches // second_order.COMPARISONS, 2 * second_order.HELD_WEIGHTS // (LANES * paired_rows + 1)), 2)
+        size = max(
+            min(batches // second_order.COMPARISONS, 2 * second_order.HELD_WEIGHTS // (LANES * paired_rows + 1)), 2
+        )
         planned = comparisons(emulator, [*seed, 2], [size] * max(batches // size, second_order.COMPARISONS))
         leaking = {int(sighting.row["operation"]) for sighting in significant(found, level)}
         moved = _counter("Testing pairs", size * len(planned) * first.steps, progress)
@@ -86,7 +88,9 @@ def run_tests(
         leaks += leaks_of(of_pairs, level, emulator.locator)
         tested.append(f"the product of the weights of any two masked ones, in {of_pairs.runs:,} further runs")
     leaks = [replace(leak, p_value=leak.p_value * order) for leak in leaks]
-    evidence = Evidence(tests=tuple(leaks), tested=tuple(tested), not_tested=(*_limits(timing_only, order), *found.skipped))
+    evidence = Evidence(
+        tests=tuple(leaks), tested=tuple(tested), not_tested=(*_limits(timing_only, order), *found.skipped)
+    )
     return Tested(evidence, leaks, found.runs)
 
 

@@ -47,6 +47,8 @@ class KeyAttack:
     framing: Framing
     notes: Sequence[str]
     settings: Mapping[str, Any]
+    source_lines: Mapping[int, Sequence[str]]
+    """Of emulated traces: for each part of the key, the lines at which the model's shares peak."""
 
     @property
     def key(self) -> bytes | None:
@@ -136,7 +138,11 @@ def attack(
     }
     log_chances = special.log_softmax(scores[0], axis=1)
     can_confirm = has_pairs(framed, cipher)
-    return KeyAttack(data.name, cipher, chosen, log_chances, found, can_confirm, used, model.framing, notes, settings)
+    framing = model.framing
+    axis = replace(framing, source=data.source).axis
+    peaks = {part: [share.peak + framing.columns.start for share in one.shares] for part, one in models.items()}
+    lines = {part: list(dict.fromkeys(axis.lines(*samples))) for part, samples in peaks.items() if axis.source_lines}
+    return KeyAttack(data.name, cipher, chosen, log_chances, found, can_confirm, used, framing, notes, settings, lines)
 
 
 def _as_bytes(key: ByteArray | None) -> bytes | None:

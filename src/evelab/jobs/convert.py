@@ -13,13 +13,14 @@ from evelab.core.files import check_replaceable, sampled_digest
 from evelab.core.parallel import reporting_mapper
 from evelab.core.progress import Progress, silent
 from evelab.core.views import select_columns, select_rows
-from evelab.preparation.capture import framed_on_request
+from evelab.preparation.capture import aligned_on_request, framed
 from evelab.preparation.cleaning import survey
 from evelab.preparation.framing import Framing, Window
 from evelab.preparation.lengths import within
 from evelab.preparation.sets import clean_sets, joined, notes_of
 from evelab.preparation.splitting import held_out_from
 from evelab.traces.dataset import NARROW_BYTES, Dataset
+from evelab.traces.source_lines import SourceLines
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing
 from evelab.traces.writing import is_written_by, write_ascad
@@ -71,7 +72,9 @@ def convert(
         raise InputError("--shift counts captured samples; shift first, and resample or transform the file it writes")
     sets = clean_sets(data, wide, reporting_mapper("Checking the traces", progress))
     notes = notes_of(data, sets)
-    whole = framed_on_request(joined([part.data for part in sets]), asked, data.steps, align, notes)
+    captured = joined([part.data for part in sets])
+    framing = aligned_on_request(captured, asked, data.steps, align, notes)
+    whole = framed(captured, framing)
     if earlier:
         whole = whole.with_traces(select_columns(whole.traces, asked.tested))
         notes.append("Wrote the window's ranges side by side.")
@@ -94,7 +97,13 @@ def convert(
         parts = [whole.with_traces(traces).take(np.flatnonzero(rows)) for rows in (~is_attack, is_attack) if rows.any()]
     timing = Timing() if asked.steps.spectrum else data.timing.resampled(float(asked.steps.ratio))
     result = replace(
-        data, profiling=parts[0], attack=parts[1] if len(parts) > 1 else None, steps=Steps(), timing=timing, uneven=None
+        data,
+        profiling=parts[0],
+        attack=parts[1] if len(parts) > 1 else None,
+        steps=Steps(),
+        timing=timing,
+        uneven=None,
+        source=_source_lines(framing, whole.traces, shift),
     )
     if parts[0].plaintext is None or parts[0].key is None:
         notes.append("Wrote no labels, which need the plaintexts and the key.")
@@ -105,6 +114,13 @@ def convert(
     shifts_by_set = dict(zip(result.sets, (shifts[~is_attack], shifts[is_attack]), strict=False))
     write_ascad(path, result, byte, shifts_by_set, progress, writer)
     return result, notes
+
+
+def _source_lines(framing: Framing, prepared: Rows, shift: int) -> SourceLines | None:
+    """Of shifted traces, those of a trace with the middle shift."""
+    lines = framing.axis.lines(*(framing.tested + framing.columns.start).tolist())
+    middle = slice(shift // 2, len(lines) - shift + shift // 2)
+    return SourceLines.of(lines[middle], select_columns(prepared, middle)) if lines else None
 
 
 def _identity(data: Dataset) -> str:

@@ -27,6 +27,7 @@ FEWEST_TRACES = 1000
 MOST_TRACES = 10**8
 SAVED_TRACES = 10_000
 WRITER = "firmware"
+EXAMPLE = Path(__file__).parent.parent / "firmware" / "example" / "example.elf"
 
 
 def run_firmware(
@@ -52,7 +53,7 @@ def run_firmware(
     It needs the extra `firmware`. The arguments are written as those of [the command](firmware.md).
 
     Args:
-        elf: the linked file. Built with `-g`, it gives source lines.
+        elf: the linked file. Built with `-g`, it gives source lines. `example` is that of [the tutorial](tutorial-firmware.md).
         call: such as `encrypt(ciphertext[16], plaintext[16], key[16]*2)`.
         setup: calls that run before each call, and are not traced.
         random: registers, by their addresses, and functions that yield random words.
@@ -70,7 +71,7 @@ def run_firmware(
     _check_options(timing_only, order, traces, max_instructions, noise, seed, saves=save_traces is not None)
     calls, buffers = parse_calls([*setup, call])
     _check_buffers(buffers, saves=save_traces is not None)
-    path = Path(elf)
+    path = EXAMPLE if str(elf) == "example" and not Path(elf).is_file() else Path(elf)
     if save_traces is not None:
         _check_trace_file(Path(save_traces), path, force)
     progress("Reading the firmware", 0)

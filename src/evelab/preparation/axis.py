@@ -1,6 +1,6 @@
 """What the number of a prepared sample means: a captured sample, a time, a clock cycle or a frequency."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -23,6 +23,10 @@ class Axis:
     step: float = 1
     """Position n is the captured sample origin + n · step; in a spectrum, the frequency n · step of the rate."""
     is_spectrum: bool = False
+    source_lines: Sequence[str] = field(default=(), repr=False, compare=False)
+    """Of emulated traces, for each captured sample."""
+    moved: int = field(default=0, repr=False, compare=False)
+    """How many positions earlier alignment has put the samples than those lines have them."""
 
     @property
     def label(self) -> str:
@@ -58,6 +62,12 @@ class Axis:
             }
         return {unit: (self.origin + position * self.step) * factor for unit, factor in factors.items() if factor}
 
+    def lines(self, *positions: float) -> list[str]:
+        """The source line of each position; none unless the traces are emulated."""
+        captured = (round(self.origin + (position + self.moved) * self.step) for position in positions)
+        last = len(self.source_lines) - 1
+        return [self.source_lines[min(max(sample, 0), last)] for sample in captured if self.source_lines]
+
     def place(self, *positions: float) -> str:
         """One position, or the factors of a product, in those units. Empty where there is nothing to add."""
         scales = [self.scales(float(position)) for position in positions]
@@ -69,11 +79,12 @@ class Axis:
             "hertz": ("{}", lambda value: with_prefix(value, "Hz")),
             "clock_multiple": ("{} times the clock", lambda value: f"{value:.3g}"),
         }
-        return ", ".join(
+        clauses = [
             sentence.format(" × ".join(number(scale[unit]) for scale in scales))
             for unit, (sentence, number) in forms.items()
             if scales and unit in scales[0]
-        )
+        ]
+        return ", ".join(filter(None, [*clauses, " × ".join(self.lines(*positions))]))
 
     def beside(self, text: str, *positions: float) -> str:
         """The text, which names the positions, with their `place` in brackets."""

@@ -199,10 +199,10 @@ def framed(data: TraceSet, framing: Framing) -> TraceSet:
     return data.with_traces(traces if framing.only_selects else in_memory_if_small(traces))
 
 
-def framed_on_request(data: TraceSet, framing: Framing, steps: Steps, align: bool, notes: list[str]) -> TraceSet:
-    """The prepared traces, aligned if that was asked for."""
+def aligned_on_request(data: TraceSet, framing: Framing, steps: Steps, align: bool, notes: list[str]) -> Framing:
+    """With an alignment, if that was asked for."""
     notes += _step_notes(framing)
     if align or steps.aligns:
         framing = replace(framing, alignment=chosen_alignment([data], framing, steps))
         notes.append(_alignment_note(framing))
-    return framed(data, framing)
+    return framing

@@ -13,7 +13,7 @@ from evelab.core.store import Stored
 from evelab.core.views import select_columns, select_rows
 from evelab.preparation import glitches
 from evelab.preparation.aligner import Aligner
-from evelab.preparation.alignment import Alignment
+from evelab.preparation.alignment import Alignment, correlate
 from evelab.preparation.axis import Axis
 from evelab.preparation.bandwidth import BANDS
 from evelab.preparation.devices import (
@@ -32,6 +32,7 @@ from evelab.preparation.landmark import Landmark
 from evelab.preparation.windows import Window as Window
 from evelab.preparation.windows import in_place, samples_in, side_by_side, spelled, window_ranges
 from evelab.traces.dataset import Dataset, TraceSet
+from evelab.traces.source_lines import SourceLines
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing, require_one_rate
 
@@ -56,6 +57,8 @@ class Framing:
     """For the traces of one other device. It is not stored."""
     uneven: bool = False
     """Whether the captured traces were longer than `samples`, and not all alike."""
+    source: SourceLines | None = field(default=None, compare=False)
+    """Of emulated traces. It is not stored."""
 
     @classmethod
     def of(cls, data: Dataset, window: Window | None = None) -> Self:
@@ -67,6 +70,7 @@ class Framing:
             replace(data.steps, align_on=None, align_to=None).relative(data.timing),
             data.timing,
             uneven=bool(data.uneven),
+            source=data.source,
         )
         shortest = min(*(part.stop - part.start for part in framing.ranges), *framing._lengths)
         if shortest < FEWEST_SAMPLES and framing.steps.shaping not in (Steps(), Steps(absolute=True)):
@@ -122,7 +126,20 @@ class Framing:
         ratio = self.steps.ratio
         if self.steps.spectrum:
             return Axis(self.timing, 0, float(ratio / self.length), is_spectrum=True)
-        return Axis(self.timing, float(self.captured.start - self.columns.start / ratio), float(1 / ratio))
+        axis = Axis(self.timing, float(self.captured.start - self.columns.start / ratio), float(1 / ratio))
+        if self.source is None or len(self.source.lines) != self.samples:
+            return axis
+        return replace(axis, source_lines=self.source.lines, moved=self._moved_by_alignment)
+
+    @cached_property
+    def _moved_by_alignment(self) -> int:
+        """From the mean of the source lines to that of the aligned traces."""
+        if self.source is None or self.alignment is None:
+            return 0
+        means = (np.asarray(self.filtered(self.source.mean[None]))[0], self.alignment.reference)
+        lined, aligned = (mean - mean.mean() for mean in means)
+        reach = len(aligned) // 2
+        return int(correlate(np.pad(lined, reach)[None], aligned, 2 * reach + 1).argmax()) - reach
 
     @property
     def only_selects(self) -> bool:

@@ -36,6 +36,8 @@ def attack_document(run: KeyAttack) -> Document:
     caption = "Chances are the model's own, and it may be too sure. Only a pair of texts confirms a key."
     header = [noun, "best guess", "its chance", "bits left open"]
     tables = [Table(f"The attacked round key, {noun} by {noun}", header, rows, run.key is None, caption)]
+    lines = [[str(part), ", ".join(lines)] for part, lines in run.source_lines.items() if lines]
+    tables.append(Table("Where the model reads the key", [noun, "source lines"], lines))
     plots = [Plot("open-bits", "What the traces leave open", caption, partial(_draw_open_bits, run, parts))]
     if run.inner is not None:
         tables.append(inner_table(run.inner, first))
@@ -47,7 +49,8 @@ def attack_document(run: KeyAttack) -> Document:
 
 def _part_data(run: KeyAttack, part: int) -> dict[str, Any]:
     logs = run.scores[part]
-    return {
+    lines = {"source_lines": list(run.source_lines.get(part, ()))} if run.source_lines else {}
+    return lines | {
         "byte": part,
         "best_guess": int(logs.argmax()) if np.ptp(logs) else None,
         "probability": float(np.exp(logs.max())),

@@ -8,6 +8,7 @@ from typing import Any
 from evelab.attacks.confirmation import FoundKey
 from evelab.attacks.profiled.results import Evaluation, ModelResult, WholeKey
 from evelab.core.words import ranges, sentence
+from evelab.preparation.axis import Axis
 from evelab.report import findings
 from evelab.report.attack_summary import interval, model_sentences, unknown_key_sentence
 from evelab.report.document import Document, Table, chance, counted
@@ -36,8 +37,8 @@ def evaluation_document(evaluation: Evaluation) -> Document:
         "summary": headline,
         "dataset": evaluation.dataset,
         "axis": axis.to_dict(),
-        **findings.search_data(found, evaluation.evidence),
-        "results": [_result_data(result) for result in evaluation.results],
+        **findings.search_data(found, evaluation.evidence, axis),
+        "results": [_result_data(result, axis) for result in evaluation.results],
         "key_rank": {model: key_rank_data(key.ranks) for model, key in keys.items()},
         "key_success_rate": {model: _success_data(key) for model, key in keys.items()},
         **found_key_data(evaluation.key_attack.found if evaluation.key_attack else FoundKey()),
@@ -107,14 +108,14 @@ def _headline(evaluation: Evaluation, keys: Mapping[str, WholeKey]) -> str:
     unexploited = "The known key shows this; no attack that was tried exploits it, so there is no count of traces."
     if any(run.leaks for result in evaluation.results for run in result.repeats):
         unexploited = "A model exploits it with some of the seeds, but not with the first."
-    return f"{findings.leak_sentence(found)} {attacks or unexploited}"
+    return f"{findings.leak_sentence(found, evaluation.axis)} {attacks or unexploited}"
 
 
 def _success_data(key: WholeKey) -> dict[str, Any]:
     return {"traces": key.success_traces.tolist(), "success_rate": key.success_rate.tolist()}
 
 
-def _result_data(result: ModelResult) -> dict[str, Any]:
+def _result_data(result: ModelResult, axis: Axis) -> dict[str, Any]:
     score = result.score
     curve = result.score.curve
     names = (
@@ -145,7 +146,7 @@ def _result_data(result: ModelResult) -> dict[str, Any]:
         "stands_out": score.stands_out,
         "tested_traces": score.tested_traces,
         "untestable": score.untestable,
-        "shares": [share.facts() for share in result.shares],
+        "shares": [share.facts() | findings.lines_data(axis, share.peak) for share in result.shares],
         "seeds": spread_data(result),
         "mean_rank": result.mean_rank,
         "success_rate": curve and curve.success_rate.tolist(),

@@ -23,7 +23,7 @@ _SCOPES = {
 _ORDERS = {1: "one sample", 2: "the product of two"}
 
 
-def search_data(found: Search, evidence: Evidence) -> dict[str, Any]:
+def search_data(found: Search, evidence: Evidence, axis: Axis) -> dict[str, Any]:
     decision = decide(evidence)
     doubts = decision.doubts
     return {
@@ -32,9 +32,13 @@ def search_data(found: Search, evidence: Evidence) -> dict[str, Any]:
         "doubts": [{"cause": doubt.cause, "reason": doubt.reason} for doubt in doubts],
         "tested": list(dict.fromkeys(evidence.tested)),
         "not_tested": list(dict.fromkeys(evidence.not_tested)),
-        "screen": list(map(_finding_data, found.findings)),
+        "screen": [_finding_data(finding) | lines_data(axis, *finding.samples) for finding in found.findings],
         "weakest_correlation": {} if doubts or found.findings else found.weakest_leak,
     }
+
+
+def lines_data(axis: Axis, *positions: int) -> dict[str, list[str]]:
+    return {"source_lines": axis.lines(*positions)} if axis.source_lines else {}
 
 
 def _finding_data(finding: Finding) -> dict[str, Any]:
@@ -42,12 +46,13 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
     return {name: getattr(finding, name) for name in (*names, "method", "z", "p_value", "aligned", "traces_needed")}
 
 
-def leak_sentence(found: Search) -> str:
+def leak_sentence(found: Search, axis: Axis) -> str:
     named = [finding for finding in found.findings if not finding.is_attack] or found.findings
     if not named:
         return f"{found.algorithm.name} leaks."
     more = f", and {counted(len(named) - 1, 'more value')}" if len(named) > 1 else ""
-    return f"{found.algorithm.name} leaks at order {named[0].order}: {named[0].test}{more}."
+    at_lines = f", at {' and '.join(lines)}" if (lines := axis.lines(*named[0].samples)) else ""
+    return f"{found.algorithm.name} leaks at order {named[0].order}: {named[0].test}{at_lines}{more}."
 
 
 def attack_sentence(found: Search) -> str:

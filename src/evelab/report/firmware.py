@@ -52,7 +52,11 @@ def firmware_document(run: FirmwareRun) -> Document:
         run.verdict,
         headline,
         data,
-        [_causes_table(run), Table("Doubts", ["doubt"], [[sentence(one.reason)] for one in run.doubts]), _leaks_table(run)],
+        [
+            _causes_table(run),
+            Table("Doubts", ["doubt"], [[sentence(one.reason)] for one in run.doubts]),
+            _leaks_table(run),
+        ],
         lists=lists,
         notes=list(_notes(run)),
         settings=run.settings,
@@ -66,7 +70,9 @@ def _headline(run: FirmwareRun) -> str:
     timing_only = run.settings["timing_only"]
     if run.leaks:
         first = run.leaks[0]
-        place = f"{PurePosixPath(first.file).name[-LONGEST_NAME:]}:{first.line}" if first.file else f"{first.address:#x}"
+        place = (
+            f"{PurePosixPath(first.file).name[-LONGEST_NAME:]}:{first.line}" if first.file else f"{first.address:#x}"
+        )
         lines = len(set(map(str, run.leaks)))
         where = f"at {place}" if lines == 1 else f"at {lines:,} {'lines' if first.file else 'places'}, first at {place}"
         if timing_only:
@@ -76,7 +82,9 @@ def _headline(run: FirmwareRun) -> str:
         return f"No leak of {name} was found, but this call could not have shown one."
     runs = counted(run.runs, "emulated run")
     if timing_only:
-        return f"No branch, address or division in {name} depends on the key, in {runs}. That holds under evelab's model."
+        return (
+            f"No branch, address or division in {name} depends on the key, in {runs}. That holds under evelab's model."
+        )
     return f"No leak of {name} was found in {runs}. That holds under evelab's model, and a real chip may leak more."
 
 

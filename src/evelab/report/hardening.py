@@ -63,7 +63,7 @@ def _without_a_plan(result: Hardening) -> list[str]:
     before = result.before
     if before.verdict == "leaks":
         return [
-            leak_sentence(before.search),
+            leak_sentence(before.search, before.axis),
             "But no model learns about a key byte from that, so there is no attack to plan against. A model needs a "
             "value of the first or last round, and enough traces to be fitted on.",
         ]

@@ -69,7 +69,7 @@ def _data(run: LeakageRun) -> dict[str, Any]:
     return {
         "verdict": run.verdict,
         "summary": " ".join(filter(None, _headline(run))),
-        **findings.search_data(run.search, run.evidence),
+        **findings.search_data(run.search, run.evidence, run.axis),
         "threshold": run.threshold,
         "customary_threshold": CUSTOMARY_THRESHOLD,
         "tests": [_test_data(run, test) for test in run.tests],
@@ -207,7 +207,7 @@ def _headline(run: LeakageRun) -> Iterator[str]:
         yield findings.doubt_sentence(found, run.doubts)
     elif run.verdict == "leaks":
         if found.findings:
-            yield from (findings.leak_sentence(found), findings.attack_sentence(found))
+            yield from (findings.leak_sentence(found, run.axis), findings.attack_sentence(found))
         if tests and tests[0].leaks:
             yield _leak_sentence(run, tests[0])
             yield _explanation_sentence(run) if _examined(run) else ""

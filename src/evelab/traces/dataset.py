@@ -24,6 +24,7 @@ from evelab.core.arrays import (
 from evelab.core.disclosure import StatedKeys
 from evelab.core.errors import InputError
 from evelab.core.views import select_columns, select_rows
+from evelab.traces.source_lines import SourceLines
 from evelab.traces.steps import Steps
 from evelab.traces.timing import Timing
 
@@ -216,8 +217,8 @@ class Dataset:
     """How the traces differed in length, if they were cut to the shortest. Every job then needs a window."""
     texts_are_unnamed: bool = False
     """Whether `plaintext` is only the first bytes of each trace's record, and may be two texts of a smaller block."""
-    source_lines: tuple[str, ...] = field(default=(), repr=False)
-    """Of emulated traces: the line of the firmware that each sample comes from, as `FILE:LINE`."""
+    source: SourceLines | None = field(default=None, repr=False)
+    """Of emulated traces: `source.lines` has the line of the firmware that each sample comes from."""
 
     def __post_init__(self) -> None:
         if self.attack is not None and self.attack.samples != self.profiling.samples:

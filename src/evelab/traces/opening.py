@@ -21,6 +21,7 @@ from evelab.traces.formats.readers import is_bare, read_file
 from evelab.traces.formats.signatures import is_zarr
 from evelab.traces.formats.uneven import Shortened
 from evelab.traces.matching import matched, require_fitting_key
+from evelab.traces.source_lines import SourceLines
 from evelab.traces.steps import Steps
 from evelab.traces.supplying import forget_blank_key, supply
 from evelab.traces.timing import Timing, require_one_rate
@@ -41,6 +42,7 @@ class _Opened:
     rates: dict[str, float]
     uneven: str | None
     texts_are_unnamed: bool
+    source: SourceLines | None
 
 
 def open_dataset(
@@ -132,6 +134,7 @@ def open_dataset(
         timing,
         uneven,
         opened.texts_are_unnamed,
+        opened.source,
     )
     if any(part.key is not None and part.key.shape[1] == DES_BYTES for part in sets):
         data = data.in_blocks_of(DES_BYTES)
@@ -207,7 +210,8 @@ def _open(
     notes = _account(contents, sets, location.path.name, is_attack)
     sources = (location.path, *contents.sources)
     uneven = next((raw.traces.in_words() for raw in contents.sets if isinstance(raw.traces, Shortened)), None)
-    return _Opened(presentable(name), sets, notes, sources, contents.rates, uneven, contents.texts_are_unnamed)
+    source = contents.source if contents.source and len(contents.source.lines) == sets[0].samples else None
+    return _Opened(presentable(name), sets, notes, sources, contents.rates, uneven, contents.texts_are_unnamed, source)
 
 
 def _read(path: Path, options: ReadOptions) -> Contents:

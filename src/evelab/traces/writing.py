@@ -15,7 +15,7 @@ from evelab.core.arrays import Array, chunks
 from evelab.core.files import check_output, replacing
 from evelab.core.progress import Progress, silent
 from evelab.core.store import FORMAT_VERSION
-from evelab.traces.dataset import SIMULATED, Dataset, TraceSet
+from evelab.traces.dataset import EMULATED, SIMULATED, Dataset, TraceSet
 
 WRITER = "evelab_writer"
 
@@ -40,6 +40,10 @@ def write_ascad(
         file.attrs["evelab_format_version"] = FORMAT_VERSION
         file.attrs[WRITER] = writer
         file.attrs["simulated"] = SIMULATED in data.notes
+        if EMULATED in data.notes:
+            file.attrs["emulated"] = True
+        if data.source:
+            data.source.write(file)
         rates = {"sampling_rate": data.timing.sampling_rate, "clock": data.timing.clock}
         file.attrs.update({name: hertz for name, hertz in rates.items() if hertz})
         for group_name, (name, part) in zip(("Profiling_traces", "Attack_traces"), data.sets.items(), strict=False):

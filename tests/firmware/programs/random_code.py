@@ -1,4 +1,4 @@
-"""python random_code.py cortex-m|rv32 [SEED] prints functions of random instructions, as assembly.
+"""python random_code.py m4|rv32 [SEED] prints functions of random instructions, as assembly.
 
 Each is called as f(out[128], key[128], random[512]). It fills the registers from `key`, may load from and store to
 `random`, and leaves the registers in `out`. `one_*` try a single form of instruction, and `mixed_*` many in a row.
@@ -24,7 +24,11 @@ CORTEX_M = [
     "asr{s}{c} {r}, {r}, #32",
     "lsr{narrow} {l}, {l}, #32",
     *(f"{name}{{s}}{{c}} {{r}}, {last}" for name in ("mov", "mvn") for last in ("{r}", "#{wide}", "{r}, {shift}")),
-    *(f"{name}{{c}} {{r}}, {last}" for name in ("cmp", "cmn", "tst", "teq") for last in ("{r}", "{r}, {shift}", "#{wide}")),
+    *(
+        f"{name}{{c}} {{r}}, {last}"
+        for name in ("cmp", "cmn", "tst", "teq")
+        for last in ("{r}", "{r}, {shift}", "#{wide}")
+    ),
     *(f"{name}{{c}} {{r}}, {{r}}" for name in ("clz", "rbit", "rev", "rev16", "revsh", "rrx", "rrxs", "add")),
     *(f"{name}{{c}} {{r}}, #{{0-65535}}" for name in ("movw", "movt")),
     *(f"{name}{{c}} {{r}}, {{r}}, #{{0-4095}}" for name in ("addw", "subw")),
@@ -41,7 +45,10 @@ CORTEX_M = [
     *(f"smla{halves}{{c}} {{r}}, {{r}}, {{r}}, {{r}}" for halves in (*HALVES, "wb", "wt", "d", "dx")),
     *(f"{name}{{c}} {{r}}, {{r}}, {{r}}, {{r}}" for name in ("mla", "mls", "usada8", "smlsd", "smlsdx")),
     *(f"{name}{{c}} {{r}}, {{r}}, {{r}}, {{r}}" for name in ("smmla", "smmlar", "smmls", "smmlsr")),
-    *(f"{name}{{c}} {{two}}, {{r}}, {{r}}" for name in ("umull", "smull", "umlal", "smlal", "umaal", "smlsld", "smlsldx")),
+    *(
+        f"{name}{{c}} {{two}}, {{r}}, {{r}}"
+        for name in ("umull", "smull", "umlal", "smlal", "umaal", "smlsld", "smlsldx")
+    ),
     *(f"smlal{halves}{{c}} {{two}}, {{r}}, {{r}}" for halves in (*HALVES, "d", "dx")),
     "pkhbt{c} {r}, {r}, {r}, lsl #{0-31}",
     "pkhtb{c} {r}, {r}, {r}, asr #{1-32}",
@@ -50,7 +57,11 @@ CORTEX_M = [
     *(f"{name}{{c}} {{r}}, {place}" for name in LOADS for place in ("[r7, #{-40-40}]", "[r7, #{word}]")),
     *(f"{name}{{c}} {{r}}, {place}" for name in LOADS for place in ("[r7, #{-8-8}]!", "[r7], #{-8-8}")),
     *(f"and r6, {{r}}, #15; {name}{{c}} {{r}}, [r7, r6{shift}]" for name in LOADS for shift in ("", ", lsl #2")),
-    *(f"bic r7, #3; {name}{{c}} {{two}}, {place}" for name in ("ldrd", "strd") for place in ("[r7, #{word}]", "[r7, #-8]!")),
+    *(
+        f"bic r7, #3; {name}{{c}} {{two}}, {place}"
+        for name in ("ldrd", "strd")
+        for place in ("[r7, #{word}]", "[r7, #-8]!")
+    ),
     *(f"bic r7, #3; {name}{{c}} {{two}}, [r7], #8" for name in ("ldrd", "strd")),
     *(f"bic r7, #3; {name}{{c}} r7{back}, {{list}}" for name in ("ldm", "stm", "ldmdb", "stmdb") for back in ("", "!")),
     *(f"mov r6, r7; bic r6, #3; {name}{{c}} r6, {{{{r0, r6, r8}}}}" for name in ("ldm", "ldmdb")),
@@ -68,7 +79,11 @@ CORTEX_M = [
     "vmov{c} s1, s2, {r}, {r}",
     "vmov{c}.f32 s{0-3}, s{0-3}",
     *(f"bic r7, #3; {name}{{c}} {what}, [r7, #{{word}}]" for name in ("vldr", "vstr") for what in ("s{0-3}", "d1")),
-    *(f"bic r7, #3; {name}{{c}} r7!, {{{{{what}}}}}" for name in ("vldm", "vstm", "vldmdb", "vstmdb") for what in ("s0-s2", "d0-d1")),
+    *(
+        f"bic r7, #3; {name}{{c}} r7!, {{{{{what}}}}}"
+        for name in ("vldm", "vstm", "vldmdb", "vstmdb")
+        for what in ("s0-s2", "d0-d1")
+    ),
     *(f"vpush {{{{{what}}}}}; pop {{{{r0-r3}}}}" for what in ("s0-s3", "d0-d1")),
     *(f"push {{{{r0-r3}}}}; vpop {{{{{what}}}}}" for what in ("s0-s3", "d0-d1")),
     "vpush {{s0-s2}}; vpop {{s1-s3}}",
@@ -169,7 +184,9 @@ class Filler:
             "two": ", ".join(self.chance.sample(self.registers, 2)),
             "list": f"{{{', '.join(sorted(self.chance.sample(self.registers, 3), key=lambda name: (len(name), name)))}}}",
             "shift": pick([f"{kind} #{between(1, 31)}" for kind in ("lsl", "lsr", "asr", "ror")] + ["rrx", "asr #32"]),
-            "wide": pick([byte, byte * 0x10001, byte * 0x1000100, byte * 0x1010101, byte << 24, byte << between(1, 24)]),
+            "wide": pick(
+                [byte, byte * 0x10001, byte * 0x1000100, byte * 0x1010101, byte << 24, byte << between(1, 24)]
+            ),
             "field": f"#{start}, #{between(1, 32 - start)}",
             "turn": pick(["", ", ror #8", ", ror #16", ", ror #24"]),
             "word": 4 * between(0, 10),
@@ -221,4 +238,4 @@ def functions(is_arm, seed, repeats=3, mixed=40):
 
 
 if __name__ == "__main__":
-    print("\n".join(functions(sys.argv[1] == "cortex-m", int(sys.argv[2]) if sys.argv[2:] else 0)))
+    print("\n".join(functions(sys.argv[1] == "m4", int(sys.argv[2]) if sys.argv[2:] else 0)))

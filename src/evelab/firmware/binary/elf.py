@@ -85,7 +85,9 @@ class Firmware:
         is_global = entry["st_info"]["bind"] != "STB_LOCAL"
         is_code = entry["st_shndx"] in self._code_sections and kind != "STT_OBJECT"
         address = entry["st_value"] & ~1 if is_code and kind == "STT_FUNC" else entry["st_value"]
-        return Symbol(entry.name, address, entry["st_size"], is_code, is_code and (kind == "STT_FUNC" or is_global), is_global)
+        return Symbol(
+            entry.name, address, entry["st_size"], is_code, is_code and (kind == "STT_FUNC" or is_global), is_global
+        )
 
     def symbol(self, name: str) -> Symbol:
         named = [symbol for symbol in self.symbols if symbol.name == name]

@@ -155,7 +155,9 @@ class Arithmetic:
             flipped = self.shifted(self.result("INT_XOR", a.size, a, signs), -_constant(distance))
             return self.result("INT_XOR", a.size, flipped, signs)
         if a.size > 4:
-            return self.cut(self.shifted(a, _constant(distance) if name == "INT_LEFT" else -_constant(distance)), a.size)
+            return self.cut(
+                self.shifted(a, _constant(distance) if name == "INT_LEFT" else -_constant(distance)), a.size
+            )
         if name == "INT_RIGHT":
             return Number(a.size, words(Op.RIGHT, a.low, distance.low))
         if name == "INT_LEFT":

@@ -133,13 +133,17 @@ class Lowering:
             return self._arithmetic.cut(Number(8, offset & ONES, offset >> 32 & ONES), size)
         if space == "ram":
             return self._load(offset, size)
-        return Number(size, *(self._gathered(space, offset + start, min(size - start, 4)) for start in _word_starts(size)))
+        return Number(
+            size, *(self._gathered(space, offset + start, min(size - start, 4)) for start in _word_starts(size))
+        )
 
     def _gathered(self, space: str, offset: int, size: int) -> Word:
         words = self._words
         found = [self._byte(space, offset + byte) for byte in range(size)]
         gathered: Word = 0
-        for (word, shift, width), run in groupby(range(size), lambda at: (found[at][0], found[at][1] - at, found[at][2])):
+        for (word, shift, width), run in groupby(
+            range(size), lambda at: (found[at][0], found[at][1] - at, found[at][2])
+        ):
             places = list(run)
             part = words(Op.RIGHT, word, 8 * (places[0] + shift))
             if places[-1] + shift + 1 < width:

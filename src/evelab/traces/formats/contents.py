@@ -11,6 +11,7 @@ from evelab.core.errors import InputError, require_at_least
 from evelab.core.progress import Progress, silent
 from evelab.traces.formats.locations import Location
 from evelab.traces.formats.series import Number, Numbering
+from evelab.traces.source_lines import SourceLines
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -130,6 +131,7 @@ class Contents:
     """`sampling_rate` and `clock` in Hz, where they are stated."""
     texts_are_unnamed: bool = False
     """See `Dataset`."""
+    source: SourceLines | None = None
 
     def take_remarks(self, other: "Contents") -> None:
         """Keep all that a part says of itself."""
@@ -138,3 +140,4 @@ class Contents:
         self.sources += other.sources
         self.rates = other.rates | self.rates
         self.texts_are_unnamed |= other.texts_are_unnamed
+        self.source = self.source or other.source

@@ -11,7 +11,7 @@ import numpy as np
 from evelab.core.arrays import Array, FileRows, Rows
 from evelab.core.errors import InputError, reading
 from evelab.core.store import require_known_version
-from evelab.traces.dataset import SIMULATED
+from evelab.traces.dataset import EMULATED, SIMULATED
 from evelab.traces.formats.ascad_v2 import add_loop_order
 from evelab.traces.formats.attributes import arrays_among
 from evelab.traces.formats.chunked import MOST_HELD_BYTES, ChunkedRows, claims_too_much
@@ -20,6 +20,7 @@ from evelab.traces.formats.mapped import MappedRows, matrix_shape, record_fields
 from evelab.traces.formats.named import from_named
 from evelab.traces.formats.names import role_of
 from evelab.traces.formats.uneven import stacked_vectors
+from evelab.traces.source_lines import SourceLines
 
 
 def open_datasets(path: Path) -> Arrays:
@@ -125,6 +126,8 @@ def _cell(item: Any) -> Array:
 
 def read_hdf5(path: Path, options: ReadOptions) -> Contents:
     arrays = open_datasets(path)
+    with reading(path, "an HDF5 file"):
+        source = SourceLines.among(arrays)
     # ASCAD v2's labels are records of many values. Some are named like fields, but only the order is one.
     labels = [
         name
@@ -133,11 +136,14 @@ def read_hdf5(path: Path, options: ReadOptions) -> Contents:
     ]
     contents = from_named({name: array for name, array in arrays.items() if name not in labels}, options, path)
     contents.unused += [f"{path.name}:{name}" for name in labels]
+    contents.source = source
     add_loop_order(contents)
     with reading(path, "an HDF5 file"), h5py.File(path) as file:
         require_known_version(path, int(file.attrs.get("evelab_format_version", 0)))
         if file.attrs.get("simulated"):
             contents.notes.append(SIMULATED)
+        if file.attrs.get("emulated"):
+            contents.notes.append(EMULATED)
     contents.sources += sorted(
         {array.path for array in arrays.values() if isinstance(array, FileRows)} - {path.resolve()}
     )

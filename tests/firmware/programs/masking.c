@@ -1,0 +1,140 @@
+/* Functions whose right verdict is known, whatever the compiler makes of them. A comment names each line that a test asks for. */
+#include <stdint.h>
+
+#define STATUS (*(volatile uint32_t *)0x50060804)
+#define DATA (*(volatile uint32_t *)0x50060808)
+#define TRIGGER (*(volatile uint32_t *)0x40020014)
+#define SEPARATE __attribute__((noipa))
+
+volatile int ready;
+uint32_t *volatile unset;
+
+void encrypt(uint8_t ciphertext[16], const uint8_t plaintext[16], const uint8_t schedule[176]);
+
+SEPARATE uint8_t random_byte(void)
+{
+    while (STATUS != 1) /* poll */
+        ;
+    return DATA;
+}
+
+SEPARATE int rand(void)
+{
+    return 4;
+}
+
+SEPARATE int randombytes(uint8_t *buffer, uint32_t size)
+{
+    while (size--)
+        buffer[size] = 4;
+    return 0;
+}
+
+void draws(uint32_t out[8], const uint32_t key[1])
+{
+    out[0] = random_byte();
+    out[1] = rand();
+    out[2] = randombytes((uint8_t *)(out + 4), 9) + (key[0] & 0);
+}
+
+int compare_early(const uint8_t key[16], const uint8_t plaintext[16])
+{
+    for (int at = 0; at < 16; at++)
+        if (key[at] != plaintext[at]) /* early exit */
+            return 0;
+    return 1;
+}
+
+int compare_steadily(const uint8_t key[16], const uint8_t plaintext[16])
+{
+    uint32_t difference = 0;
+    for (int at = 0; at < 16; at++)
+        difference |= key[at] ^ plaintext[at];
+    return (difference - 1) >> 31;
+}
+
+void rarely_slow(volatile uint32_t out[1], const uint16_t key[1])
+{
+    if (key[0] >> 4 == 1234) /* rare */
+        for (int at = 0; at < 3; at++)
+            out[0] += at;
+}
+
+#ifndef __ARM_ARCH_6M__
+uint32_t divides(const uint32_t key[1], uint32_t modulus)
+{
+    return key[0] / modulus; /* divide */
+}
+#endif
+
+static inline __attribute__((always_inline)) uint32_t unmasked(const volatile uint32_t shares[2])
+{
+    return shares[0] ^ shares[1]; /* unmask */
+}
+
+SEPARATE void inner(uint32_t out[1], const uint32_t key[2])
+{
+    out[0] = unmasked(key); /* inline */
+}
+
+void outer(volatile uint32_t out[2], const uint32_t key[2])
+{
+    inner((uint32_t *)out, key); /* call */
+    out[1] = 0;
+}
+
+/* A cipher in constant time, whose output then decides branches and addresses. */
+void prints_its_output(uint32_t ciphertext[1], volatile uint8_t text[8], const uint32_t key[2], const uint32_t plaintext[1])
+{
+    static const volatile uint8_t letters[16] = "0123456789abcdef";
+    uint32_t word = plaintext[0];
+    for (int round = 0; round < 6; round++) {
+        word = (word ^ key[round & 1]) * 0x2c1b3c6d;
+        word ^= word >> 15;
+    }
+    ciphertext[0] = word;
+    for (int at = 0; at < 8; at++) {
+        word = word * 5 + 1;
+        if (word >> 28 > 9)
+            text[at] = letters[word >> 24 & 15];
+    }
+}
+
+SEPARATE void report_error(volatile uint32_t out[1])
+{
+    out[0] = 0xdead;
+}
+
+void has_dead_code(volatile uint32_t out[2], const uint8_t key[16], int mode)
+{
+    out[1] = key[0];
+    if (mode == 3) {
+        report_error(out); /* never */
+        out[1] = 1;
+    }
+}
+
+void waits(uint32_t out[1], const uint32_t key[1])
+{
+    while (!ready) /* wait */
+        ;
+    out[0] = key[0];
+}
+
+void triggers(uint32_t out[1], const uint32_t key[1])
+{
+    TRIGGER = 1; /* trigger */
+    out[0] = key[0];
+}
+
+void follows_null(const uint32_t key[1])
+{
+    *unset = key[0]; /* null */
+}
+
+void refuses_zeros(volatile uint32_t out[1], const uint32_t key[1])
+{
+    if (key[0] == 0)
+        __builtin_trap();
+    out[0] = key[0];
+}
