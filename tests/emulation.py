@@ -1,5 +1,6 @@
 """The test firmware, and unicorn as the oracle of what it computes."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from evelab.firmware.stand_ins import stand_ins
 
 PROGRAMS = Path(__file__).parent / "firmware" / "programs"
 BUILT = PROGRAMS / "built"
+COMPILED = [BUILT / f"c-{cpu}-{level}.elf" for cpu in ("m0", "m4", "rv32") for level in ("O0", "Os", "O2")]
 PAGE = 4096
 RETURN = 0x1F000000
 
@@ -110,3 +112,19 @@ def with_edge_values(inputs, seed):
     )
     key[:] = np.choose(chance.integers(0, 3, key.shape), [key, edgy, extreme])
     return inputs
+
+
+def line_of(source, mark):
+    """The number of the one line that holds this comment."""
+    (number,) = (
+        at for at, text in enumerate((PROGRAMS / source).read_text().split("\n"), 1) if f"/* {mark} */" in text
+    )
+    return number
+
+
+def marks(cpu, name):
+    """{line: the words of its comment} within a gadget."""
+    lines = (PROGRAMS / f"gadgets-{cpu}.S").read_text().split("\n")
+    first = lines.index(f"function {name}") + 1
+    body = enumerate(lines[first : lines.index("", first)], first + 1)
+    return {number: found[1].split() for number, text in body if (found := re.search("[@#] ([A-Z]{5}.*)", text))}

@@ -31,7 +31,7 @@ def doubts(emulator: Emulator, seed: Sequence[int]) -> Iterator[Doubt]:
         )
     elif key.shares > 1 and emulator.output:
         texts = {role: inputs.values[role][0] for role in ("key", "plaintext") if role in inputs.values}
-        ciphertexts = emulator.outputs(draw_inputs(emulator.buffers, [*seed, 2], coins=[*seed, 3], **texts))  # type: ignore[arg-type]
+        ciphertexts = emulator.outputs(draw_inputs(emulator.buffers, [*seed, 2], coins=[*seed, 3], **texts))
         if (ciphertexts != ciphertexts[0]).any():
             yield Doubt(
                 Cause.UNCONFIRMED_KEY,

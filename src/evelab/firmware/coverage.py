@@ -1,12 +1,9 @@
 """The code that never ran, within the functions that did."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 from evelab.firmware.kernel.formats import Transfer
 from evelab.firmware.locations import Location, Locator
-from evelab.firmware.translation.decoding import LONGEST, Decoder
 from evelab.firmware.translation.effects import Effects
 
 
@@ -43,35 +40,21 @@ def entered_functions(locator: Locator) -> dict[range, str]:
 
 
 def never_ran(locator: Locator) -> list[Unreached]:
-    decoder = Decoder(locator.firmware.architecture)
     found = []
     for extent, name in sorted(entered_functions(locator).items(), key=lambda pair: pair[0].start):
-        for is_gap, run in groupby(_instructions(extent, locator, decoder), lambda effects: effects is not None):
-            # Padding does nothing.
-            gap = [one for one in run if one and (one.writes or one.accesses or one.target != one.following)]
-            if is_gap and gap:
-                found.append(_unreached(name, gap, locator))
+        gaps: list[list[Effects]] = [[]]
+        for effects in locator.program.swept(extent, skips_what_ran=True):
+            if gaps[-1] and gaps[-1][-1].following != effects.address:
+                gaps.append([])
+            gaps[-1].append(effects)
+        found += [_unreached(name, code, locator) for gap in gaps if (code := list(filter(_does_something, gap)))]
     return found
 
 
-def _instructions(extent: range, locator: Locator, decoder: Decoder) -> Iterator[Effects | None]:
-    """None for each that ran, and for data."""
-    program = locator.program
-    address = extent.start
-    while address < extent.stop:
-        if program.has_run(address):
-            yield None
-            address += program.instructions[address].length
-        elif locator.firmware.mark_at(address) == "$d" or not program.space.is_code(address):
-            yield None
-            address += 2
-        else:
-            effects = decoder.effects(address, program.space.read(address, LONGEST))
-            effects.writes = {
-                name: value for name, value in effects.writes.items() if value is not effects.before.get(name)
-            }
-            yield effects
-            address = effects.following
+def _does_something(effects: Effects) -> bool:
+    """Padding does not."""
+    writes = any(value is not effects.before.get(name) for name, value in effects.writes.items())
+    return writes or bool(effects.accesses) or effects.target != effects.following
 
 
 def _unreached(function: str, gap: list[Effects], locator: Locator) -> Unreached:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,13 @@ from evelab.firmware.machine import Machine
 from evelab.firmware.stand_ins import StandIns
 from evelab.firmware.tables import Table
 from evelab.firmware.translation.program import Program
+
+Moved: TypeAlias = Callable[[int], None]
+"""Is told how many steps a batch has just taken."""
+
+
+def unheeded(steps: int) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Emulator:
         self.buffers = buffers
         self.stand_ins = stand_ins
         self.space = AddressSpace(firmware.segments, stand_ins, buffers)
-        self.program = Program(firmware.architecture, self.space, stand_ins.stubs, timing_only=timing_only)
+        self.program = Program(firmware, self.space, stand_ins.stubs, timing_only=timing_only)
         self.entries = [
             Entry(firmware.function(call.function), list(map(self._passed, call.arguments))) for call in calls
         ]
@@ -120,13 +128,10 @@ class Emulator:
         self.release(machine)
         return ciphertexts
 
-    def stretches(self, batches: Sequence[Batch], table: Table, moved: Callable[[int], None] = int) -> Iterator[Table]:
+    def stretches(self, batches: Sequence[Batch], table: Table, moved: Moved = unheeded) -> Iterator[Table]:
         """Fill the table with one stretch of the function after another, each from all batches.
 
         A function that fits in one stretch needs one machine. A longer one holds a machine for each batch.
-
-        Args:
-            moved: is told how many steps a batch has just taken.
         """
         pending: dict[int, Machine | Batch] = dict(enumerate(batches))
         while pending:

@@ -1,15 +1,16 @@
 """Each bit and the weight of every observation, between a fixed key and random keys."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from evelab.core.arrays import Array
 from evelab.core.parallel import is_top_thread, shares, thread_count, thread_map
 from evelab.evidence.verdict import LEVEL
 from evelab.firmware.comparisons import Comparison
-from evelab.firmware.emulator import Emulator
+from evelab.firmware.emulator import Emulator, Moved
 from evelab.firmware.faults import FaultError
 from evelab.firmware.kernel import recording
 from evelab.firmware.kernel.comparing import WEIGHT, strongest_rows
@@ -28,7 +29,7 @@ class FirstOrder:
     public: PublicBits
     causes: Sequence[Cause]
     stretch_rows: int
-    moved: Callable[[int], None]
+    moved: Moved
     _idle: list[Table] = field(default_factory=list)
 
     def run(self, comparisons: Sequence[Comparison]) -> Sightings:
@@ -76,7 +77,7 @@ class FirstOrder:
                     recording.merge(whole.arrays, table.arrays)
             yield whole
 
-    def _judge(self, table: Table, found: Sightings, strongest: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
+    def _judge(self, table: Table, found: Sightings, strongest: Array) -> Array:
         """Adds to `found`, and returns each operation's largest statistic so far."""
         operations = self.emulator.program.code.operations
         best = np.full((len(operations), 3), -1.0)

@@ -41,6 +41,7 @@ class Machine:
             taints=np.zeros(program.slot_count, np.uint8),
             writers=np.zeros(program.slot_count, np.uint32),
             places=np.zeros(LANES, np.int64),
+            targets=np.zeros(LANES, np.int64),
             frames=np.zeros(MOST_DEPTH + 2, FRAME),
             visits=np.zeros(0, VISIT),
             seeds=np.zeros(LANES, np.uint64),
@@ -128,6 +129,8 @@ class Machine:
             status = Status(interpreter.run(code, self.state, rows, last_step))
             if status == Status.NEEDS_CODE:
                 self._program.translate(int(self.control["target"]))
+            elif status == Status.NEEDS_ORDER:
+                self._program.order(int(self.control["target"]))
             elif status == Status.NEEDS_PAGES and self.control["pages"] < MOST_PAGES:
                 self._make_room(int(self.control["pages"]) + 1)
             else:

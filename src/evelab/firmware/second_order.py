@@ -3,7 +3,7 @@
 Half of a comparison's runs pick each operation's likeliest pair, from one matrix product. The other half t-tests those.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from evelab.core.arrays import Array, IndexArray, spans
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_map
 from evelab.firmware.comparisons import Comparison
-from evelab.firmware.emulator import Emulator
+from evelab.firmware.emulator import Emulator, Moved, unheeded
 from evelab.firmware.faults import FaultError
 from evelab.firmware.inputs import GROUPS, Batch
 from evelab.firmware.kernel.formats import KEY, LANES, RANDOM
@@ -32,9 +32,9 @@ TILE = 1024
 class SecondOrder:
     emulator: Emulator
     public: PublicBits
-    leaking: Collection[int]
+    leaking: Collection[int] = ()
     """The operations that leak alone. Their pairs would only say so again."""
-    moved: Callable[[int], None]
+    moved: Moved = unheeded
 
     def rows(self, batch: Batch) -> Array:
         rows = census(self.emulator, [batch], KEY | RANDOM, self.public)
@@ -44,7 +44,7 @@ class SecondOrder:
                 f"--order 2 pairs up to {MOST_ROWS:,} masked values, and this call has {len(rows):,}; "
                 "call a part of it, such as one round or one gadget"
             )
-        return rows
+        return np.asarray(rows)
 
     def run(self, comparisons: Sequence[Comparison]) -> Sightings:
         found = Sightings()

@@ -1,6 +1,6 @@
 """The tests of one call: how many runs they take, and the evidence that they give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Lock
 
@@ -8,7 +8,7 @@ from evelab.core.progress import Progress
 from evelab.evidence.verdict import LEVEL, Evidence
 from evelab.firmware import second_order
 from evelab.firmware.comparisons import comparisons, sizes
-from evelab.firmware.emulator import Emulator
+from evelab.firmware.emulator import Emulator, Moved
 from evelab.firmware.first_order import FirstOrder
 from evelab.firmware.kernel.formats import LANES, Cause
 from evelab.firmware.results import Leak, leaks_of, significant
@@ -66,7 +66,7 @@ def run_tests(
     rows = ROWS_A_STEP * first.steps + 1024
     largest = batches if rows <= STRETCH_ROWS else max(HELD_BYTES // first.machine_bytes, 1)
     planned = comparisons(emulator, [*seed, 1], sizes(batches, largest))
-    pairs = second_order.SecondOrder(emulator, public, (), int)
+    pairs = second_order.SecondOrder(emulator, public)
     paired_rows = len(pairs.rows(planned[1].batches[0])) if order == 2 else 0  # now, since it may be refused
     causes = TIMING_CAUSES if timing_only else tuple(Cause)
     moved = _counter("Running the firmware", batches * first.steps, progress)
@@ -101,7 +101,7 @@ def _limits(timing_only: bool, order: int) -> list[str]:
     return [higher, "what the model lacks, such as glitches, coupling, flags and a core's hidden registers"]
 
 
-def _counter(task: str, steps: int, progress: Progress) -> Callable[[int], None]:
+def _counter(task: str, steps: int, progress: Progress) -> Moved:
     lock = Lock()
     done = 0
     shown = -1

@@ -1,12 +1,12 @@
 """The Hamming weights of rows, as a matrix that is alike for every batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from evelab.core.arrays import Array, IndexArray
 from evelab.core.simd import bit_count, kernel, load, store
-from evelab.firmware.emulator import Emulator
+from evelab.firmware.emulator import Emulator, Moved, unheeded
 from evelab.firmware.inputs import Batch
 from evelab.firmware.kernel.formats import LANES, WIDTH
 from evelab.firmware.tables import PublicBits, Table
@@ -36,7 +36,7 @@ class Weigher:
         places: IndexArray,
         wanted: int,
         public: PublicBits,
-        moved: Callable[[int], None] = int,
+        moved: Moved = unheeded,
     ) -> None:
         self._emulator = emulator
         order = np.argsort(keys)

@@ -120,7 +120,8 @@ def _source_lines(framing: Framing, prepared: Rows, shift: int) -> SourceLines |
     """Of shifted traces, those of a trace with the middle shift."""
     lines = framing.axis.lines(*(framing.tested + framing.columns.start).tolist())
     middle = slice(shift // 2, len(lines) - shift + shift // 2)
-    return SourceLines.of(lines[middle], select_columns(prepared, middle)) if lines else None
+    is_aligned = framing.is_known_aligned and not shift
+    return SourceLines.of(lines[middle], select_columns(prepared, middle), is_aligned=is_aligned) if lines else None
 
 
 def _identity(data: Dataset) -> str:

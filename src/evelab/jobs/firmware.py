@@ -53,7 +53,7 @@ def run_firmware(
     It needs the extra `firmware`. The arguments are written as those of [the command](firmware.md).
 
     Args:
-        elf: the linked file. Built with `-g`, it gives source lines. `example` is that of [the tutorial](tutorial-firmware.md).
+        elf: the linked file, best built with `-g`. `example` is that of [the tutorial](tutorial-firmware.md).
         call: such as `encrypt(ciphertext[16], plaintext[16], key[16]*2)`.
         setup: calls that run before each call, and are not traced.
         random: registers, by their addresses, and functions that yield random words.
@@ -102,8 +102,17 @@ def run_firmware(
     saved = None
     if save_traces is not None:
         saved = _save(Path(save_traces), emulator, saved_count, noise, seed, progress)
-    settings = {"call": call, "setup": setup, "random": generators, "constant": constant, "memory": memory}
-    settings |= {"timing_only": timing_only, "order": order, "traces": tested.runs, "seed": seed}
+    settings = {
+        "call": call,
+        "setup": setup,
+        "random": generators,
+        "constant": constant,
+        "memory": memory,
+        "timing_only": timing_only,
+        "order": order,
+        "traces": tested.runs,
+        "seed": seed,
+    }
     return FirmwareRun(
         path,
         whole_digest(path),
@@ -146,9 +155,7 @@ def _check_options(
 
 def _check_buffers(buffers: Sequence[Buffer], *, saves: bool) -> None:
     if not any(buffer.role == "key" for buffer in buffers):
-        raise InputError(
-            "no argument is the secret; in --call or --setup, name its buffer key[BYTES], or key[BYTES]*2 for two shares"
-        )
+        raise InputError("no argument is the secret; name its buffer key[BYTES], or key[BYTES]*2 for two shares")
     for buffer in buffers:
         if buffer.is_output and buffer.size > MOST_CIPHERTEXT_BYTES:
             raise InputError(f"a ciphertext may have {MOST_CIPHERTEXT_BYTES:,} bytes, and {buffer} has more")

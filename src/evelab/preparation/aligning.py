@@ -38,6 +38,8 @@ def chosen_alignment(sets: Sequence[TraceSet], framing: Framing, steps: Steps) -
     """None where the traces are aligned, or share no pattern. The reference comes from the first set."""
     if steps.aligns:
         return requested_alignment(sets[0], framing, steps)
+    if framing.is_known_aligned:
+        return None
     first, *others = (framing.filtered(_of_distinct_inputs(part)) for part in sets)
     most = framing.most_shift
     alignment = _best_of(first, most)

@@ -142,6 +142,11 @@ class Framing:
         return int(correlate(np.pad(lined, reach)[None], aligned, 2 * reach + 1).argmax()) - reach
 
     @property
+    def is_known_aligned(self) -> bool:
+        """As an emulator's traces are."""
+        return self.source is not None and self.source.is_aligned
+
+    @property
     def only_selects(self) -> bool:
         """Whether the prepared samples are captured ones, as they were."""
         is_moved = self.alignment is not None or self.match is not None

@@ -46,7 +46,7 @@ def stays_misaligned(data: TraceSet, framing: Framing, unpadded: tuple[int, int]
     Args:
         unpadded: where padding varies in length, the captured samples that it never reaches.
     """
-    if framing.steps.spectrum:
+    if framing.steps.spectrum or framing.is_known_aligned:
         return False
     # Traces of one input resemble each other, wherever they lie.
     rows = Design.of([data]).repeats.firsts

@@ -101,7 +101,7 @@ function balanced
     mov r6, r8
     return
 
-@ The mask is 1 in 15 of 32 bits, so every bit leaks a little.
+@ A bit of the mask is 1 in 15 cases of 32, so every bit leaks a little.
 function biased_mask
     ldr r6, [r2]
     ldr r7, [r2, #4]
@@ -228,7 +228,7 @@ function stores_if
     return
 
 function unknown
-    .short 0xb650, 0xffff
+    .inst.w 0xffffffff
 
 function floating
     .fpu fpv4-sp-d16

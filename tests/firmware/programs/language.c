@@ -65,7 +65,7 @@ void branching(uint32_t out[16], const uint32_t key[16])
 
 void sorting(uint8_t out[64], const uint8_t key[64])
 {
-    for (int at = 0; at < 24; at++) {
+    for (int at = 0; at < 24; at++) { /* count */
         int place = at;
         for (; place && out[place - 1] > key[at]; place--)
             out[place] = out[place - 1];

@@ -154,6 +154,10 @@ RV32_FRAME = "\n".join(
 )
 
 
+def by_number(name):
+    return len(name), name
+
+
 class Filler:
     """Chooses what stands in the braces of a form."""
 
@@ -182,7 +186,7 @@ class Filler:
             "l": pick(self.low),
             "l0": self.l0,
             "two": ", ".join(self.chance.sample(self.registers, 2)),
-            "list": f"{{{', '.join(sorted(self.chance.sample(self.registers, 3), key=lambda name: (len(name), name)))}}}",
+            "list": f"{{{', '.join(sorted(self.chance.sample(self.registers, 3), key=by_number))}}}",
             "shift": pick([f"{kind} #{between(1, 31)}" for kind in ("lsl", "lsr", "asr", "ror")] + ["rrx", "asr #32"]),
             "wide": pick(
                 [byte, byte * 0x10001, byte * 0x1000100, byte * 0x1010101, byte << 24, byte << between(1, 24)]

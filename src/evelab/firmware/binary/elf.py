@@ -47,7 +47,7 @@ class Firmware:
             self.elf: Any = ELFFile(BytesIO(path.read_bytes()))
             self.architecture = self._architecture()
             self.segments = [self._segment(part) for part in self.elf.iter_segments("PT_LOAD") if part["p_memsz"]]
-            table = self.elf.get_section_by_name(".symtab")
+            table: Any = self.elf.get_section_by_name(".symtab")
             if table is None:
                 raise InputError(f"{path} has no symbols; give the file as it was before `strip`")
             self._code_sections = {
@@ -117,6 +117,13 @@ class Firmware:
         """`$d` in data that lies among the code, and `$a` in Arm code."""
         place = bisect_right(self._marks, address, key=lambda mark: mark.address)
         return self._marks[place - 1].name[:2] if place else ""
+
+    def between_functions(self, address: int) -> range:
+        """From the last declared function at or before this address, up to the next."""
+        section = self.code_section(address)
+        starts = [symbol.address for symbol in self.symbols if symbol.is_function and symbol.address in section]
+        place = bisect_right(starts, address)
+        return range(starts[place - 1] if place else section.start, starts[place] if starts[place:] else section.stop)
 
     def code_section(self, address: int) -> range:
         return next((section for section in self._code_sections.values() if address in section), range(0))

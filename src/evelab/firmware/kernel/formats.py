@@ -106,11 +106,12 @@ class Status(IntEnum):
     FINISHED = 1
     PAUSED = 2
     NEEDS_CODE = 3
-    NEEDS_PAGES = 4
-    REFUSED = 5
-    BAD_READ = 6
-    BAD_WRITE = 7
-    BAD_JUMP = 8
+    NEEDS_ORDER = 4
+    NEEDS_PAGES = 5
+    REFUSED = 6
+    BAD_READ = 7
+    BAD_WRITE = 8
+    BAD_JUMP = 9
 
 
 def _record(**fields: object) -> np.dtype[np.void]:
@@ -120,12 +121,14 @@ def _record(**fields: object) -> np.dtype[np.void]:
 OPERATION = _record(code="i8", out="i8", a="i8", b="i8", c="i8")
 REGION = _record(start="i8", stop="i8", offset="i8", kind="i8", was_read="i8")
 """`offset` is where `start` lies in the image."""
+TURN = _record(rank="i8", head="i8", loop_end="i8", retry_end="i8")
 FRAME = _record(caller="i8", returns_to="i8", serial="i8", key="u8")
 VISIT = _record(serial="i8", key="u8")
 CONTROL = _record(
     cursor="i8",  # the next operation, or −1 where `target` must be looked up first
     target="i8",
     address="i8",  # of the running instruction
+    came_from="i8",  # its place in `entries`, or −1 after regrouping
     key="u8",  # the same in every batch for the same visit of it
     depth="i8",
     serial="i8",  # of the newest frame
@@ -161,6 +164,8 @@ class Code(NamedTuple):
     """For each two bytes of the image: the operation that their instruction begins with, or 0."""
     executed: Array
     """Likewise, whether it ran in a traced call."""
+    turns: Array
+    """Likewise, when it runs while lanes are apart. A rank of 0 is not yet known."""
     regions: Array
     image: Array
     """The bytes of all regions before a run."""
@@ -174,7 +179,9 @@ class State(NamedTuple):
     taints: Array
     writers: Array
     places: Array
-    """Of each lane, while some wait. Deeper calls run first, and then lower addresses."""
+    """Of each lane that waits: its depth and its rank, in one number."""
+    targets: Array
+    """And its address."""
     frames: Array
     """Since deeper calls run first, all lanes have the same callers."""
     visits: Array

@@ -7,7 +7,7 @@ from evelab.firmware.kernel.arithmetic import compute, move
 from evelab.firmware.kernel.formats import ACTIVE, END, ONES, Code, Op, Rows, State, Status
 from evelab.firmware.kernel.memory import access, draw, offset_of
 from evelab.firmware.kernel.recording import observe
-from evelab.firmware.kernel.regrouping import begin_step, jump, place_of, wait_at
+from evelab.firmware.kernel.regrouping import begin_step, give_way, jump
 
 
 @kernel
@@ -18,13 +18,13 @@ def run(code: Code, state: State, rows: Rows, last_step: int) -> int:
 
 @helper
 def _run(code: Code, state: State, rows: Rows, last_step: int) -> int:
+    """Apart from `run`, so that numba counts no references within the loop."""
     control = state.control[0]
-    head = rows.head[0]
-    while True:
+    status = Status.RUNNING.value
+    while status == Status.RUNNING:
         if control.cursor < 0:
             status = _arrive(code, state, control)
-            if status != Status.RUNNING:
-                return status
+            continue
         operation = code.operations[control.cursor]
         kind = operation.code
         if kind == Op.OBSERVE:
@@ -34,36 +34,41 @@ def _run(code: Code, state: State, rows: Rows, last_step: int) -> int:
         elif kind <= Op.SELECT:
             compute(state, operation, control.address)
         elif kind == Op.STEP:
-            if place_of(control.depth, operation.a) >= control.waiting:
-                control.target = operation.a
-                control.cursor = -1
-                continue
-            if control.steps >= last_step or head.count >= head.most:
-                return Status.PAUSED.value
-            begin_step(state, control, operation)
-            if head.wanted and not code.executed[operation.c]:
-                code.executed[operation.c] = True
+            status = _step(code, state, rows, operation, last_step)
         elif kind == Op.JUMP:
-            jump(state, operation)
-            continue
+            status = jump(code, state, operation)
         elif kind == Op.DRAW:
             draw(state, operation.out, ACTIVE, ONES)
         elif kind == Op.REFUSE:
-            return Status.REFUSED.value
+            status = Status.REFUSED.value
         else:
             status = access(code, state, operation)
-            if status != Status.RUNNING:
-                return status
-        control.cursor += 1
+        if status == Status.RUNNING and control.cursor >= 0:
+            control.cursor += 1
+    return status
+
+
+@helper
+def _step(code: Code, state: State, rows: Rows, operation: Any, last_step: int) -> int:
+    control = state.control[0]
+    head = rows.head[0]
+    if control.taint and control.came_from >= 0:
+        status = give_way(code, state, operation.a)
+        if status != Status.RUNNING or control.cursor < 0:
+            return status
+    if control.steps >= last_step or head.count >= head.most:
+        return Status.PAUSED.value
+    begin_step(state, control, operation)
+    if head.wanted and not code.executed[operation.c]:
+        code.executed[operation.c] = True
+    return Status.RUNNING.value
 
 
 @helper
 def _arrive(code: Code, state: State, control: Any) -> int:
-    """Find the operation at the target, or let the lanes wait there if others are behind."""
-    if place_of(control.depth, control.target) >= control.waiting:
-        wait_at(state, control.target)
+    """Find the operation at the target."""
     if control.target == END:
-        return Status.FINISHED.value
+        return give_way(code, state, END) if control.taint else Status.FINISHED.value
     offset = offset_of(code, control, control.target, 2)
     if offset < 0 or offset // 2 >= len(code.entries):
         control.fault = control.target

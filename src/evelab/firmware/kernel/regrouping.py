@@ -1,7 +1,7 @@
 """Jumps, calls, and lanes that branch apart.
 
-Of the lanes that are at different places, those in the deepest call run first, and among them those at the lowest
-address. The others wait until the running ones reach or pass their place, which is where branches join again.
+Of the lanes that are at different places, those in the deepest call run first, and among them those of the lowest
+rank; see `translation/ordering.py`. The others wait until the running ones reach or pass their place.
 """
 
 from typing import Any
@@ -10,15 +10,24 @@ import numpy as np
 
 from evelab.core.simd import helper, scrambled, subroutine
 from evelab.firmware.kernel.arithmetic import first_lane, is_everywhere, lanes_of, slot_of, word
-from evelab.firmware.kernel.formats import ACTIVE, END, FIRST_CONSTANT, LANES, MOST_DEPTH, ONES, State, Transfer
+from evelab.firmware.kernel.formats import (
+    ACTIVE,
+    END,
+    FIRST_CONSTANT,
+    KEY,
+    LANES,
+    MOST_DEPTH,
+    ONES,
+    Code,
+    State,
+    Status,
+    Transfer,
+)
+from evelab.firmware.kernel.memory import offset_of
 
 NOBODY = 1 << 62
 """As the place of the lanes that wait."""
-
-
-@helper
-def place_of(depth: int, address: int) -> int:
-    return (MOST_DEPTH - depth) << 32 | address
+UNRANKED = -1
 
 
 @helper
@@ -35,16 +44,17 @@ def begin_step(state: State, control: Any, operation: Any) -> None:
     visit.key = scrambled(visit.key + np.uint64(1))
     control.key = visit.key
     control.address = operation.a
+    control.came_from = operation.c
     control.steps += 1
 
 
 @subroutine
-def jump(state: State, operation: Any) -> None:
+def jump(code: Code, state: State, operation: Any) -> int:
+    """Returns a `Status`. It can be done again."""
     control = state.control[0]
     slots = state.slots
     slot = slot_of(state, operation.a, FIRST_CONSTANT)
     targets = lanes_of(state, slot)
-    control.cursor = -1
     if operation.b == Transfer.CALL and control.depth < MOST_DEPTH:
         control.serial += 1
         frame = state.frames[control.depth + 1]
@@ -56,13 +66,18 @@ def jump(state: State, operation: Any) -> None:
     if is_everywhere(slots, targets, target, ACTIVE):
         control.target = target
         control.depth = _depth_at(state, control.depth, operation, target)
-        return
+        control.cursor = -1
+        return Status.RUNNING.value
+    control.taint |= state.taints[slot]
     for lane in range(LANES):
         if slots[ACTIVE * LANES + lane]:
             target = word(slots, targets, lane)
-            state.places[lane] = place_of(_depth_at(state, control.depth, operation, target), target)
-    control.taint |= state.taints[slot]
+            state.targets[lane] = target
+            state.places[lane] = _place(code, control, _depth_at(state, control.depth, operation, target), target)
+            if state.places[lane] == UNRANKED:
+                return Status.NEEDS_ORDER.value
     _regroup(state, control)
+    return Status.RUNNING.value
 
 
 @helper
@@ -81,28 +96,55 @@ def _depth_at(state: State, depth: int, operation: Any, target: int) -> int:
     return depth
 
 
+@helper
+def _place(code: Code, control: Any, depth: int, address: int) -> int:
+    half = offset_of(code, control, address, 2) // 2
+    if not 0 <= half < len(code.turns):  # the end, or else a fault once those lanes run
+        return (MOST_DEPTH - depth) << 32 | address
+    rank = code.turns[half].rank
+    if not rank:
+        control.target = address
+        return UNRANKED
+    source = code.turns[control.came_from]
+    if source.rank and source.head == address:
+        rank = source.loop_end if control.taint & KEY else source.retry_end
+    return (MOST_DEPTH - depth) << 32 | rank  # type: ignore[no-any-return]
+
+
 @subroutine
-def wait_at(state: State, address: int) -> None:
+def give_way(code: Code, state: State, address: int) -> int:
+    """Let the running lanes wait at this address if others are not yet beyond it. Returns a `Status`."""
     control = state.control[0]
-    for lane in range(LANES):
-        if state.slots[ACTIVE * LANES + lane]:
-            state.places[lane] = place_of(control.depth, address)
-    _regroup(state, control)
+    if MOST_DEPTH - control.depth < control.waiting >> 32:
+        return Status.RUNNING.value
+    place = _place(code, control, control.depth, address)
+    if place == UNRANKED:
+        return Status.NEEDS_ORDER.value
+    if place >= control.waiting:
+        for lane in range(LANES):
+            if state.slots[ACTIVE * LANES + lane]:
+                state.places[lane] = place
+                state.targets[lane] = address
+        _regroup(state, control)
+    return Status.RUNNING.value
 
 
 @helper
 def _regroup(state: State, control: Any) -> None:
-    first = NOBODY
+    leader = 0
     for lane in range(LANES):
-        first = min(first, state.places[lane])
+        if state.places[lane] < state.places[leader]:
+            leader = lane
+    first = state.places[leader]
+    control.target = state.targets[leader]
     second = NOBODY
     for lane in range(LANES):
-        runs = state.places[lane] == first
+        runs = (state.places[lane] == first) & (state.targets[lane] == control.target)
         state.slots[ACTIVE * LANES + lane] = ONES if runs else 0
         second = min(second, NOBODY if runs else state.places[lane])
     control.waiting = second
     if second == NOBODY:
         control.taint = 0
     control.depth = MOST_DEPTH - (first >> 32)
-    control.target = first & ONES
     control.cursor = -1
+    control.came_from = -1

@@ -69,7 +69,8 @@ def _ordered(effects: Effects, actions: Sequence[Action]) -> list[Action]:
             computed.add(word)
             for operand in word.operands:
                 compute(operand)
-            ordered.append(Action(word.op, word, *(word.operands or (0,))))
+            a, b, c = (*word.operands, 0, 0, 0)[:3]
+            ordered.append(Action(word.op, word, a, b, c))
 
     last = [action for action in actions if action.op == Op.MOVE]
     if not effects.goes_on:

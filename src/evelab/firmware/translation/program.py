@@ -1,21 +1,23 @@
 """The operations of a firmware, translated as its code is reached."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from threading import Lock
 
 import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.firmware.address_space import AddressSpace
-from evelab.firmware.binary.architectures import Architecture
-from evelab.firmware.kernel.formats import FIRST_FREE_SLOT, ONES, OPERATION, Code, Op, Transfer
+from evelab.firmware.binary.elf import Firmware
+from evelab.firmware.kernel.formats import FIRST_FREE_SLOT, ONES, OPERATION, TURN, Code, Op, Transfer
 from evelab.firmware.stand_ins import Stub
 from evelab.firmware.translation.assembling import TEMPORARIES, Operation, assembled
 from evelab.firmware.translation.decoding import LONGEST, Decoder
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.leakage import BUSES, actions
 from evelab.firmware.translation.numbers import UnsupportedError
+from evelab.firmware.translation.ordering import control_flow, turns
 from evelab.firmware.translation.stubs import stub_effects
 
 
@@ -33,11 +35,12 @@ class Program:
     """Threads share it. It only grows, so a `code` that was taken earlier stays valid."""
 
     def __init__(
-        self, architecture: Architecture, space: AddressSpace, stubs: Mapping[int, Stub], *, timing_only: bool
+        self, firmware: Firmware, space: AddressSpace, stubs: Mapping[int, Stub], *, timing_only: bool
     ) -> None:
-        self.architecture = architecture
+        self.firmware = firmware
+        self.architecture = architecture = firmware.architecture
         self.space = space
-        self.decoder = Decoder(architecture)
+        self._decoder = Decoder(architecture)
         names = (*BUSES, *architecture.flags, *architecture.registers)
         self.slots = {name: slot for slot, name in enumerate(names, FIRST_FREE_SLOT)}
         self.slot_count = FIRST_FREE_SLOT + len(names) + TEMPORARIES
@@ -50,7 +53,12 @@ class Program:
         self._operations: Array = np.zeros(1024, OPERATION)
         halves = space.code_bytes // 2
         self.code = Code(
-            self._operations[:1], np.zeros(halves, np.int32), np.zeros(halves, bool), space.regions, space.image
+            self._operations[:1],
+            np.zeros(halves, np.int32),
+            np.zeros(halves, bool),
+            np.zeros(halves, TURN),
+            space.regions,
+            space.image,
         )
 
     def has_run(self, address: int) -> bool:
@@ -82,6 +90,41 @@ class Program:
             self._append(operations)
             self.code.entries[list(starts)] = list(starts.values())
 
+    def order(self, address: int) -> None:
+        """Rank the instructions of the function around this address."""
+        with self._lock:
+            if self.code.turns["rank"][self.space.offset(address) // 2]:
+                return
+            extent = self.firmware.between_functions(address)
+            found = turns(control_flow(list(self.swept(extent))))
+            first = extent.start + 1
+            for at, (rank, head, loop_end, retry_end) in found.items():
+                turn = self.code.turns[self.space.offset(at) // 2]
+                turn["head"] = head
+                turn["loop_end"] = first + loop_end
+                turn["retry_end"] = first + retry_end
+                turn["rank"] = first + rank  # last, since a kernel may be reading
+            if address not in found:  # a jump into data, or into the middle of an instruction
+                self.code.turns[self.space.offset(address) // 2] = (address + 1, -1, 0, 0)
+
+    def swept(self, extent: range, *, skips_what_ran: bool = False) -> Iterator[Effects]:
+        """The instructions at these addresses, read in a row, without the data among them."""
+        address = extent.start
+        while address < extent.stop:
+            if skips_what_ran and self.has_run(address):
+                address += self.instructions[address].length
+            elif self.firmware.mark_at(address) == "$d" or not self.space.is_code(address):
+                address += 2
+            else:
+                effects = self._sweeper.effects(address, self.space.read(address, LONGEST))
+                yield effects
+                address = effects.following
+
+    @cached_property
+    def _sweeper(self) -> Decoder:
+        """Its own, since data that looks like an IT block would change how later bytes are read."""
+        return Decoder(self.architecture)
+
     def _block(self, address: int) -> list[Effects]:
         block = [self._effects(address)]
         while block[-1].goes_on and self._is_new_code(block[-1].following):
@@ -100,7 +143,7 @@ class Program:
     def _effects(self, address: int) -> Effects:
         if address in self._stubs:
             return stub_effects(self._stubs[address], self.architecture)
-        return self.decoder.effects(address, self.space.read(address, LONGEST))
+        return self._decoder.effects(address, self.space.read(address, LONGEST))
 
     def _operations_of(self, effects: Effects) -> list[Operation]:
         if effects.refusal is None:

@@ -38,8 +38,8 @@ def user_operation(
     if not size and any(part in name for part in _WITHOUT_EFFECT):
         return None
     if name == "Absolute":
-        value = operands[0].low
-        return Number(size, words.select(words(Op.RIGHT, value, 31), words(Op.SUBTRACT, 0, value), value))
+        word = operands[0].low
+        return Number(size, words.select(words(Op.RIGHT, word, 31), words(Op.SUBTRACT, 0, word), word))
     if name.endswith("Saturate") and isinstance(bits := operands[1].low if operands[1:] else 8 * size, int):
         if mnemonic.startswith("ssat"):  # it passes its field, which is one less
             bits += 1
