@@ -19,7 +19,8 @@ test: .venv/installed
 api-reference: .venv/installed
 	$(BIN)/python docs/api_reference.py
 
-# The built wheel, without extras, in a clean environment outside the checkout, on the oldest dependencies that it allows.
+# The built wheel in a clean environment outside the checkout, on the oldest dependencies that it allows.
+# It has no extra until the last step.
 wheel-demo: .venv/installed
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$scratch" . && \
@@ -27,10 +28,12 @@ wheel-demo: .venv/installed
 	$(PYTHON) -m venv clean && clean/bin/pip install --quiet --no-compile --constraint oldest.txt evelab-*.whl && \
 	clean/bin/evelab demo --json > demo.json && grep -q '"verdict": "leaks"' demo.json && \
 	clean/bin/evelab simulate few.h5 --profiling 300 --attack 0 --jitter 10 && clean/bin/evelab plot few.h5 && \
-	clean/bin/evelab cipher train --bits 8 --eve-resets 0
+	clean/bin/evelab cipher train --bits 8 --eve-resets 0 && \
+	clean/bin/pip install --quiet --no-compile --constraint oldest.txt "$$(echo evelab-*.whl)[firmware]" && \
+	clean/bin/evelab firmware example --call 'and_kept_apart(out[8], key[8]*2, random[8])' --fail-on-leak
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade 'pip>=25.1'
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[torch,cluster]' --group dev
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[torch,cluster,firmware]' --group dev
 	touch $@

@@ -100,6 +100,8 @@ def accumulated(kind, result, *arrays):
     return lambda: getattr(kind().update(*arrays), result)()
 
 
+EXAMPLE_CALL = "and_in_order(out[8], key[8]*2, random[8])"
+
 COMMANDS = {
     "demo": lambda given: [],
     "plan": lambda given: ["inputs.npz", "--traces", 10 * given.traces],
@@ -109,6 +111,7 @@ COMMANDS = {
     "predict": lambda given: [given.model, given.file, "--out", "predictions.npy"],
     "score": lambda given: [given.predictions, given.file],
     "harden": lambda given: [given.file, "--byte", 2],
+    "firmware": lambda given: ["example", "--call", EXAMPLE_CALL, "--traces", 100 * given.traces],
     "leakage": lambda given: [given.file],
     "cpa": lambda given: [given.file],
     "info": lambda given: [given.file],
@@ -136,6 +139,9 @@ FUNCTIONS = {
     "evelab.plan": lambda given: partial(evelab.plan, 10 * given.traces),
     "evelab.plot": lambda given: partial(evelab.plot, given.data),
     "evelab.run_cpa": lambda given: partial(evelab.run_cpa, given.data),
+    "evelab.run_firmware": lambda given: partial(
+        evelab.run_firmware, "example", EXAMPLE_CALL, traces=100 * given.traces
+    ),
     "evelab.run_leakage": lambda given: partial(evelab.run_leakage, given.data),
     "evelab.score": lambda given: partial(evelab.score, np.load(given.predictions), given.data),
     "evelab.ShareModel": lambda given: partial(evelab.ShareModel().fit, *given.arrays, given.data.profiling.masks),
@@ -155,7 +161,7 @@ FUNCTIONS = {
 """For each, the call that is timed. A model is fitted, and an accumulator is updated and read."""
 
 WITHOUT_INPUT = ("demo", "fetch", "key_rank")
-WITHOUT_TRACES = ("plan", "simulate", "enumerate_keys", "cipher")
+WITHOUT_TRACES = ("plan", "simulate", "enumerate_keys", "cipher", "firmware", "run_firmware")
 
 
 def applies(name, given):

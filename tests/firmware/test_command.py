@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from emulation import BUILT, PROGRAMS, line_of, marks
 import evelab
 from evelab.algorithms.aes import encrypt
 from evelab.core import extras
+from evelab.jobs.firmware import EXAMPLE
 
 C = BUILT / "c-m4-O2.elf"
 GADGETS = BUILT / "gadgets-m4.elf"
@@ -156,8 +159,25 @@ def test_a_damaged_file_gets_one_error(cli, tmp_path):
 
 def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    with pytest.raises(evelab.InputError, match=r"evelab\[firmware\]"):
-        extras.require_firmware()
+    assert "evelab[firmware]" in cli.error("firmware", "example", "--call", "and_in_c(key[8])")
+
+
+def test_the_package_loads_without_the_extra():
+    code = "import sys; sys.modules.update(pypcode=None, elftools=None); from evelab import *; print(run_firmware)"
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_the_tutorial_quotes_what_the_example_holds_and_gives(cli):
+    tutorial = (PROGRAMS.parents[2] / "docs/tutorial-firmware.md").read_text()
+    sources = "".join(path.read_text() for path in EXAMPLE.parent.glob("*.[cS]"))
+    assert all(code in sources for code in re.findall(r"```(?:c|gas)\n(.*?)```", tutorial, re.DOTALL))
+    results = [cli("firmware", "example", "--call", call) for call in re.findall(r"--call '(.*?)'", tutorial)]
+    assert [result["verdict"] for result in results] == ["leaks", "leaks", "no-leak-found"]
+    assert results[0]["headline"] in tutorial
+    assert results[2]["headline"] in tutorial
+    rows = re.findall(r"^\| (\d+) \| .*? \| (.*?) \|", tutorial, re.MULTILINE)
+    listed = [(int(line), cause) for line, causes in rows for cause in re.findall(r"\w+", causes)]
+    assert [(leak["line"], leak["cause"]) for leak in results[1]["leaks"]] == listed
 
 
 @pytest.fixture(scope="module")
@@ -207,4 +227,7 @@ def test_attack_names_the_lines_that_its_model_reads(cli, emulated):
     cli("train", emulated, "--window", "70:330", "--byte", "15", "--out", "model.safetensors")
     result = cli("attack", "model.safetensors", emulated)["bytes"][15]
     assert result["best_guess"] == evelab.open_dataset(emulated).attack.fixed_key[15]
-    assert result["source_lines"] == [f"aes.c:{line_of('aes.c', 'substitute')}"]
+    lines = evelab.open_dataset(emulated).source.lines
+    peaks = [70 + share.peak for share in evelab.load_model("model.safetensors").shares]
+    assert peaks
+    assert set(result["source_lines"]) == {lines[peak] for peak in peaks}

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evelab.api.reported import Reported, returning
-from evelab.core.extras import require_firmware
+from evelab.firmware.results import FirmwareRun
+from evelab.jobs import firmware as job
 from evelab.report.document import Document
+from evelab.report.firmware import firmware_document
 from evelab.traces.checksums import OF_FILE, Checksum
-
-require_firmware()
-
-from evelab.firmware.results import FirmwareRun  # noqa: E402
-from evelab.jobs import firmware as job  # noqa: E402
-from evelab.report.firmware import firmware_document  # noqa: E402
 
 
 class FirmwareResult(Reported, FirmwareRun):

@@ -59,7 +59,7 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
         attack,
         notes=(EMULATED,),
         sources=(emulator.firmware.path,),
-        source=SourceLines.of([lines[address] for address in addresses], profiling.traces, is_aligned=True),
+        source=SourceLines.of([lines[address] for address in addresses], profiling.traces),
     )
 
 

@@ -1,6 +1,7 @@
 """The `convert` job: any dataset as an ASCAD-layout file."""
 
 import hashlib
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -120,8 +121,10 @@ def _source_lines(framing: Framing, prepared: Rows, shift: int) -> SourceLines |
     """Of shifted traces, those of a trace with the middle shift."""
     lines = framing.axis.lines(*(framing.tested + framing.columns.start).tolist())
     middle = slice(shift // 2, len(lines) - shift + shift // 2)
-    is_aligned = framing.is_known_aligned and not shift
-    return SourceLines.of(lines[middle], select_columns(prepared, middle), is_aligned=is_aligned) if lines else None
+    if not (lines and framing.source):
+        return None
+    earlier = 0 if framing.alignment else math.ceil(framing.source.most_shift * framing.steps.ratio)
+    return SourceLines.of(lines[middle], select_columns(prepared, middle), earlier + shift - shift // 2)
 
 
 def _identity(data: Dataset) -> str:

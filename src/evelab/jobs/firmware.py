@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from evelab.core.errors import InputError, require_at_least
+from evelab.core.extras import require_firmware
 from evelab.core.files import check_output, check_replaceable, whole_digest
 from evelab.core.progress import Progress, silent
 from evelab.evidence.verdict import Evidence, decide
@@ -67,6 +68,7 @@ def run_firmware(
         noise: the standard deviation of their noise, in flipped bits.
         force: let that file replace one that this function did not write.
     """
+    require_firmware()
     setup, generators, constant, memory = map(_several, (setup, random, constant, memory))
     _check_options(timing_only, order, traces, max_instructions, noise, seed, saves=save_traces is not None)
     calls, buffers = parse_calls([*setup, call])

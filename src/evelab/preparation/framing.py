@@ -1,5 +1,6 @@
 """The window, steps and alignment that turn captured traces into what a test or a model reads."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -58,7 +59,7 @@ class Framing:
     uneven: bool = False
     """Whether the captured traces were longer than `samples`, and not all alike."""
     source: SourceLines | None = field(default=None, compare=False)
-    """Of emulated traces. It is not stored."""
+    """Of emulated traces, or of those that they are aligned to. It is not stored."""
 
     @classmethod
     def of(cls, data: Dataset, window: Window | None = None) -> Self:
@@ -70,7 +71,7 @@ class Framing:
             replace(data.steps, align_on=None, align_to=None).relative(data.timing),
             data.timing,
             uneven=bool(data.uneven),
-            source=data.source,
+            source=data.source if data.steps.align_to is None else getattr(data.steps.align_to, "source", None),
         )
         shortest = min(*(part.stop - part.start for part in framing.ranges), *framing._lengths)
         if shortest < FEWEST_SAMPLES and framing.steps.shaping not in (Steps(), Steps(absolute=True)):
@@ -138,13 +139,13 @@ class Framing:
             return 0
         means = (np.asarray(self.filtered(self.source.mean[None]))[0], self.alignment.reference)
         lined, aligned = (mean - mean.mean() for mean in means)
-        reach = len(aligned) // 2
+        reach = min(math.ceil(self.source.most_shift * self.steps.ratio), len(aligned))
         return int(correlate(np.pad(lined, reach)[None], aligned, 2 * reach + 1).argmax()) - reach
 
     @property
     def is_known_aligned(self) -> bool:
-        """As an emulator's traces are."""
-        return self.source is not None and self.source.is_aligned
+        """As an emulator's traces are, whose varying weights could pass for jitter."""
+        return self.source is not None and not self.source.most_shift
 
     @property
     def only_selects(self) -> bool:

@@ -44,7 +44,7 @@ def firmware_document(run: FirmwareRun) -> Document:
         "tested": run.tested,
         "not_tested": run.not_tested,
         "never_ran": [asdict(part) for part in run.never_ran],
-        "saved_traces": run.saved and asdict(run.saved) | {"path": str(run.saved.path)},
+        "saved_traces": run.saved and asdict(run.saved) | {"path": run.saved.path.name},
     }
     lists = {"Tested": run.tested, "Not tested": run.not_tested, "Code that never ran": list(map(str, run.never_ran))}
     return Document(
@@ -191,5 +191,5 @@ def _notes(run: FirmwareRun) -> Iterator[str]:
     if saved := run.saved:
         yield (
             f"Wrote {saved.profiling_traces:,} profiling and {saved.attack_traces:,} attack traces "
-            f"of {saved.samples:,} samples to {saved.path}"
+            f"of {saved.samples:,} samples to {saved.path.name}."
         )

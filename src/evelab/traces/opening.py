@@ -155,7 +155,7 @@ def open_reference(path: str | PathLike[str], like: ReadOptions | None = None) -
     except InputError as error:
         raise InputError(f"--align-to: {error}") from None
     timing = _timing(opened.rates, None, None, None)
-    return Dataset(opened.sets[0], name=opened.name, sources=opened.sources, timing=timing)
+    return Dataset(opened.sets[0], name=opened.name, sources=opened.sources, timing=timing, source=opened.source)
 
 
 def _timing(

@@ -19,19 +19,19 @@ class SourceLines:
     """`FILE:LINE` for each sample, or `FUNCTION@ADDRESS`."""
     mean: FloatArray
     """The mean trace that they belong to. Alignment may put the samples elsewhere, and this tells by how much."""
-    is_aligned: bool
-    """Until `convert` shifts them. Their varying weights could otherwise pass for jitter."""
+    most_shift: int
+    """Of any trace against that mean. It is 0 until `convert` shifts them."""
 
     @classmethod
-    def of(cls, lines: Sequence[str], traces: Rows, *, is_aligned: bool) -> Self:
-        return cls(lines, np.asarray(np.mean(traces[:MEAN_TRACES], axis=0), np.float32), is_aligned)
+    def of(cls, lines: Sequence[str], traces: Rows, most_shift: int = 0) -> Self:
+        return cls(lines, np.asarray(np.mean(traces[:MEAN_TRACES], axis=0), np.float32), most_shift)
 
     def write(self, file: Any) -> None:
         distinct = {line: number for number, line in enumerate(dict.fromkeys(self.lines))}
         file[f"{GROUP}/lines"] = np.array([line.encode() for line in distinct])
         file[f"{GROUP}/line_of_sample"] = np.array([distinct[line] for line in self.lines], np.int32)
         file[f"{GROUP}/mean"] = self.mean
-        file[f"{GROUP}/is_aligned"] = self.is_aligned
+        file[f"{GROUP}/most_shift"] = self.most_shift
 
     @classmethod
     def among(cls, arrays: dict[str, Any]) -> Self | None:
@@ -45,4 +45,4 @@ class SourceLines:
         if len(mean) != len(numbers) or not np.isfinite(mean).all():
             raise ValueError("its source lines do not fit their mean trace")
         distinct = [line.decode(errors="replace") for line in lines]
-        return cls([distinct[number] for number in numbers.tolist()], mean, bool(ours["is_aligned"][0]))
+        return cls([distinct[number] for number in numbers.tolist()], mean, abs(int(ours["most_shift"][0])))

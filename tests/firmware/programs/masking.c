@@ -61,9 +61,9 @@ void rarely_slow(volatile uint32_t out[1], const uint16_t key[1])
 }
 
 #ifndef __ARM_ARCH_6M__
-uint32_t divides(const uint32_t key[1], uint32_t modulus)
+void divides(uint32_t key[1], uint32_t modulus)
 {
-    return key[0] / modulus; /* divide */
+    key[0] /= modulus; /* divide */
 }
 #endif
 

@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from elftools.dwarf.descriptions import describe_form_class
-from elftools.dwarf.ranges import BaseAddressEntry
-
 from evelab.core.errors import reading
 from evelab.firmware.binary.elf import Firmware
 
@@ -105,11 +102,11 @@ class _Unit:
     def _read_ranges(self, entry: Any) -> Iterator[range]:
         if high := entry.attributes.get("DW_AT_high_pc"):
             low = _value(entry, "DW_AT_low_pc") & ~1
-            yield range(low, high.value if describe_form_class(high.form) == "address" else low + high.value)
+            yield range(low, high.value if high.form.startswith("DW_FORM_addr") else low + high.value)
         elif (offset := _value(entry, "DW_AT_ranges")) is not None:
             base = _value(self._top, "DW_AT_low_pc") or 0
             for part in self._unit.dwarfinfo.range_lists().get_range_list_at_offset(offset, cu=self._unit):
-                if isinstance(part, BaseAddressEntry):
+                if hasattr(part, "base_address"):
                     base = part.base_address
                 else:
                     start = 0 if part.is_absolute else base

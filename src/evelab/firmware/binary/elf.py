@@ -7,9 +7,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from elftools.elf.constants import P_FLAGS, SH_FLAGS
-from elftools.elf.elffile import ELFFile
-
 from evelab.core.errors import InputError, reading
 from evelab.firmware.binary.architectures import ARCHITECTURES, Architecture
 
@@ -40,6 +37,9 @@ class Symbol:
 
 class Firmware:
     def __init__(self, path: Path) -> None:
+        from elftools.elf.constants import SH_FLAGS
+        from elftools.elf.elffile import ELFFile
+
         self.path = path
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MB, which no microcontroller's firmware is")
@@ -72,6 +72,8 @@ class Firmware:
         return ARCHITECTURES[machine]
 
     def _segment(self, segment: Any) -> Segment:
+        from elftools.elf.constants import P_FLAGS
+
         content = segment.data()
         if not len(content) == segment["p_filesz"] <= segment["p_memsz"] <= (1 << 32) - segment["p_vaddr"]:
             raise ValueError("a segment does not fit")

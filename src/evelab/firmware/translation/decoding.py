@@ -1,8 +1,7 @@
 """Instructions, as pypcode reads them."""
 
 import re
-
-import pypcode
+from typing import Any
 
 from evelab.firmware.binary.architectures import CORTEX_M, Architecture
 from evelab.firmware.translation import errata
@@ -14,13 +13,15 @@ from evelab.firmware.translation.words import registers_in
 LONGEST = 4
 """Of an instruction, in bytes."""
 OPERAND_BUSES = 2
-_UNDECODED = (pypcode.BadDataError, pypcode.UnimplError, pypcode.DecoderError, pypcode.LowlevelError, IndexError)
 
 
 class Decoder:
     """pypcode keeps the conditions of an IT block by address, so its instructions must be asked for in order."""
 
     def __init__(self, architecture: Architecture) -> None:
+        import pypcode
+
+        self._undecoded = (pypcode.BadDataError, pypcode.UnimplError, pypcode.DecoderError, pypcode.LowlevelError)
         self._architecture = architecture
         self._context = pypcode.Context(architecture.language)
         self._cells: dict[int, Cell] = {}
@@ -32,8 +33,10 @@ class Decoder:
     def text(self, address: int, content: bytes) -> tuple[str, int]:
         """The instruction that the bytes begin with, and its length. Unknown bytes are given in hex."""
         try:
-            (instruction,) = self._context.disassemble(content, address, max_instructions=1).instructions
-        except (*_UNDECODED, ValueError):
+            instruction = self._context.disassemble(
+                content.ljust(LONGEST, b"\0"), address, max_instructions=1
+            ).instructions[0]
+        except self._undecoded:
             return content.hex(" "), 2
         return f"{instruction.mnem} {instruction.body}".strip(), instruction.length
 
@@ -42,15 +45,15 @@ class Decoder:
         effects = Effects(address, address + length, text, address + length)
         try:
             lowering = self._lowered(effects, content)
-        except _UNDECODED:
+        except self._undecoded:
             return Effects(address, address + length, text, address + length, refusal="is unknown")
         except UnsupportedError as error:
             return Effects(address, address + length, text, address + length, refusal=str(error))
         effects.operands = self._operands(effects, lowering)[:OPERAND_BUSES]
         return effects
 
-    def _pcode(self, address: int, content: bytes) -> list[pypcode.PcodeOp]:
-        return list(self._context.translate(content, address, max_instructions=1).ops[1:])
+    def _pcode(self, address: int, content: bytes) -> list[Any]:
+        return list(self._context.translate(content.ljust(LONGEST, b"\0"), address, max_instructions=1).ops[1:])
 
     def _lowered(self, effects: Effects, content: bytes) -> Lowering:
         operations = self._pcode(effects.address, content)
@@ -60,7 +63,7 @@ class Decoder:
             raise UnsupportedError("is one that pypcode describes wrongly")
         if carrier := errata.carrier_of_condition(effects.text, effects.following - effects.address):
             carried = self._pcode(effects.address, carrier)
-            branches = [place for place, one in enumerate(carried, 1) if one.opcode == pypcode.OpCode.CBRANCH]
+            branches = [place for place, one in enumerate(carried, 1) if one.opcode.name == "CBRANCH"]
             operations = carried[: max(branches, default=0)] + operations
         lowering = Lowering(effects, errata.cells_of(effects.text, self._cells), self._architecture.quotient_by_zero)
         lowering.run(operations)
