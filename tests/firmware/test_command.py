@@ -24,7 +24,9 @@ def test_a_leak_is_printed_as_compilers_do_and_shown_in_its_source(cli, tmp_path
     earlier, line = marks("m4", "overwrites")
     command = ("firmware", GADGETS, "--call", f"overwrites{ARGUMENTS}", *FEW)
     printed = cli.run(*command, "--fail-on-leak", status=1).stdout
-    assert re.search(rf"^gadgets-m4.S:{line}: warning: .* at gadgets-m4.S:{earlier}, .* \[overwrite\]$", printed, re.M)
+    assert re.search(
+        rf"^gadgets-m4.S:{line}: warning: .* \(gadgets-m4.S:{earlier}\) in r4 \[overwrite\]$", printed, re.M
+    )
     assert "@ LEAKS overwrite" in (tmp_path / "evelab-report/report.html").read_text()
     result = cli(*command)
     (leak,) = result["leaks"]
@@ -175,6 +177,7 @@ def test_the_tutorial_quotes_what_the_example_holds_and_gives(cli):
     assert [result["verdict"] for result in results] == ["leaks", "leaks", "no-leak-found"]
     assert results[0]["headline"] in tutorial
     assert results[2]["headline"] in tutorial
+    assert cli.run("firmware", "example", "--call", results[0]["settings"]["call"]).stdout.split("\n")[2] in tutorial
     rows = re.findall(r"^\| (\d+) \| .*? \| (.*?) \|", tutorial, re.MULTILINE)
     listed = [(int(line), cause) for line, causes in rows for cause in re.findall(r"\w+", causes)]
     assert [(leak["line"], leak["cause"]) for leak in results[1]["leaks"]] == listed

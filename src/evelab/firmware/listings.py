@@ -66,7 +66,10 @@ def _source(place: Location, locator: Locator) -> list[str]:
         try:
             path = (folder / line.file).resolve()
             if path.suffix.lower() in SOURCE_SUFFIXES and path.is_file() and path.stat().st_size <= MOST_SOURCE_BYTES:
-                return [text[:LONGEST_LINE].expandtabs(4) for text in path.read_text("utf-8", "replace").split("\n")]
+                return [
+                    text[:LONGEST_LINE].expandtabs(4)
+                    for text in path.read_text("utf-8", "replace").rstrip().split("\n")
+                ]
         except (OSError, ValueError):
             continue
     return []

@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 
 from evelab.core.words import sentence
 from evelab.firmware.listings import Listing
-from evelab.firmware.locations import Location
 from evelab.firmware.results import FirmwareRun, Leak, Observation
 from evelab.report.document import Document, Excerpt, ExcerptLine, Table, chance, counted
 
@@ -88,36 +87,21 @@ def _headline(run: FirmwareRun) -> str:
     return f"No leak of {name} was found in {runs}. That holds under evelab's model, and a real chip may leak more."
 
 
-def _quoted(place: Location) -> str:
-    return f"`{place.instruction}`"
-
-
-def _what(seen: Observation) -> str:
-    """The quantity that was tested."""
-    instruction = _quoted(seen)
-    earlier = f"that of {_quoted(seen.meets)} at {seen.meets}" if seen.meets else "what was there before the call"
-    if seen.subject == "divider":
-        return f"the time of {instruction}"
-    match seen.cause:
-        case "value":
-            return f"the result of {instruction}"
-        case "branch":
-            return f"the target of {instruction}"
-        case "address":
-            return f"the address of {instruction}"
-        case "overwrite":
-            where = f"in {seen.subject}"
-        case "memory":
-            where = "in memory"
-        case _:
-            where = f"on the {seen.subject}"
-    return f"the change {where}, to the value of {instruction} from {earlier},"
+def _where(seen: Observation) -> str:
+    """Completes "the key leaks"."""
+    instruction = f"`{seen.instruction}`"
+    quantities = {"value": "result", "branch": "target", "address": "address"}
+    if quantity := "time" if seen.subject == "divider" else quantities.get(seen.cause):
+        return f"in the {quantity} of {instruction}"
+    place = {"overwrite": f"in {seen.subject}", "memory": "in memory"}.get(seen.cause, f"on the {seen.subject}")
+    if seen.meets is None:
+        return f"where {instruction} replaces what was {place} before the call"
+    return f"where {instruction} meets `{seen.meets.instruction}` ({seen.meets}) {place}"
 
 
 def _described(leak: Leak) -> str:
-    if leak.partner:
-        return f"{_what(leak)} depends on the key together with {_what(leak.partner).rstrip(',')} ({leak.partner})"
-    return f"{_what(leak)} depends on the key"
+    together = f", together with {leak.partner}, {_where(leak.partner)}" if leak.partner else ""
+    return f"the key leaks {_where(leak)}{together}"
 
 
 def _stack(leak: Leak) -> str:
@@ -163,7 +147,8 @@ def _leaks_table(run: FirmwareRun) -> Table:
         for leak in run.leaks
     ]
     header = ["line", "cause", "instruction", "meets", "call stack", "clearest in", "z", "p"]
-    caption = "A leak is certain where the value varies with the key, and with nothing random."
+    is_certain = any(leak.z is None for leak in run.leaks)
+    caption = "A leak is certain where a value varies with the key, and with nothing random." if is_certain else ""
     return Table("Everything that leaks", header, rows, in_terminal=False, caption=caption)
 
 

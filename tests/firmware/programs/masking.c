@@ -138,3 +138,26 @@ void refuses_zeros(volatile uint32_t out[1], const uint32_t key[1])
         __builtin_trap();
     out[0] = key[0];
 }
+
+/* For the benchmarks: rounds of a 384-bit permutation on two shares, each with a linear layer and a masked AND. */
+void permute(uint32_t key[24], const uint32_t random[12], int rounds)
+{
+    uint32_t mixed[24];
+    while (rounds--) {
+        for (int share = 0; share < 24; share += 12)
+            for (int column = 0; column < 4; column++) {
+                uint32_t *words = key + share + column;
+                uint32_t parity = words[0] ^ words[4] ^ words[8];
+                parity = (parity << 5 | parity >> 27) ^ (parity << 14 | parity >> 18);
+                for (int row = 0; row < 12; row += 4)
+                    mixed[share + row + ((column + (row >> 2)) & 3)] = words[row] ^ parity;
+            }
+        for (int column = 0; column < 4; column++)
+            _Pragma("GCC unroll 3") for (int row = 0; row < 12; row += 4) {
+                uint32_t *a = mixed + column + (row < 8 ? row + 4 : 0), *b = mixed + column + (row ? row - 4 : 8);
+                int at = column + row;
+                key[at] = mixed[at] ^ random[at] ^ (~a[0] & b[0]) ^ (~a[0] & b[12]);
+                key[12 + at] = mixed[12 + at] ^ random[at] ^ (a[12] & b[0]) ^ (a[12] & b[12]);
+            }
+    }
+}
