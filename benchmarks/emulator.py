@@ -40,7 +40,7 @@ def unicorn_seconds(cpu, call):
 
 def speed():
     header("a million runs", "instructions", "the whole command (s)", "unicorn (s)", "times as fast")
-    for cpu, rounds in (("m4", 6), ("rv32", 5), ("m0", 4)):
+    for cpu, rounds in (("m4", 5), ("rv32", 4), ("m0", 3)):
         call = permuting(rounds)
         runs = [command(cpu, call, "--traces", MILLION) for _ in range(4)]
         ours = min(run.seconds for run in runs)
@@ -51,10 +51,10 @@ def speed():
 def memory():
     header("instructions", "runs", "seconds", "peak GB")
     for rounds, options in (
-        (6, ["--traces", 10**5]),
-        (6, ["--traces", 10**7]),
-        (11_000, []),
-        (11_000, ["--traces", 20_000]),
+        (5, ["--traces", 10**5]),
+        (5, ["--traces", 10**7]),
+        (8200, []),
+        (8200, ["--traces", 20_000]),
     ):
         run = command("m4", permuting(rounds), *options)
         row(run.result["instructions"], run.result["runs"], run.seconds, run.peak_gb)

@@ -133,7 +133,7 @@ def test_an_instruction_that_cannot_run_is_refused(cli, cpu, name, reason):
         (["--call", "wide(key[8], 1.5)"], "is none of"),
         (["--call", "wide(key[8], 0x100000000)"], "32 bits"),
         (["--call", "wide(ciphertext[4000], key[64])"], "2,048 bytes"),
-        (["--call", "wide(key[64])", "--random", "randombytes"], "randombytes(buffer, size)"),
+        (["--call", "wide(key[64])", "--random", "randombytes"], "'randombytes(buffer, size)'"),
         (["--call", "wide(key[64])", "--random", "rand", "--constant", "rand=1"], "given twice"),
         (["--call", "wide(key[64])", "--constant", "0x40000000"], "ADDRESS=VALUE"),
         (["--call", "wide(key[64])", "--memory", "0x60000000:0x80000000"], "may take"),

@@ -69,12 +69,13 @@ def test_the_words_are_the_transitions_of_the_model():
     inputs = draw_inputs(emulator.buffers, [0])
     first, second = inputs.contents["key"].view("<u4").T
     random = inputs.contents["random"].copy().view("<u4")[:, 3]
+    pushed_link = 0xFFFFFFFF
     table = recorded(emulator, [lambda: inputs], LANES, KEY)
     causes = emulator.program.code.operations["out"][table.rows["operation"]]
     assert np.array_equal(table.words[causes == Cause.MEMORY], [first & 255, (first ^ second) & 255])
     assert np.array_equal(table.words[causes == Cause.VALUE], [first, second])
     assert np.array_equal(
-        table.words[causes == Cause.BUS][:4], [first, first ^ random, second ^ random, second ^ random]
+        table.words[causes == Cause.BUS][:4], [first ^ pushed_link, first ^ random, second ^ random, second ^ random]
     )
 
 

@@ -1,10 +1,11 @@
 """Functions whose right verdict, lines and causes are known."""
 
 import pytest
-from emulation import BUILT, COMPILED, line_of, marks
+from emulation import BUILT, COMPILED, emulator_of, line_of, marks
 
 import evelab
 from evelab.firmware import testing
+from evelab.firmware.inputs import draw_inputs
 
 ARGUMENTS = "out[16], key[4]*2, random[20], plaintext[4]"
 C = BUILT / "c-m4-O2.elf"
@@ -33,7 +34,10 @@ def test_sound_gadgets_pass(cpu, name):
     ("cpu", "name"),
     [
         *(("m4", name) for name in ("overwrites", "loads_both", "stores_then_loads", "second_operands", "same_byte")),
-        *(("m4", name) for name in ("compares_shares", "for_some_plaintexts")),
+        *(
+            ("m4", name)
+            for name in ("compares_shares", "for_some_plaintexts", "pushes_a_share", "passes_a_skipped_move")
+        ),
         *(("rv32", name) for name in ("overwrites", "loads_both", "first_operands", "same_word", "shares_meet")),
     ],
 )
@@ -192,3 +196,61 @@ def test_lanes_meet_again_so_that_a_loops_own_counter_is_not_blamed(elf):
     result = evelab.run_firmware(elf, "sorting(out[64], key[64])", timing_only=True, traces=1000)
     assert result.leaks
     assert line_of("language.c", "count") not in {leak.line for leak in result.leaks}
+
+
+def test_a_push_puts_its_lowest_register_on_the_bus_first():
+    assert gadget("m4", "pushes_a_mask_first").verdict == "no-leak-found"
+
+
+def timing(elf, call, **options):
+    return evelab.run_firmware(elf, call, timing_only=True, traces=5000, **options)
+
+
+def test_a_conditional_instruction_whose_condition_never_held_never_ran():
+    (part,) = gadget("m4", "stores_never", "out[16], key[4], zeros[16]", timing_only=True).never_ran
+    assert [part.first_line] == list(marks("m4", "stores_never"))
+
+
+@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+def test_what_stands_in_for_the_hardware_hides_no_leak_and_makes_none(elf):
+    assert timing(elf, "after_a_trigger(15, key[1])", constant="raise_trigger=0").verdict == "leaks"
+    assert timing(elf, "masks_from_a_pool(key[4], 1)", random="pool").verdict == "leaks"
+    assert timing(elf, "masks_from_a_pool(key[4], 0)", random="pool").verdict == "no-leak-found"
+    assert timing(elf, "masks_by_pointer(key[4])", random="get_word(buffer[4])").verdict == "no-leak-found"
+    with pytest.raises(evelab.InputError, match="say what get_word yields"):
+        timing(elf, "masks_by_pointer(key[4])", random="get_word")
+
+
+def test_constructors_run_unless_they_need_the_hardware():
+    result = timing(C, "uses_a_made_table(key[1])")
+    assert result.leaks
+    assert "the constructor start_the_clock" in result.not_tested[-1]
+    # Only the first of the two look-ups would leak with a table of zeros.
+    emulator = emulator_of(C, "uses_a_made_table(key[1])")
+    machine = emulator.started(draw_inputs(emulator.buffers, [0]))
+    assert machine.read(emulator.firmware.symbol("made_at_start").address, 16)[7].tolist() == list(range(16))
+
+
+@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+def test_the_ciphertext_stays_public_where_the_texts_choose_the_path(elf):
+    assert timing(elf, "checks_its_input(ciphertext[4], text[8], key[8], plaintext[4])").leaks == []
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [("compare_steadily(key[16], ciphertext[16])", "never writes"), ("has_dead_code(out[8], key[16])", "3 arguments")],
+)
+def test_a_call_with_an_input_left_at_zero_does_not_pass(call, reason):
+    result = timing(C, call)
+    assert result.verdict == "inconclusive"
+    assert reason in result.doubts[0].reason
+
+
+def test_code_at_zero_has_its_own_lines_and_its_thread_local_variables():
+    (leak,) = timing(BUILT / "at-zero.elf", "first(key[1])").leaks
+    assert (leak.file, leak.line, leak.function, leak.stack) == (
+        "at_zero.c",
+        line_of("at_zero.c", "look up"),
+        "first",
+        (),
+    )

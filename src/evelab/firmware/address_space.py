@@ -38,6 +38,7 @@ class AddressSpace:
             start += _rounded(size, GAP) + GAP
         self.stack = range(ours[0].start, ours[0].stop)
         self.buffers = {buffer.name: area.start for buffer, area in zip(buffers, ours[1:], strict=True)}
+        self.buffers |= {variable.name: variable.address or 0 for variable in stand_ins.variables}
         self._areas = sorted([*areas, *ours], key=lambda area: area.start)
         # Code comes first in the image, so that a table by its offsets is short.
         offsets = {}
@@ -89,6 +90,7 @@ def _given_areas(segments: Sequence[Segment], stand_ins: StandIns) -> list[Area]
         kind = Kind.RANDOM_REGISTER if register.value is None else Kind.CONSTANT_REGISTER
         content = (register.value or 0).to_bytes(4, "little")[: register.size]
         areas.append(Area(register.address, register.address + register.size, kind, content))
+    areas += [Area(one.address, one.address + one.total, Kind.WRITABLE) for one in stand_ins.variables if one.address]
     starts = {segment.start for segment in segments}
     for segment in segments:
         stop = segment.start + segment.size

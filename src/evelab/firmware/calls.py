@@ -10,6 +10,8 @@ from evelab.core.errors import InputError
 Role: TypeAlias = Literal["key", "plaintext", "random", "zeros"]
 
 MOST_BUFFER_BYTES = 1 << 20
+MOST_INPUT_BYTES = 1 << 16
+"""Of a buffer that is filled for each run."""
 MOST_SHARES = 32
 NAME = r"(?:[^\W\d][\w.$]*)"
 NUMBER = r"(?:0[xX][0-9a-fA-F]+|\d+)"
@@ -29,6 +31,8 @@ class Buffer:
     """What it is filled with before each run."""
     is_output: bool
     """Whether it holds the ciphertext afterwards."""
+    address: int | None = None
+    """Of a variable of the firmware."""
 
     @property
     def total(self) -> int:
@@ -87,13 +91,18 @@ def _argument(given: str, buffers: dict[str, Buffer]) -> int | Pointer:
     name = _plain(parts["name"])
     is_output = name == "ciphertext" or bool(parts["output"])
     buffer = Buffer(name, number(parts["size"]), int(parts["shares"] or 1), _ROLES.get(name, "zeros"), is_output)
-    if not (1 <= buffer.shares <= MOST_SHARES and 1 <= buffer.total <= MOST_BUFFER_BYTES):
-        raise InputError(f"{given} must have 1 to {MOST_SHARES} shares, and 1 to {MOST_BUFFER_BYTES:,} bytes in all")
-    if buffers.setdefault(name, buffer) != buffer:
+    if buffers.setdefault(name, checked(buffer)) != buffer:
         raise InputError(f"{given} was {buffers[name]} before; write only its name to pass it again")
     if sum(other.is_output for other in buffers.values()) > 1:
         raise InputError("only one buffer can be the ciphertext")
     return Pointer(name)
+
+
+def checked(buffer: Buffer) -> Buffer:
+    most = MOST_BUFFER_BYTES if buffer.role == "zeros" else MOST_INPUT_BYTES
+    if not (1 <= buffer.shares <= MOST_SHARES and 1 <= buffer.total <= most):
+        raise InputError(f"{buffer} must have 1 to {MOST_SHARES} shares, and 1 to {most:,} bytes in all")
+    return buffer
 
 
 def _plain(name: str) -> str:

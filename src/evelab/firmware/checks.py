@@ -10,11 +10,17 @@ from evelab.firmware.calls import Buffer
 from evelab.firmware.emulator import Emulator
 from evelab.firmware.inputs import Inputs, draw_inputs
 from evelab.firmware.kernel.formats import KEY
-from evelab.firmware.stand_ins import ConstantFunction
+from evelab.firmware.stand_ins import ConstantFunction, RandomFunction
 from evelab.firmware.tables import Table
 
 
 def doubts(emulator: Emulator, seed: Sequence[int]) -> Iterator[Doubt]:
+    call = emulator.entries[-1]
+    name = emulator.locator.extent(call.function)[0]
+    signature = emulator.locator.debug.signature(call.function)
+    if signature and len(call.arguments) < signature.parameters and "." not in name:  # a compiler's copy may take fewer
+        counts = f"{signature.parameters} arguments, and --call gives {len(call.arguments)}"
+        yield Doubt(Cause.NO_CONTROL, f"{name} takes {counts}; the others were 0")
     key = next(buffer for buffer in emulator.buffers if buffer.role == "key")
     inputs = draw_inputs(emulator.buffers, [*seed, 1])
     unused = [share + 1 for share in range(key.shares) if not _uses(emulator, inputs, key, share)]
@@ -28,6 +34,12 @@ def doubts(emulator: Emulator, seed: Sequence[int]) -> Iterator[Doubt]:
             Cause.NO_CONTROL,
             f"the function never uses share {unused[0]} of {key}, and the rest is only noise; "
             f"if it takes the shares apart, pass the second as key+{key.size}",
+        )
+    elif emulator.output and not emulator.outputs(inputs).any():
+        yield Doubt(
+            Cause.NO_CONTROL,
+            "the function never writes the ciphertext, which it gets as zeros; a public input is always named "
+            "plaintext, also that of a decryption",
         )
     elif key.shares > 1 and emulator.output:
         texts = {role: inputs.values[role][0] for role in ("key", "plaintext") if role in inputs.values}
@@ -49,10 +61,12 @@ def _uses(emulator: Emulator, inputs: Inputs, key: Buffer, share: int) -> bool:
     return len(table.rows) > 0
 
 
-def unused_generators(emulator: Emulator) -> Iterator[str]:
+def generator_notes(emulator: Emulator) -> Iterator[str]:
     for register in emulator.stand_ins.registers:
         if register.value is None and not emulator.space.was_read(register.address):
             yield f"--random {register.name} was never read."
     for stub in emulator.stand_ins.stubs.values():
         if not isinstance(stub, ConstantFunction) and stub.address not in emulator.program.instructions:
             yield f"--random {stub.name} was never called; the compiler may have inlined it."
+        elif isinstance(stub, RandomFunction):
+            yield f"{stub.name} was taken to return {stub.bits} random bits; --random {stub.name}:BITS changes that."

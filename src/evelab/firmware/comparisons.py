@@ -12,7 +12,7 @@ import numpy as np
 
 from evelab.core.arrays import ByteArray
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import Batch, draw_inputs, random_bytes
+from evelab.firmware.inputs import Batches, draw_inputs, random_bytes
 
 TIERS = ((2, 4), (8, 32))
 """So many comparisons have each such a fraction of the runs."""
@@ -23,7 +23,8 @@ MOST_SMALL = 64
 class Comparison:
     name: str | None
     """Of a key that is special, and that a cipher may therefore refuse."""
-    batches: list[Batch]
+    plaintext: ByteArray
+    batches: Batches
 
 
 def sizes(batches: int, largest: int) -> list[int]:
@@ -40,7 +41,7 @@ def comparisons(emulator: Emulator, seed: Sequence[int], of_sizes: Sequence[int]
     for number, size in enumerate(of_sizes):
         name, key, plaintext = _fixed(emulator, number, np.random.default_rng([*seed, 1, number]))
         draw = partial(draw_inputs, emulator.buffers, key=key, plaintext=plaintext, compared=True)
-        made.append(Comparison(name, [partial(draw, [*seed, 2, number, batch]) for batch in range(size)]))
+        made.append(Comparison(name, plaintext, Batches(draw, [*seed, 2, number], range(size))))
     return made
 
 

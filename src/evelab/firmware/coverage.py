@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from evelab.firmware.kernel.formats import Transfer
 from evelab.firmware.locations import Location, Locator
 from evelab.firmware.translation.effects import Effects
 
@@ -60,7 +59,8 @@ def _does_something(effects: Effects) -> bool:
 def _unreached(function: str, gap: list[Effects], locator: Locator) -> Unreached:
     places: list[Location] = [locator.stack(effects.address, ())[-1] for effects in gap]
     lines = [place.line for place in places if place.line and place.file == places[0].file]
-    callees = [one.target for one in gap if one.transfer == Transfer.CALL and isinstance(one.target, int)]
+    starts = {symbol.address for symbol in locator.functions}
+    callees = [one.target for one in gap if isinstance(one.target, int) and one.target in starts and not one.goes_on]
     calls = dict.fromkeys(locator.extent(callee)[0] for callee in callees if not locator.program.has_run(callee))
     return Unreached(
         function,

@@ -1,18 +1,23 @@
 """A firmware with its calls, ready to run any number of batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from threading import Event
 from typing import TypeAlias
 
 import numpy as np
 
 from evelab.core.arrays import ByteArray
 from evelab.core.errors import InputError
+from evelab.core.parallel import Item, Result, thread_map
 from evelab.firmware.address_space import AddressSpace
+from evelab.firmware.binary.architectures import THREAD_DATA
 from evelab.firmware.binary.debugging import DebugInfo
 from evelab.firmware.binary.elf import Firmware
 from evelab.firmware.calls import Buffer, Call, Pointer
-from evelab.firmware.faults import explained
+from evelab.firmware.faults import FaultError, explained
 from evelab.firmware.inputs import Batch, Inputs
 from evelab.firmware.kernel.formats import LANES, Status
 from evelab.firmware.locations import Locator
@@ -50,7 +55,7 @@ class Emulator:
         most_steps: int,
     ) -> None:
         self.firmware = firmware
-        self.buffers = buffers
+        self.buffers = [*buffers, *stand_ins.variables]
         self.stand_ins = stand_ins
         self.space = AddressSpace(firmware.segments, stand_ins, buffers)
         self.program = Program(firmware, self.space, stand_ins.stubs, timing_only=timing_only)
@@ -60,12 +65,40 @@ class Emulator:
         self.locator = Locator(firmware, debug, self.program, [entry.function for entry in self.entries])
         self.output = next((buffer for buffer in buffers if buffer.is_output), None)
         self._most_steps = most_steps
-        named = {symbol.name: symbol.address for symbol in firmware.symbols}
+        named = {symbol.name: symbol.address for symbol in firmware.symbols} | {THREAD_DATA: firmware.thread_data}
         self._registers = {
             name: named.get(symbol, 0) for name, symbol in firmware.architecture.symbol_registers.items()
         }
+        self._stopped = Event()
         self._untraced = Table(1, wanted=0)
         self._idle: list[Machine] = []
+        self.failed_constructors: list[str] = []
+        self._add_constructors()
+
+    def _add_constructors(self) -> None:
+        """Before the other calls, as the start-up code has them. One that needs the hardware is left out."""
+        calls = self.entries
+        self.entries = []
+        for function in self.firmware.constructors:
+            if any(function == call.function for call in calls):
+                continue
+            self.entries.append(Entry(function, []))
+            try:
+                machine = self.started(Inputs({}, {}, {}, np.zeros(LANES, np.uint64)))
+                self.run(machine)
+            except FaultError as error:
+                self.entries.pop()
+                self.failed_constructors.append(f"the constructor {self.locator.extent(function)[0]} ({error})")
+        self.entries += calls
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """In threads, which stop at their next batch after an interrupt."""
+
+        def stop() -> None:
+            if not isinstance(sys.exception(), FaultError):  # the caller may go on after that
+                self._stopped.set()
+
+        return thread_map(work, items, stop)
 
     def _passed(self, argument: int | Pointer) -> int:
         if isinstance(argument, int):
@@ -105,6 +138,8 @@ class Emulator:
 
     def run(self, machine: Machine, table: Table | None = None, last_step: int | None = None) -> bool:
         """Whether the call has returned. Else it stands at that step, or the table is full."""
+        if self._stopped.is_set():
+            raise CancelledError
         limit = self._most_steps if last_step is None else min(last_step, self._most_steps)
         status = machine.run((table or self._untraced).arrays, limit)
         if status == Status.FINISHED:
@@ -128,17 +163,17 @@ class Emulator:
         self.release(machine)
         return ciphertexts
 
-    def stretches(self, batches: Sequence[Batch], table: Table, moved: Moved = unheeded) -> Iterator[Table]:
+    def stretches(self, batches: Iterable[Batch], table: Table, moved: Moved = unheeded) -> Iterator[Table]:
         """Fill the table with one stretch of the function after another, each from all batches.
 
         A function that fits in one stretch needs one machine. A longer one holds a machine for each batch.
         """
-        pending: dict[int, Machine | Batch] = dict(enumerate(batches))
+        pending: Iterable[tuple[int, Machine]] = enumerate(self.started(batch()) for batch in batches)
         while pending:
             table.clear()
+            held = []
             last_step = None
-            for number, held in list(pending.items()):
-                machine = pending[number] = held if isinstance(held, Machine) else self.started(held())
+            for number, machine in pending:
                 table.head["column"] = number * LANES
                 table.head["last"] = -1
                 table.head["most"] = table.size if last_step is None else table.capacity
@@ -146,8 +181,10 @@ class Emulator:
                 has_returned = self.run(machine, table, last_step)
                 moved(int(machine.control["steps"]) - first_step)
                 if has_returned:
-                    del pending[number]
                     self.release(machine)
-                elif last_step is None:
+                    continue
+                held.append((number, machine))
+                if last_step is None:
                     last_step = int(machine.control["steps"])
+            pending = held
             yield table

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evelab.core.arrays import Array
-from evelab.core.parallel import is_top_thread, shares, thread_count, thread_map
+from evelab.core.parallel import is_top_thread, shares, thread_count
 from evelab.evidence.verdict import LEVEL
 from evelab.firmware.comparisons import Comparison
 from evelab.firmware.emulator import Emulator, Moved
 from evelab.firmware.faults import FaultError
 from evelab.firmware.kernel import recording
 from evelab.firmware.kernel.comparing import WEIGHT, strongest_rows
-from evelab.firmware.kernel.formats import KEY, LANES, Cause
+from evelab.firmware.kernel.formats import KEY, LANES, RANDOM, Cause
+from evelab.firmware.public import Public
 from evelab.firmware.sightings import Sighting, Sightings
-from evelab.firmware.tables import PublicBits, Table
+from evelab.firmware.tables import Table
 
 TESTS_A_ROW = WEIGHT + 1
 FLOOR = 2 * math.log(2 * TESTS_A_ROW / LEVEL)
@@ -26,7 +27,7 @@ FLOOR = 2 * math.log(2 * TESTS_A_ROW / LEVEL)
 @dataclass
 class FirstOrder:
     emulator: Emulator
-    public: PublicBits
+    public: Public
     causes: Sequence[Cause]
     stretch_rows: int
     moved: Moved
@@ -37,7 +38,7 @@ class FirstOrder:
         large = sum(len(one.batches) for one in comparisons) / (2 * thread_count())
         count = sum(len(one.batches) > large for one in comparisons)
         found = Sightings()
-        for part in [*map(self._compare, comparisons[:count]), *thread_map(self._compare, comparisons[count:])]:
+        for part in [*map(self._compare, comparisons[:count]), *self.emulator.map(self._compare, comparisons[count:])]:
             found.merge(part)
         return found
 
@@ -46,11 +47,14 @@ class FirstOrder:
         parts = shares(len(comparison.batches), thread_count() if is_top_thread() else 1)
         tables = [self._table() for _ in parts]
         stretches = [
-            self.emulator.stretches(comparison.batches[part], table, self.moved)
+            self.emulator.stretches(comparison.batches.part(part), table, self.moved)
             for part, table in zip(parts, tables, strict=True)
         ]
         strongest = np.zeros(0)
         try:
+            public = self.public.under(comparison.plaintext)
+            for table in tables:
+                table.leave_out(public)
             for table in self._joined(stretches):
                 strongest = self._judge(table, found, strongest)
             found.runs = len(comparison.batches) * LANES
@@ -65,10 +69,10 @@ class FirstOrder:
         try:
             return self._idle.pop()
         except IndexError:
-            return Table(self.stretch_rows, KEY, self.public)
+            return Table(self.stretch_rows, KEY)
 
     def _joined(self, stretches: Sequence[Iterator[Table]]) -> Iterator[Table]:
-        while tables := list(filter(None, thread_map(lambda part: next(part, None), stretches))):
+        while tables := list(filter(None, self.emulator.map(lambda part: next(part, None), stretches))):
             whole = tables[0]
             if (rows := sum(len(table.rows) for table in tables)) > whole.capacity:
                 whole = Table(rows, KEY)
@@ -84,6 +88,7 @@ class FirstOrder:
         best[: len(strongest), 0] = strongest
         tested = strongest_rows(table.arrays, np.isin(operations["out"], self.causes), FLOOR, best)
         found.tests += tested * TESTS_A_ROW
+        found.has_met_masks = found.has_met_masks or bool((table.rows["taint"] & RANDOM).any())
         raised = best[best[:, 1] >= 0]
         for row, (statistic, _, test) in zip(table.rows[raised[:, 1].astype(int)], raised.tolist(), strict=True):
             found.add(Sighting(row, statistic, None if test == WEIGHT else recording.COUNTED_BITS[int(test)]))

@@ -1,7 +1,8 @@
 """What a batch of runs is given."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -28,6 +29,27 @@ class Inputs:
 
 Batch: TypeAlias = Callable[[], Inputs]
 """Draws the same inputs each time."""
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Each is drawn from the seed and its number, so that many take no more memory than few."""
+
+    draw: Callable[[Sequence[int]], Inputs]
+    seed: Sequence[int]
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, place: int) -> Batch:
+        return partial(self.draw, [*self.seed, self.numbers[place]])
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def part(self, places: slice) -> "Batches":
+        return replace(self, numbers=self.numbers[places])
 
 
 def random_bytes(generator: np.random.Generator, rows: int, size: int) -> ByteArray:

@@ -39,6 +39,7 @@ class Machine:
             control=np.zeros(1, CONTROL),
             slots=aligned_array((program.slot_count * LANES,), np.uint32),
             taints=np.zeros(program.slot_count, np.uint8),
+            lane_taints=np.zeros((max(program.slots.values()) + 1, LANES), np.uint8),
             writers=np.zeros(program.slot_count, np.uint32),
             places=np.zeros(LANES, np.int64),
             targets=np.zeros(LANES, np.int64),
@@ -64,8 +65,9 @@ class Machine:
         self.state.seeds[:] = seeds
 
     def write(self, address: int, content: ByteArray, taint: Array | int) -> None:
-        """(LANES, bytes), or (1, bytes) for all, to the start of pages that hold only zeros."""
-        size = content.shape[1]
+        """(LANES, bytes), or (1, bytes) for all, to pages that hold only zeros."""
+        start = address % PAGE_BYTES
+        size = start + content.shape[1]
         first = int(self.control["pages"])
         count = -(-size // PAGE_BYTES)
         self._make_room(first + count)
@@ -73,14 +75,14 @@ class Machine:
         state = self.state
         page = self._space.offset(address) // PAGE_BYTES
         state.page_of[page : page + count] = range(first, first + count)
-        whole = content if size % 4 == 0 else np.pad(content, ((0, 0), (0, -size % 4)))
+        whole = np.pad(content, ((0, 0), (start, -size % 4))) if start or size % 4 else content
         words = np.ascontiguousarray(whole).view("<u4").T
         memory = state.memory.reshape(-1, LANES)[first * _PAGE_WORDS : (first + count) * _PAGE_WORDS]
         memory[: len(words)] = words
         memory[len(words) :] = 0
         taints = state.memory_taints[first * PAGE_BYTES : (first + count) * PAGE_BYTES]
-        taints[:size] = taint
-        taints[size:] = 0
+        taints.fill(0)
+        taints[start:size] = taint
 
     def read(self, address: int, size: int) -> ByteArray:
         """(LANES, size)"""
@@ -146,5 +148,5 @@ class Machine:
         self.state = state._replace(
             memory=memory,
             memory_taints=np.resize(state.memory_taints, size),
-            memory_writers=np.resize(state.memory_writers, size // 4),
+            memory_writers=np.resize(state.memory_writers, size),
         )

@@ -12,69 +12,88 @@ from functools import partial
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray
-from evelab.core.parallel import thread_map
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import draw_inputs
+from evelab.firmware.inputs import Batch, Batches, draw_inputs
 from evelab.firmware.kernel.comparing import failing_bits
 from evelab.firmware.kernel.formats import KEY, LANES, ONES
 from evelab.firmware.tables import NOTHING_PUBLIC, PublicBits, Table
 
 MOST_CIPHERTEXT_BYTES = 2048
 """The elimination takes cubic time."""
-MOST_PLAINTEXT_BYTES = 256
-"""Of a longer one, only so many are combined with the ciphertext."""
+MOST_RESURVEYED_BYTES = 128
+MOST_INPUT_BYTES = 256
+"""Of a longer plaintext or key, only so many are set beside the ciphertext."""
 CHECKS = 40
 SPARE_RUNS = 200
 """Beyond those that any bit could be fitted to."""
-MASKINGS = 2
 STRETCH_BYTES = 8 << 20
 
 
-def public_bits(emulator: Emulator, seed: Sequence[int]) -> PublicBits | None:
-    """None if the ciphertext spells bits of the key, so that nothing can be called public."""
-    if emulator.output is None:
-        return NOTHING_PUBLIC
-    surveys = thread_map(lambda masking: _survey(emulator, [*seed, masking]), range(MASKINGS))
-    first, *others = surveys
-    for other in others:
-        if first is None or other is None:
+class Public:
+    def __init__(self, emulator: Emulator, seed: Sequence[int]) -> None:
+        self._emulator = emulator
+        self._seed = seed
+        self._paths_differ = False
+        self._by_plaintext: dict[bytes, PublicBits] = {}
+        found = self._surveyed(None) if emulator.output else NOTHING_PUBLIC
+        self.spells_key = found is None
+        """Whether the ciphertext spells bits of the key, so that nothing can be called public."""
+        self._general = found or NOTHING_PUBLIC
+
+    def under(self, plaintext: ByteArray) -> PublicBits:
+        """A survey tells nothing of code that only some runs reach. If there is such, each plaintext gets its own."""
+        output = self._emulator.output
+        if not (self._paths_differ and len(plaintext) and output and output.size <= MOST_RESURVEYED_BYTES):
+            return self._general
+        if plaintext.tobytes() not in self._by_plaintext:
+            self._by_plaintext[plaintext.tobytes()] = self._surveyed(plaintext) or self._general
+        return self._by_plaintext[plaintext.tobytes()]
+
+    def _surveyed(self, plaintext: ByteArray | None) -> PublicBits | None:
+        """What is public under two sets of masks."""
+        first, second = self._emulator.map(lambda masking: self._survey([*self._seed, masking], plaintext), range(2))
+        if first is None or second is None:
             return None
-        keys, ours, theirs = np.intersect1d(first.keys, other.keys, return_indices=True)
-        first = PublicBits(keys, first.bits[ours] & other.bits[theirs])
-    return first
+        keys, ours, theirs = np.intersect1d(first.keys, second.keys, return_indices=True)
+        return PublicBits(keys, first.bits[ours] & second.bits[theirs])
 
+    def _survey(self, seed: Sequence[int], plaintext: ByteArray | None) -> PublicBits | None:
+        emulator = self._emulator
+        assert emulator.output
+        varied = min(emulator.size_of("plaintext"), MOST_INPUT_BYTES) if plaintext is None else 0
+        draw = partial(draw_inputs, emulator.buffers, plaintext=plaintext, masks=[*seed, 1, 1], coins=[*seed, 1, 2])
+        batches = Batches(draw, [*seed, 2], range(-(-(8 * (emulator.output.size + varied) + SPARE_RUNS) // LANES)))
 
-def _survey(emulator: Emulator, seed: Sequence[int]) -> PublicBits | None:
-    assert emulator.output
-    bits = 8 * (emulator.output.size + min(emulator.size_of("plaintext"), MOST_PLAINTEXT_BYTES))
-    draw = partial(draw_inputs, emulator.buffers, masks=[*seed, 1, 1], coins=[*seed, 1, 2])
-    batches = [partial(draw, [*seed, 2, number]) for number in range(-(-(bits + SPARE_RUNS) // LANES))]
-    inputs = [batch() for batch in batches]
-    keys = np.vstack([one.values["key"] for one in inputs]).T.astype(np.uint32)
-    ciphertexts = np.vstack([emulator.outputs(one) for one in inputs])
-    plaintexts = np.vstack([one.values.get("plaintext", ciphertexts[:LANES, :0]) for one in inputs])
-    plaintexts = plaintexts[:, :MOST_PLAINTEXT_BYTES]
-    # Both texts together can spell the key of a toy cipher, such as plaintext ^ key.
-    choices = (parity_checks(texts) for texts in (np.hstack([plaintexts, ciphertexts]), ciphertexts))
-    of_texts = next((checks for checks in choices if (_failing(keys, checks) == 0xFF).all()), None)
-    if of_texts is None:
-        return None
-    of_plaintext = parity_checks(plaintexts)
-    runs = len(ciphertexts)
-    found = []
-    for table in emulator.stretches(batches, Table(max(STRETCH_BYTES // (4 * runs), 256), KEY, columns=runs)):
-        explained = np.where(table.rows["runs"].sum(axis=1) == runs, ~_failing(table.words, of_texts), 0)
-        # A bit that the key did not move here may still hang on rare keys, or on other masks.
-        candidates = np.flatnonzero(explained)
-        moved = _failing(table.words[candidates], of_plaintext) & explained[candidates]
-        public = np.where(explained[candidates] == ONES, ONES, moved).astype(np.uint32)
-        found.append(PublicBits(table.rows["key"][candidates][moved > 0], public[moved > 0]))
-    return PublicBits(*map(np.concatenate, zip(*found, strict=True)))
+        def texts_of(batch: Batch) -> tuple[ByteArray, ByteArray, ByteArray]:
+            inputs = batch()
+            key = inputs.values["key"]
+            text = inputs.values.get("plaintext", key)
+            return key[:, :MOST_INPUT_BYTES].copy(), text[:, :varied].copy(), emulator.outputs(inputs)
+
+        keys, plaintexts, ciphertexts = map(np.vstack, zip(*map(texts_of, batches), strict=True))
+        # Both texts together can spell the key of a toy cipher, such as plaintext ^ key.
+        choices = (parity_checks(texts) for texts in (np.hstack([plaintexts, ciphertexts]), ciphertexts))
+        of_texts = next((checks for checks in choices if (_failing(keys.T, checks) == 0xFF).all()), None)
+        if of_texts is None:
+            return None
+        of_plaintext = parity_checks(plaintexts)
+        runs = len(ciphertexts)
+        found = []
+        for table in emulator.stretches(batches, Table(max(STRETCH_BYTES // (4 * runs), 256), KEY, columns=runs)):
+            is_whole = table.rows["runs"].sum(axis=1) == runs
+            self._paths_differ |= not is_whole.all()
+            explained = np.where(is_whole, ~_failing(table.words, of_texts), 0)
+            # A bit that the key did not move here may still hang on rare keys, or on other masks.
+            candidates = np.flatnonzero(explained)
+            moved = _failing(table.words[candidates], of_plaintext) & explained[candidates]
+            public = np.where(explained[candidates] == ONES, ONES, moved).astype(np.uint32)
+            found.append(PublicBits(table.rows["key"][candidates][moved > 0], public[moved > 0]))
+        return PublicBits(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _failing(words: Array, checks: Array) -> Array:
     failing = np.empty(len(words), np.uint32)
-    failing_bits(np.ascontiguousarray(words), checks, failing)
+    failing_bits(np.ascontiguousarray(words, np.uint32), checks, failing)
     return failing
 
 

@@ -10,14 +10,13 @@ import numpy as np
 
 from evelab.core.arrays import Array, IndexArray, spans
 from evelab.core.errors import InputError
-from evelab.core.parallel import thread_map
 from evelab.firmware.comparisons import Comparison
 from evelab.firmware.emulator import Emulator, Moved, unheeded
 from evelab.firmware.faults import FaultError
-from evelab.firmware.inputs import GROUPS, Batch
+from evelab.firmware.inputs import GROUPS
 from evelab.firmware.kernel.formats import KEY, LANES, RANDOM
+from evelab.firmware.public import Public
 from evelab.firmware.sightings import Sighting, Sightings
-from evelab.firmware.tables import PublicBits
 from evelab.firmware.weights import Weigher, census
 from evelab.statistics.accumulators import TTestAccumulator
 
@@ -31,13 +30,13 @@ TILE = 1024
 @dataclass(frozen=True)
 class SecondOrder:
     emulator: Emulator
-    public: PublicBits
+    public: Public
     leaking: Collection[int] = ()
     """The operations that leak alone. Their pairs would only say so again."""
     moved: Moved = unheeded
 
-    def rows(self, batch: Batch) -> Array:
-        rows = census(self.emulator, [batch], KEY | RANDOM, self.public)
+    def rows(self, comparison: Comparison) -> Array:
+        rows = census(self.emulator, [comparison.batches[0]], KEY | RANDOM, self.public.under(comparison.plaintext))
         rows = rows[(rows["taint"] & RANDOM > 0) & ~np.isin(rows["operation"], list(self.leaking))]
         if len(rows) > MOST_ROWS:
             raise InputError(
@@ -50,21 +49,23 @@ class SecondOrder:
         found = Sightings()
         for comparison in comparisons:
             try:
-                self._compare(comparison.batches, found)
+                self._compare(comparison, found)
             except FaultError:
                 if comparison.name is None:  # else the first order has said so
                     raise
         return found
 
-    def _compare(self, batches: Sequence[Batch], found: Sightings) -> None:
-        rows = self.rows(batches[0])
+    def _compare(self, comparison: Comparison, found: Sightings) -> None:
+        batches = comparison.batches
+        public = self.public.under(comparison.plaintext)
+        rows = self.rows(comparison)
         found.runs += len(batches) * LANES
         if not (rows["taint"] & KEY).any():
             return
-        weigh = Weigher(self.emulator, rows["key"], np.arange(len(rows)), KEY | RANDOM, self.public, self.moved)
+        weigh = Weigher(self.emulator, rows["key"], np.arange(len(rows)), KEY | RANDOM, public, self.moved)
         half = len(batches) // 2
-        later, earlier = _likeliest_pairs(_centred(thread_map(weigh, batches[:half])), rows)
-        weights = _centred(thread_map(weigh, batches[half:]))
+        later, earlier = _likeliest_pairs(_centred(self.emulator.map(weigh, batches.part(slice(half)))), rows)
+        weights = _centred(self.emulator.map(weigh, batches.part(slice(half, None))))
         tests = TTestAccumulator(1)
         for part in spans(len(weights), LANES):
             tests.update(weights[part][:, later] * weights[part][:, earlier], GROUPS)

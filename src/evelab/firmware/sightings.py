@@ -26,6 +26,7 @@ class Sightings:
     by_operation: dict[int, Sighting] = field(default_factory=dict)
     tests: int = 0
     runs: int = 0
+    has_met_masks: bool = False
     skipped: list[str] = field(default_factory=list)
     """The special inputs that the firmware could not run, and why."""
 
@@ -39,6 +40,7 @@ class Sightings:
             self.add(sighting)
         self.tests += other.tests
         self.runs += other.runs
+        self.has_met_masks |= other.has_met_masks
         self.skipped += other.skipped
 
     def p_value(self, sighting: Sighting) -> float:

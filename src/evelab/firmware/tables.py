@@ -47,6 +47,9 @@ class Table:
         self.head["most"] = self.capacity
         self.clear()
 
+    def leave_out(self, public: PublicBits) -> None:
+        self.arrays = self.arrays._replace(public_keys=public.keys, public_bits=public.bits)
+
     def clear(self) -> None:
         self.head["count"] = 0
         self.arrays.table.fill(-1)

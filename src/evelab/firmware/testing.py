@@ -11,8 +11,8 @@ from evelab.firmware.comparisons import comparisons, sizes
 from evelab.firmware.emulator import Emulator, Moved
 from evelab.firmware.first_order import FirstOrder
 from evelab.firmware.kernel.formats import LANES, Cause
+from evelab.firmware.public import Public
 from evelab.firmware.results import Leak, leaks_of, significant
-from evelab.firmware.tables import PublicBits
 
 USUAL_BATCHES = 448
 FEWEST_BATCHES = 24
@@ -20,6 +20,7 @@ USUAL_WORK = 5e9
 """Instructions in all runs. A long function gets fewer runs by default."""
 USUAL_PRODUCTS = 4e12
 """Likewise, of pairs."""
+FEWEST_EVENTS = 30
 ROWS_A_STEP = 8
 STRETCH_ROWS = 1 << 16
 HELD_BYTES = 128 << 20
@@ -53,7 +54,7 @@ def pilot(emulator: Emulator, seed: Sequence[int]) -> Pilot:
 def run_tests(
     emulator: Emulator,
     first: Pilot,
-    public: PublicBits,
+    public: Public,
     *,
     timing_only: bool,
     order: int,
@@ -67,7 +68,7 @@ def run_tests(
     largest = batches if rows <= STRETCH_ROWS else max(HELD_BYTES // first.machine_bytes, 1)
     planned = comparisons(emulator, [*seed, 1], sizes(batches, largest))
     pairs = second_order.SecondOrder(emulator, public)
-    paired_rows = len(pairs.rows(planned[1].batches[0])) if order == 2 else 0  # now, since it may be refused
+    paired_rows = len(pairs.rows(planned[1])) if order == 2 else 0  # now, since it may be refused
     causes = TIMING_CAUSES if timing_only else tuple(Cause)
     moved = _counter("Running the firmware", batches * first.steps, progress)
     found = FirstOrder(emulator, public, causes, min(rows, STRETCH_ROWS), moved).run(planned)
@@ -75,6 +76,9 @@ def run_tests(
     leaks = leaks_of(found, level, emulator.locator)
     what = "every branch, address and division" if timing_only else "every value, transition, branch and address"
     tested = [f"each bit and the weight of {what}, in {found.runs:,} runs under {len(planned)} plaintexts and keys"]
+    # Where nothing is random, one run is proof. Else the largest comparison must see an effect so many times.
+    rarest = len(planned[0].batches) * LANES // 2 // FEWEST_EVENTS
+    rare = [f"effects in fewer than about 1 run in {rarest:,} (raise --traces)"] if found.has_met_masks else []
     if order == 2:
         if traces is None:
             batches = min(max(int(USUAL_PRODUCTS / (LANES * (paired_rows + 1) ** 2)), 2 * FEWEST_BATCHES), batches)
@@ -88,9 +92,8 @@ def run_tests(
         leaks += leaks_of(of_pairs, level, emulator.locator)
         tested.append(f"the product of the weights of any two masked ones, in {of_pairs.runs:,} further runs")
     leaks = [replace(leak, p_value=leak.p_value * order) for leak in leaks]
-    evidence = Evidence(
-        tests=tuple(leaks), tested=tuple(tested), not_tested=(*_limits(timing_only, order), *found.skipped)
-    )
+    not_tested = (*_limits(timing_only, order), *rare, *found.skipped, *emulator.failed_constructors)
+    evidence = Evidence(tests=tuple(leaks), tested=tuple(tested), not_tested=not_tested)
     return Tested(evidence, leaks, found.runs)
 
 

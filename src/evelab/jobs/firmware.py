@@ -17,15 +17,15 @@ from evelab.firmware.calls import Buffer, parse_calls
 from evelab.firmware.coverage import never_ran
 from evelab.firmware.emulator import Emulator
 from evelab.firmware.listings import listings
-from evelab.firmware.public import MOST_CIPHERTEXT_BYTES, public_bits
+from evelab.firmware.public import MOST_CIPHERTEXT_BYTES, Public
 from evelab.firmware.results import FirmwareRun, Leak, SavedTraces, by_line
 from evelab.firmware.stand_ins import stand_ins
-from evelab.firmware.tables import NOTHING_PUBLIC
 from evelab.firmware.testing import pilot, run_tests
 from evelab.traces.dataset import MOST_FIELD_BYTES
 
 FEWEST_TRACES = 1000
 MOST_TRACES = 10**8
+MOST_NOISE = 10**6
 SAVED_TRACES = 10_000
 WRITER = "firmware"
 EXAMPLE = Path(__file__).parent.parent / "firmware" / "example" / "example.elf"
@@ -86,11 +86,11 @@ def run_firmware(
     if save_traces is not None:
         power_traces.require_savable(saved_count, first.steps)
     progress("Finding the values that hang only on the texts", 0)
-    public = public_bits(emulator, [seed, 2])
+    public = Public(emulator, [seed, 2])
     tested = run_tests(
         emulator,
         first,
-        public or NOTHING_PUBLIC,
+        public,
         timing_only=timing_only,
         order=order,
         traces=traces,
@@ -130,7 +130,7 @@ def run_firmware(
         unreached,
         listings([*leaks, *(leak.meets for leak in leaks if leak.meets)], emulator.locator),
         saved,
-        list(_notes(emulator, leaks, spells_key=public is None, timing_only=timing_only)),
+        list(_notes(emulator, leaks, spells_key=public.spells_key, timing_only=timing_only)),
         settings | ({"noise": noise} if saved else {}),
     )
 
@@ -151,7 +151,8 @@ def _check_options(
         raise InputError(f"--traces must be a whole number from {FEWEST_TRACES:,} to {MOST_TRACES:,}, not {traces}")
     if not (isinstance(max_instructions, int) and 1 <= max_instructions < 1 << 62):
         raise InputError(f"--max-instructions must be a whole number from 1 up, not {max_instructions}")
-    require_at_least("the noise", noise, 0)
+    if not 0 <= noise <= MOST_NOISE:
+        raise InputError(f"--noise must be from 0 to {MOST_NOISE:,}, not {noise}")
     require_at_least("the seed", seed, 0)
 
 
@@ -182,7 +183,7 @@ def _save(path: Path, emulator: Emulator, traces: int, noise: float, seed: int, 
 
 
 def _notes(emulator: Emulator, leaks: Sequence[Leak], *, spells_key: bool, timing_only: bool) -> Iterator[str]:
-    yield from checks.unused_generators(emulator)
+    yield from checks.generator_notes(emulator)
     if spells_key:
         yield "The ciphertext spells bits of the key, so it was not taken as public."
     if not leaks:

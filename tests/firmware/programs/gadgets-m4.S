@@ -51,6 +51,33 @@ function stores_then_loads
     ldrb r5, [r1, #4]           @ LEAKS bus
     return
 
+@ The lowest register is pushed first.
+function pushes_a_share
+    ldr r4, [r1]
+    clear
+    ldr r5, [r1, #4]            @ MEETS
+    push {r4, r8}               @ LEAKS bus
+    add sp, #8
+    return
+
+function pushes_a_mask_first
+    ldr r7, [r1]
+    clear
+    mov r6, r8
+    ldr r5, [r1, #4]
+    push {r6, r7}
+    add sp, #8
+    return
+
+function passes_a_skipped_move
+    ldr r4, [r1]                @ MEETS
+    clear
+    cmp r0, #0
+    it eq
+    moveq r4, #0
+    ldr r4, [r1, #4]            @ LEAKS overwrite
+    return
+
 function second_operands
     both_shares
     and r6, r8, r4              @ MEETS
@@ -67,6 +94,7 @@ function same_byte
     both_shares
     strb r4, [r0, #5]           @ MEETS
     clear
+    strb r8, [r0, #4]
     strb r5, [r0, #5]           @ LEAKS memory
     return
 
@@ -227,6 +255,13 @@ function stores_if
     strlt r4, [r0]              @ TIMING address
     return
 
+function stores_never
+    ldr r4, [r1]
+    cmp r0, #0
+    it eq
+    streq r4, [r4]              @ NEVER
+    return
+
 function unknown
     .inst.w 0xffffffff
 
@@ -235,7 +270,7 @@ function floating
     vadd.f32 s0, s1, s2
 
 function misdescribed
-    qadd16 r0, r1, r2
+    lsr r8, r9, #32
 
 function calls_the_system
     svc #0

@@ -139,6 +139,81 @@ void refuses_zeros(volatile uint32_t out[1], const uint32_t key[1])
     out[0] = key[0];
 }
 
+static const volatile uint8_t table[16] = "0123456789abcdef";
+static volatile uint8_t made_at_start[16];
+volatile uint32_t pool[3];
+
+static __attribute__((constructor)) void make_table(void)
+{
+    for (int at = 0; at < 16; at++)
+        made_at_start[at] = at;
+}
+
+static __attribute__((constructor)) void start_the_clock(void)
+{
+    made_at_start[0] = STATUS;
+}
+
+int uses_a_made_table(const uint8_t key[1])
+{
+    return table[made_at_start[key[0] & 15]]; /* made */
+}
+
+int masks_from_a_pool(const uint32_t key[1], int cancels)
+{
+    uint32_t masked = key[0] ^ pool[2];
+    return table[(cancels ? masked ^ pool[2] : masked) & 15];
+}
+
+static __attribute__((noinline)) void raise_trigger(void)
+{
+    TRIGGER = 1;
+}
+
+/* gcc knows that the trigger leaves the first argument in its register. */
+int after_a_trigger(int bits, const uint8_t key[1])
+{
+    raise_trigger();
+    return table[key[0] & bits];
+}
+
+SEPARATE int get_word(uint32_t *word)
+{
+    *word = 4;
+    return 0;
+}
+
+int masks_by_pointer(const uint32_t key[1])
+{
+    uint32_t mask;
+    get_word(&mask);
+    return table[(key[0] ^ mask) & 15];
+}
+
+SEPARATE void print_some(volatile uint8_t text[8], uint32_t word)
+{
+    if (word & 1)
+        text[0] = table[word >> 1 & 15];
+    else
+        text[1] = table[word >> 5 & 15];
+}
+
+/* Its path hangs on the plaintext, and then on the ciphertext. */
+void checks_its_input(uint32_t ciphertext[1], volatile uint8_t text[8], const uint32_t key[2], const uint32_t plaintext[1])
+{
+    if (plaintext[0] >> 29 == 5)
+        return;
+    uint32_t word = plaintext[0];
+    for (int round = 0; round < 6; round++) {
+        word = (word ^ key[round & 1]) * 0x2c1b3c6d;
+        word ^= word >> 15;
+    }
+    ciphertext[0] = word;
+    if (word * 3 >> 31)
+        print_some(text, word * 5);
+    text[2] = table[word & 15];
+}
+
 /* For the benchmarks: rounds of a 384-bit permutation on two shares, each with a linear layer and a masked AND. */
 void permute(uint32_t key[24], const uint32_t random[12], int rounds)
 {

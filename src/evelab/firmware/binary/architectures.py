@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+THREAD_DATA = ".tdata"
+"""In place of a symbol: where the thread-local variables begin."""
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -47,7 +50,7 @@ RISC_V = Architecture(
     stack="sp",
     link="ra",
     quotient_by_zero=0xFFFFFFFF,
-    symbol_registers={"gp": "__global_pointer$"},
+    symbol_registers={"gp": "__global_pointer$", "tp": THREAD_DATA},
 )
 ARCHITECTURES = {"EM_ARM": CORTEX_M, "EM_RISCV": RISC_V}
 """By the machine that an ELF file names."""

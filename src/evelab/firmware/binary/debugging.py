@@ -2,7 +2,7 @@
 
 import posixpath
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -45,14 +45,13 @@ class DebugInfo:
         with self._reading():
             elf = firmware.elf
             units = elf.get_dwarf_info(follow_links=False).iter_CUs() if elf.has_dwarf_info(strict=True) else ()
-            self._units = [_Unit(unit) for unit in units]
+            self._units = [_Unit(unit, firmware.was_kept) for unit in units]
 
     def _reading(self) -> Any:
         return reading(self._path, "an ELF file with DWARF")
 
     def _unit(self, address: int) -> "_Unit | None":
         holding = ((part, unit) for unit in self._units for part in unit.ranges if address in part)
-        # The linker moves the code that it drops to 0, where it lies over code that it kept.
         return max(holding, key=lambda pair: pair[0].start, default=(None, None))[1]
 
     def line(self, address: int) -> Line | None:
@@ -86,7 +85,8 @@ class DebugInfo:
 
 
 class _Unit:
-    def __init__(self, unit: Any) -> None:
+    def __init__(self, unit: Any, was_kept: Callable[[range], bool]) -> None:
+        self._was_kept = was_kept
         self._unit = unit
         self._top = unit.get_top_DIE()
         self._folder = _text(_value(self._top, "DW_AT_comp_dir") or b"")
@@ -96,7 +96,7 @@ class _Unit:
 
     def _ranges_of(self, entry: Any) -> list[range]:
         if entry.offset not in self._ranges:
-            self._ranges[entry.offset] = list(self._read_ranges(entry))
+            self._ranges[entry.offset] = list(filter(self._was_kept, self._read_ranges(entry)))
         return self._ranges[entry.offset]
 
     def _read_ranges(self, entry: Any) -> Iterator[range]:
@@ -125,7 +125,10 @@ class _Unit:
                 sequences[-1].append(entry.state)
                 if entry.state.end_sequence:
                     sequences.append([])
-        return sorted(filter(None, sequences), key=lambda states: -states[0].address)
+        kept = [
+            states for states in sequences if states and self._was_kept(range(states[0].address, states[-1].address))
+        ]
+        return sorted(kept, key=lambda states: -states[0].address)
 
     def line(self, address: int) -> Line | None:
         for states in self._sequences:

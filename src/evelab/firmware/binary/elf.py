@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from io import BytesIO
 from pathlib import Path
+from struct import iter_unpack
 from typing import Any
 
 from evelab.core.errors import InputError, reading
@@ -47,6 +48,9 @@ class Firmware:
             self.elf: Any = ELFFile(BytesIO(path.read_bytes()))
             self.architecture = self._architecture()
             self.segments = [self._segment(part) for part in self.elf.iter_segments("PT_LOAD") if part["p_memsz"]]
+            self.thread_data = next((part["p_vaddr"] for part in self.elf.iter_segments("PT_TLS")), 0)
+            lists = (part for kind in ("SHT_PREINIT_ARRAY", "SHT_INIT_ARRAY") for part in self.elf.iter_sections(kind))
+            self.constructors = [address & ~1 for part in lists for (address,) in iter_unpack("<I", part.data())]
             table: Any = self.elf.get_section_by_name(".symtab")
             if table is None:
                 raise InputError(f"{path} has no symbols; give the file as it was before `strip`")
@@ -119,6 +123,15 @@ class Firmware:
         """`$d` in data that lies among the code, and `$a` in Arm code."""
         place = bisect_right(self._marks, address, key=lambda mark: mark.address)
         return self._marks[place - 1].name[:2] if place else ""
+
+    def was_kept(self, code: range) -> bool:
+        """The linker leaves the debugging information of code that it drops, and moves that to the address 0."""
+        if code.start:
+            return True
+        functions = [symbol for symbol in self.symbols if symbol.is_function]
+        if not functions or functions[0].address:
+            return False
+        return not functions[0].size or any(0 <= code.stop - one.address - one.size < 4 for one in functions)
 
     def between_functions(self, address: int) -> range:
         """From the last declared function at or before this address, up to the next."""

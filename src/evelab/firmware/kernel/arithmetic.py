@@ -83,6 +83,16 @@ def is_everywhere(slots: Any, lanes: tuple[int, int], value: int, mask: int) -> 
 
 
 @helper
+def holds_anywhere(state: State, condition: int) -> bool:
+    """In the active lanes."""
+    lanes = lanes_of(state, condition)
+    holding = zeros(state.slots, WIDTH)
+    for first in range(0, LANES, WIDTH):
+        holding |= vector(state.slots, lanes, first) & load(state.slots, ACTIVE * LANES + first, WIDTH)
+    return bool(total(holding))
+
+
+@helper
 def compute(state: State, operation: Any, address: int) -> None:
     """The result goes to all lanes of a temporary, which is none of the operands."""
     a = slot_of(state, operation.a, FIRST_CONSTANT)
@@ -137,6 +147,8 @@ def _result(code: int, a: Vector, b: Vector, c: Vector) -> Vector:
         return shift_right(a, b & 31) & (0 - is_less(b, 32))
     if code == Op.SIGNED_RIGHT:
         return shift_right_signed(a, (b | (is_less(b, 32) + ONES)) & 31)
+    if code == Op.ROTATE:
+        return shift_right(a, b) | shift_left(a, 32 - b)
     if code == Op.EQUAL:
         return is_equal(a, b)
     if code == Op.LESS:
@@ -158,7 +170,7 @@ def move(state: State, operation: Any, control: Any) -> None:
         for first in range(LANES - WIDTH, -1, -WIDTH):  # backwards, since the first vector may stand for all
             active = load(slots, ACTIVE * LANES + first, WIDTH)
             store(slots, out * LANES + first, blended(active, vector(slots, source, first), vector(slots, old, first)))
-        taint |= control.taint | state.taints[out]
+        taint |= control.taint
     elif taint & VARIES:
         for first in range(0, LANES, WIDTH):
             store(slots, out * LANES + first, load(slots, slot * LANES + first, WIDTH))

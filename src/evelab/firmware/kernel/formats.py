@@ -50,28 +50,32 @@ class Op(IntEnum):
     LEFT = 8
     RIGHT = 9
     SIGNED_RIGHT = 10
-    EQUAL = 11
-    LESS = 12
-    LEADING_ZEROS = 13
-    SELECT = 14
+    ROTATE = 11
+    """To the right, by 1 to 31 bits."""
+    EQUAL = 12
+    LESS = 13
+    LEADING_ZEROS = 14
+    SELECT = 15
     """b where a is 1, and c where it is 0."""
-    OBSERVE = 15
+    OBSERVE = 16
     """Record a ^ b under the cause `out`; c numbers the observations of an instruction."""
-    MOVE = 16
+    MOVE = 17
     """out = a, in the active lanes."""
-    STEP = 17
-    """The instruction at the address a begins; b is its number, and c its place in `entries`."""
-    JUMP = 18
+    STEP = 18
+    """The instruction at the address a begins; b is its number, c its place in `entries`; `out` if it has a guard."""
+    GUARD = 19
+    """Skip b operations unless a is 1 in some active lane, and else count the instruction at c as executed."""
+    JUMP = 20
     """To a. b is the `Transfer`, and c the address of the next instruction."""
-    LOAD = 19
+    LOAD = 21
     """out = the c bytes at a, where b is 1."""
-    PEEK = 20
+    PEEK = 22
     """The same, of what a store is about to replace."""
-    STORE = 21
+    STORE = 23
     """The c bytes at a = out, where b is 1."""
-    DRAW = 22
+    DRAW = 24
     """out = a random word."""
-    REFUSE = 23
+    REFUSE = 25
 
 
 class Transfer(IntEnum):
@@ -177,6 +181,9 @@ class State(NamedTuple):
     control: Array
     slots: Array
     taints: Array
+    """Of each slot, in the active lanes."""
+    lane_taints: Array
+    """(slots, LANES): of the registers, in the lanes that wait."""
     writers: Array
     places: Array
     """Of each lane that waits: its depth and its rank, in one number."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evelab.core.simd import helper, kernel
-from evelab.firmware.kernel.arithmetic import compute, move
+from evelab.firmware.kernel.arithmetic import compute, holds_anywhere, move
 from evelab.firmware.kernel.formats import ACTIVE, END, ONES, Code, Op, Rows, State, Status
 from evelab.firmware.kernel.memory import access, draw, offset_of
 from evelab.firmware.kernel.recording import observe
@@ -35,6 +35,11 @@ def _run(code: Code, state: State, rows: Rows, last_step: int) -> int:
             compute(state, operation, control.address)
         elif kind == Op.STEP:
             status = _step(code, state, rows, operation, last_step)
+        elif kind == Op.GUARD:
+            if holds_anywhere(state, operation.a):
+                _note_execution(code, rows, operation)
+            else:
+                control.cursor += operation.b
         elif kind == Op.JUMP:
             status = jump(code, state, operation)
         elif kind == Op.DRAW:
@@ -59,9 +64,15 @@ def _step(code: Code, state: State, rows: Rows, operation: Any, last_step: int) 
     if control.steps >= last_step or head.count >= head.most:
         return Status.PAUSED.value
     begin_step(state, control, operation)
-    if head.wanted and not code.executed[operation.c]:
-        code.executed[operation.c] = True
+    if not operation.out:
+        _note_execution(code, rows, operation)
     return Status.RUNNING.value
+
+
+@helper
+def _note_execution(code: Code, rows: Rows, operation: Any) -> None:
+    if rows.head[0].wanted and not code.executed[operation.c]:  # threads share it, so it is seldom written
+        code.executed[operation.c] = True
 
 
 @helper

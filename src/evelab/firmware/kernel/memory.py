@@ -10,6 +10,7 @@ from evelab.firmware.kernel.formats import (
     ACTIVE,
     ENABLED,
     FIRST_CONSTANT,
+    KEY,
     LANES,
     NOWHERE,
     ONES,
@@ -68,9 +69,9 @@ def _copy_page(code: Code, state: State, page: int) -> bool:
         content = zeros(state.memory, WIDTH) + _image_bytes(code, page * PAGE_BYTES + byte, 4)
         for first in range(0, LANES, WIDTH):
             store(state.memory, (start + byte) // 4 * LANES + first, content)
-        state.memory_writers[(start + byte) // 4] = NOWHERE
     for byte in range(PAGE_BYTES):
         state.memory_taints[start + byte] = 0
+        state.memory_writers[start + byte] = NOWHERE
     state.page_of[page] = control.pages
     control.pages += 1
     return True
@@ -133,11 +134,11 @@ def access(code: Code, state: State, operation: Any) -> int:
         if region.kind >= Kind.CONSTANT_REGISTER and operation.code == Op.LOAD:
             if not region.was_read:
                 region.was_read = True
-            control.polled = region.start
-            control.polled_at = control.steps
             if region.kind == Kind.RANDOM_REGISTER:
                 draw(state, value, mask, ONES >> 32 - 8 * operation.c)
                 break
+            control.polled = region.start
+            control.polled_at = control.steps
         if shared:
             _read_all(code, state, offset, operation, value)
         else:
@@ -158,7 +159,10 @@ def _inherit(state: State, operation: Any, copy: int, size: int, out: int) -> No
     for byte in range(size):
         state.taints[out] |= state.memory_taints[copy + byte]
     if operation.code == Op.PEEK:
-        state.writers[out] = state.memory_writers[copy // 4]
+        named = copy
+        for byte in range(copy, copy + size):  # of several writers, one that wrote something of the key
+            named = byte if state.memory_taints[byte] & KEY else named
+        state.writers[out] = state.memory_writers[named]
 
 
 @helper
@@ -224,6 +228,6 @@ def _write(code: Code, state: State, offset: int, count: int, value: int, lanes:
         for byte in range(copy, copy + size):
             # Where only some lanes are written, the others keep their taint.
             state.memory_taints[byte] = state.taints[value] | (taint | state.memory_taints[byte] if taint else 0)
-        state.memory_writers[copy // 4] = control.address
+            state.memory_writers[byte] = control.address
         done += size
     return True

@@ -14,10 +14,12 @@ from evelab.firmware.kernel.formats import (
     ACTIVE,
     END,
     FIRST_CONSTANT,
+    FIRST_FREE_SLOT,
     KEY,
     LANES,
     MOST_DEPTH,
     ONES,
+    VARIES,
     Code,
     State,
     Status,
@@ -131,6 +133,13 @@ def give_way(code: Code, state: State, address: int) -> int:
 
 @helper
 def _regroup(state: State, control: Any) -> None:
+    were_together = control.waiting == NOBODY
+    active = state.slots[ACTIVE * LANES :]
+    for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):
+        taints = state.lane_taints[slot]
+        taint = state.taints[slot]
+        for lane in range(LANES):
+            taints[lane] = taint if were_together | (active[lane] != 0) else taints[lane]
     leader = 0
     for lane in range(LANES):
         if state.places[lane] < state.places[leader]:
@@ -140,8 +149,14 @@ def _regroup(state: State, control: Any) -> None:
     second = NOBODY
     for lane in range(LANES):
         runs = (state.places[lane] == first) & (state.targets[lane] == control.target)
-        state.slots[ACTIVE * LANES + lane] = ONES if runs else 0
+        active[lane] = ONES if runs else 0
         second = min(second, NOBODY if runs else state.places[lane])
+    for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):
+        taints = state.lane_taints[slot]
+        taint = state.taints[slot] & VARIES  # that also says how the slot is laid out
+        for lane in range(LANES):
+            taint |= taints[lane] & active[lane]
+        state.taints[slot] = taint
     control.waiting = second
     if second == NOBODY:
         control.taint = 0

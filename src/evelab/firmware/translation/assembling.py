@@ -40,6 +40,8 @@ def assembled(effects: Effects, actions: Sequence[Action], slots: Mapping[str, i
         if op == Op.OBSERVE:
             operations.append(Operation(op, int(out), operand(a), operand(b), observations, about))  # type: ignore[arg-type]
             observations += 1
+        elif op == Op.GUARD:
+            operations.append(Operation(op, 0, operand(a), len(ordered) - number - 1))
         elif op == Op.JUMP:
             operations.append(Operation(op, 0, operand(a), effects.transfer, effects.following))
         elif isinstance(out, str):
@@ -72,6 +74,9 @@ def _ordered(effects: Effects, actions: Sequence[Action]) -> list[Action]:
             a, b, c = (*word.operands, 0, 0, 0)[:3]
             ordered.append(Action(word.op, word, a, b, c))
 
+    if isinstance(effects.condition, Node):
+        compute(effects.condition)
+        ordered.append(Action(Op.GUARD, 0, effects.condition))
     last = [action for action in actions if action.op == Op.MOVE]
     if not effects.goes_on:
         last.append(Action(Op.JUMP, 0, effects.target))

@@ -56,16 +56,18 @@ class Decoder:
         return list(self._context.translate(content.ljust(LONGEST, b"\0"), address, max_instructions=1).ops[1:])
 
     def _lowered(self, effects: Effects, content: bytes) -> Lowering:
-        operations = self._pcode(effects.address, content)
+        by_zero = self._architecture.quotient_by_zero
         if self._architecture is not CORTEX_M:
-            return Lowering(effects, self._cells, self._architecture.quotient_by_zero).run(operations)
+            return Lowering(effects, self._cells, by_zero, {}).run(self._pcode(effects.address, content))
+        content, renamed = errata.sound_twin(effects.text, content)
+        operations = self._pcode(effects.address, content)
         if errata.is_wrong(effects.text):
             raise UnsupportedError("is one that pypcode describes wrongly")
         if carrier := errata.carrier_of_condition(effects.text, effects.following - effects.address):
             carried = self._pcode(effects.address, carrier)
             branches = [place for place, one in enumerate(carried, 1) if one.opcode.name == "CBRANCH"]
             operations = carried[: max(branches, default=0)] + operations
-        lowering = Lowering(effects, errata.cells_of(effects.text, self._cells), self._architecture.quotient_by_zero)
+        lowering = Lowering(effects, errata.cells_of(effects.text, self._cells), by_zero, renamed)
         lowering.run(operations)
         computed, written, forgotten = errata.FORGOTTEN_CARRY
         if written in effects.writes and forgotten not in effects.writes:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from evelab.firmware.translation.pcode import Cell
 
-_WRONG = re.compile(r"(qadd16|qasx|qsax|[su]sat16)\b.*|lsrs?\S* \w+,\w+,#0x0")
-_BLIND_TO_IT = ("nop", "ssat", "usat")
+_WRONG = re.compile(r"lsrs?\S* \w+,\w+,#0x0")
+_BLIND_TO_IT = ("nop", "ssat", "ssat16", "usat", "usat16")
+_SIGNED = {"INT_ZEXT": "INT_SEXT", "UnsignedSaturate": "SignedSaturate"}
 _MOVES = {2: bytes.fromhex("c046"), 4: bytes.fromhex("4fea0808")}
 """`mov r8, r8` in each length."""
 FORGOTTEN_CARRY = ("shift_carry", "ZR", "CY")
@@ -15,6 +16,16 @@ FORGOTTEN_CARRY = ("shift_carry", "ZR", "CY")
 
 def is_wrong(text: str) -> bool:
     return bool(_WRONG.fullmatch(text))
+
+
+def sound_twin(text: str, content: bytes) -> tuple[bytes, Mapping[str, str]]:
+    """The instruction to take the P-code from, and the operations to replace in that.
+
+    Three saturating sums mix up their halves. Their unsigned twins, which differ in one bit, do not.
+    """
+    if not text.startswith(("qadd16", "qasx", "qsax")):
+        return content, {}
+    return bytes([*content[:2], content[2] | 0x40, content[3]]), _SIGNED
 
 
 def carrier_of_condition(text: str, length: int) -> bytes | None:

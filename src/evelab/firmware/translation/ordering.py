@@ -28,28 +28,29 @@ class Turn(NamedTuple):
 
 def control_flow(instructions: Sequence[Effects]) -> Graph:
     """A computed jump is taken to lead to all that no other way leads to."""
-    targets = {
-        one.address: [one.following] if one.transfer == Transfer.CALL else list(_targets(one.target))
+    successors = {
+        one.address: [one.following] if one.transfer == Transfer.CALL else list(targets(one.target))
         for one in instructions
     }
     graph = {
-        node: [target for target in listed if target in targets and target is not None]
-        for node, listed in targets.items()
+        node: [target for target in listed if target in successors and target is not None]
+        for node, listed in successors.items()
     }
     reached = _finished(graph, instructions[0].address, set()) if instructions else []
     unreached = sorted(set(graph).difference(reached))
     for one in instructions:
-        if None in targets[one.address] and one.transfer == Transfer.JUMP and one.address not in unreached:
+        if None in successors[one.address] and one.transfer == Transfer.JUMP and one.address not in unreached:
             graph[one.address] += unreached
     return graph
 
 
-def _targets(target: Word) -> Iterator[int | None]:
+def targets(target: Word) -> Iterator[int | None]:
+    """None for one that is computed."""
     if isinstance(target, int):
         yield target
     elif target.op == Op.SELECT:
         for choice in target.operands[1:]:
-            yield from _targets(choice)
+            yield from targets(choice)
     else:
         yield None
 
@@ -95,12 +96,12 @@ def _finished(graph: Graph, root: int, seen: set[int]) -> list[int]:
 def _loops(graph: Graph, position: Mapping[int, int]) -> dict[int, tuple[int, set[int]]]:
     """For each node that leads back: where to, and all nodes on the way from there to it."""
     sources: dict[int, list[int]] = {node: [] for node in graph}
-    for node, targets in graph.items():
-        for target in targets:
+    for node, successors in graph.items():
+        for target in successors:
             sources[target].append(node)
     loops = {}
-    for latch, targets in graph.items():
-        for head in (target for target in targets if position[target] <= position[latch]):
+    for latch, successors in graph.items():
+        for head in (target for target in successors if position[target] <= position[latch]):
             body = {head}
             pending = [latch]
             while pending:

@@ -8,7 +8,7 @@ from evelab.firmware.kernel.formats import ONES, Op, Transfer
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.numbers import Arithmetic, Number, UnsupportedError
 from evelab.firmware.translation.user_operations import user_operation
-from evelab.firmware.translation.words import Word
+from evelab.firmware.translation.words import Word, base_and_offset
 
 Place: TypeAlias = tuple[str, int]
 """A byte of a register or of a temporary, by its space and offset."""
@@ -38,9 +38,13 @@ class Lowering:
 
     Args:
         cells: by the offset of each of their bytes.
+        renamed: operations to carry out in place of others.
     """
 
-    def __init__(self, effects: Effects, cells: Mapping[int, Cell], quotient_by_zero: int) -> None:
+    def __init__(
+        self, effects: Effects, cells: Mapping[int, Cell], quotient_by_zero: int, renamed: Mapping[str, str]
+    ) -> None:
+        self._renamed = renamed
         self._effects = effects
         self._cells = cells
         self._words = effects.words
@@ -57,10 +61,14 @@ class Lowering:
             if number in self._joining:
                 self._condition = self._words(Op.OR, self._condition, self._joining[number])
             name = operation.opcode.name
+            name = self._renamed.get(name, name)
             if name in _TRANSFERS:
                 self._transfer(name, operation.inputs, number)
             elif (result := self._result(name, operation)) is not None:
                 self._write(operation.output, result)
+        # A processor moves several registers from the lowest address up, whatever the order of their P-code.
+        if len({(base_and_offset(one.address)[0], one.is_store) for one in self._effects.accesses}) == 1:
+            self._effects.accesses.sort(key=lambda one: base_and_offset(one.address)[1])
         self._effects.divided = self._arithmetic.divided
         self._collect_writes()
         return self
@@ -85,7 +93,8 @@ class Lowering:
         if name == "CALLOTHER":
             operands = [self._read(part) for part in inputs[1:]]
             mnemonic = self._effects.text.split()[0]
-            return user_operation(inputs[0].getUserDefinedOpName(), operands, size, self._arithmetic, mnemonic)
+            name = inputs[0].getUserDefinedOpName()
+            return user_operation(self._renamed.get(name, name), operands, size, self._arithmetic, mnemonic)
         a = self._read(inputs[0])
         b = self._read(inputs[1]) if len(inputs) > 1 else Number(1, 0)
         if a.low is b.low:

@@ -17,8 +17,8 @@ from evelab.firmware.translation.decoding import LONGEST, Decoder
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.leakage import BUSES, actions
 from evelab.firmware.translation.numbers import UnsupportedError
-from evelab.firmware.translation.ordering import control_flow, turns
-from evelab.firmware.translation.stubs import stub_effects
+from evelab.firmware.translation.ordering import control_flow, targets, turns
+from evelab.firmware.translation.stubs import FILLED, stub_effects
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Program:
         self.architecture = architecture = firmware.architecture
         self.space = space
         self._decoder = Decoder(architecture)
-        names = (*BUSES, *architecture.flags, *architecture.registers)
+        names = (FILLED, *BUSES, *architecture.flags, *architecture.registers)
         self.slots = {name: slot for slot, name in enumerate(names, FIRST_FREE_SLOT)}
         self.slot_count = FIRST_FREE_SLOT + len(names) + TEMPORARIES
         self.instructions: dict[int, Instruction] = {}
@@ -75,8 +75,9 @@ class Program:
             for effects in block:
                 place = self.space.offset(effects.address) // 2
                 starts[place] = len(self.subjects) + len(operations)
-                operations.append(Operation(Op.STEP, 0, effects.address, len(self.instructions), place))
-                operations += self._operations_of(effects)
+                own = [one._replace(c=place) if one.code == Op.GUARD else one for one in self._operations_of(effects)]
+                is_guarded = any(one.code == Op.GUARD for one in own)
+                operations += [Operation(Op.STEP, is_guarded, effects.address, len(self.instructions), place), *own]
                 callee = effects.target if effects.transfer == Transfer.CALL else None
                 self.instructions[effects.address] = Instruction(
                     effects.text,
@@ -85,7 +86,7 @@ class Program:
                     effects.refusal,
                     callee if isinstance(callee, int) else None,
                 )
-            if block[-1].goes_on:
+            if block[-1].goes_on or is_guarded:
                 operations.append(Operation(Op.JUMP, 0, ~block[-1].following, Transfer.JUMP, ONES))
             self._append(operations)
             self.code.entries[list(starts)] = list(starts.values())
@@ -142,8 +143,19 @@ class Program:
 
     def _effects(self, address: int) -> Effects:
         if address in self._stubs:
-            return stub_effects(self._stubs[address], self.architecture)
+            return stub_effects(self._stubs[address], self.architecture, has_result=self._may_return_a_result(address))
         return self._decoder.effects(address, self.space.read(address, LONGEST))
+
+    def _may_return_a_result(self, address: int) -> bool:
+        """If a function leaves that register alone, the compiler may let its caller rely on that."""
+        extent = range(address, self.firmware.between_functions(address).stop)
+        for effects in self.swept(extent):
+            leaves = effects.transfer != Transfer.RETURN and not all(
+                target is not None and target in extent for target in targets(effects.target)
+            )
+            if leaves or effects.refusal or self.architecture.arguments[0] in effects.writes:
+                return True
+        return False
 
     def _operations_of(self, effects: Effects) -> list[Operation]:
         if effects.refusal is None:

@@ -41,18 +41,30 @@ def user_operation(
         word = operands[0].low
         return Number(size, words.select(words(Op.RIGHT, word, 31), words(Op.SUBTRACT, 0, word), word))
     if name.endswith("Saturate") and isinstance(bits := operands[1].low if operands[1:] else 8 * size, int):
-        if mnemonic.startswith("ssat"):  # it passes its field, which is one less
-            bits += 1
-        is_signed = name.startswith("Signed")
-        # Where the sum itself is saturated, the P-code leaves it to this operation that it may not wrap.
-        value = _unwrapped(operands[0], arithmetic) if mnemonic[0] == "q" else arithmetic.signed(operands[0])
-        saturated, overflows = _saturated(value, bits - is_signed, is_signed, arithmetic)
-        return Number(1, overflows) if "Does" in name else arithmetic.cut(Number(4, saturated), size)
+        return _saturation(name, operands[0], bits, arithmetic, mnemonic)
     if name.startswith(_TRAPS):
         raise UnsupportedError("calls the debugger or the system, or is a failed assertion")
     if name.startswith("WaitFor") or name == "wfi":
         raise UnsupportedError("waits for an interrupt, which never comes")
     raise UnsupportedError(f"needs the operation {name}")
+
+
+def _saturation(name: str, number: Number, bits: int, arithmetic: Arithmetic, mnemonic: str) -> Number:
+    """The P-code leaves much to this operation, and what exactly depends on the instruction."""
+    words = arithmetic.words
+    is_signed = name.startswith("Signed")
+    magnitude = bits if mnemonic.startswith("ssat") else bits - is_signed  # that passes its field, which is one less
+    if mnemonic.endswith("sat16"):
+        values = [arithmetic.signed(Number(2, words(Op.RIGHT, number.low, shift))) for shift in (0, 16)]
+    else:
+        values = [_unwrapped(number, arithmetic) if mnemonic[0] == "q" else arithmetic.signed(number)]
+    size = number.size // len(values)
+    result: Word = 0
+    for place, value in enumerate(values):
+        saturated, overflows = _saturated(value, magnitude, is_signed, arithmetic)
+        part = overflows if "Does" in name else words(Op.LEFT, words.cut(saturated, size), 8 * size * place)
+        result = words(Op.OR, result, part)
+    return Number(1 if "Does" in name else number.size, result)
 
 
 def _unwrapped(number: Number, arithmetic: Arithmetic) -> Number:

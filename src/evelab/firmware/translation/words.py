@@ -57,6 +57,13 @@ class Words:
             return int(FOLDS[op](*operands)) & ONES
         if op in _COMMUTING and isinstance(operands[0], int):
             operands = operands[::-1]
+        if op == Op.SUBTRACT and isinstance(operands[1], int):
+            return self(Op.ADD, operands[0], -operands[1] & ONES)
+        if op == Op.ADD and isinstance(operands[1], int):
+            base, offset = base_and_offset(operands[0])
+            operands = (base, offset + operands[1] & ONES)
+        if op == Op.OR and (rotated := self._rotation(*operands)):
+            return rotated
         if operands[-1] == _NEUTRAL.get(op):
             return operands[0]
         if operands[-1] == 0 and op in (Op.AND, Op.MULTIPLY, Op.HIGH_PRODUCT):
@@ -64,6 +71,14 @@ class Words:
         if operands[0] is operands[-1] and op in (Op.XOR, Op.SUBTRACT):
             return 0
         return self._node(op, operands)
+
+    def _rotation(self, first: Word, second: Word) -> Node | None:
+        shifts = {word.op: word.operands for word in (first, second) if isinstance(word, Node)}
+        if shifts.keys() != {Op.LEFT, Op.RIGHT}:
+            return None
+        word, distance = shifts[Op.RIGHT]
+        is_rotation = isinstance(distance, int) and 0 < distance < 32 and shifts[Op.LEFT] == (word, 32 - distance)
+        return self._node(Op.ROTATE, (word, distance)) if is_rotation else None
 
     def _node(self, op: Op, operands: tuple[Word, ...]) -> Node:
         if (op, operands) not in self._built:
@@ -94,6 +109,12 @@ class Words:
 
     def signed_less(self, a: Word, b: Word) -> Word:
         return self(Op.RIGHT, a, 31) if b == 0 else self(Op.LESS, self(Op.XOR, a, SIGN), self(Op.XOR, b, SIGN))
+
+
+def base_and_offset(word: Word) -> tuple[Word, int]:
+    if isinstance(word, Node) and word.op == Op.ADD and isinstance(offset := word.operands[1], int):
+        return word.operands[0], (offset ^ SIGN) - SIGN
+    return word, 0
 
 
 def registers_in(word: Word) -> set[str]:
