@@ -5,7 +5,8 @@ from typing import Any
 from evelab.core.simd import helper, kernel
 from evelab.firmware.kernel.arithmetic import compute, holds_anywhere, move
 from evelab.firmware.kernel.formats import ACTIVE, END, ONES, Code, Op, Rows, State, Status
-from evelab.firmware.kernel.memory import access, draw, offset_of
+from evelab.firmware.kernel.memory import access, draw
+from evelab.firmware.kernel.pages import offset_of
 from evelab.firmware.kernel.recording import observe
 from evelab.firmware.kernel.regrouping import begin_step, give_way, jump
 

@@ -14,7 +14,6 @@ from evelab.firmware.kernel.formats import (
     LANES,
     NOWHERE,
     ONES,
-    PAGE_BYTES,
     RANDOM,
     SECOND_CONSTANT,
     THIRD_CONSTANT,
@@ -26,55 +25,28 @@ from evelab.firmware.kernel.formats import (
     State,
     Status,
 )
-
-
-@helper
-def offset_of(code: Code, control: Any, address: int, size: int) -> int:
-    """In the image, or −1. `control.region` becomes its region."""
-    region = code.regions[control.region]
-    if not region.start <= address <= region.stop - size:
-        number = 0
-        while number < len(code.regions) - 1 and code.regions[number].stop <= address:
-            number += 1
-        control.region = number
-        region = code.regions[number]
-        if not region.start <= address <= region.stop - size:
-            control.fault = address
-            return -1
-    return address - region.start + region.offset  # type: ignore[no-any-return]
-
-
-@helper
-def _copy_of(state: State, offset: int) -> int:
-    """Where a byte of the image lies among the pages that were written, or a negative number."""
-    return state.page_of[offset // PAGE_BYTES] * PAGE_BYTES + offset % PAGE_BYTES  # type: ignore[no-any-return]
-
-
-@helper
-def _image_bytes(code: Code, offset: int, size: int) -> int:
-    value = 0
-    for byte in range(size):
-        value |= np.int64(code.image[offset + byte]) << 8 * byte  # type: ignore[assignment]
-    return value
+from evelab.firmware.kernel.pages import copy_of, copy_page, image_bytes, offset_of, piece
 
 
 @subroutine
-def _copy_page(code: Code, state: State, page: int) -> bool:
-    """Whether there was room for it."""
+def access(code: Code, state: State, operation: Any) -> int:
+    """A LOAD, a PEEK or a STORE. Returns a `Status`; a store that needs pages can be done again."""
     control = state.control[0]
-    start = control.pages * PAGE_BYTES
-    if start == len(state.memory_taints):
-        return False
-    for byte in range(0, PAGE_BYTES, 4):
-        content = zeros(state.memory, WIDTH) + _image_bytes(code, page * PAGE_BYTES + byte, 4)
-        for first in range(0, LANES, WIDTH):
-            store(state.memory, (start + byte) // 4 * LANES + first, content)
-    for byte in range(PAGE_BYTES):
-        state.memory_taints[start + byte] = 0
-        state.memory_writers[start + byte] = NOWHERE
-    state.page_of[page] = control.pages
-    control.pages += 1
-    return True
+    pointer = slot_of(state, operation.a, FIRST_CONSTANT)
+    condition = slot_of(state, operation.b, SECOND_CONSTANT)
+    value = slot_of(state, operation.out, THIRD_CONSTANT)
+    addresses = lanes_of(state, pointer)
+    mask = _enabled(state, condition)
+    leader = first_lane(state.slots, mask)
+    if operation.code != Op.STORE:
+        state.taints[value] = 0
+        state.writers[value] = control.address if operation.code == Op.LOAD else NOWHERE
+    if leader == LANES:
+        return Status.RUNNING.value
+    address = word(state.slots, addresses, leader)
+    if is_everywhere(state.slots, addresses, address, mask):
+        return _at_one_address(code, state, operation, address, (value, mask), state.taints[condition])
+    return _lane_by_lane(code, state, operation, pointer, (value, mask), state.taints[condition])
 
 
 @helper
@@ -90,6 +62,23 @@ def _enabled(state: State, condition: int) -> int:
 
 
 @helper
+def _entered(code: Code, control: Any, operation: Any, address: int) -> int:
+    """Make the region of this address the current one. Returns a `Status`."""
+    if offset_of(code, control, address, operation.c) < 0:
+        return Status.BAD_READ.value if operation.code == Op.LOAD else Status.BAD_WRITE.value
+    region = code.regions[control.region]
+    if operation.code == Op.STORE and region.kind == Kind.READ_ONLY:
+        control.fault = address
+        return Status.BAD_WRITE.value
+    if operation.code == Op.LOAD and region.kind == Kind.CONSTANT_REGISTER:
+        control.polled = region.start
+        control.polled_at = control.steps
+    if operation.code == Op.LOAD and region.kind == Kind.RANDOM_REGISTER and not region.was_read:
+        region.was_read = True
+    return Status.RUNNING.value
+
+
+@helper
 def draw(state: State, out: int, mask: int, bits: int) -> None:
     for lane in range(LANES):
         if state.slots[mask * LANES + lane]:
@@ -97,137 +86,151 @@ def draw(state: State, out: int, mask: int, bits: int) -> None:
     state.taints[out] = RANDOM | VARIES
 
 
-@subroutine
-def access(code: Code, state: State, operation: Any) -> int:
-    """A LOAD, a PEEK or a STORE. Returns a `Status`; a store that needs pages can be done again."""
+@helper
+def _at_one_address(code: Code, state: State, operation: Any, address: int, slots: tuple[int, int], taint: int) -> int:
+    """`slots` are those of the value and of the mask. `taint` is that of the condition."""
     control = state.control[0]
-    slots = state.slots
-    pointer = slot_of(state, operation.a, FIRST_CONSTANT)
-    condition = slot_of(state, operation.b, SECOND_CONSTANT)
-    value = slot_of(state, operation.out, THIRD_CONSTANT)
-    addresses = lanes_of(state, pointer)
-    mask = _enabled(state, condition)
-    leader = first_lane(slots, mask)
-    is_store = operation.code == Op.STORE
-    if not is_store:
-        state.taints[value] = 0
-        state.writers[value] = control.address if operation.code == Op.LOAD else NOWHERE
-    if leader == LANES:
-        return Status.RUNNING.value
-    shared = is_everywhere(slots, addresses, word(slots, addresses, leader), mask)
-    taint = state.taints[condition] | (0 if shared else state.taints[pointer])
-    for lane in range(leader, leader + 1 if shared else LANES):
-        if not slots[mask * LANES + lane]:
-            continue
-        offset = offset_of(code, control, word(slots, addresses, lane), operation.c)
-        if offset < 0:
-            return Status.BAD_READ.value if operation.code == Op.LOAD else Status.BAD_WRITE.value
-        region = code.regions[control.region]
-        if is_store:
-            if region.kind == Kind.READ_ONLY:
-                control.fault = word(slots, addresses, lane)
-                return Status.BAD_WRITE.value
-            lanes = (mask, -1 if shared else lane)
-            if region.kind == Kind.WRITABLE and not _write(code, state, offset, operation.c, value, lanes, taint):
+    value, mask = slots
+    status = _entered(code, control, operation, address)
+    if status != Status.RUNNING:
+        return status
+    region = code.regions[control.region]
+    if operation.code == Op.LOAD and region.kind == Kind.RANDOM_REGISTER:
+        draw(state, value, mask, ONES >> 32 - 8 * operation.c)
+        return status
+    done = 0
+    while done < operation.c:
+        offset = address - region.start + region.offset + done
+        size = piece(offset, operation.c - done)[0]
+        if operation.code != Op.STORE:
+            _read_piece(code, state, operation, offset, size, done)
+        elif region.kind == Kind.WRITABLE:
+            if copy_of(state, offset) < 0 and not copy_page(code, state, offset):
                 return Status.NEEDS_PAGES.value
+            _write_piece(state, copy_of(state, offset), size, done, slots)
+            _mark(state, copy_of(state, offset), size, state.taints[value], taint | control.taint, control.address)
+        done += size
+    return status
+
+
+@helper
+def _read_piece(code: Code, state: State, operation: Any, offset: int, size: int, done: int) -> None:
+    """Bytes of one word, which follow so many others of the value."""
+    slots = state.slots
+    out = operation.out
+    _, shift, bits = piece(offset, size)
+    copy = copy_of(state, offset)
+    earlier = lanes_of(state, out)
+    constant = zeros(slots, WIDTH)
+    if copy < 0:
+        constant += image_bytes(code, offset, size)
+    else:
+        state.taints[out] |= _taint_of(state, copy, size)
+        if operation.code == Op.PEEK:
+            state.writers[out] = _writer_of(state, copy, size)
+    for first in range(LANES - WIDTH if state.taints[out] & VARIES else 0, -1, -WIDTH):
+        part = (
+            constant if copy < 0 else shift_right(load(state.memory, (copy >> 2) * LANES + first, WIDTH), shift) & bits
+        )
+        store(slots, out * LANES + first, vector(slots, earlier, first) | shift_left(part, 8 * done) if done else part)
+
+
+@helper
+def _write_piece(state: State, copy: int, size: int, done: int, slots: tuple[int, int]) -> None:
+    source = lanes_of(state, slots[0])
+    _, shift, bits = piece(copy, size)
+    start = (copy >> 2) * LANES
+    for first in range(0, LANES, WIDTH):
+        changed = load(state.slots, slots[1] * LANES + first, WIDTH) & (bits << shift)
+        part = shift_left(shift_right(vector(state.slots, source, first), 8 * done), shift)
+        store(state.memory, start + first, blended(changed, part, load(state.memory, start + first, WIDTH)))
+
+
+@subroutine
+def _lane_by_lane(code: Code, state: State, operation: Any, pointer: int, slots: tuple[int, int], chooser: int) -> int:
+    """As `_at_one_address`, with a loop of its own for each common size, which the compiler then unrolls."""
+    if operation.c == 1:
+        return _each_lane(code, state, operation, pointer, slots, chooser, 1)
+    if operation.c == 4:
+        return _each_lane(code, state, operation, pointer, slots, chooser, 4)
+    return _each_lane(code, state, operation, pointer, slots, chooser, operation.c)
+
+
+@helper
+def _each_lane(
+    code: Code, state: State, operation: Any, pointer: int, slots: tuple[int, int], chooser: int, count: int
+) -> int:
+    control = state.control[0]
+    value, mask = slots
+    kind = operation.code
+    source = lanes_of(state, value)
+    taint = state.taints[value]
+    chooser |= state.taints[pointer] | control.taint
+    writer = control.address
+    start = last = moved = region_kind = -1
+    for lane in range(LANES):
+        if not state.slots[np.uint64(mask * LANES + lane)]:
             continue
-        if region.kind >= Kind.CONSTANT_REGISTER and operation.code == Op.LOAD:
-            if not region.was_read:
-                region.was_read = True
-            if region.kind == Kind.RANDOM_REGISTER:
-                draw(state, value, mask, ONES >> 32 - 8 * operation.c)
-                break
-            control.polled = region.start
-            control.polled_at = control.steps
-        if shared:
-            _read_all(code, state, offset, operation, value)
-        else:
-            _read_lane(code, state, offset, operation, value, lane)
-            state.taints[value] |= taint
+        address = np.int64(state.slots[np.uint64(pointer * LANES + lane)])
+        if not start <= address <= last:
+            status = _entered(code, control, operation, address)
+            if status != Status.RUNNING:
+                return status
+            region = code.regions[control.region]
+            start = region.start
+            last = region.stop - count
+            moved = region.offset - start
+            region_kind = region.kind
+        content = word(state.slots, source, lane) if kind == Op.STORE else 0
+        for byte in range(count):
+            offset = address + moved + byte
+            copy = copy_of(state, offset)
+            if kind == Op.STORE and region_kind == Kind.WRITABLE:
+                if copy < 0 and not copy_page(code, state, offset):
+                    return Status.NEEDS_PAGES.value
+                copy = copy_of(state, offset)
+                place = np.uint64((copy >> 2) * LANES + lane)
+                shift = 8 * (copy & 3)
+                state.memory[place] ^= ((state.memory[place] >> shift ^ content >> 8 * byte) & 255) << shift
+                _mark(state, copy, 1, taint, chooser, writer)
+            elif kind != Op.STORE and copy < 0:
+                content |= image_bytes(code, offset, 1) << 8 * byte
+            elif kind != Op.STORE:
+                content |= (state.memory[np.uint64((copy >> 2) * LANES + lane)] >> 8 * (copy & 3) & 255) << 8 * byte
+                taint |= _taint_of(state, copy, 1)
+                if kind == Op.PEEK:
+                    state.writers[value] = _writer_of(state, copy, 1)
+        if kind == Op.LOAD and region_kind == Kind.RANDOM_REGISTER:
+            content = np.int64(random_word(state.seeds[lane:]) >> np.uint64(64 - 8 * count))
+            taint |= RANDOM
+        if kind != Op.STORE:
+            state.slots[np.uint64(value * LANES + lane)] = content
+    if kind != Op.STORE:
+        state.taints[value] = taint | chooser
     return Status.RUNNING.value
 
 
 @helper
-def _piece(offset: int, left: int) -> tuple[int, int, int]:
-    """Of so many bytes at an offset, those in its word: how many, their shift, and a mask of them once unshifted."""
-    size = min(left, 4 - offset % 4)
-    return size, 8 * (offset % 4), ONES >> 32 - 8 * size
-
-
-@helper
-def _inherit(state: State, operation: Any, copy: int, size: int, out: int) -> None:
+def _taint_of(state: State, copy: int, size: int) -> int:
+    taint = 0
     for byte in range(size):
-        state.taints[out] |= state.memory_taints[copy + byte]
-    if operation.code == Op.PEEK:
-        named = copy
-        for byte in range(copy, copy + size):  # of several writers, one that wrote something of the key
-            named = byte if state.memory_taints[byte] & KEY else named
-        state.writers[out] = state.memory_writers[named]
+        taint |= state.memory_taints[np.uint64(copy + byte)]
+    return taint
 
 
 @helper
-def _read_all(code: Code, state: State, offset: int, operation: Any, out: int) -> None:
-    slots = state.slots
-    store(slots, out * LANES, zeros(slots, WIDTH))
-    done = 0
-    while done < operation.c:
-        size, shift, bits = _piece(offset + done, operation.c - done)
-        copy = _copy_of(state, offset + done)
-        earlier = lanes_of(state, out)
-        if copy >= 0:
-            _inherit(state, operation, copy, size, out)
-        for first in range(LANES - WIDTH if state.taints[out] & VARIES else 0, -1, -WIDTH):
-            if copy >= 0:
-                part = shift_right(load(state.memory, copy // 4 * LANES + first, WIDTH), shift) & bits
-            else:
-                part = zeros(slots, WIDTH) + _image_bytes(code, offset + done, size)
-            store(slots, out * LANES + first, vector(slots, earlier, first) | shift_left(part, 8 * done))
-        done += size
+def _writer_of(state: State, copy: int, size: int) -> int:
+    """Of several, one that wrote something of the key."""
+    named = copy
+    for byte in range(copy, copy + size):
+        named = byte if state.memory_taints[np.uint64(byte)] & KEY else named
+    return state.memory_writers[np.uint64(named)]  # type: ignore[no-any-return]
 
 
 @helper
-def _read_lane(code: Code, state: State, offset: int, operation: Any, out: int, lane: int) -> None:
-    value = 0
-    done = 0
-    while done < operation.c:
-        size, shift, bits = _piece(offset + done, operation.c - done)
-        copy = _copy_of(state, offset + done)
-        if copy >= 0:
-            _inherit(state, operation, copy, size, out)
-            value |= (state.memory[copy // 4 * LANES + lane] >> shift & bits) << 8 * done
-        else:
-            value |= _image_bytes(code, offset + done, size) << 8 * done
-        done += size
-    state.slots[out * LANES + lane] = value
-
-
-@helper
-def _write(code: Code, state: State, offset: int, count: int, value: int, lanes: tuple[int, int], taint: int) -> bool:
-    """`lanes` are the slot of a mask, and one lane or −1 for all of the mask. `taint` is of what chose them."""
-    control = state.control[0]
-    slots = state.slots
-    memory = state.memory
-    source = lanes_of(state, value)
-    mask, lane = lanes
-    taint |= control.taint
-    done = 0
-    while done < count:
-        size, shift, bits = _piece(offset + done, count - done)
-        if _copy_of(state, offset + done) < 0 and not _copy_page(code, state, (offset + done) // PAGE_BYTES):
-            return False
-        copy = _copy_of(state, offset + done)
-        start = copy // 4 * LANES
-        if lane >= 0:
-            kept = memory[start + lane] & ~(bits << shift)
-            memory[start + lane] = kept | (word(slots, source, lane) >> 8 * done & bits) << shift
-        else:
-            for first in range(0, LANES, WIDTH):
-                changed = load(slots, mask * LANES + first, WIDTH) & (bits << shift)
-                part = shift_left(shift_right(vector(slots, source, first), 8 * done), shift)
-                store(memory, start + first, blended(changed, part, load(memory, start + first, WIDTH)))
-        for byte in range(copy, copy + size):
-            # Where only some lanes are written, the others keep their taint.
-            state.memory_taints[byte] = state.taints[value] | (taint | state.memory_taints[byte] if taint else 0)
-            state.memory_writers[byte] = control.address
-        done += size
-    return True
+def _mark(state: State, copy: int, size: int, taint: int, chooser: int, writer: int) -> None:
+    """`chooser` is the taint of what chose the lanes or the place. With one, other lanes keep their bytes."""
+    for byte in range(size):
+        place = np.uint64(copy + byte)
+        state.memory_taints[place] = taint | (chooser | state.memory_taints[place] if chooser else 0)
+        state.memory_writers[place] = writer

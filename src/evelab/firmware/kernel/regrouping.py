@@ -25,7 +25,7 @@ from evelab.firmware.kernel.formats import (
     Status,
     Transfer,
 )
-from evelab.firmware.kernel.memory import offset_of
+from evelab.firmware.kernel.pages import offset_of
 
 NOBODY = 1 << 62
 """As the place of the lanes that wait."""
