@@ -7,6 +7,8 @@ from pathlib import Path
 
 from evelab.firmware.locations import Location, Locator
 
+MOST_LISTED = 2000
+"""Of the findings, on a page."""
 AROUND = 3
 MOST_SOURCE_BYTES = 32 << 20
 LONGEST_LINE = 240

@@ -16,7 +16,7 @@ from evelab.firmware.binary.elf import Firmware
 from evelab.firmware.calls import Buffer, parse_calls
 from evelab.firmware.coverage import never_ran
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.listings import listings
+from evelab.firmware.listings import MOST_LISTED, listings
 from evelab.firmware.public import MOST_CIPHERTEXT_BYTES, Public
 from evelab.firmware.results import FirmwareRun, Leak, SavedTraces, by_line
 from evelab.firmware.stand_ins import stand_ins
@@ -101,6 +101,7 @@ def run_firmware(
     evidence = tested.evidence + Evidence(doubts=tuple(checks.doubts(emulator, [seed, 4])))
     decision = decide(evidence)
     leaks = by_line(tested.leaks)
+    listed = leaks[:MOST_LISTED]
     saved = None
     if save_traces is not None:
         saved = _save(Path(save_traces), emulator, saved_count, noise, seed, progress)
@@ -128,7 +129,7 @@ def run_firmware(
         list(evidence.tested),
         list(evidence.not_tested),
         unreached,
-        listings([*leaks, *(leak.meets for leak in leaks if leak.meets)], emulator.locator),
+        listings([*listed, *(leak.meets for leak in listed if leak.meets)], emulator.locator),
         saved,
         list(_notes(emulator, leaks, spells_key=public.spells_key, timing_only=timing_only)),
         settings | ({"noise": noise} if saved else {}),

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 
 from evelab.core.words import sentence
-from evelab.firmware.listings import Listing
+from evelab.firmware.listings import MOST_LISTED, Listing
 from evelab.firmware.results import FirmwareRun, Leak, Observation
 from evelab.report.document import Document, Excerpt, ExcerptLine, Table, chance, counted
 
@@ -60,7 +60,7 @@ def firmware_document(run: FirmwareRun) -> Document:
         notes=list(_notes(run)),
         settings=run.settings,
         diagnostics=list(_diagnostics(run)),
-        excerpts=[_excerpt(listing, run.leaks) for listing in run.listings],
+        excerpts=[_excerpt(listing, run.leaks[:MOST_LISTED]) for listing in run.listings],
     )
 
 
@@ -112,7 +112,7 @@ def _diagnostics(run: FirmwareRun) -> Iterator[str]:
     for leak in run.leaks[:SHOWN]:
         yield f"{leak}: warning: {_described(leak)}{f'; {_stack(leak)}' if leak.stack else ''} [{leak.cause}]"
     if len(run.leaks) > SHOWN:
-        yield f"… and {len(run.leaks) - SHOWN:,} more, on the page and in the JSON."
+        yield f"… and {len(run.leaks) - SHOWN:,} more, in the report."
     if run.verdict != "no-leak-found":
         return
     yield f"Tested: {'; '.join(run.tested)}."
@@ -120,7 +120,7 @@ def _diagnostics(run: FirmwareRun) -> Iterator[str]:
     yield "Code that never ran:" if run.never_ran else "All code of the functions that were called has run."
     yield from (f"  {part}" for part in run.never_ran[: SHOWN // 3])
     if len(run.never_ran) > SHOWN // 3:
-        yield f"  … and {len(run.never_ran) - SHOWN // 3:,} more, on the page and in the JSON."
+        yield f"  … and {len(run.never_ran) - SHOWN // 3:,} more, in the report."
 
 
 def _causes_table(run: FirmwareRun) -> Table:
@@ -144,7 +144,7 @@ def _leaks_table(run: FirmwareRun) -> Table:
             "certain" if leak.z is None else f"{leak.z:.1f}",
             chance(leak.p_value),
         ]
-        for leak in run.leaks
+        for leak in run.leaks[:MOST_LISTED]
     ]
     header = ["line", "cause", "instruction", "meets", "call stack", "clearest in", "z", "p"]
     is_certain = any(leak.z is None for leak in run.leaks)
@@ -173,6 +173,8 @@ def _excerpt(listing: Listing, leaks: Sequence[Leak]) -> Excerpt:
 
 def _notes(run: FirmwareRun) -> Iterator[str]:
     yield from run.notes
+    if len(run.leaks) > MOST_LISTED:
+        yield f"The page shows the first {MOST_LISTED:,} findings, and the JSON all."
     if saved := run.saved:
         yield (
             f"Wrote {saved.profiling_traces:,} profiling and {saved.attack_traces:,} attack traces "
