@@ -50,6 +50,13 @@ def test_a_model_of_version_3_aligns_as_it_did():
     np.testing.assert_allclose(predicted, expected["elastic"], atol=1e-2)
 
 
+def test_emulated_traces_of_version_3_keep_their_source_lines():
+    data = evelab.open_dataset(THIRD / "emulated.h5")
+    assert data.source.lines[5:8] == ["first.c:9", "first.c:10", "first.c:11"]
+    assert (data.source.most_shift, len(data.source.mean)) == (0, 19)
+    np.testing.assert_allclose(data.profiling.traces[0, :2], [62.553288, 64.23912], rtol=1e-6)
+
+
 def test_the_model_of_a_wide_value_predicts_each_of_its_bytes_as_it_did():
     stored = np.load(SECOND / "wide.npz")
     predicted = evelab.load_model(SECOND / "wide.safetensors").log_proba(stored["traces"])

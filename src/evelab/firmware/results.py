@@ -15,7 +15,7 @@ from evelab.firmware.kernel.comparing import CERTAIN
 from evelab.firmware.kernel.formats import NOWHERE, Cause
 from evelab.firmware.listings import Listing
 from evelab.firmware.locations import Location, Locator
-from evelab.firmware.sightings import Sighting, Sightings
+from evelab.firmware.sightings import Sightings
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,10 @@ class FirmwareRun:
     settings: dict[str, Any]
 
 
-def significant(found: Sightings, level: float) -> list[Sighting]:
-    return [sighting for sighting in found.by_operation.values() if found.p_value(sighting) < level]
-
-
-def leaks_of(found: Sightings, level: float, locator: Locator) -> list[Leak]:
-    """Each has the p-value that, under `level`, the whole command could take."""
+def leaks_of(found: Sightings, level: float, parts: int, locator: Locator) -> list[Leak]:
+    """These tests are one of so many parts, which share the `level` equally."""
     leaks = []
-    for sighting in significant(found, level):
+    for sighting in found.significant(level / parts):
         is_certain = sighting.statistic >= CERTAIN
         leaks.append(
             Leak(
@@ -98,7 +94,7 @@ def leaks_of(found: Sightings, level: float, locator: Locator) -> list[Leak]:
                 partner=None if sighting.partner is None else _observation(sighting.partner, locator),
                 bit=sighting.bit,
                 z=None if is_certain else round(math.sqrt(sighting.statistic), 1),
-                p_value=found.p_value(sighting),
+                p_value=found.p_value(sighting) * parts,
                 step=int(sighting.row["step"]),
             )
         )

@@ -20,10 +20,7 @@ from evelab.firmware.sightings import Sighting, Sightings
 from evelab.firmware.weights import Weigher, census
 from evelab.statistics.accumulators import TTestAccumulator
 
-COMPARISONS = 4
 MOST_ROWS = 50_000
-HELD_WEIGHTS = 1 << 26
-"""Of one half of a comparison. Further runs make further comparisons."""
 TILE = 1024
 
 

@@ -46,3 +46,6 @@ class Sightings:
     def p_value(self, sighting: Sighting) -> float:
         """Corrected for all the tests."""
         return min(max(2 * self.tests * math.exp(-sighting.statistic / 2), SMALLEST_P), 1.0)
+
+    def significant(self, level: float) -> list[Sighting]:
+        return [sighting for sighting in self.by_operation.values() if self.p_value(sighting) < level]

@@ -1,18 +1,19 @@
 """The tests of one call: how many runs they take, and the evidence that they give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Lock
 
 from evelab.core.progress import Progress
 from evelab.evidence.verdict import LEVEL, Evidence
-from evelab.firmware import second_order
 from evelab.firmware.comparisons import comparisons, sizes
 from evelab.firmware.emulator import Emulator, Moved
 from evelab.firmware.first_order import FirstOrder
 from evelab.firmware.kernel.formats import LANES, Cause
 from evelab.firmware.public import Public
-from evelab.firmware.results import Leak, leaks_of, significant
+from evelab.firmware.results import Leak, leaks_of
+from evelab.firmware.second_order import SecondOrder
+from evelab.firmware.sightings import Sightings
 
 USUAL_BATCHES = 448
 FEWEST_BATCHES = 24
@@ -21,10 +22,14 @@ USUAL_WORK = 5e9
 USUAL_PRODUCTS = 4e12
 """Likewise, of pairs."""
 FEWEST_EVENTS = 30
+"""A masked value must differ in about so many runs of one comparison to be significant."""
 ROWS_A_STEP = 8
 STRETCH_ROWS = 1 << 16
 HELD_BYTES = 128 << 20
 """Of the machines that one comparison holds, where the function takes several stretches."""
+PAIR_COMPARISONS = 4
+HELD_WEIGHTS = 1 << 27
+"""Of one comparison of pairs. Further runs make further comparisons."""
 TIMING_CAUSES = (Cause.BRANCH, Cause.ADDRESS, Cause.OPERAND)
 
 
@@ -51,70 +56,88 @@ def pilot(emulator: Emulator, seed: Sequence[int]) -> Pilot:
     return Pilot(int(machine.control["steps"]), machine.size)
 
 
-def run_tests(
-    emulator: Emulator,
-    first: Pilot,
-    public: Public,
-    *,
-    timing_only: bool,
-    order: int,
-    traces: int | None,
-    seed: Sequence[int],
-    progress: Progress,
-) -> Tested:
-    usual = min(max(int(USUAL_WORK / (first.steps * LANES)), FEWEST_BATCHES), USUAL_BATCHES)
-    batches = usual if traces is None else -(-traces // LANES)
-    rows = ROWS_A_STEP * first.steps + 1024
-    largest = batches if rows <= STRETCH_ROWS else max(HELD_BYTES // first.machine_bytes, 1)
-    planned = comparisons(emulator, [*seed, 1], sizes(batches, largest))
-    pairs = second_order.SecondOrder(emulator, public)
-    paired_rows = len(pairs.rows(planned[1])) if order == 2 else 0  # now, since it may be refused
-    causes = TIMING_CAUSES if timing_only else tuple(Cause)
-    moved = _counter("Running the firmware", batches * first.steps, progress)
-    found = FirstOrder(emulator, public, causes, min(rows, STRETCH_ROWS), moved).run(planned)
-    level = LEVEL / order
-    leaks = leaks_of(found, level, emulator.locator)
-    what = "every branch, address and division" if timing_only else "every value, transition, branch and address"
-    tested = [f"each bit and the weight of {what}, in {found.runs:,} runs under {len(planned)} plaintexts and keys"]
-    # Where nothing is random, one run is proof. Else the largest comparison must see an effect so many times.
-    rarest = len(planned[0].batches) * LANES // 2 // FEWEST_EVENTS
-    rare = [f"effects in fewer than about 1 run in {rarest:,} (raise --traces)"] if found.has_met_masks else []
-    if order == 2:
-        if traces is None:
-            batches = min(max(int(USUAL_PRODUCTS / (LANES * (paired_rows + 1) ** 2)), 2 * FEWEST_BATCHES), batches)
-        size = max(
-            min(batches // second_order.COMPARISONS, 2 * second_order.HELD_WEIGHTS // (LANES * paired_rows + 1)), 2
+@dataclass(frozen=True)
+class Tests:
+    emulator: Emulator
+    pilot: Pilot
+    public: Public
+    traces: int | None
+    seed: Sequence[int]
+    progress: Progress
+
+    def run(self, *, timing_only: bool, order: int) -> Tested:
+        pair_sizes = self._pair_sizes() if order == 2 else []  # now, since they may be refused
+        planned = self._single_sizes()
+        found = self._singles(planned, TIMING_CAUSES if timing_only else tuple(Cause))
+        # Each order has an equal share of the risk.
+        leaks = leaks_of(found, LEVEL, order, self.emulator.locator)
+        what = "every branch, address and division" if timing_only else "every value, transition, branch and address"
+        tested = [f"each bit and the weight of {what}, in {found.runs:,} runs under {len(planned)} plaintexts and keys"]
+        not_tested = _beyond_the_model(timing_only, order)
+        if found.has_met_masks:
+            rarest = planned[0] * LANES // 2 // FEWEST_EVENTS
+            not_tested.append(f"effects in fewer than about 1 run in {rarest:,} (raise --traces)")
+        if order == 2:
+            of_pairs = self._pairs(pair_sizes, found)
+            leaks += leaks_of(of_pairs, LEVEL, order, self.emulator.locator)
+            tested.append(f"the product of the weights of any two masked ones, in {of_pairs.runs:,} further runs")
+        not_tested += [*found.skipped, *self.emulator.failed_constructors]
+        return Tested(
+            Evidence(tests=tuple(leaks), tested=tuple(tested), not_tested=tuple(not_tested)), leaks, found.runs
         )
-        planned = comparisons(emulator, [*seed, 2], [size] * max(batches // size, second_order.COMPARISONS))
-        leaking = {int(sighting.row["operation"]) for sighting in significant(found, level)}
-        moved = _counter("Testing pairs", size * len(planned) * first.steps, progress)
-        of_pairs = replace(pairs, leaking=leaking, moved=moved).run(planned)
-        leaks += leaks_of(of_pairs, level, emulator.locator)
-        tested.append(f"the product of the weights of any two masked ones, in {of_pairs.runs:,} further runs")
-    leaks = [replace(leak, p_value=leak.p_value * order) for leak in leaks]
-    not_tested = (*_limits(timing_only, order), *rare, *found.skipped, *emulator.failed_constructors)
-    evidence = Evidence(tests=tuple(leaks), tested=tuple(tested), not_tested=not_tested)
-    return Tested(evidence, leaks, found.runs)
+
+    @property
+    def _batches(self) -> int:
+        if self.traces is not None:
+            return -(-self.traces // LANES)
+        return min(max(int(USUAL_WORK / (self.pilot.steps * LANES)), FEWEST_BATCHES), USUAL_BATCHES)
+
+    @property
+    def _rows(self) -> int:
+        """More than one call has."""
+        return ROWS_A_STEP * self.pilot.steps + 1024
+
+    def _single_sizes(self) -> list[int]:
+        holds_machines = self._rows > STRETCH_ROWS
+        return sizes(self._batches, max(HELD_BYTES // self.pilot.machine_bytes, 1) if holds_machines else self._batches)
+
+    def _pair_sizes(self) -> list[int]:
+        ordinary = next(one for one in comparisons(self.emulator, self.seed, [1, 1]) if one.name is None)
+        rows = len(SecondOrder(self.emulator, self.public).rows(ordinary)) or 1
+        batches = self._batches
+        if self.traces is None:
+            batches = min(max(int(USUAL_PRODUCTS / (LANES * rows**2)), 2 * FEWEST_BATCHES), batches)
+        size = max(min(batches // PAIR_COMPARISONS, HELD_WEIGHTS // (LANES * rows)), 2)
+        return [size] * max(batches // size, PAIR_COMPARISONS)
+
+    def _singles(self, planned: Sequence[int], causes: Sequence[Cause]) -> Sightings:
+        moved = self._counter("Running the firmware", sum(planned))
+        tests = FirstOrder(self.emulator, self.public, causes, min(self._rows, STRETCH_ROWS), moved)
+        return tests.run(comparisons(self.emulator, [*self.seed, 1], planned))
+
+    def _pairs(self, planned: Sequence[int], singles: Sightings) -> Sightings:
+        leaking = {int(sighting.row["operation"]) for sighting in singles.significant(LEVEL / 2)}
+        tests = SecondOrder(self.emulator, self.public, leaking, self._counter("Testing pairs", sum(planned)))
+        return tests.run(comparisons(self.emulator, [*self.seed, 2], planned))
+
+    def _counter(self, task: str, batches: int) -> Moved:
+        lock = Lock()
+        done = 0
+        shown = -1
+
+        def moved(steps: int) -> None:
+            nonlocal done, shown
+            with lock:
+                done += steps
+                if (percent := min(100 * done // (batches * self.pilot.steps), 100)) > shown:
+                    shown = percent
+                    self.progress(task, percent / 100)
+
+        return moved
 
 
-def _limits(timing_only: bool, order: int) -> list[str]:
+def _beyond_the_model(timing_only: bool, order: int) -> list[str]:
     if timing_only:
         return ["power and EM", "multipliers whose time depends on their operands, as the Cortex-M3's long ones"]
     higher = "two values together (--order 2)" if order == 1 else "pairs of single bits, and three values together"
     return [higher, "what the model lacks, such as glitches, coupling, flags and a core's hidden registers"]
-
-
-def _counter(task: str, steps: int, progress: Progress) -> Moved:
-    lock = Lock()
-    done = 0
-    shown = -1
-
-    def moved(more: int) -> None:
-        nonlocal done, shown
-        with lock:
-            done += more
-            if (percent := min(100 * done // steps, 100)) > shown:
-                shown = percent
-                progress(task, percent / 100)
-
-    return moved

@@ -20,7 +20,7 @@ from evelab.firmware.listings import MOST_LISTED, listings
 from evelab.firmware.public import MOST_CIPHERTEXT_BYTES, Public
 from evelab.firmware.results import FirmwareRun, Leak, SavedTraces, by_line
 from evelab.firmware.stand_ins import stand_ins
-from evelab.firmware.testing import pilot, run_tests
+from evelab.firmware.testing import Tests, pilot
 from evelab.traces.dataset import MOST_FIELD_BYTES
 
 FEWEST_TRACES = 1000
@@ -87,16 +87,7 @@ def run_firmware(
         power_traces.require_savable(saved_count, first.steps)
     progress("Finding the values that hang only on the texts", 0)
     public = Public(emulator, [seed, 2])
-    tested = run_tests(
-        emulator,
-        first,
-        public,
-        timing_only=timing_only,
-        order=order,
-        traces=traces,
-        seed=[seed, 3],
-        progress=progress,
-    )
+    tested = Tests(emulator, first, public, traces, [seed, 3], progress).run(timing_only=timing_only, order=order)
     unreached = never_ran(emulator.locator)  # before other inputs reach more
     evidence = tested.evidence + Evidence(doubts=tuple(checks.doubts(emulator, [seed, 4])))
     decision = decide(evidence)
