@@ -5,7 +5,7 @@ import pytest
 from emulation import BUILT, COMPILED, Oracle, buffers_after, differences, emulator_of, with_edge_values
 
 from evelab.algorithms.aes import SBOX, encrypt
-from evelab.firmware.emulator import Entry
+from evelab.firmware.emulator import BoundCall
 from evelab.firmware.inputs import draw_inputs
 
 LANES = range(0, 240, 7)
@@ -21,7 +21,7 @@ def test_random_instructions(cpu, kind):
     assert len(functions) >= 40
     wrong = []
     for function in functions:
-        emulator.entries[0] = Entry(function.address, emulator.entries[0].arguments)
+        emulator.entries[0] = BoundCall(function.address, emulator.entries[0].arguments)
         if differences(emulator, inputs, LANES, oracle):
             wrong.append(function.name)
     assert wrong == []

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from emulation import BUILT, PROGRAMS, line_of, marks
 import evelab
 from evelab.algorithms.aes import encrypt
 from evelab.core import extras
+from evelab.firmware.binary.elf import Firmware
 from evelab.jobs.firmware import EXAMPLE
+from evelab.preparation.framing import Framing
 
 C = BUILT / "c-m4-O2.elf"
 GADGETS = BUILT / "gadgets-m4.elf"
@@ -110,6 +113,7 @@ def test_a_fault_names_its_line_and_the_option_that_helps(cli, cpu, call, option
         ("m4", "floating", "floating-point"),
         ("m4", "misdescribed", "describes wrongly"),
         ("m4", "calls_the_system", "the system"),
+        ("m4", "changes_itself", "code that changes"),
         ("rv32", "unknown", "is unknown"),
         ("rv32", "reads_the_clock", "system register"),
     ],
@@ -137,6 +141,21 @@ def test_an_instruction_that_cannot_run_is_refused(cli, cpu, name, reason):
         (["--call", "wide(key[64])", "--random", "rand", "--constant", "rand=1"], "given twice"),
         (["--call", "wide(key[64])", "--constant", "0x40000000"], "ADDRESS=VALUE"),
         (["--call", "wide(key[64])", "--memory", "0x60000000:0x80000000"], "may take"),
+        (
+            [
+                "--call",
+                "masks_from_a_pool(key[4], 0)",
+                "--random",
+                "pool",
+                "--constant",
+                f"{Firmware(C).symbol('pool').address + 4}=0",
+            ],
+            "lies within",
+        ),
+        (["--call", "calls_a_pointer(0x20000001, key[4])"], "where there is no code"),
+        (["--call", "fills(0x30000000, 64, key[4])", "--memory", "0x30000000:0x31000000"], "over 2 MB"),
+        (["--call", "permute(key[48]*2, random[48], 60)", "--order", "2"], "up to 50,000"),
+        (["--call", "permute(key[48]*2, random[48], 900)", "--save-traces", "long.h5"], "up to 500,000"),
         (["--call", "wide(key[64])", "--order", "3"], "1 or 2"),
         (["--call", "wide(key[64])", "--traces", "10"], "from 1,000"),
         (["--call", "wide(key[64])", "--timing-only", "--order", "2"], "leaves out the power"),
@@ -234,3 +253,18 @@ def test_attack_names_the_lines_that_its_model_reads(cli, emulated):
     peaks = [70 + share.peak for share in evelab.load_model("model.safetensors").shares]
     assert peaks
     assert set(result["source_lines"]) == {lines[peak] for peak in peaks}
+
+
+def test_measured_traces_that_are_aligned_to_emulated_ones_are_not_taken_for_aligned(emulated):
+    reference = evelab.open_dataset(emulated)
+    steps = evelab.Steps(align_to=reference)
+    assert Framing.of(replace(reference, steps=steps)).axis.lines(209) == [reference.source.lines[209]]
+    measured = Framing.of(evelab.Dataset(reference.profiling, steps=steps))
+    assert (measured.is_known_aligned, measured.axis.lines(209)) == (False, [])
+
+
+def test_notes_tell_what_was_assumed_of_each_generator():
+    generators = ["rand", "random_byte", "0x50060808"]
+    notes = evelab.run_firmware(C, "calls_a_pointer(rand, key[4])", random=generators, traces=1000).notes
+    for words in ("0x50060808 was never read", "rand was taken to return 31", "random_byte was never called"):
+        assert any(words in note for note in notes)

@@ -12,16 +12,16 @@ from hypothesis import strategies as st
 from evelab.firmware.comparisons import sizes
 from evelab.firmware.inputs import GROUPS, draw_inputs
 from evelab.firmware.kernel.comparing import CERTAIN, WEIGHT, failing_bits, strongest_rows
-from evelab.firmware.kernel.formats import ANYTHING, KEY, LANES, RANDOM, Cause
+from evelab.firmware.kernel.formats import ANYTHING, KEY, LANES, RANDOM, LeakCause
 from evelab.firmware.kernel.recording import COUNTED_BITS, merge
-from evelab.firmware.public import parity_checks
-from evelab.firmware.tables import NOTHING_PUBLIC, Table
+from evelab.firmware.survey import parity_checks
+from evelab.firmware.tables import NOTHING_PUBLIC, RowTable
 from evelab.firmware.weights import Weigher
 from evelab.statistics.ttest import ttest
 
 
 def recorded(emulator, batches, columns=0, wanted=ANYTHING):
-    (table,) = emulator.stretches(batches, Table(60_000, wanted, columns=columns))
+    (table,) = emulator.stretches(batches, RowTable(60_000, wanted, columns=columns))
     return table
 
 
@@ -72,15 +72,16 @@ def test_the_words_are_the_transitions_of_the_model():
     pushed_link = 0xFFFFFFFF
     table = recorded(emulator, [lambda: inputs], LANES, KEY)
     causes = emulator.program.code.operations["out"][table.rows["operation"]]
-    assert np.array_equal(table.words[causes == Cause.MEMORY], [first & 255, (first ^ second) & 255])
-    assert np.array_equal(table.words[causes == Cause.VALUE], [first, second])
+    assert np.array_equal(table.words[causes == LeakCause.MEMORY], [first & 255, (first ^ second) & 255])
+    assert np.array_equal(table.words[causes == LeakCause.VALUE], [first, second])
     assert np.array_equal(
-        table.words[causes == Cause.BUS][:4], [first ^ pushed_link, first ^ random, second ^ random, second ^ random]
+        table.words[causes == LeakCause.BUS][:4],
+        [first ^ pushed_link, first ^ random, second ^ random, second ^ random],
     )
 
 
 def table_of(words, groups, taint=KEY | RANDOM):
-    table = Table(1, KEY)
+    table = RowTable(1, KEY)
     table.head["count"] = 1
     table.rows["taint"] = taint
     for group in (0, 1):
@@ -116,17 +117,29 @@ def test_the_statistic_of_the_weight_is_the_square_of_its_t(rng):
     assert statistic == pytest.approx(ttest(np.bitwise_count(words)[:, None], groups)[0] ** 2, rel=0.01)
 
 
-@pytest.mark.parametrize(("fixed", "other"), [(120, 120), (15, 40), (3, 120), (2000, 2000)])
-@pytest.mark.parametrize("chance", [0.5, 0.1, 0.004])
-def test_the_bound_on_a_bits_chance_holds_exactly(fixed, other, chance):
-    a, b = np.ogrid[: fixed + 1, : other + 1]
+def statistics_of(ones, squares, runs):
+    """Of many rows at once, from (rows, group, bits)."""
+    table = RowTable(len(ones), KEY)
+    table.head["count"] = len(ones)
+    table.rows["operation"] = np.arange(len(ones))
+    table.rows["taint"] = KEY | RANDOM
+    table.rows["runs"] = runs
+    table.rows["squares"] = squares
+    table.arrays.ones.reshape(-1, 2, 32)[: len(ones), :, : ones.shape[2]] = ones
+    best = np.full((len(ones), 3), -1.0)
+    strongest_rows(table.arrays, np.ones(len(ones), bool), 0.0, best)
+    return best[:, 0]
 
-    def likelihood(ones, runs):
-        return scipy.special.xlogy(ones, ones / runs) + scipy.special.xlogy(runs - ones, 1 - ones / runs)
 
-    g = 2 * (likelihood(a, fixed) + likelihood(b, other) - likelihood(a + b, fixed + other))
-    chances = scipy.stats.binom.pmf(a, fixed, chance) * scipy.stats.binom.pmf(b, other, chance)
-    assert all(chances[g >= level].sum() <= 2 * np.exp(-level / 2) for level in range(20, 70, 2))
+@pytest.mark.parametrize("runs", [(120, 120), (15, 40), (30, 60), (1, 2000), (300, 300)], ids=str)
+@pytest.mark.parametrize("bits", [1, 32])
+def test_the_bound_on_a_statistics_chance_holds_exactly_also_for_rare_values_and_lopsided_groups(runs, bits):
+    counted = np.indices(np.add(runs, 1)).reshape(2, -1).T
+    found = statistics_of(np.repeat(counted[:, :, None], bits, axis=2), counted * bits**2, runs)
+    for chance in (0.5, 0.1, 0.004, 0.0005):
+        chances = scipy.stats.binom.pmf(counted, runs, chance).prod(axis=1)
+        # The kernel takes the larger of two tests, of the bit and of the weight.
+        assert all(chances[found >= level].sum() <= 2 * 2 * np.exp(-level / 2) for level in range(22, 70, 2))
 
 
 def test_one_change_is_proof_where_nothing_is_random():
@@ -149,9 +162,17 @@ def test_parity_checks_tell_xors_of_the_texts_from_all_else(seed):
     assert failing.tolist() == [0, 0, 0xFF, 0xFFFFFFFE, 64, 0]
 
 
-@given(st.integers(5, 100_000), st.integers(1, 100_000))
-def test_the_comparisons_take_all_batches_and_none_takes_too_many(batches, largest):
-    chosen = sizes(batches, largest)
+@given(st.integers(5, 100_000))
+def test_the_comparisons_take_all_batches(batches):
+    chosen = sizes(batches)
     assert sum(chosen) == batches
     assert min(chosen) >= 1
-    assert max(chosen) <= largest
+
+
+def test_a_long_function_holds_only_so_many_machines_and_still_counts_every_batch(monkeypatch):
+    emulator = emulator_of(BUILT / "c-m4-O2.elf", "permute(key[48]*2, random[48], 1)")
+    monkeypatch.setattr("evelab.firmware.emulator.HELD_BYTES", 2_000_000)
+    batches = [partial(draw_inputs, emulator.buffers, [seed]) for seed in range(40)]
+    runs = [table.rows["runs"].sum(axis=1) for table in emulator.stretches(batches, RowTable(200, KEY))]
+    assert LANES < np.concatenate(runs).max() < 10 * LANES
+    assert np.concatenate(runs).sum() == recorded(emulator, batches, wanted=KEY).rows["runs"].sum()

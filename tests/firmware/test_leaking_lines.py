@@ -254,3 +254,29 @@ def test_code_at_zero_has_its_own_lines_and_its_thread_local_variables():
         "first",
         (),
     )
+
+
+@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+def test_the_ciphertext_stays_public_where_a_coin_chooses_the_path(elf):
+    assert timing(elf, "encrypts_either_way(ciphertext[4], key[8], plaintext[4], random[4])").leaks == []
+
+
+def test_code_that_only_a_survey_reached_was_not_tested():
+    result = timing(C, "leaks_for_one_plaintext(ciphertext[4], key[4], plaintext[1])")
+    assert result.verdict == "no-leak-found"
+    assert [part.first_line for part in result.never_ran] == [line_of("masking.c", "seldom")]
+
+
+def test_a_key_on_which_the_firmware_hangs_is_left_out():
+    result = timing(C, "hangs_on_zeros(key[4])", max_instructions=10_000)
+    assert result.leaks
+    assert sum("no return after 10,000" in reason for reason in result.not_tested) == 2
+
+
+def test_pairs_raise_no_false_alarm_and_their_p_values_are_not_too_small(monkeypatch):
+    monkeypatch.setattr(testing, "LEVEL", 0.2)
+    arguments = "out[16], key[4]*3, random[16]"
+    alarms = [
+        bool(gadget("m4", "three_shares", arguments, order=2, traces=2400, seed=seed).leaks) for seed in range(20)
+    ]
+    assert sum(alarms) <= 4

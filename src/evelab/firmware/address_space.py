@@ -9,7 +9,7 @@ import numpy as np
 from evelab.core.errors import InputError
 from evelab.firmware.binary.elf import Segment
 from evelab.firmware.calls import Buffer
-from evelab.firmware.kernel.formats import PAGE_BYTES, REGION, Kind
+from evelab.firmware.kernel.formats import PAGE_BYTES, REGION, RegionKind
 from evelab.firmware.stand_ins import StandIns
 
 STACK_BYTES = 1 << 20
@@ -22,7 +22,7 @@ GAP = 1 << 16
 class Area:
     start: int
     stop: int
-    kind: Kind
+    kind: RegionKind
     content: bytes = b""
     is_code: bool = False
 
@@ -34,7 +34,7 @@ class AddressSpace:
         start = _free_address(areas, sum(_rounded(size, GAP) + GAP for size in sizes))
         ours = []
         for size in sizes:
-            ours.append(Area(start, start + size, Kind.WRITABLE))
+            ours.append(Area(start, start + size, RegionKind.WRITABLE))
             start += _rounded(size, GAP) + GAP
         self.stack = range(ours[0].start, ours[0].stop)
         self.buffers = {buffer.name: area.start for buffer, area in zip(buffers, ours[1:], strict=True)}
@@ -71,6 +71,9 @@ class AddressSpace:
     def is_code(self, address: int) -> bool:
         return bool((area := self.area(address)) and area.is_code)
 
+    def is_writable(self, address: int) -> bool:
+        return bool((area := self.area(address)) and area.kind == RegionKind.WRITABLE)
+
     def read(self, address: int, size: int) -> bytes:
         return self.image[self.offset(address) :][:size].tobytes()
 
@@ -87,18 +90,20 @@ def _given_areas(segments: Sequence[Segment], stand_ins: StandIns) -> list[Area]
     """Where they overlap, the earlier holds."""
     areas = []
     for register in stand_ins.registers:
-        kind = Kind.RANDOM_REGISTER if register.value is None else Kind.CONSTANT_REGISTER
+        kind = RegionKind.RANDOM_REGISTER if register.value is None else RegionKind.CONSTANT_REGISTER
         content = (register.value or 0).to_bytes(4, "little")[: register.size]
         areas.append(Area(register.address, register.address + register.size, kind, content))
-    areas += [Area(one.address, one.address + one.total, Kind.WRITABLE) for one in stand_ins.variables if one.address]
+    areas += [
+        Area(one.address, one.address + one.total, RegionKind.WRITABLE) for one in stand_ins.variables if one.address
+    ]
     starts = {segment.start for segment in segments}
     for segment in segments:
         stop = segment.start + segment.size
         if not starts.intersection(range(stop, _rounded(stop, 4))):  # code may read the last bytes as a word
             stop = _rounded(stop, 4)
-        kind = Kind.WRITABLE if segment.writable else Kind.READ_ONLY
+        kind = RegionKind.WRITABLE if segment.writable else RegionKind.READ_ONLY
         areas.append(Area(segment.start, stop, kind, segment.content, segment.executable))
-    return [*areas, *(Area(part.start, part.stop, Kind.WRITABLE) for part in stand_ins.memory)]
+    return [*areas, *(Area(part.start, part.stop, RegionKind.WRITABLE) for part in stand_ins.memory)]
 
 
 def _without_overlaps(areas: Sequence[Area]) -> list[Area]:

@@ -51,7 +51,6 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Call:
-    text: str
     function: str
     arguments: tuple[int | Pointer, ...]
 
@@ -67,7 +66,7 @@ def parse_calls(texts: Sequence[str]) -> tuple[list[Call], list[Buffer]]:
         if not (parts := _CALL.fullmatch(text.strip())):
             raise InputError(f"{text!r} is no call; write it as 'encrypt(ciphertext[16], plaintext[16], key[16])'")
         arguments = parts[2].split(",") if parts[2].strip() not in ("", "void") else []
-        calls.append(Call(text.strip(), parts[1], tuple(_argument(part.strip(), buffers) for part in arguments)))
+        calls.append(Call(parts[1], tuple(_argument(part.strip(), buffers) for part in arguments)))
     return calls, list(buffers.values())
 
 

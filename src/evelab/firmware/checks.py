@@ -11,7 +11,7 @@ from evelab.firmware.emulator import Emulator
 from evelab.firmware.inputs import Inputs, draw_inputs
 from evelab.firmware.kernel.formats import KEY
 from evelab.firmware.stand_ins import ConstantFunction, RandomFunction
-from evelab.firmware.tables import Table
+from evelab.firmware.tables import RowTable
 
 
 def doubts(emulator: Emulator, seed: Sequence[int]) -> Iterator[Doubt]:
@@ -35,15 +35,16 @@ def doubts(emulator: Emulator, seed: Sequence[int]) -> Iterator[Doubt]:
             f"the function never uses share {unused[0]} of {key}, and the rest is only noise; "
             f"if it takes the shares apart, pass the second as key+{key.size}",
         )
-    elif emulator.output and not emulator.outputs(inputs).any():
+    elif emulator.output and not _has_ciphertext(emulator, inputs, emulator.output):
         yield Doubt(
             Cause.NO_CONTROL,
             "the function never writes the ciphertext, which it gets as zeros; a public input is always named "
             "plaintext, also that of a decryption",
         )
     elif key.shares > 1 and emulator.output:
-        texts = {role: inputs.values[role][0] for role in ("key", "plaintext") if role in inputs.values}
-        ciphertexts = emulator.outputs(draw_inputs(emulator.buffers, [*seed, 2], coins=[*seed, 3], **texts))
+        ciphertexts = emulator.outputs(
+            draw_inputs(emulator.buffers, [*seed, 2], coins=[*seed, 3], **inputs.first_texts())
+        )
         if (ciphertexts != ciphertexts[0]).any():
             yield Doubt(
                 Cause.UNCONFIRMED_KEY,
@@ -52,10 +53,16 @@ def doubts(emulator: Emulator, seed: Sequence[int]) -> Iterator[Doubt]:
             )
 
 
+def _has_ciphertext(emulator: Emulator, inputs: Inputs, output: Buffer) -> bool:
+    machine = emulator.finished(inputs)
+    is_written = machine.has_written(emulator.space.buffers[output.name], output.total)
+    return is_written or bool(emulator.ciphertexts(machine).any())  # a setup may have made it
+
+
 def _uses(emulator: Emulator, inputs: Inputs, key: Buffer, share: int) -> bool:
     taints = np.where(np.arange(key.total) // key.size == share, inputs.taints["key"], inputs.taints["key"] & ~KEY)
     machine = emulator.started(replace(inputs, taints=inputs.taints | {"key": taints}))
-    table = Table(1, KEY)
+    table = RowTable(1, KEY)
     emulator.run(machine, table)
     emulator.release(machine)
     return len(table.rows) > 0

@@ -20,29 +20,33 @@ MOST_SMALL = 64
 
 
 @dataclass(frozen=True)
-class Comparison:
+class KeyComparison:
     name: str | None
     """Of a key that is special, and that a cipher may therefore refuse."""
     plaintext: ByteArray
     batches: Batches
 
 
-def sizes(batches: int, largest: int) -> list[int]:
+def sizes(batches: int) -> list[int]:
     """In batches, the largest first."""
     chosen = [max(batches // fraction, 1) for count, fraction in TIERS for _ in range(count)][:batches]
     left = batches - sum(chosen)
     count = min(left, MOST_SMALL)
-    chosen += [(left + number) // count for number in reversed(range(count))]
-    return [min(size - start, largest) for size in chosen for start in range(0, size, largest)]
+    return chosen + [(left + number) // count for number in reversed(range(count))]
 
 
-def comparisons(emulator: Emulator, seed: Sequence[int], of_sizes: Sequence[int]) -> list[Comparison]:
+def comparisons(emulator: Emulator, seed: Sequence[int], of_sizes: Sequence[int]) -> list[KeyComparison]:
     made = []
     for number, size in enumerate(of_sizes):
         name, key, plaintext = _fixed(emulator, number, np.random.default_rng([*seed, 1, number]))
         draw = partial(draw_inputs, emulator.buffers, key=key, plaintext=plaintext, compared=True)
-        made.append(Comparison(name, plaintext, Batches(draw, [*seed, 2, number], range(size))))
+        made.append(KeyComparison(name, plaintext, Batches(draw, [*seed, 2, number], range(size))))
     return made
+
+
+def ordinary_comparison(emulator: Emulator, seed: Sequence[int]) -> KeyComparison:
+    """Of one batch, under a key that is not special."""
+    return comparisons(emulator, seed, [1, 1])[1]
 
 
 def _fixed(emulator: Emulator, number: int, generator: np.random.Generator) -> tuple[str | None, ByteArray, ByteArray]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evelab.firmware.locations import Location, Locator
+from evelab.firmware.locations import CodeLocation, Locator
 from evelab.firmware.translation.effects import Effects
 
 
@@ -57,7 +57,7 @@ def _does_something(effects: Effects) -> bool:
 
 
 def _unreached(function: str, gap: list[Effects], locator: Locator) -> Unreached:
-    places: list[Location] = [locator.stack(effects.address, ())[-1] for effects in gap]
+    places: list[CodeLocation] = [locator.stack(effects.address, ())[-1] for effects in gap]
     lines = [place.line for place in places if place.line and place.file == places[0].file]
     starts = {symbol.address for symbol in locator.functions}
     callees = [one.target for one in gap if isinstance(one.target, int) and one.target in starts and not one.goes_on]

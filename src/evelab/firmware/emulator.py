@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from itertools import chain
 from threading import Event
 from typing import TypeAlias
 
@@ -18,13 +19,16 @@ from evelab.firmware.binary.debugging import DebugInfo
 from evelab.firmware.binary.elf import Firmware
 from evelab.firmware.calls import Buffer, Call, Pointer
 from evelab.firmware.faults import FaultError, explained
-from evelab.firmware.inputs import Batch, Inputs
+from evelab.firmware.inputs import BatchMaker, Inputs
 from evelab.firmware.kernel.formats import LANES, Status
 from evelab.firmware.locations import Locator
 from evelab.firmware.machine import Machine
 from evelab.firmware.stand_ins import StandIns
-from evelab.firmware.tables import Table
+from evelab.firmware.tables import RowTable
 from evelab.firmware.translation.program import Program
+
+HELD_BYTES = 128 << 20
+"""Of the machines that one thread holds."""
 
 Moved: TypeAlias = Callable[[int], None]
 """Is told how many steps a batch has just taken."""
@@ -35,7 +39,7 @@ def unheeded(steps: int) -> None:
 
 
 @dataclass(frozen=True)
-class Entry:
+class BoundCall:
     function: int
     arguments: list[int]
 
@@ -60,7 +64,7 @@ class Emulator:
         self.space = AddressSpace(firmware.segments, stand_ins, buffers)
         self.program = Program(firmware, self.space, stand_ins.stubs, timing_only=timing_only)
         self.entries = [
-            Entry(firmware.function(call.function), list(map(self._passed, call.arguments))) for call in calls
+            BoundCall(firmware.function(call.function), list(map(self._passed, call.arguments))) for call in calls
         ]
         self.locator = Locator(firmware, debug, self.program, [entry.function for entry in self.entries])
         self.output = next((buffer for buffer in buffers if buffer.is_output), None)
@@ -70,8 +74,9 @@ class Emulator:
             name: named.get(symbol, 0) for name, symbol in firmware.architecture.symbol_registers.items()
         }
         self._stopped = Event()
-        self._untraced = Table(1, wanted=0)
+        self._untraced = RowTable(1, wanted=0)
         self._idle: list[Machine] = []
+        self._machine_bytes = 0
         self.failed_constructors: list[str] = []
         self._add_constructors()
 
@@ -82,10 +87,9 @@ class Emulator:
         for function in self.firmware.constructors:
             if any(function == call.function for call in calls):
                 continue
-            self.entries.append(Entry(function, []))
+            self.entries.append(BoundCall(function, []))
             try:
-                machine = self.started(Inputs({}, {}, {}, np.zeros(LANES, np.uint64)))
-                self.run(machine)
+                self.release(self.finished(Inputs({}, {}, {}, np.zeros(LANES, np.uint64))))
             except FaultError as error:
                 self.entries.pop()
                 self.failed_constructors.append(f"the constructor {self.locator.extent(function)[0]} ({error})")
@@ -136,7 +140,7 @@ class Emulator:
     def release(self, machine: Machine) -> None:
         self._idle.append(machine)
 
-    def run(self, machine: Machine, table: Table | None = None, last_step: int | None = None) -> bool:
+    def run(self, machine: Machine, table: RowTable | None = None, last_step: int | None = None) -> bool:
         """Whether the call has returned. Else it stands at that step, or the table is full."""
         if self._stopped.is_set():
             raise CancelledError
@@ -144,7 +148,7 @@ class Emulator:
         status = machine.run((table or self._untraced).arrays, limit)
         if status == Status.FINISHED:
             return True
-        if status == Status.PAUSED and machine.control["steps"] < self._most_steps:
+        if status == Status.PAUSED and machine.steps < self._most_steps:
             return False
         raise explained(status, machine, self.locator, self.space, self.buffers)
 
@@ -155,36 +159,57 @@ class Emulator:
         shares = machine.read(self.space.buffers[self.output.name], self.output.total)
         return np.asarray(np.bitwise_xor.reduce(shares.reshape(LANES, self.output.shares, -1), axis=1))
 
-    def outputs(self, inputs: Inputs) -> ByteArray:
-        """The ciphertexts of a batch, which is not traced."""
+    def finished(self, inputs: Inputs) -> Machine:
+        """After a call that is not traced."""
         machine = self.started(inputs)
         self.run(machine)
+        return machine
+
+    def measured(self, inputs: Inputs) -> int:
+        """How many steps a batch takes. The size of its machine is noted too."""
+        machine = self.finished(inputs)
+        self._machine_bytes = machine.size
+        self.release(machine)
+        return machine.steps
+
+    def outputs(self, inputs: Inputs) -> ByteArray:
+        """The ciphertexts."""
+        machine = self.finished(inputs)
         ciphertexts = self.ciphertexts(machine)
         self.release(machine)
         return ciphertexts
 
-    def stretches(self, batches: Iterable[Batch], table: Table, moved: Moved = unheeded) -> Iterator[Table]:
+    def stretches(self, batches: Iterable[BatchMaker], table: RowTable, moved: Moved = unheeded) -> Iterator[RowTable]:
         """Fill the table with one stretch of the function after another, each from all batches.
 
-        A function that fits in one stretch needs one machine. A longer one holds a machine for each batch.
+        A function that fits in one stretch needs one machine. A longer one holds a machine for each batch. Where
+        bits are counted, it then takes as many batches at a time as `HELD_BYTES` allows.
         """
-        pending: Iterable[tuple[int, Machine]] = enumerate(self.started(batch()) for batch in batches)
-        while pending:
-            table.clear()
-            held = []
-            last_step = None
-            for number, machine in pending:
-                table.head["column"] = number * LANES
-                table.head["last"] = -1
-                table.head["most"] = table.size if last_step is None else table.capacity
-                first_step = int(machine.control["steps"])
-                has_returned = self.run(machine, table, last_step)
-                moved(int(machine.control["steps"]) - first_step)
-                if has_returned:
-                    self.release(machine)
-                    continue
-                held.append((number, machine))
-                if last_step is None:
-                    last_step = int(machine.control["steps"])
-            pending = held
+        fresh = enumerate(self.started(batch()) for batch in batches)
+        while (first := next(fresh, None)) is not None:
+            held = self._stretch(chain([first], fresh), table, moved, limits=not table.head["columns"])
             yield table
+            while held:
+                held = self._stretch(held, table, moved, limits=False)
+                yield table
+
+    def _stretch(
+        self, machines: Iterable[tuple[int, Machine]], table: RowTable, moved: Moved, *, limits: bool
+    ) -> list[tuple[int, Machine]]:
+        """Returns those that have not finished. The first of them sets the stretch's end for the others."""
+        table.clear()
+        held: list[tuple[int, Machine]] = []
+        for number, machine in machines:
+            table.head["column"] = number * LANES
+            table.head["last"] = -1
+            table.head["most"] = table.capacity if held else table.size
+            first_step = machine.steps
+            has_returned = self.run(machine, table, held[0][1].steps if held else None)
+            moved(machine.steps - first_step)
+            if has_returned:
+                self.release(machine)
+                continue
+            held.append((number, machine))
+            if limits and len(held) * (self._machine_bytes or machine.size) >= HELD_BYTES:
+                break
+        return held

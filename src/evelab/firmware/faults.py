@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evelab.core.errors import InputError
 from evelab.firmware.address_space import GAP, STACK_BYTES, AddressSpace
 from evelab.firmware.calls import Buffer
-from evelab.firmware.kernel.formats import MOST_DEPTH, PAGE_BYTES, Kind, Status
+from evelab.firmware.kernel.formats import MOST_DEPTH, PAGE_BYTES, RegionKind, Status
 from evelab.firmware.locations import Locator
 from evelab.firmware.machine import MOST_PAGES, Machine
 
@@ -40,6 +40,8 @@ def explained(
                 f"{instruction} goes to {fault:#x}, where there is no code; "
                 "if that is a pointer which other code sets, run that code with --setup"
             )
+        case Status.CHANGED_CODE:
+            problem = f"the firmware has overwritten {instruction}, and code that changes cannot run; {skipping}"
         case Status.NEEDS_PAGES:
             problem = (
                 f"a run writes to over {MOST_PAGES * PAGE_BYTES >> 20} MB of memory, which is the limit; {skipping}"
@@ -61,7 +63,7 @@ def explained(
 
 def _bad_access(address: int, is_write: bool, space: AddressSpace, buffers: Sequence[Buffer]) -> str:
     access = f"{'writes to' if is_write else 'reads'} {address:#x}"
-    if (area := space.area(address)) and area.kind == Kind.READ_ONLY and is_write:
+    if (area := space.area(address)) and area.kind == RegionKind.READ_ONLY and is_write:
         return f"{access}, which is read-only; to ignore that, add --constant {address & ~3:#x}=0"
     for buffer in buffers:
         offset = address - space.buffers[buffer.name]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,8 +26,12 @@ class Inputs:
     seeds: Array
     """Of the words that `--random` yields."""
 
+    def first_texts(self) -> dict[str, Any]:
+        """The key and the plaintext of the first lane, as `draw_inputs` takes them."""
+        return {name: self.values[name][0] for name in ("key", "plaintext") if name in self.values}
 
-Batch: TypeAlias = Callable[[], Inputs]
+
+BatchMaker: TypeAlias = Callable[[], Inputs]
 """Draws the same inputs each time."""
 
 
@@ -42,10 +46,10 @@ class Batches:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, place: int) -> Batch:
+    def __getitem__(self, place: int) -> BatchMaker:
         return partial(self.draw, [*self.seed, self.numbers[place]])
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[BatchMaker]:
         return map(self.__getitem__, range(len(self)))
 
     def part(self, places: slice) -> "Batches":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evelab.firmware.locations import Location, Locator
+from evelab.firmware.locations import CodeLocation, Locator
 
 MOST_LISTED = 2000
 """Of the findings, on a page."""
@@ -26,15 +26,15 @@ class ListedLine:
 
 
 @dataclass(frozen=True)
-class Listing:
+class CodeListing:
     name: str
     """Of a file or, for disassembly, of a function."""
     is_source: bool
     lines: list[ListedLine]
 
 
-def listings(places: Sequence[Location], locator: Locator) -> list[Listing]:
-    by_file: dict[str | None, list[Location]] = {}
+def listings(places: Sequence[CodeLocation], locator: Locator) -> list[CodeListing]:
+    by_file: dict[str | None, list[CodeLocation]] = {}
     for place in places:
         by_file.setdefault(place.file, []).append(place)
     made = []
@@ -43,7 +43,7 @@ def listings(places: Sequence[Location], locator: Locator) -> list[Listing]:
         texts = _source(held[0], locator)
         if file and all((place.line or 0) <= len(texts) for place in held):
             shown = _around([(place.line or 1) - 1 for place in held], len(texts))
-            made.append(Listing(file, True, [ListedLine(at + 1, texts[at], follows) for at, follows in shown]))
+            made.append(CodeListing(file, True, [ListedLine(at + 1, texts[at], follows) for at, follows in shown]))
         else:
             for place in held:
                 by_function.setdefault(locator.extent(place.address)[0], []).append(place.address)
@@ -51,7 +51,7 @@ def listings(places: Sequence[Location], locator: Locator) -> list[Listing]:
     for function, addresses in by_function.items():
         shown = _around([bisect_left(known, address) for address in addresses], len(known))
         lines = [ListedLine(known[at], locator.text(known[at]), follows) for at, follows in shown]
-        made.append(Listing(function, False, lines))
+        made.append(CodeListing(function, False, lines))
     return made
 
 
@@ -60,7 +60,7 @@ def _around(places: Iterable[int], count: int) -> list[tuple[int, bool]]:
     return [(at, at - 1 in shown or at == min(shown)) for at in sorted(shown)]
 
 
-def _source(place: Location, locator: Locator) -> list[str]:
+def _source(place: CodeLocation, locator: Locator) -> list[str]:
     if (line := locator.debug.line(place.address)) is None:
         return []
     beside = locator.firmware.path.parent

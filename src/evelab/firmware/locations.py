@@ -11,7 +11,7 @@ from evelab.firmware.translation.program import Program
 
 
 @dataclass(frozen=True)
-class Location:
+class CodeLocation:
     file: str | None
     """None, like `line`, for code that was built without `-g`."""
     line: int | None
@@ -61,10 +61,10 @@ class Locator:
         known = self.program.instructions.get(address)
         return known.text if known else ""
 
-    def locate(self, address: int) -> Location:
+    def locate(self, address: int) -> CodeLocation:
         return self.stack(address, ())[0]
 
-    def stack(self, address: int, callers: Iterable[int]) -> list[Location]:
+    def stack(self, address: int, callers: Iterable[int]) -> list[CodeLocation]:
         """The place itself, and then each call that led to it, inlined ones too."""
         frames = []
         for at in map(int, (address, *callers)):
@@ -77,7 +77,7 @@ class Locator:
             frames.append(self._location(line, self.extent(at)[0], at))
         return frames
 
-    def _location(self, line: Line | None, function: str, address: int) -> Location:
-        return Location(
+    def _location(self, line: Line | None, function: str, address: int) -> CodeLocation:
+        return CodeLocation(
             line.file if line else None, line.number if line else None, function, address, self.text(address)
         )

@@ -19,8 +19,8 @@ from evelab.firmware.kernel.formats import (
     PAGE_BYTES,
     VISIT,
     WIDTH,
-    Rows,
-    State,
+    BatchState,
+    RowArrays,
     Status,
 )
 from evelab.firmware.kernel.regrouping import NOBODY
@@ -35,7 +35,7 @@ class Machine:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._space = program.space
-        self.state = State(
+        self.state = BatchState(
             control=np.zeros(1, CONTROL),
             slots=aligned_array((program.slot_count * LANES,), np.uint32),
             taints=np.zeros(program.slot_count, np.uint8),
@@ -52,6 +52,11 @@ class Machine:
             memory_writers=np.zeros(0, np.uint32),
         )
         self.control = self.state.control[0]
+
+    @property
+    def steps(self) -> int:
+        """Of the last call."""
+        return int(self.control["steps"])
 
     @property
     def size(self) -> int:
@@ -84,11 +89,20 @@ class Machine:
         taints.fill(0)
         taints[start:size] = taint
 
+    def _copies(self, address: int, size: int) -> Array:
+        """Where each byte lies among the pages that were written, or a negative number."""
+        offsets = self._space.offset(address) + np.arange(size)
+        return np.asarray(self.state.page_of[offsets // PAGE_BYTES].astype(np.intp) * PAGE_BYTES + offsets % PAGE_BYTES)
+
+    def has_written(self, address: int, size: int) -> bool:
+        """In the last call."""
+        copies = self._copies(address, size)
+        return bool((self.state.memory_writers[copies[copies >= 0]] != NOWHERE).any())
+
     def read(self, address: int, size: int) -> ByteArray:
         """(LANES, size)"""
-        offsets = self._space.offset(address) + np.arange(size)
-        copies = self.state.page_of[offsets // PAGE_BYTES].astype(np.intp) * PAGE_BYTES + offsets % PAGE_BYTES
-        content = np.tile(self._space.image[offsets], (LANES, 1))
+        copies = self._copies(address, size)
+        content = np.tile(self._space.image[self._space.offset(address) :][:size], (LANES, 1))
         written = copies[copies >= 0]
         words = self.state.memory.reshape(-1, LANES)[written // 4].T
         content[:, copies >= 0] = words >> (8 * (written % 4)).astype(np.uint32) & 0xFF
@@ -118,10 +132,10 @@ class Machine:
         serial = int(self.control["serial"]) + 1
         state.frames[1] = (NOWHERE, END, serial, 0)
         start = {"cursor": -1, "target": function, "address": function, "depth": 1, "serial": serial, "waiting": NOBODY}
-        for name, value in (start | {"taint": 0, "steps": 0, "polled_at": -1}).items():
+        for name, value in (start | {"taint": 0, "has_parted": 0, "steps": 0, "polled_at": -1}).items():
             self.control[name] = value
 
-    def run(self, rows: Rows, last_step: int) -> Status:
+    def run(self, rows: RowArrays, last_step: int) -> Status:
         """Until it has finished or failed, has taken so many steps, or `rows` is full."""
         while True:
             code = self._program.code
@@ -142,7 +156,8 @@ class Machine:
         state = self.state
         if pages * PAGE_BYTES <= len(state.memory_taints):
             return
-        size = PAGE_BYTES * max(pages, min(len(state.memory_taints) // PAGE_BYTES * 3 // 2 + 4, MOST_PAGES))
+        grown = len(state.memory_taints) // PAGE_BYTES * 3 // 2 + 4
+        size = PAGE_BYTES * max(pages, min(grown, MOST_PAGES))
         memory = aligned_array((size // 4 * LANES,), np.uint32)
         memory[: len(state.memory)] = state.memory
         self.state = state._replace(

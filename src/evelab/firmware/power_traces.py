@@ -9,7 +9,7 @@ from evelab.core.arrays import Array, LazyRows
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_map
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import Batch, draw_inputs, random_bytes
+from evelab.firmware.inputs import BatchMaker, draw_inputs, random_bytes
 from evelab.firmware.kernel.formats import ANYTHING, LANES
 from evelab.firmware.tables import NOTHING_PUBLIC
 from evelab.firmware.weights import Weigher, census
@@ -63,8 +63,8 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
     )
 
 
-def _fields(emulator: Emulator, batches: Sequence[Batch], count: int) -> dict[str, Array]:
-    def of_batch(batch: Batch) -> dict[str, Array]:
+def _fields(emulator: Emulator, batches: Sequence[BatchMaker], count: int) -> dict[str, Array]:
+    def of_batch(batch: BatchMaker) -> dict[str, Array]:
         inputs = batch()
         fields = {name: inputs.values[name] for name in ("plaintext", "key") if name in inputs.values}
         return fields | ({"ciphertext": emulator.outputs(inputs)} if emulator.output else {})
@@ -75,7 +75,7 @@ def _fields(emulator: Emulator, batches: Sequence[Batch], count: int) -> dict[st
 
 class _Traces(LazyRows):
     def __init__(
-        self, shape: tuple[int, int], weigh: Weigher, batches: Sequence[Batch], noise: float, seed: Sequence[int]
+        self, shape: tuple[int, int], weigh: Weigher, batches: Sequence[BatchMaker], noise: float, seed: Sequence[int]
     ) -> None:
         super().__init__(shape, np.float32)
         self._weigh = weigh

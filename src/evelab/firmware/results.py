@@ -12,26 +12,27 @@ from evelab.evidence.doubts import Doubt
 from evelab.evidence.verdict import Verdict
 from evelab.firmware.coverage import Unreached
 from evelab.firmware.kernel.comparing import CERTAIN
-from evelab.firmware.kernel.formats import NOWHERE, Cause
-from evelab.firmware.listings import Listing
-from evelab.firmware.locations import Location, Locator
+from evelab.firmware.kernel.formats import NOWHERE, LeakCause
+from evelab.firmware.listings import CodeListing
+from evelab.firmware.locations import CodeLocation, Locator
 from evelab.firmware.sightings import Sightings
+from evelab.firmware.translation.leakage import DIVIDER
 
 
 @dataclass(frozen=True)
-class Observation(Location):
+class Observation(CodeLocation):
     cause: str
     """`value`, `overwrite`, `bus`, `operand`, `memory`, `branch` or `address`."""
     subject: str
     """The register or the bus, where there is one."""
-    meets: Location | None
+    meets: CodeLocation | None
     """The earlier instruction whose value this one replaces. None for what was there before the call."""
-    stack: tuple[Location, ...]
+    stack: tuple[CodeLocation, ...]
     """The calls that led here, the innermost first."""
 
 
 @dataclass(frozen=True)
-class Leak(Observation):
+class LeakingLine(Observation):
     """The strongest of one cause on one line."""
 
     order: int
@@ -66,7 +67,7 @@ class FirmwareRun:
     function: str
     architecture: str
     verdict: Verdict
-    leaks: list[Leak]
+    leaks: list[LeakingLine]
     """In the order in which they ran."""
     doubts: list[Doubt]
     runs: int
@@ -75,20 +76,20 @@ class FirmwareRun:
     tested: list[str]
     not_tested: list[str]
     never_ran: list[Unreached]
-    listings: list[Listing]
+    listings: list[CodeListing]
     """The source or the disassembly around the leaks."""
     saved: SavedTraces | None
     notes: list[str]
     settings: dict[str, Any]
 
 
-def leaks_of(found: Sightings, level: float, parts: int, locator: Locator) -> list[Leak]:
+def leaks_of(found: Sightings, level: float, parts: int, locator: Locator) -> list[LeakingLine]:
     """These tests are one of so many parts, which share the `level` equally."""
     leaks = []
     for sighting in found.significant(level / parts):
         is_certain = sighting.statistic >= CERTAIN
         leaks.append(
-            Leak(
+            LeakingLine(
                 **vars(_observation(sighting.row, locator)),
                 order=1 if sighting.partner is None else 2,
                 partner=None if sighting.partner is None else _observation(sighting.partner, locator),
@@ -101,23 +102,23 @@ def leaks_of(found: Sightings, level: float, parts: int, locator: Locator) -> li
     return leaks
 
 
-def by_line(leaks: Iterable[Leak]) -> list[Leak]:
+def by_line(leaks: Iterable[LeakingLine]) -> list[LeakingLine]:
     """One for each line and cause, of the lowest order. Lines stand in the order of their first leak."""
     ranked = sorted(leaks, key=lambda leak: (leak.order, -(leak.z or math.inf), leak.step, leak.address, leak.subject))
-    kept: dict[tuple[str, str], Leak] = {}
+    kept: dict[tuple[str, str], LeakingLine] = {}
     first: dict[str, tuple[int, int]] = {}
     for leak in ranked:
         kept.setdefault((str(leak), leak.cause), leak)
         first[str(leak)] = min(first.get(str(leak), (leak.order, leak.step)), (leak.order, leak.step))
-    return sorted(kept.values(), key=lambda leak: (first[str(leak)], str(leak), Cause[leak.cause.upper()]))
+    return sorted(kept.values(), key=lambda leak: (first[str(leak)], str(leak), LeakCause[leak.cause.upper()]))
 
 
 def _observation(row: np.void, locator: Locator) -> Observation:
     operation = int(row["operation"])
-    cause = Cause(int(locator.program.code.operations["out"][operation]))
+    cause = LeakCause(int(locator.program.code.operations["out"][operation]))
     place, *stack = locator.stack(int(row["address"]), row["callers"].tolist())
-    is_transition = cause in (Cause.OVERWRITE, Cause.BUS, Cause.OPERAND, Cause.MEMORY)
+    is_transition = cause in (LeakCause.OVERWRITE, LeakCause.BUS, LeakCause.OPERAND, LeakCause.MEMORY)
     subject = locator.program.subjects[operation]
-    has_met = is_transition and subject != "divider" and row["meets"] != NOWHERE
+    has_met = is_transition and subject != DIVIDER and row["meets"] != NOWHERE
     meets = locator.locate(int(row["meets"])) if has_met else None
     return Observation(**vars(place), cause=cause.name.lower(), subject=subject, meets=meets, stack=tuple(stack))

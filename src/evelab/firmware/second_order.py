@@ -10,7 +10,7 @@ import numpy as np
 
 from evelab.core.arrays import Array, IndexArray, spans
 from evelab.core.errors import InputError
-from evelab.firmware.comparisons import Comparison
+from evelab.firmware.comparisons import KeyComparison
 from evelab.firmware.emulator import Emulator, Moved, unheeded
 from evelab.firmware.faults import FaultError
 from evelab.firmware.inputs import GROUPS
@@ -32,7 +32,7 @@ class SecondOrder:
     """The operations that leak alone. Their pairs would only say so again."""
     moved: Moved = unheeded
 
-    def rows(self, comparison: Comparison) -> Array:
+    def rows(self, comparison: KeyComparison) -> Array:
         rows = census(self.emulator, [comparison.batches[0]], KEY | RANDOM, self.public.under(comparison.plaintext))
         rows = rows[(rows["taint"] & RANDOM > 0) & ~np.isin(rows["operation"], list(self.leaking))]
         if len(rows) > MOST_ROWS:
@@ -42,7 +42,7 @@ class SecondOrder:
             )
         return np.asarray(rows)
 
-    def run(self, comparisons: Sequence[Comparison]) -> Sightings:
+    def run(self, comparisons: Sequence[KeyComparison]) -> Sightings:
         found = Sightings()
         for comparison in comparisons:
             try:
@@ -52,7 +52,7 @@ class SecondOrder:
                     raise
         return found
 
-    def _compare(self, comparison: Comparison, found: Sightings) -> None:
+    def _compare(self, comparison: KeyComparison, found: Sightings) -> None:
         batches = comparison.batches
         public = self.public.under(comparison.plaintext)
         rows = self.rows(comparison)

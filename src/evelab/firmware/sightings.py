@@ -26,6 +26,9 @@ class Sightings:
     by_operation: dict[int, Sighting] = field(default_factory=dict)
     tests: int = 0
     runs: int = 0
+    comparisons: int = 0
+    most_runs: int = 0
+    """In one group of any test."""
     has_met_masks: bool = False
     skipped: list[str] = field(default_factory=list)
     """The special inputs that the firmware could not run, and why."""
@@ -40,6 +43,8 @@ class Sightings:
             self.add(sighting)
         self.tests += other.tests
         self.runs += other.runs
+        self.comparisons += other.comparisons
+        self.most_runs = max(self.most_runs, other.most_runs)
         self.has_met_masks |= other.has_met_masks
         self.skipped += other.skipped
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from evelab.core.errors import InputError
-from evelab.firmware.binary.debugging import DebugInfo, Signature
+from evelab.firmware.binary.debugging import DebugInfo, Prototype
 from evelab.firmware.binary.elf import Firmware
 from evelab.firmware.calls import NAME, NUMBER, Buffer, checked, number
 
@@ -84,6 +84,10 @@ def stand_ins(
             found.variables.append(one)
         else:
             found.stubs[one.address] = one
+    for variable in found.variables:
+        for register in found.registers:
+            if 0 <= register.address - (variable.address or 0) < variable.total:
+                raise InputError(f"{register.name} lies within {variable.name}; give only one of them")
     return found
 
 
@@ -120,11 +124,11 @@ def _random(text: str, firmware: Firmware, debug: DebugInfo) -> Register | Buffe
         return _random_function(name, address, debug.signature(address))
     is_variable = not name[0].isdigit() and any(0 <= address - part.start < part.size for part in firmware.segments)
     if is_variable:  # read twice, it gives the same mask twice
-        return checked(Buffer(name, size, 1, "random", is_output=False, address=address))
+        return checked(Buffer(f"--random {name}", size, 1, "random", is_output=False, address=address))
     return Register(name, address, min(size, 4), None)
 
 
-def _random_function(name: str, address: int, signature: Signature | None) -> RandomFunction:
+def _random_function(name: str, address: int, signature: Prototype | None) -> RandomFunction:
     if signature and (signature.takes_pointer or not signature.bits):
         raise InputError(
             f"say what {name} yields: --random {name}:32 if it returns 32 random bits, and "

@@ -6,7 +6,7 @@ import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.core.simd import aligned_array
-from evelab.firmware.kernel.formats import HEAD, ROW, Rows
+from evelab.firmware.kernel.formats import HEAD, ROW, RowArrays
 from evelab.firmware.kernel.recording import COUNTS
 
 SPARE_ROWS = 256
@@ -21,7 +21,7 @@ class PublicBits(NamedTuple):
 NOTHING_PUBLIC = PublicBits(np.zeros(0, np.uint64), np.zeros(0, np.uint32))
 
 
-class Table:
+class RowTable:
     """Holds `size` rows of the first batch, and as many again that only later batches have.
 
     Args:
@@ -33,7 +33,7 @@ class Table:
         self.size = size
         self.capacity = 2 * size
         room = self.capacity + SPARE_ROWS
-        self.arrays = Rows(
+        self.arrays = RowArrays(
             np.zeros(1, HEAD),
             np.zeros(1 << (3 * room // 2).bit_length(), np.int32),
             np.zeros(room, ROW),
@@ -47,7 +47,9 @@ class Table:
         self.head["most"] = self.capacity
         self.clear()
 
-    def leave_out(self, public: PublicBits) -> None:
+    def prepare_comparison(self, public: PublicBits) -> None:
+        """Only code that runs in a comparison has been tested."""
+        self.head["notes_execution"] = True
         self.arrays = self.arrays._replace(public_keys=public.keys, public_bits=public.bits)
 
     def clear(self) -> None:

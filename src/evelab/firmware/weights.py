@@ -7,16 +7,17 @@ import numpy as np
 from evelab.core.arrays import Array, IndexArray
 from evelab.core.simd import bit_count, kernel, load, store
 from evelab.firmware.emulator import Emulator, Moved, unheeded
-from evelab.firmware.inputs import Batch
+from evelab.firmware.inputs import BatchMaker
 from evelab.firmware.kernel.formats import LANES, WIDTH
-from evelab.firmware.tables import PublicBits, Table
+from evelab.firmware.tables import PublicBits, RowTable
 
-STRETCH_ROWS = 1 << 13
+WEIGHED_ROWS = 1 << 13
+"""In one stretch."""
 
 
-def census(emulator: Emulator, batches: Sequence[Batch], wanted: int, public: PublicBits) -> Array:
+def census(emulator: Emulator, batches: Sequence[BatchMaker], wanted: int, public: PublicBits) -> Array:
     """The rows that these batches have, in the order in which they first ran."""
-    table = Table(STRETCH_ROWS, wanted, public)
+    table = RowTable(WEIGHED_ROWS, wanted, public)
     rows = table.rows.copy()
     for batch in batches:
         stretches = [stretch.rows[stretch.rows["secret_bits"] > 0] for stretch in emulator.stretches([batch], table)]
@@ -47,11 +48,11 @@ class Weigher:
         self._public = public
         self._moved = moved
 
-    def __call__(self, batch: Batch) -> Array:
+    def __call__(self, batch: BatchMaker) -> Array:
         """(LANES, places), with 0 where a lane did not come by."""
         sums = np.zeros((self._count, LANES), np.uint32)
-        size = min(len(self._keys) + 1, STRETCH_ROWS)
-        for table in self._emulator.stretches([batch], Table(size, self._wanted, self._public, LANES), self._moved):
+        size = min(len(self._keys) + 1, WEIGHED_ROWS)
+        for table in self._emulator.stretches([batch], RowTable(size, self._wanted, self._public, LANES), self._moved):
             found = np.searchsorted(self._keys, table.rows["key"]) % len(self._keys)
             places = np.where(self._keys[found] == table.rows["key"], self._places[found], -1)
             _add_weights(table.arrays.words, places, sums.reshape(-1))

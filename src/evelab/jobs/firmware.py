@@ -14,13 +14,15 @@ from evelab.firmware import checks, power_traces
 from evelab.firmware.binary.debugging import DebugInfo
 from evelab.firmware.binary.elf import Firmware
 from evelab.firmware.calls import Buffer, parse_calls
+from evelab.firmware.comparisons import ordinary_comparison
 from evelab.firmware.coverage import never_ran
 from evelab.firmware.emulator import Emulator
 from evelab.firmware.listings import MOST_LISTED, listings
-from evelab.firmware.public import MOST_CIPHERTEXT_BYTES, Public
-from evelab.firmware.results import FirmwareRun, Leak, SavedTraces, by_line
+from evelab.firmware.public import Public
+from evelab.firmware.results import FirmwareRun, LeakingLine, SavedTraces, by_line
 from evelab.firmware.stand_ins import stand_ins
-from evelab.firmware.testing import Tests, pilot
+from evelab.firmware.survey import MOST_CIPHERTEXT_BYTES
+from evelab.firmware.testing import Tests
 from evelab.traces.dataset import MOST_FIELD_BYTES
 
 FEWEST_TRACES = 1000
@@ -81,14 +83,14 @@ def run_firmware(
     debug = DebugInfo(firmware)
     hardware = stand_ins(firmware, debug, generators, constant, memory)
     emulator = Emulator(firmware, debug, calls, buffers, hardware, timing_only=timing_only, most_steps=max_instructions)
-    first = pilot(emulator, [seed, 1])
+    steps = emulator.measured(ordinary_comparison(emulator, [seed, 1]).batches[0]())
     saved_count = traces or SAVED_TRACES
     if save_traces is not None:
-        power_traces.require_savable(saved_count, first.steps)
+        power_traces.require_savable(saved_count, steps)
     progress("Finding the values that hang only on the texts", 0)
     public = Public(emulator, [seed, 2])
-    tested = Tests(emulator, first, public, traces, [seed, 3], progress).run(timing_only=timing_only, order=order)
-    unreached = never_ran(emulator.locator)  # before other inputs reach more
+    tested = Tests(emulator, steps, public, traces, [seed, 3], progress).run(timing_only=timing_only, order=order)
+    unreached = never_ran(emulator.locator)
     evidence = tested.evidence + Evidence(doubts=tuple(checks.doubts(emulator, [seed, 4])))
     decision = decide(evidence)
     leaks = by_line(tested.leaks)
@@ -116,7 +118,7 @@ def run_firmware(
         leaks,
         decision.doubts,
         tested.runs,
-        first.steps,
+        steps,
         list(evidence.tested),
         list(evidence.not_tested),
         unreached,
@@ -174,7 +176,7 @@ def _save(path: Path, emulator: Emulator, traces: int, noise: float, seed: int, 
     return SavedTraces(path, len(data.profiling), traces - len(data.profiling), data.profiling.samples)
 
 
-def _notes(emulator: Emulator, leaks: Sequence[Leak], *, spells_key: bool, timing_only: bool) -> Iterator[str]:
+def _notes(emulator: Emulator, leaks: Sequence[LeakingLine], *, spells_key: bool, timing_only: bool) -> Iterator[str]:
     yield from checks.generator_notes(emulator)
     if spells_key:
         yield "The ciphertext spells bits of the key, so it was not taken as public."

@@ -59,7 +59,7 @@ class Framing:
     uneven: bool = False
     """Whether the captured traces were longer than `samples`, and not all alike."""
     source: SourceLines | None = field(default=None, compare=False)
-    """Of emulated traces, or of those that they are aligned to. It is not stored."""
+    """Of emulated traces. It is not stored."""
 
     @classmethod
     def of(cls, data: Dataset, window: Window | None = None) -> Self:
@@ -71,7 +71,7 @@ class Framing:
             replace(data.steps, align_on=None, align_to=None).relative(data.timing),
             data.timing,
             uneven=bool(data.uneven),
-            source=data.source if data.steps.align_to is None else getattr(data.steps.align_to, "source", None),
+            source=_source_of(data),
         )
         shortest = min(*(part.stop - part.start for part in framing.ranges), *framing._lengths)
         if shortest < FEWEST_SAMPLES and framing.steps.shaping not in (Steps(), Steps(absolute=True)):
@@ -327,6 +327,14 @@ class Framing:
         if self.match is not None:
             traces = self.match.apply(traces)
         return Spectrum(traces) if self.steps.spectrum else traces
+
+
+def _source_of(data: Dataset) -> SourceLines | None:
+    """Traces that are aligned to another capture have their samples where that has them."""
+    if data.source is None or data.steps.align_to is None:
+        return data.source
+    other = data.steps.align_to.source if isinstance(data.steps.align_to, Dataset) else None
+    return other and replace(other, most_shift=max(other.most_shift, data.source.most_shift))
 
 
 def _stored_alignment(stored: Stored, samples: int) -> Aligner:

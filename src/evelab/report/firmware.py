@@ -6,8 +6,9 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 
 from evelab.core.words import sentence
-from evelab.firmware.listings import MOST_LISTED, Listing
-from evelab.firmware.results import FirmwareRun, Leak, Observation
+from evelab.firmware.listings import MOST_LISTED, CodeListing
+from evelab.firmware.results import FirmwareRun, LeakingLine, Observation
+from evelab.firmware.translation.leakage import DIVIDER
 from evelab.report.document import Document, Excerpt, ExcerptLine, Table, chance, counted
 
 SHOWN = 30
@@ -91,7 +92,7 @@ def _where(seen: Observation) -> str:
     """Completes "the key leaks"."""
     instruction = f"`{seen.instruction}`"
     quantities = {"value": "result", "branch": "target", "address": "address"}
-    if quantity := "time" if seen.subject == "divider" else quantities.get(seen.cause):
+    if quantity := "time" if seen.subject == DIVIDER else quantities.get(seen.cause):
         return f"in the {quantity} of {instruction}"
     place = {"overwrite": f"in {seen.subject}", "memory": "in memory"}.get(seen.cause, f"on the {seen.subject}")
     if seen.meets is None:
@@ -99,12 +100,12 @@ def _where(seen: Observation) -> str:
     return f"where {instruction} meets `{seen.meets.instruction}` ({seen.meets}) {place}"
 
 
-def _described(leak: Leak) -> str:
+def _described(leak: LeakingLine) -> str:
     together = f", together with {leak.partner}, {_where(leak.partner)}" if leak.partner else ""
     return f"the key leaks {_where(leak)}{together}"
 
 
-def _stack(leak: Leak) -> str:
+def _stack(leak: LeakingLine) -> str:
     return f"in {leak.function}" + "".join(f", from {frame.function} at {frame}" for frame in leak.stack)
 
 
@@ -152,7 +153,7 @@ def _leaks_table(run: FirmwareRun) -> Table:
     return Table("Everything that leaks", header, rows, in_terminal=False, caption=caption)
 
 
-def _excerpt(listing: Listing, leaks: Sequence[Leak]) -> Excerpt:
+def _excerpt(listing: CodeListing, leaks: Sequence[LeakingLine]) -> Excerpt:
     remarks: dict[int | None, list[str]] = {}
     for leak in leaks:
         if not listing.is_source or leak.file == listing.name:

@@ -274,3 +274,11 @@ function misdescribed
 
 function calls_the_system
     svc #0
+
+    .section .in_ram, "awx"
+function changes_itself
+    adr r0, 1f
+    strb r0, [r0]
+    .balign 4
+1:  movs r0, #1
+    pop {r4-r8, pc}

@@ -214,6 +214,44 @@ void checks_its_input(uint32_t ciphertext[1], volatile uint8_t text[8], const ui
     text[2] = table[word & 15];
 }
 
+void encrypts_either_way(uint32_t ciphertext[1], const uint32_t key[2], const uint32_t plaintext[1], const uint32_t random[1])
+{
+    volatile uint32_t word = plaintext[0];
+    for (int round = 0; round < 6; round++)
+        word = ((word ^ key[round & 1]) * 0x2c1b3c6d >> 7) + word * 0x297a2d39;
+    ciphertext[0] = word;
+    if (random[0] & 1)
+        pool[0] = table[word & 15];
+    else
+        pool[1] = table[word >> 8 & 15];
+}
+
+void leaks_for_one_plaintext(uint32_t ciphertext[1], const uint32_t key[1], const uint8_t plaintext[1])
+{
+    ciphertext[0] = 0;
+    if (plaintext[0] == 0x5a)
+        pool[0] = table[key[0] & 15]; /* seldom */
+    pool[1] = key[0];
+}
+
+void hangs_on_zeros(const uint32_t key[1])
+{
+    for (volatile uint32_t word = key[0]; !(word & 1);)
+        word >>= 1;
+}
+
+void calls_a_pointer(void (*function)(void), const uint32_t key[1])
+{
+    function();
+    pool[0] = key[0];
+}
+
+void fills(volatile uint32_t *words, int step, const uint32_t key[1])
+{
+    for (;; words += step)
+        *words = key[0];
+}
+
 /* For the benchmarks: rounds of a 384-bit permutation on two shares, each with a linear layer and a masked AND. */
 void permute(uint32_t key[24], const uint32_t random[12], int rounds)
 {

@@ -8,7 +8,7 @@ THREAD_DATA = ".tdata"
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Processor:
     name: str
     language: str
     """In pypcode."""
@@ -30,7 +30,7 @@ def _numbered(prefix: str, count: int) -> tuple[str, ...]:
     return tuple(f"{prefix}{number}" for number in range(count))
 
 
-CORTEX_M = Architecture(
+CORTEX_M = Processor(
     "Cortex-M",
     "ARM:LE:32:Cortex",
     registers=(*_numbered("r", 13), "sp", "lr", *_numbered("s", 32)),
@@ -41,7 +41,7 @@ CORTEX_M = Architecture(
     quotient_by_zero=0,
     mode_bit=1,
 )
-RISC_V = Architecture(
+RISC_V = Processor(
     "RV32IMC",
     "RISCV:LE:32:RV32IMC",
     registers=("ra", "sp", "gp", "tp", *_numbered("t", 7), *_numbered("s", 12), *_numbered("a", 8)),

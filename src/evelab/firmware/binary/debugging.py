@@ -3,8 +3,10 @@
 import posixpath
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 from evelab.core.errors import reading
@@ -15,7 +17,7 @@ _SIGNED = (5, 6)
 """DWARF's encodings of base types."""
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Line:
     file: str
     """As the compiler was given it."""
@@ -31,7 +33,7 @@ class Inlined:
 
 
 @dataclass(frozen=True)
-class Signature:
+class Prototype:
     bits: int
     """Of the result; 0 for none."""
     is_signed: bool
@@ -42,13 +44,17 @@ class Signature:
 class DebugInfo:
     def __init__(self, firmware: Firmware) -> None:
         self._path = firmware.path
+        self._lock = Lock()
         with self._reading():
             elf = firmware.elf
             units = elf.get_dwarf_info(follow_links=False).iter_CUs() if elf.has_dwarf_info(strict=True) else ()
             self._units = [_Unit(unit, firmware.was_kept) for unit in units]
 
-    def _reading(self) -> Any:
-        return reading(self._path, "an ELF file with DWARF")
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        # pyelftools parses from one stream, and any thread may have a fault to explain.
+        with self._lock, reading(self._path, "an ELF file with DWARF"):
+            yield
 
     def _unit(self, address: int) -> "_Unit | None":
         holding = ((part, unit) for unit in self._units for part in unit.ranges if address in part)
@@ -69,7 +75,7 @@ class DebugInfo:
                 if unit and scope.tag == "DW_TAG_inlined_subroutine"
             ]
 
-    def signature(self, address: int) -> Signature | None:
+    def signature(self, address: int) -> Prototype | None:
         """None for assembly code, and for code without debugging information."""
         with self._reading():
             unit = self._unit(address)
@@ -77,11 +83,12 @@ class DebugInfo:
                 return None
             function = _origin(scopes[0])
             parameters = [_type(child) for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
-            result = _type(function)
-            encoding = _value(result, "DW_AT_encoding") if result else None
-            bits = 1 if encoding == _BOOLEAN else 8 * (_value(result, "DW_AT_byte_size") or 4) if result else 0
             takes_pointer = any(kind and kind.tag == "DW_TAG_pointer_type" for kind in parameters)
-            return Signature(min(bits, 64), encoding in _SIGNED, len(parameters), takes_pointer)
+            if (result := _type(function)) is None:
+                return Prototype(0, False, len(parameters), takes_pointer)
+            encoding = _value(result, "DW_AT_encoding")
+            bits = 1 if encoding == _BOOLEAN else 8 * (_value(result, "DW_AT_byte_size") or 4)
+            return Prototype(min(bits, 64), encoding in _SIGNED, len(parameters), takes_pointer)
 
 
 class _Unit:

@@ -9,7 +9,7 @@ from struct import iter_unpack
 from typing import Any
 
 from evelab.core.errors import InputError, reading
-from evelab.firmware.binary.architectures import ARCHITECTURES, Architecture
+from evelab.firmware.binary.architectures import ARCHITECTURES, Processor
 
 MOST_BYTES = 512 << 20
 
@@ -34,6 +34,8 @@ class Symbol:
     is_function: bool
     """Declared as one, or global. Any other code symbol may be a mere label."""
     is_global: bool
+    is_declared: bool
+    """As a function, unlike the linker's own symbols at the same address."""
 
 
 class Firmware:
@@ -60,12 +62,12 @@ class Firmware:
                 if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
             }
             listed = [self._symbol(entry) for entry in table.iter_symbols() if _is_defined(entry)]
-        listed.sort(key=lambda symbol: (symbol.address, symbol.is_function, symbol.is_global))
+        listed.sort(key=lambda symbol: (symbol.address, symbol.is_declared, symbol.is_global))
         # Arm's and RISC-V's tools mark where code and data begin with symbols such as $t, $x and $d.
         self._marks = [symbol for symbol in listed if symbol.name.startswith("$") and symbol.is_code]
         self.symbols = [symbol for symbol in listed if not symbol.name.startswith(("$", ".L"))]
 
-    def _architecture(self) -> Architecture:
+    def _architecture(self) -> Processor:
         elf = self.elf
         machine = elf["e_machine"]
         if machine not in ARCHITECTURES or elf.elfclass != 32 or not elf.little_endian:
@@ -91,9 +93,8 @@ class Firmware:
         is_global = entry["st_info"]["bind"] != "STB_LOCAL"
         is_code = entry["st_shndx"] in self._code_sections and kind != "STT_OBJECT"
         address = entry["st_value"] & ~1 if is_code and kind == "STT_FUNC" else entry["st_value"]
-        return Symbol(
-            entry.name, address, entry["st_size"], is_code, is_code and (kind == "STT_FUNC" or is_global), is_global
-        )
+        is_function = is_code and (kind == "STT_FUNC" or is_global)
+        return Symbol(entry.name, address, entry["st_size"], is_code, is_function, is_global, kind == "STT_FUNC")
 
     def symbol(self, name: str) -> Symbol:
         named = [symbol for symbol in self.symbols if symbol.name == name]

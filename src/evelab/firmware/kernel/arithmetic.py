@@ -27,13 +27,13 @@ from evelab.firmware.kernel.formats import (
     THIRD_CONSTANT,
     VARIES,
     WIDTH,
+    BatchState,
     Op,
-    State,
 )
 
 
 @helper
-def slot_of(state: State, operand: int, spare: int) -> int:
+def slot_of(state: BatchState, operand: int, spare: int) -> int:
     """A constant is put into the spare slot."""
     if operand >= 0:
         return operand
@@ -42,7 +42,7 @@ def slot_of(state: State, operand: int, spare: int) -> int:
 
 
 @helper
-def lanes_of(state: State, slot: int) -> tuple[int, int]:
+def lanes_of(state: BatchState, slot: int) -> tuple[int, int]:
     """Where a slot begins, and a mask for the number of a lane: 0 if its first vector stands for all."""
     return slot * LANES, -(state.taints[slot] & VARIES)
 
@@ -83,7 +83,7 @@ def is_everywhere(slots: Any, lanes: tuple[int, int], value: int, mask: int) -> 
 
 
 @helper
-def holds_anywhere(state: State, condition: int) -> bool:
+def holds_anywhere(state: BatchState, condition: int) -> bool:
     """In the active lanes."""
     lanes = lanes_of(state, condition)
     holding = zeros(state.slots, WIDTH)
@@ -93,7 +93,7 @@ def holds_anywhere(state: State, condition: int) -> bool:
 
 
 @helper
-def compute(state: State, operation: Any, address: int) -> None:
+def compute(state: BatchState, operation: Any, address: int) -> None:
     """The result goes to all lanes of a temporary, which is none of the operands."""
     a = slot_of(state, operation.a, FIRST_CONSTANT)
     b = slot_of(state, operation.b, SECOND_CONSTANT)
@@ -159,7 +159,7 @@ def _result(code: int, a: Vector, b: Vector, c: Vector) -> Vector:
 
 
 @helper
-def move(state: State, operation: Any, control: Any) -> None:
+def move(state: BatchState, operation: Any, control: Any) -> None:
     slots = state.slots
     slot = slot_of(state, operation.a, FIRST_CONSTANT)
     source = lanes_of(state, slot)

@@ -10,7 +10,7 @@ import numpy as np
 
 from evelab.core.arrays import Array
 from evelab.core.simd import helper, kernel
-from evelab.firmware.kernel.formats import RANDOM, Rows
+from evelab.firmware.kernel.formats import RANDOM, RowArrays
 from evelab.firmware.kernel.recording import COUNTS
 
 BITS = 32
@@ -21,7 +21,7 @@ CERTAIN = 1e9
 
 
 @kernel
-def strongest_rows(rows: Rows, is_tested: Array, floor: float, best: Array) -> int:
+def strongest_rows(rows: RowArrays, is_tested: Array, floor: float, best: Array) -> int:
     """For each operation that `is_tested`, raise `best` (statistic, row, test) to its rows' largest above the floor.
 
     Returns:
@@ -66,7 +66,9 @@ def _statistic(ones: Array, row: Any, floor: float) -> tuple[float, int]:
         return CERTAIN, bit
     by_bit = _g(float(ones[bit]), fixed, float(ones[BITS + bit]), other) if 2 * largest > floor else 0.0
     spread = runs * (row.squares[0] + row.squares[1]) - (fixed_weight + other_weight) ** 2
-    by_weight = (fixed_weight * other - other_weight * fixed) ** 2 * scale / spread if spread > 0 else 0.0
+    # This is n·r², whose tail is bounded only between groups of about one size.
+    is_testable = spread > 0 and max(fixed, other) <= 2 * min(fixed, other)
+    by_weight = (fixed_weight * other - other_weight * fixed) ** 2 * scale / spread if is_testable else 0.0
     return (by_bit, bit) if by_bit >= by_weight else (by_weight, WEIGHT)
 
 

@@ -75,7 +75,9 @@ class Op(IntEnum):
     """The c bytes at a = out, where b is 1."""
     DRAW = 24
     """out = a random word."""
-    REFUSE = 25
+    VERIFY = 25
+    """Stop if the run has changed the b bytes at the offset a of the image."""
+    REFUSE = 26
 
 
 class Transfer(IntEnum):
@@ -84,7 +86,7 @@ class Transfer(IntEnum):
     RETURN = 2
 
 
-class Cause(IntEnum):
+class LeakCause(IntEnum):
     VALUE = 0
     OVERWRITE = 1
     BUS = 2
@@ -94,7 +96,7 @@ class Cause(IntEnum):
     ADDRESS = 6
 
 
-class Kind(IntEnum):
+class RegionKind(IntEnum):
     """Of a region of addresses."""
 
     READ_ONLY = 0
@@ -116,6 +118,7 @@ class Status(IntEnum):
     BAD_READ = 7
     BAD_WRITE = 8
     BAD_JUMP = 9
+    CHANGED_CODE = 10
 
 
 def _record(**fields: object) -> np.dtype[np.void]:
@@ -138,6 +141,7 @@ CONTROL = _record(
     serial="i8",  # of the newest frame
     waiting="i8",  # the first place among the lanes that wait
     taint="i8",  # of the branches that made them wait
+    has_parted="i8",  # whether any lanes have had to wait in this call
     steps="i8",
     pages="i8",
     region="i8",  # the last one that was used
@@ -157,7 +161,7 @@ ROW = _record(
     squares=("i8", 2),  # of the weights
     callers=("u4", KEPT_CALLERS),  # the innermost first
 )
-HEAD = _record(count="i8", last="i8", most="i8", wanted="i8", columns="i8", column="i8")
+HEAD = _record(count="i8", last="i8", most="i8", wanted="i8", columns="i8", column="i8", notes_execution="i8")
 
 
 class Code(NamedTuple):
@@ -167,7 +171,7 @@ class Code(NamedTuple):
     entries: Array
     """For each two bytes of the image: the operation that their instruction begins with, or 0."""
     executed: Array
-    """Likewise, whether it ran in a traced call."""
+    """Likewise, whether it ran in a comparison."""
     turns: Array
     """Likewise, when it runs while lanes are apart. A rank of 0 is not yet known."""
     regions: Array
@@ -175,7 +179,7 @@ class Code(NamedTuple):
     """The bytes of all regions before a run."""
 
 
-class State(NamedTuple):
+class BatchState(NamedTuple):
     """Of one batch. A page of memory gets a copy for each lane when it is first written."""
 
     control: Array
@@ -200,7 +204,7 @@ class State(NamedTuple):
     memory_writers: Array
 
 
-class Rows(NamedTuple):
+class RowArrays(NamedTuple):
     """A row is one observation at one visit of an instruction."""
 
     head: Array

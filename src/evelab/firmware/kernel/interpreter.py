@@ -4,21 +4,21 @@ from typing import Any
 
 from evelab.core.simd import helper, kernel
 from evelab.firmware.kernel.arithmetic import compute, holds_anywhere, move
-from evelab.firmware.kernel.formats import ACTIVE, END, ONES, Code, Op, Rows, State, Status
+from evelab.firmware.kernel.formats import ACTIVE, END, ONES, BatchState, Code, Op, RowArrays, Status
 from evelab.firmware.kernel.memory import access, draw
-from evelab.firmware.kernel.pages import offset_of
+from evelab.firmware.kernel.pages import has_changed, offset_of
 from evelab.firmware.kernel.recording import observe
 from evelab.firmware.kernel.regrouping import begin_step, give_way, jump
 
 
 @kernel
-def run(code: Code, state: State, rows: Rows, last_step: int) -> int:
+def run(code: Code, state: BatchState, rows: RowArrays, last_step: int) -> int:
     """Until the function has returned in all lanes, or something needs Python. Returns a `Status`."""
     return _run(code, state, rows, last_step)
 
 
 @helper
-def _run(code: Code, state: State, rows: Rows, last_step: int) -> int:
+def _run(code: Code, state: BatchState, rows: RowArrays, last_step: int) -> int:
     """Apart from `run`, so that numba counts no references within the loop."""
     control = state.control[0]
     status = Status.RUNNING.value
@@ -45,6 +45,9 @@ def _run(code: Code, state: State, rows: Rows, last_step: int) -> int:
             status = jump(code, state, operation)
         elif kind == Op.DRAW:
             draw(state, operation.out, ACTIVE, ONES)
+        elif kind == Op.VERIFY:
+            if has_changed(code, state, operation.a, operation.b):
+                status = Status.CHANGED_CODE.value
         elif kind == Op.REFUSE:
             status = Status.REFUSED.value
         else:
@@ -55,7 +58,7 @@ def _run(code: Code, state: State, rows: Rows, last_step: int) -> int:
 
 
 @helper
-def _step(code: Code, state: State, rows: Rows, operation: Any, last_step: int) -> int:
+def _step(code: Code, state: BatchState, rows: RowArrays, operation: Any, last_step: int) -> int:
     control = state.control[0]
     head = rows.head[0]
     if control.taint and control.came_from >= 0:
@@ -71,13 +74,13 @@ def _step(code: Code, state: State, rows: Rows, operation: Any, last_step: int) 
 
 
 @helper
-def _note_execution(code: Code, rows: Rows, operation: Any) -> None:
-    if rows.head[0].wanted and not code.executed[operation.c]:  # threads share it, so it is seldom written
+def _note_execution(code: Code, rows: RowArrays, operation: Any) -> None:
+    if rows.head[0].notes_execution and not code.executed[operation.c]:  # threads share it, so it is seldom written
         code.executed[operation.c] = True
 
 
 @helper
-def _arrive(code: Code, state: State, control: Any) -> int:
+def _arrive(code: Code, state: BatchState, control: Any) -> int:
     """Find the operation at the target."""
     if control.target == END:
         return give_way(code, state, END) if control.taint else Status.FINISHED.value

@@ -19,17 +19,17 @@ from evelab.firmware.kernel.formats import (
     THIRD_CONSTANT,
     VARIES,
     WIDTH,
+    BatchState,
     Code,
-    Kind,
     Op,
-    State,
+    RegionKind,
     Status,
 )
-from evelab.firmware.kernel.pages import copy_of, copy_page, image_bytes, offset_of, piece
+from evelab.firmware.kernel.pages import copied_byte, copy_of, copy_page, image_bytes, offset_of, piece
 
 
 @subroutine
-def access(code: Code, state: State, operation: Any) -> int:
+def access(code: Code, state: BatchState, operation: Any) -> int:
     """A LOAD, a PEEK or a STORE. Returns a `Status`; a store that needs pages can be done again."""
     control = state.control[0]
     pointer = slot_of(state, operation.a, FIRST_CONSTANT)
@@ -50,7 +50,7 @@ def access(code: Code, state: State, operation: Any) -> int:
 
 
 @helper
-def _enabled(state: State, condition: int) -> int:
+def _enabled(state: BatchState, condition: int) -> int:
     """The slot with a mask of the lanes that are active, and whose condition holds."""
     if condition == SECOND_CONSTANT:
         return ACTIVE
@@ -67,19 +67,19 @@ def _entered(code: Code, control: Any, operation: Any, address: int) -> int:
     if offset_of(code, control, address, operation.c) < 0:
         return Status.BAD_READ.value if operation.code == Op.LOAD else Status.BAD_WRITE.value
     region = code.regions[control.region]
-    if operation.code == Op.STORE and region.kind == Kind.READ_ONLY:
+    if operation.code == Op.STORE and region.kind == RegionKind.READ_ONLY:
         control.fault = address
         return Status.BAD_WRITE.value
-    if operation.code == Op.LOAD and region.kind == Kind.CONSTANT_REGISTER:
+    if operation.code == Op.LOAD and region.kind == RegionKind.CONSTANT_REGISTER:
         control.polled = region.start
         control.polled_at = control.steps
-    if operation.code == Op.LOAD and region.kind == Kind.RANDOM_REGISTER and not region.was_read:
+    if operation.code == Op.LOAD and region.kind == RegionKind.RANDOM_REGISTER and not region.was_read:
         region.was_read = True
     return Status.RUNNING.value
 
 
 @helper
-def draw(state: State, out: int, mask: int, bits: int) -> None:
+def draw(state: BatchState, out: int, mask: int, bits: int) -> None:
     for lane in range(LANES):
         if state.slots[mask * LANES + lane]:
             state.slots[out * LANES + lane] = random_word(state.seeds[lane:]) & np.uint64(bits)
@@ -87,7 +87,9 @@ def draw(state: State, out: int, mask: int, bits: int) -> None:
 
 
 @helper
-def _at_one_address(code: Code, state: State, operation: Any, address: int, slots: tuple[int, int], taint: int) -> int:
+def _at_one_address(
+    code: Code, state: BatchState, operation: Any, address: int, slots: tuple[int, int], taint: int
+) -> int:
     """`slots` are those of the value and of the mask. `taint` is that of the condition."""
     control = state.control[0]
     value, mask = slots
@@ -95,7 +97,7 @@ def _at_one_address(code: Code, state: State, operation: Any, address: int, slot
     if status != Status.RUNNING:
         return status
     region = code.regions[control.region]
-    if operation.code == Op.LOAD and region.kind == Kind.RANDOM_REGISTER:
+    if operation.code == Op.LOAD and region.kind == RegionKind.RANDOM_REGISTER:
         draw(state, value, mask, ONES >> 32 - 8 * operation.c)
         return status
     done = 0
@@ -104,7 +106,7 @@ def _at_one_address(code: Code, state: State, operation: Any, address: int, slot
         size = piece(offset, operation.c - done)[0]
         if operation.code != Op.STORE:
             _read_piece(code, state, operation, offset, size, done)
-        elif region.kind == Kind.WRITABLE:
+        elif region.kind == RegionKind.WRITABLE:
             if copy_of(state, offset) < 0 and not copy_page(code, state, offset):
                 return Status.NEEDS_PAGES.value
             _write_piece(state, copy_of(state, offset), size, done, slots)
@@ -114,7 +116,7 @@ def _at_one_address(code: Code, state: State, operation: Any, address: int, slot
 
 
 @helper
-def _read_piece(code: Code, state: State, operation: Any, offset: int, size: int, done: int) -> None:
+def _read_piece(code: Code, state: BatchState, operation: Any, offset: int, size: int, done: int) -> None:
     """Bytes of one word, which follow so many others of the value."""
     slots = state.slots
     out = operation.out
@@ -136,7 +138,7 @@ def _read_piece(code: Code, state: State, operation: Any, offset: int, size: int
 
 
 @helper
-def _write_piece(state: State, copy: int, size: int, done: int, slots: tuple[int, int]) -> None:
+def _write_piece(state: BatchState, copy: int, size: int, done: int, slots: tuple[int, int]) -> None:
     source = lanes_of(state, slots[0])
     _, shift, bits = piece(copy, size)
     start = (copy >> 2) * LANES
@@ -147,7 +149,9 @@ def _write_piece(state: State, copy: int, size: int, done: int, slots: tuple[int
 
 
 @subroutine
-def _lane_by_lane(code: Code, state: State, operation: Any, pointer: int, slots: tuple[int, int], chooser: int) -> int:
+def _lane_by_lane(
+    code: Code, state: BatchState, operation: Any, pointer: int, slots: tuple[int, int], chooser: int
+) -> int:
     """As `_at_one_address`, with a loop of its own for each common size, which the compiler then unrolls."""
     if operation.c == 1:
         return _each_lane(code, state, operation, pointer, slots, chooser, 1)
@@ -158,20 +162,19 @@ def _lane_by_lane(code: Code, state: State, operation: Any, pointer: int, slots:
 
 @helper
 def _each_lane(
-    code: Code, state: State, operation: Any, pointer: int, slots: tuple[int, int], chooser: int, count: int
+    code: Code, state: BatchState, operation: Any, pointer: int, slots: tuple[int, int], chooser: int, count: int
 ) -> int:
     control = state.control[0]
     value, mask = slots
-    kind = operation.code
+    is_store = operation.code == Op.STORE
     source = lanes_of(state, value)
     taint = state.taints[value]
     chooser |= state.taints[pointer] | control.taint
-    writer = control.address
-    start = last = moved = region_kind = -1
+    start = last = moved = kind = -1  # of the current region
     for lane in range(LANES):
         if not state.slots[np.uint64(mask * LANES + lane)]:
             continue
-        address = np.int64(state.slots[np.uint64(pointer * LANES + lane)])
+        address = state.slots[np.uint64(pointer * LANES + lane)] + 0
         if not start <= address <= last:
             status = _entered(code, control, operation, address)
             if status != Status.RUNNING:
@@ -180,38 +183,55 @@ def _each_lane(
             start = region.start
             last = region.stop - count
             moved = region.offset - start
-            region_kind = region.kind
-        content = word(state.slots, source, lane) if kind == Op.STORE else 0
-        for byte in range(count):
-            offset = address + moved + byte
-            copy = copy_of(state, offset)
-            if kind == Op.STORE and region_kind == Kind.WRITABLE:
-                if copy < 0 and not copy_page(code, state, offset):
-                    return Status.NEEDS_PAGES.value
-                copy = copy_of(state, offset)
-                place = np.uint64((copy >> 2) * LANES + lane)
-                shift = 8 * (copy & 3)
-                state.memory[place] ^= ((state.memory[place] >> shift ^ content >> 8 * byte) & 255) << shift
-                _mark(state, copy, 1, taint, chooser, writer)
-            elif kind != Op.STORE and copy < 0:
-                content |= image_bytes(code, offset, 1) << 8 * byte
-            elif kind != Op.STORE:
-                content |= (state.memory[np.uint64((copy >> 2) * LANES + lane)] >> 8 * (copy & 3) & 255) << 8 * byte
-                taint |= _taint_of(state, copy, 1)
-                if kind == Op.PEEK:
-                    state.writers[value] = _writer_of(state, copy, 1)
-        if kind == Op.LOAD and region_kind == Kind.RANDOM_REGISTER:
-            content = np.int64(random_word(state.seeds[lane:]) >> np.uint64(64 - 8 * count))
+            kind = region.kind
+        if is_store:
+            content = word(state.slots, source, lane)
+            if kind == RegionKind.WRITABLE and not _write_lane(
+                code, state, address + moved, count, lane, content, (taint, chooser)
+            ):
+                return Status.NEEDS_PAGES.value
+        elif kind == RegionKind.RANDOM_REGISTER and operation.code == Op.LOAD:
+            state.slots[value * LANES + lane] = random_word(state.seeds[lane:]) >> np.uint64(64 - 8 * count)
             taint |= RANDOM
-        if kind != Op.STORE:
-            state.slots[np.uint64(value * LANES + lane)] = content
-    if kind != Op.STORE:
+        else:
+            taint |= _read_lane(code, state, operation, address + moved, count, lane)
+    if not is_store:
         state.taints[value] = taint | chooser
     return Status.RUNNING.value
 
 
 @helper
-def _taint_of(state: State, copy: int, size: int) -> int:
+def _read_lane(code: Code, state: BatchState, operation: Any, offset: int, count: int, lane: int) -> int:
+    """Returns the taint of the bytes."""
+    content = taint = 0
+    for byte in range(count):
+        copy = copy_of(state, offset + byte)
+        if copy < 0:
+            content |= image_bytes(code, offset + byte, 1) << 8 * byte
+            continue
+        content |= copied_byte(state, copy, lane) << 8 * byte
+        taint |= _taint_of(state, copy, 1)
+        if operation.code == Op.PEEK:
+            state.writers[operation.out] = _writer_of(state, copy, 1)
+    state.slots[np.uint64(operation.out * LANES + lane)] = content
+    return taint
+
+
+@helper
+def _write_lane(code: Code, state: BatchState, offset: int, count: int, lane: int, content: int, taints: Any) -> bool:
+    """Returns whether there was room. `taints` are the two that `_mark` takes."""
+    for byte in range(count):
+        if copy_of(state, offset + byte) < 0 and not copy_page(code, state, offset + byte):
+            return False
+        copy = copy_of(state, offset + byte)
+        change = copied_byte(state, copy, lane) ^ content >> 8 * byte & 255
+        state.memory[np.uint64((copy >> 2) * LANES + lane)] ^= change << 8 * (copy & 3)
+        _mark(state, copy, 1, taints[0], taints[1], state.control[0].address)
+    return True
+
+
+@helper
+def _taint_of(state: BatchState, copy: int, size: int) -> int:
     taint = 0
     for byte in range(size):
         taint |= state.memory_taints[np.uint64(copy + byte)]
@@ -219,7 +239,7 @@ def _taint_of(state: State, copy: int, size: int) -> int:
 
 
 @helper
-def _writer_of(state: State, copy: int, size: int) -> int:
+def _writer_of(state: BatchState, copy: int, size: int) -> int:
     """Of several, one that wrote something of the key."""
     named = copy
     for byte in range(copy, copy + size):
@@ -228,7 +248,7 @@ def _writer_of(state: State, copy: int, size: int) -> int:
 
 
 @helper
-def _mark(state: State, copy: int, size: int, taint: int, chooser: int, writer: int) -> None:
+def _mark(state: BatchState, copy: int, size: int, taint: int, chooser: int, writer: int) -> None:
     """`chooser` is the taint of what chose the lanes or the place. With one, other lanes keep their bytes."""
     for byte in range(size):
         place = np.uint64(copy + byte)

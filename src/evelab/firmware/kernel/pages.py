@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evelab.core.simd import helper, store, subroutine, zeros
-from evelab.firmware.kernel.formats import LANES, NOWHERE, ONES, PAGE_BYTES, WIDTH, Code, State
+from evelab.firmware.kernel.formats import LANES, NOWHERE, ONES, PAGE_BYTES, WIDTH, BatchState, Code
 
 
 @helper
@@ -28,7 +28,7 @@ def offset_of(code: Code, control: Any, address: int, size: int) -> int:
 
 
 @helper
-def copy_of(state: State, offset: int) -> int:
+def copy_of(state: BatchState, offset: int) -> int:
     """Where a byte of the image lies among the pages that were written, or a negative number."""
     page = state.page_of[np.uint64(offset) // np.uint64(PAGE_BYTES)]
     return page * PAGE_BYTES + (offset & PAGE_BYTES - 1)  # type: ignore[no-any-return]
@@ -50,7 +50,7 @@ def image_bytes(code: Code, offset: int, size: int) -> Any:
 
 
 @subroutine
-def copy_page(code: Code, state: State, offset: int) -> bool:
+def copy_page(code: Code, state: BatchState, offset: int) -> bool:
     """That of this offset. Returns whether there was room for it."""
     control = state.control[0]
     page = offset // PAGE_BYTES
@@ -67,3 +67,18 @@ def copy_page(code: Code, state: State, offset: int) -> bool:
     state.page_of[page] = control.pages
     control.pages += 1
     return True
+
+
+@helper
+def copied_byte(state: BatchState, copy: int, lane: int) -> Any:
+    return state.memory[np.uint64((copy >> 2) * LANES + lane)] >> 8 * (copy & 3) & 255
+
+
+@subroutine
+def has_changed(code: Code, state: BatchState, offset: int, size: int) -> bool:
+    for byte in range(offset, offset + size):
+        copy = copy_of(state, byte)
+        for lane in range(LANES if copy >= 0 else 0):
+            if copied_byte(state, copy, lane) != code.image[byte]:
+                return True
+    return False

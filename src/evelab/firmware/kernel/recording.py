@@ -33,9 +33,9 @@ from evelab.firmware.kernel.formats import (
     ONES,
     SECOND_CONSTANT,
     WIDTH,
-    Cause,
-    Rows,
-    State,
+    BatchState,
+    LeakCause,
+    RowArrays,
 )
 
 COUNTS = 64
@@ -45,7 +45,7 @@ COUNTED_BITS = [8 * (place % 4) + place // 4 for place in range(32)]
 
 
 @helper
-def observe(state: State, rows: Rows, operation: Any, control: Any) -> None:
+def observe(state: BatchState, rows: RowArrays, operation: Any, control: Any) -> None:
     head = rows.head[0]
     new = slot_of(state, operation.a, FIRST_CONSTANT)
     old = slot_of(state, operation.b, SECOND_CONSTANT)
@@ -61,7 +61,7 @@ def observe(state: State, rows: Rows, operation: Any, control: Any) -> None:
     head.last = number
     row = rows.rows[number]
     if not row.secret_bits:
-        if operation.out == Cause.VALUE:  # whatever is computed from it is public too
+        if operation.out == LeakCause.VALUE:  # whatever is computed from it is public too
             state.taints[new] &= ~KEY
         return
     row.taint |= taint
@@ -82,7 +82,7 @@ def observe(state: State, rows: Rows, operation: Any, control: Any) -> None:
 
 
 @subroutine
-def _row_of(rows: Rows, key: Any) -> tuple[int, bool]:
+def _row_of(rows: RowArrays, key: Any) -> tuple[int, bool]:
     """The number of the key's row, which is added if it is new."""
     head = rows.head[0]
     last = len(rows.table) - 1
@@ -98,7 +98,7 @@ def _row_of(rows: Rows, key: Any) -> tuple[int, bool]:
 
 
 @subroutine
-def _describe(state: State, rows: Rows, number: int, meets: int) -> None:
+def _describe(state: BatchState, rows: RowArrays, number: int, meets: int) -> None:
     control = state.control[0]
     row = rows.rows[number]
     row.operation = control.cursor
@@ -159,7 +159,7 @@ def _byte_sums(counts: tuple[Vector, Vector, Vector, Vector], shift: int) -> Vec
 
 
 @helper
-def _count(observed: Any, rows: Rows, number: int, like_bytes: Any) -> None:
+def _count(observed: Any, rows: RowArrays, number: int, like_bytes: Any) -> None:
     """Add up the 15 vectors bit by bit, as in Harley and Seal's population count, and only then their lanes."""
     ones_a, twos_a, squares = _three(observed, 0, zeros(rows.ones, WIDTH))
     ones_b, twos_b, squares = _three(observed, 1, squares)
@@ -191,7 +191,7 @@ def _add_by_group(sums: Any, values: Vector) -> None:
 
 
 @kernel
-def merge(rows: Rows, other: Rows) -> None:
+def merge(rows: RowArrays, other: RowArrays) -> None:
     """Add the counts of `other`, for whose rows there must be room."""
     for theirs in range(other.head[0].count):
         row = other.rows[theirs]

@@ -20,8 +20,8 @@ from evelab.firmware.kernel.formats import (
     MOST_DEPTH,
     ONES,
     VARIES,
+    BatchState,
     Code,
-    State,
     Status,
     Transfer,
 )
@@ -33,7 +33,7 @@ UNRANKED = -1
 
 
 @helper
-def begin_step(state: State, control: Any, operation: Any) -> None:
+def begin_step(state: BatchState, control: Any, operation: Any) -> None:
     """Give this visit a key, from the visit of its call and the number of earlier visits within that call.
 
     So a loop of random length shifts only its own keys, and batches can be compared row by row.
@@ -51,7 +51,7 @@ def begin_step(state: State, control: Any, operation: Any) -> None:
 
 
 @subroutine
-def jump(code: Code, state: State, operation: Any) -> int:
+def jump(code: Code, state: BatchState, operation: Any) -> int:
     """Returns a `Status`. It can be done again."""
     control = state.control[0]
     slots = state.slots
@@ -71,6 +71,7 @@ def jump(code: Code, state: State, operation: Any) -> int:
         control.cursor = -1
         return Status.RUNNING.value
     control.taint |= state.taints[slot]
+    control.has_parted = True
     for lane in range(LANES):
         if slots[ACTIVE * LANES + lane]:
             target = word(slots, targets, lane)
@@ -83,7 +84,7 @@ def jump(code: Code, state: State, operation: Any) -> int:
 
 
 @helper
-def _depth_at(state: State, depth: int, operation: Any, target: int) -> int:
+def _depth_at(state: BatchState, depth: int, operation: Any, target: int) -> int:
     if target == END:
         return 0
     if target == operation.c:  # a condition did not hold
@@ -114,7 +115,7 @@ def _place(code: Code, control: Any, depth: int, address: int) -> int:
 
 
 @subroutine
-def give_way(code: Code, state: State, address: int) -> int:
+def give_way(code: Code, state: BatchState, address: int) -> int:
     """Let the running lanes wait at this address if others are not yet beyond it. Returns a `Status`."""
     control = state.control[0]
     if MOST_DEPTH - control.depth < control.waiting >> 32:
@@ -132,7 +133,7 @@ def give_way(code: Code, state: State, address: int) -> int:
 
 
 @helper
-def _regroup(state: State, control: Any) -> None:
+def _regroup(state: BatchState, control: Any) -> None:
     were_together = control.waiting == NOBODY
     active = state.slots[ACTIVE * LANES :]
     for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):

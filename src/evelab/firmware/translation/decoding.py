@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from evelab.firmware.binary.architectures import CORTEX_M, Architecture
+from evelab.firmware.binary.architectures import CORTEX_M, Processor
 from evelab.firmware.translation import errata
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.numbers import UnsupportedError
@@ -18,7 +18,7 @@ OPERAND_BUSES = 2
 class Decoder:
     """pypcode keeps the conditions of an IT block by address, so its instructions must be asked for in order."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Processor) -> None:
         import pypcode
 
         self._undecoded = (pypcode.BadDataError, pypcode.UnimplError, pypcode.DecoderError, pypcode.LowlevelError)

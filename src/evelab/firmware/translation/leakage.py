@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from evelab.firmware.kernel.formats import Cause, Op
+from evelab.firmware.kernel.formats import LeakCause, Op
 from evelab.firmware.translation.effects import Access, Effects
 from evelab.firmware.translation.words import Node, Word
 
+DIVIDER = "divider"
 DATA_BUS = "data bus"
 BUSES = ("first operand bus", "second operand bus", DATA_BUS)
 """They are registers like any other, which the instructions write without saying so."""
@@ -28,11 +29,11 @@ def actions(effects: Effects, registers: Set[str], *, timing_only: bool) -> list
     """In order, up to the jump. Every register changes only after all that is read from it."""
     listed = list(_timing(effects, registers) if timing_only else _power(effects, registers))
     if isinstance(effects.target, Node):
-        listed.append(_observed(Cause.BRANCH, effects.target))
+        listed.append(_observed(LeakCause.BRANCH, effects.target))
     return listed
 
 
-def _observed(cause: Cause, value: Word, replaced: Word = 0, about: str = "") -> Action:
+def _observed(cause: LeakCause, value: Word, replaced: Word = 0, about: str = "") -> Action:
     return Action(Op.OBSERVE, cause, value, replaced, about=about)
 
 
@@ -41,7 +42,7 @@ def _timing(effects: Effects, registers: Set[str]) -> Iterator[Action]:
         yield from _address(effects, access)
         yield _carried_out(access)
     for operand in effects.divided:  # a divider stops early
-        yield _observed(Cause.OPERAND, effects.words.select(effects.condition, operand, 0), about="divider")
+        yield _observed(LeakCause.OPERAND, effects.words.select(effects.condition, operand, 0), about=DIVIDER)
     yield from _values(effects, registers)
     yield from (Action(Op.MOVE, name, value) for name, value in effects.writes.items())
 
@@ -52,7 +53,7 @@ def _power(effects: Effects, registers: Set[str]) -> Iterator[Action]:
     def driven(bus: str, value: Word, condition: Word) -> Action:
         earlier = buses.get(bus, effects.register(bus))
         buses[bus] = effects.words.select(condition, value, earlier)
-        return _observed(Cause.BUS if bus == DATA_BUS else Cause.OPERAND, buses[bus], earlier, bus)
+        return _observed(LeakCause.BUS if bus == DATA_BUS else LeakCause.OPERAND, buses[bus], earlier, bus)
 
     for bus, name in zip(BUSES, effects.operands, strict=False):
         yield driven(bus, effects.register(name), effects.condition)
@@ -60,27 +61,27 @@ def _power(effects: Effects, registers: Set[str]) -> Iterator[Action]:
         yield from _address(effects, access)
         if access.is_store:
             earlier = Node(Op.PEEK, (access.address, access.condition, access.size))
-            yield _observed(Cause.MEMORY, effects.words.select(access.condition, access.value, earlier), earlier)
+            yield _observed(LeakCause.MEMORY, effects.words.select(access.condition, access.value, earlier), earlier)
         yield _carried_out(access)
         yield driven(DATA_BUS, access.value, access.condition)
     yield from _values(effects, registers)
     for name, value in effects.writes.items():
         if name in registers:
-            yield _observed(Cause.OVERWRITE, value, effects.register(name), name)
+            yield _observed(LeakCause.OVERWRITE, value, effects.register(name), name)
     yield from (Action(Op.MOVE, name, value) for name, value in (buses | effects.writes).items())
 
 
 def _values(effects: Effects, registers: Set[str]) -> Iterator[Action]:
     results = {name: value for name, value in effects.writes.items() if name in registers}
     for name, value in results.items():
-        yield _observed(Cause.VALUE, value, about=name)
+        yield _observed(LeakCause.VALUE, value, about=name)
     if not results and isinstance(effects.compared, Node) and effects.compared.op is not None:
-        yield _observed(Cause.VALUE, effects.compared)
+        yield _observed(LeakCause.VALUE, effects.compared)
 
 
 def _address(effects: Effects, access: Access) -> Iterator[Action]:
     if isinstance(address := effects.words.select(access.condition, access.address, 0), Node):
-        yield _observed(Cause.ADDRESS, address)
+        yield _observed(LeakCause.ADDRESS, address)
 
 
 def _carried_out(access: Access) -> Action:

@@ -10,7 +10,7 @@ class UnsupportedError(Exception):
     """The message completes "the instruction …"."""
 
 
-class Number(NamedTuple):
+class SizedNumber(NamedTuple):
     """The bits above its size are 0."""
 
     size: int
@@ -35,12 +35,12 @@ class Arithmetic:
         self.divided: list[Word] = []
         """The operands of every division so far."""
 
-    def result(self, name: str, size: int, a: Number, b: Number) -> Number:
+    def result(self, name: str, size: int, a: SizedNumber, b: SizedNumber) -> SizedNumber:
         """Of the P-code operation with this name. One with a single operand ignores `b`."""
         words = self.words
         match name:
             case "COPY" | "INT_ZEXT":
-                return Number(size, a.low, a.high)
+                return SizedNumber(size, a.low, a.high)
             case "INT_SEXT":
                 return self.cut(self.signed(a), size)
             case "SUBPIECE":
@@ -48,17 +48,17 @@ class Arithmetic:
             case "PIECE":
                 return self.result("INT_OR", size, self.shifted(a._replace(size=size), 8 * b.size), b)
             case _ if name in _BITWISE:
-                return Number(size, words(_BITWISE[name], a.low, b.low), words(_BITWISE[name], a.high, b.high))
+                return SizedNumber(size, words(_BITWISE[name], a.low, b.low), words(_BITWISE[name], a.high, b.high))
             case "BOOL_NEGATE":
-                return Number(1, words.negated(a.low))
+                return SizedNumber(1, words.negated(a.low))
             case "INT_NEGATE":
-                return self.result("INT_XOR", size, a, self.cut(Number(8, ONES, ONES), size))
+                return self.result("INT_XOR", size, a, self.cut(SizedNumber(8, ONES, ONES), size))
             case "INT_ADD":
                 return self.cut(self.sum(a, b), size)
             case "INT_SUB":
                 return self.cut(self.difference(a, b), size)
             case "INT_2COMP":
-                return self.cut(self.difference(Number(size, 0), a), size)
+                return self.cut(self.difference(SizedNumber(size, 0), a), size)
             case "INT_MULT":
                 return self.cut(self._product(a, b), size)
             case "INT_DIV" | "INT_SDIV" | "INT_REM" | "INT_SREM":
@@ -66,10 +66,10 @@ class Arithmetic:
             case "INT_LEFT" | "INT_RIGHT" | "INT_SRIGHT":
                 return self._shift(name, a, b)
             case "LZCOUNT" if a.size == 4:
-                return Number(size, words(Op.LEADING_ZEROS, a.low))
-        return Number(1, self._condition(name, a, b))
+                return SizedNumber(size, words(Op.LEADING_ZEROS, a.low))
+        return SizedNumber(1, self._condition(name, a, b))
 
-    def _condition(self, name: str, a: Number, b: Number) -> Word:
+    def _condition(self, name: str, a: SizedNumber, b: SizedNumber) -> Word:
         words = self.words
         match name:
             case "INT_EQUAL":
@@ -90,46 +90,50 @@ class Arithmetic:
                 # A result overflows if it lies on the wrong side of `a`, for the sign of `b`.
                 result = self.cut(self.sum(a, b) if name == "INT_SCARRY" else self.difference(a, b), a.size)
                 lower, upper = (result, a) if name == "INT_SCARRY" else (a, result)
-                is_negative = self._condition("INT_SLESS", b, Number(b.size, 0))
+                is_negative = self._condition("INT_SLESS", b, SizedNumber(b.size, 0))
                 return words(Op.XOR, self._condition("INT_SLESS", lower, upper), is_negative)
         if name.startswith("FLOAT"):
             raise UnsupportedError("computes with floating-point numbers")
         raise UnsupportedError(f"needs the P-code operation {name}")
 
-    def _less(self, a: Number, b: Number, by_high: Word) -> Word:
+    def _less(self, a: SizedNumber, b: SizedNumber, by_high: Word) -> Word:
         return self.words.select(self.words(Op.EQUAL, a.high, b.high), self.words(Op.LESS, a.low, b.low), by_high)
 
-    def cut(self, number: Number, size: int) -> Number:
+    def cut(self, number: SizedNumber, size: int) -> SizedNumber:
         if size <= 4:
-            return Number(size, self.words.cut(number.low, size))
-        return Number(size, number.low, self.words.cut(number.high, size - 4))
+            return SizedNumber(size, self.words.cut(number.low, size))
+        return SizedNumber(size, number.low, self.words.cut(number.high, size - 4))
 
-    def signed(self, number: Number) -> Number:
+    def signed(self, number: SizedNumber) -> SizedNumber:
         if number.size > 4:
-            return Number(8, number.low, self.words.signed(number.high, number.size - 4))
+            return SizedNumber(8, number.low, self.words.signed(number.high, number.size - 4))
         low = self.words.signed(number.low, number.size)
-        return Number(8, low, self.words(Op.SIGNED_RIGHT, low, 31))
+        return SizedNumber(8, low, self.words(Op.SIGNED_RIGHT, low, 31))
 
-    def sum(self, a: Number, b: Number) -> Number:
+    def sum(self, a: SizedNumber, b: SizedNumber) -> SizedNumber:
         words = self.words
         low = words(Op.ADD, a.low, b.low)
         if a.size <= 4:
-            return Number(a.size, low)
-        return Number(a.size, low, words(Op.ADD, words(Op.ADD, a.high, b.high), words(Op.LESS, low, a.low)))
+            return SizedNumber(a.size, low)
+        return SizedNumber(a.size, low, words(Op.ADD, words(Op.ADD, a.high, b.high), words(Op.LESS, low, a.low)))
 
-    def difference(self, a: Number, b: Number) -> Number:
+    def difference(self, a: SizedNumber, b: SizedNumber) -> SizedNumber:
         words = self.words
         low = words(Op.SUBTRACT, a.low, b.low)
         if a.size <= 4:
-            return Number(a.size, low)
-        return Number(a.size, low, words(Op.SUBTRACT, words(Op.SUBTRACT, a.high, b.high), words(Op.LESS, a.low, b.low)))
+            return SizedNumber(a.size, low)
+        return SizedNumber(
+            a.size, low, words(Op.SUBTRACT, words(Op.SUBTRACT, a.high, b.high), words(Op.LESS, a.low, b.low))
+        )
 
-    def _product(self, a: Number, b: Number) -> Number:
+    def _product(self, a: SizedNumber, b: SizedNumber) -> SizedNumber:
         words = self.words
         crossed = words(Op.ADD, words(Op.MULTIPLY, a.low, b.high), words(Op.MULTIPLY, a.high, b.low))
-        return Number(8, words(Op.MULTIPLY, a.low, b.low), words(Op.ADD, words(Op.HIGH_PRODUCT, a.low, b.low), crossed))
+        return SizedNumber(
+            8, words(Op.MULTIPLY, a.low, b.low), words(Op.ADD, words(Op.HIGH_PRODUCT, a.low, b.low), crossed)
+        )
 
-    def _division(self, a: Number, b: Number, *, signed: bool, remainder: bool) -> Number:
+    def _division(self, a: SizedNumber, b: SizedNumber, *, signed: bool, remainder: bool) -> SizedNumber:
         words = self.words
         wide = [self.signed(number) if signed else number for number in (a, b)]
         signs = [words(Op.SIGNED_RIGHT, number.low, 31) if signed else 0 for number in wide]
@@ -145,13 +149,13 @@ class Arithmetic:
         quotient = times_sign(quotient, words(Op.XOR, *signs))
         quotient = words.select(words(Op.EQUAL, divisor, 0), self._quotient_by_zero, quotient)
         result = words(Op.SUBTRACT, dividend, words(Op.MULTIPLY, quotient, divisor)) if remainder else quotient
-        return self.signed(Number(4, result)) if signed else Number(8, result)
+        return self.signed(SizedNumber(4, result)) if signed else SizedNumber(8, result)
 
-    def _shift(self, name: str, a: Number, distance: Number) -> Number:
+    def _shift(self, name: str, a: SizedNumber, distance: SizedNumber) -> SizedNumber:
         words = self.words
         if a.size > 4 and name == "INT_SRIGHT":
             sign = words(Op.SIGNED_RIGHT, self.signed(a).high, 31)
-            signs = self.cut(Number(8, sign, sign), a.size)
+            signs = self.cut(SizedNumber(8, sign, sign), a.size)
             flipped = self.shifted(self.result("INT_XOR", a.size, a, signs), -_constant(distance))
             return self.result("INT_XOR", a.size, flipped, signs)
         if a.size > 4:
@@ -159,22 +163,22 @@ class Arithmetic:
                 self.shifted(a, _constant(distance) if name == "INT_LEFT" else -_constant(distance)), a.size
             )
         if name == "INT_RIGHT":
-            return Number(a.size, words(Op.RIGHT, a.low, distance.low))
+            return SizedNumber(a.size, words(Op.RIGHT, a.low, distance.low))
         if name == "INT_LEFT":
-            return Number(a.size, words.cut(words(Op.LEFT, a.low, distance.low), a.size))
-        return Number(a.size, words.cut(words(Op.SIGNED_RIGHT, words.signed(a.low, a.size), distance.low), a.size))
+            return SizedNumber(a.size, words.cut(words(Op.LEFT, a.low, distance.low), a.size))
+        return SizedNumber(a.size, words.cut(words(Op.SIGNED_RIGHT, words.signed(a.low, a.size), distance.low), a.size))
 
-    def shifted(self, number: Number, bits: int) -> Number:
+    def shifted(self, number: SizedNumber, bits: int) -> SizedNumber:
         """To the left within eight bytes, or to the right by a negative number."""
 
         def moved(word: Word, distance: int) -> Word:
             return 0 if abs(distance) >= 32 else self.words(Op.LEFT if distance > 0 else Op.RIGHT, word, abs(distance))
 
         low = self.words(Op.OR, moved(number.low, bits), moved(number.high, bits + 32))
-        return Number(number.size, low, self.words(Op.OR, moved(number.low, bits - 32), moved(number.high, bits)))
+        return SizedNumber(number.size, low, self.words(Op.OR, moved(number.low, bits - 32), moved(number.high, bits)))
 
 
-def _constant(number: Number) -> int:
+def _constant(number: SizedNumber) -> int:
     if isinstance(number.low, Node):
         raise UnsupportedError("shifts more than 32 bits by a register")
     return number.low

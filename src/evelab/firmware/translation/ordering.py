@@ -12,7 +12,7 @@ from evelab.firmware.kernel.formats import Op, Transfer
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.words import Word
 
-Graph: TypeAlias = Mapping[int, Sequence[int]]
+ControlFlow: TypeAlias = Mapping[int, Sequence[int]]
 
 
 class Turn(NamedTuple):
@@ -26,7 +26,7 @@ class Turn(NamedTuple):
     or a `continue`. The two look alike, so the kernel takes it for a retry unless the key decides it."""
 
 
-def control_flow(instructions: Sequence[Effects]) -> Graph:
+def control_flow(instructions: Sequence[Effects]) -> ControlFlow:
     """A computed jump is taken to lead to all that no other way leads to."""
     successors = {
         one.address: [one.following] if one.transfer == Transfer.CALL else list(targets(one.target))
@@ -55,7 +55,7 @@ def targets(target: Word) -> Iterator[int | None]:
         yield None
 
 
-def turns(graph: Graph) -> dict[int, Turn]:
+def turns(graph: ControlFlow) -> dict[int, Turn]:
     """The first node is the entry. Ranks count from 0, and stay below twice the number of nodes."""
     position = {node: number for number, node in enumerate(_reverse_postorder(graph))}
     heads: dict[int, list[int]] = {node: [] for node in graph}
@@ -73,12 +73,12 @@ def turns(graph: Graph) -> dict[int, Turn]:
     return found
 
 
-def _reverse_postorder(graph: Graph) -> list[int]:
+def _reverse_postorder(graph: ControlFlow) -> list[int]:
     seen: set[int] = set()
     return [node for root in graph if root not in seen for node in reversed(_finished(graph, root, seen))]
 
 
-def _finished(graph: Graph, root: int, seen: set[int]) -> list[int]:
+def _finished(graph: ControlFlow, root: int, seen: set[int]) -> list[int]:
     """The nodes that a depth-first search adds to `seen`, in the order in which it leaves them."""
     seen.add(root)
     finished = []
@@ -93,7 +93,7 @@ def _finished(graph: Graph, root: int, seen: set[int]) -> list[int]:
     return finished
 
 
-def _loops(graph: Graph, position: Mapping[int, int]) -> dict[int, tuple[int, set[int]]]:
+def _loops(graph: ControlFlow, position: Mapping[int, int]) -> dict[int, tuple[int, set[int]]]:
     """For each node that leads back: where to, and all nodes on the way from there to it."""
     sources: dict[int, list[int]] = {node: [] for node in graph}
     for node, successors in graph.items():

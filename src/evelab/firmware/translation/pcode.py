@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from evelab.firmware.kernel.formats import ONES, Op, Transfer
 from evelab.firmware.translation.effects import Effects
-from evelab.firmware.translation.numbers import Arithmetic, Number, UnsupportedError
+from evelab.firmware.translation.numbers import Arithmetic, SizedNumber, UnsupportedError
 from evelab.firmware.translation.user_operations import user_operation
 from evelab.firmware.translation.words import Word, base_and_offset
 
-Place: TypeAlias = tuple[str, int]
+VarnodeByte: TypeAlias = tuple[str, int]
 """A byte of a register or of a temporary, by its space and offset."""
 Byte: TypeAlias = tuple[Word, int, int]
 """A word, the number of a byte in it, and how many of its bytes may be other than 0."""
@@ -49,7 +49,7 @@ class Lowering:
         self._cells = cells
         self._words = effects.words
         self._arithmetic = Arithmetic(effects.words, quotient_by_zero)
-        self._bytes: dict[Place, Byte] = {}
+        self._bytes: dict[VarnodeByte, Byte] = {}
         self._written: dict[Cell, None] = {}
         self._condition: Word = 1
         self._joining: dict[int, Word] = {}
@@ -82,7 +82,7 @@ class Lowering:
         for cell in self._written:
             self._effects.writes[cell.name] = self._gathered("register", cell.offset, cell.size)
 
-    def _result(self, name: str, operation: Any) -> Number | None:
+    def _result(self, name: str, operation: Any) -> SizedNumber | None:
         inputs = operation.inputs
         size = output.size if (output := operation.output) else 0
         if name == "LOAD":
@@ -96,7 +96,7 @@ class Lowering:
             name = inputs[0].getUserDefinedOpName()
             return user_operation(self._renamed.get(name, name), operands, size, self._arithmetic, mnemonic)
         a = self._read(inputs[0])
-        b = self._read(inputs[1]) if len(inputs) > 1 else Number(1, 0)
+        b = self._read(inputs[1]) if len(inputs) > 1 else SizedNumber(1, 0)
         if a.low is b.low:
             self.paired.add(a.low)
         if name == "INT_EQUAL" and b == (4, 0, 0):
@@ -122,27 +122,27 @@ class Lowering:
         if target == self._effects.following and name == "CBRANCH" and not (self._written or self._effects.accesses):
             self._effects.condition = self._condition
 
-    def _load(self, address: Word, size: int) -> Number:
+    def _load(self, address: Word, size: int) -> SizedNumber:
         parts = [
             self._effects.load(self._words(Op.ADD, address, start), min(size - start, 4), self._condition)
             for start in _word_starts(size)
         ]
-        return Number(size, *parts)
+        return SizedNumber(size, *parts)
 
-    def _store(self, address: Word, number: Number) -> None:
+    def _store(self, address: Word, number: SizedNumber) -> None:
         for start, word in zip(_word_starts(number.size), number[1:], strict=False):
             size = min(number.size - start, 4)
             self._effects.store(self._words(Op.ADD, address, start), size, word, self._condition)
 
-    def _read(self, varnode: Any) -> Number:
+    def _read(self, varnode: Any) -> SizedNumber:
         space = varnode.space.name
         size = varnode.size
         offset = varnode.offset
         if space == "const":
-            return self._arithmetic.cut(Number(8, offset & ONES, offset >> 32 & ONES), size)
+            return self._arithmetic.cut(SizedNumber(8, offset & ONES, offset >> 32 & ONES), size)
         if space == "ram":
             return self._load(offset, size)
-        return Number(
+        return SizedNumber(
             size, *(self._gathered(space, offset + start, min(size - start, 4)) for start in _word_starts(size))
         )
 
@@ -168,7 +168,7 @@ class Lowering:
         cell = self._cells[offset]
         return self._effects.register(cell.name), offset - cell.offset, cell.size
 
-    def _write(self, varnode: Any, number: Number) -> None:
+    def _write(self, varnode: Any, number: SizedNumber) -> None:
         space = varnode.space.name
         if space == "ram":
             self._store(varnode.offset, number)

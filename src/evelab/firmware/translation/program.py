@@ -76,6 +76,8 @@ class Program:
                 place = self.space.offset(effects.address) // 2
                 starts[place] = len(self.subjects) + len(operations)
                 own = [one._replace(c=place) if one.code == Op.GUARD else one for one in self._operations_of(effects)]
+                if self.space.is_writable(effects.address) and effects.address not in self._stubs:
+                    own.insert(0, Operation(Op.VERIFY, 0, 2 * place, effects.following - effects.address))
                 is_guarded = any(one.code == Op.GUARD for one in own)
                 operations += [Operation(Op.STEP, is_guarded, effects.address, len(self.instructions), place), *own]
                 callee = effects.target if effects.transfer == Transfer.CALL else None

@@ -1,6 +1,6 @@
 """Functions that are replaced, each as one instruction that returns."""
 
-from evelab.firmware.binary.architectures import Architecture
+from evelab.firmware.binary.architectures import Processor
 from evelab.firmware.kernel.formats import ONES, Op, Transfer
 from evelab.firmware.stand_ins import ConstantFunction, Filler, RandomFunction, Stub
 from evelab.firmware.translation.effects import Effects
@@ -10,7 +10,7 @@ FILLED = "bytes filled"
 """A register of our own, since a stub may change none of the firmware's."""
 
 
-def stub_effects(stub: Stub, architecture: Architecture, *, has_result: bool) -> Effects:
+def stub_effects(stub: Stub, architecture: Processor, *, has_result: bool) -> Effects:
     effects = Effects(stub.address, ONES, f"(in place of {stub.name})", ONES, Transfer.RETURN)
     words = effects.words
     effects.target = words(Op.AND, effects.register(architecture.link), ONES - 1)
@@ -28,7 +28,7 @@ def stub_effects(stub: Stub, architecture: Architecture, *, has_result: bool) ->
     return effects
 
 
-def _fill_one_byte(effects: Effects, stub: Filler, architecture: Architecture, has_result: bool) -> None:
+def _fill_one_byte(effects: Effects, stub: Filler, architecture: Processor, has_result: bool) -> None:
     """It runs again until no byte is left, and then returns 0."""
     words = effects.words
     arguments = [effects.register(name) for name in architecture.arguments]
