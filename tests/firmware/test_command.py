@@ -250,8 +250,9 @@ def test_attack_names_the_lines_that_its_model_reads(cli, emulated):
     result = cli("attack", "model.safetensors", emulated)["bytes"][15]
     assert result["best_guess"] == evelab.open_dataset(emulated).attack.fixed_key[15]
     lines = evelab.open_dataset(emulated).source.lines
-    peaks = [70 + share.peak for share in evelab.load_model("model.safetensors").shares]
+    peaks = [share.peak for share in evelab.load_model("model.safetensors").shares]
     assert peaks
+    assert all(200 < peak < 330 for peak in peaks)  # that S-box is looked up at the sample 209
     assert set(result["source_lines"]) == {lines[peak] for peak in peaks}
 
 

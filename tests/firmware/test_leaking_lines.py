@@ -36,7 +36,14 @@ def test_sound_gadgets_pass(cpu, name):
         *(("m4", name) for name in ("overwrites", "loads_both", "stores_then_loads", "second_operands", "same_byte")),
         *(
             ("m4", name)
-            for name in ("compares_shares", "for_some_plaintexts", "pushes_a_share", "passes_a_skipped_move")
+            for name in (
+                "compares_shares",
+                "for_some_plaintexts",
+                "pushes_a_share",
+                "clears_itself",
+                "clears_in_one_arm",
+                "passes_a_skipped_move",
+            )
         ),
         *(("rv32", name) for name in ("overwrites", "loads_both", "first_operands", "same_word", "shares_meet")),
     ],
@@ -280,3 +287,33 @@ def test_pairs_raise_no_false_alarm_and_their_p_values_are_not_too_small(monkeyp
         bool(gadget("m4", "three_shares", arguments, order=2, traces=2400, seed=seed).leaks) for seed in range(20)
     ]
     assert sum(alarms) <= 4
+
+
+@pytest.mark.parametrize("name", ["leaves_by_two_ways", "jumps_far"])
+def test_lanes_meet_again_after_a_tail_call_and_a_far_jump(name):
+    assert gadget("m4", name).leaks == []
+
+
+def after_the_toy_cipher(name, **options):
+    setup = "toy_cipher(state[32], key[4], random[16], plaintext[4])"
+    return gadget("m4", name, "ciphertext[4], state, random", setup=setup, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_word_is_public_only_if_it_is_so_under_every_mask(seed):
+    assert marked("m4", "sometimes_the_key") <= found(after_the_toy_cipher("sometimes_the_key", seed=seed))
+    assert after_the_toy_cipher("sometimes_a_dummy", seed=seed).verdict == "no-leak-found"
+
+
+def test_a_masked_ciphertext_still_gives_its_mask_away_at_order_two():
+    name = "key_and_ciphertext_under_one_mask"
+    assert after_the_toy_cipher(name).verdict == "no-leak-found"
+    pairs = [[leak.partner.line, leak.line] for leak in after_the_toy_cipher(name, order=2).leaks]
+    assert list(marks("m4", name)) in pairs
+
+
+def test_the_shares_of_a_ciphertext_are_no_pair():
+    setup = "share_out(state[8], key[4], plaintext[4], random[16])"
+    options = {"setup": setup, "order": 2}
+    assert gadget("m4", "sound", "ciphertext[4]*2, state, random", **options).verdict == "no-leak-found"
+    assert gadget("m4", "sound", "out[8], state, random", **options).verdict == "leaks"

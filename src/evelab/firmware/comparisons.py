@@ -12,7 +12,7 @@ import numpy as np
 
 from evelab.core.arrays import ByteArray
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import Batches, draw_inputs, random_bytes
+from evelab.firmware.inputs import GROUPS, Batches, draw_inputs, random_bytes
 
 TIERS = ((2, 4), (8, 32))
 """So many comparisons have each such a fraction of the runs."""
@@ -23,6 +23,7 @@ MOST_SMALL = 64
 class KeyComparison:
     name: str | None
     """Of a key that is special, and that a cipher may therefore refuse."""
+    key: ByteArray
     plaintext: ByteArray
     batches: Batches
 
@@ -39,8 +40,8 @@ def comparisons(emulator: Emulator, seed: Sequence[int], of_sizes: Sequence[int]
     made = []
     for number, size in enumerate(of_sizes):
         name, key, plaintext = _fixed(emulator, number, np.random.default_rng([*seed, 1, number]))
-        draw = partial(draw_inputs, emulator.buffers, key=key, plaintext=plaintext, compared=True)
-        made.append(KeyComparison(name, plaintext, Batches(draw, [*seed, 2, number], range(size))))
+        draw = partial(draw_inputs, emulator.buffers, key=key, plaintext=plaintext, key_lanes=GROUPS == 0)
+        made.append(KeyComparison(name, key, plaintext, Batches(draw, [*seed, 2, number], range(size))))
     return made
 
 

@@ -23,12 +23,14 @@ from evelab.firmware.inputs import BatchMaker, Inputs
 from evelab.firmware.kernel.formats import LANES, Status
 from evelab.firmware.locations import Locator
 from evelab.firmware.machine import Machine
-from evelab.firmware.stand_ins import StandIns
+from evelab.firmware.stand_ins import ConstantFunction, StandIns
 from evelab.firmware.tables import RowTable
 from evelab.firmware.translation.program import Program
 
 HELD_BYTES = 128 << 20
 """Of the machines that one thread holds."""
+
+UNINTERRUPTED_STEPS = 1 << 20
 
 Moved: TypeAlias = Callable[[int], None]
 """Is told how many steps a batch has just taken."""
@@ -118,6 +120,13 @@ class Emulator:
         mode = self.firmware.architecture.mode_bit if symbol.is_function and symbol.is_code else 0
         return (symbol.address + argument.offset | mode) % (1 << 32)
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether anything random reaches the firmware, besides the key and the plaintext."""
+        registers = any(register.value is None for register in self.stand_ins.registers)
+        functions = any(not isinstance(stub, ConstantFunction) for stub in self.stand_ins.stubs.values())
+        return registers or functions or any(buffer.shares > 1 or buffer.role == "random" for buffer in self.buffers)
+
     def size_of(self, role: str) -> int:
         """Of the key or the plaintext; 0 if the calls have none."""
         return next((buffer.size for buffer in self.buffers if buffer.role == role), 0)
@@ -142,10 +151,14 @@ class Emulator:
 
     def run(self, machine: Machine, table: RowTable | None = None, last_step: int | None = None) -> bool:
         """Whether the call has returned. Else it stands at that step, or the table is full."""
-        if self._stopped.is_set():
-            raise CancelledError
         limit = self._most_steps if last_step is None else min(last_step, self._most_steps)
-        status = machine.run((table or self._untraced).arrays, limit)
+        while True:
+            if self._stopped.is_set():
+                raise CancelledError
+            pause = machine.steps + UNINTERRUPTED_STEPS
+            status = machine.run((table or self._untraced).arrays, min(limit, pause))
+            if status != Status.PAUSED or machine.steps < pause:
+                break
         if status == Status.FINISHED:
             return True
         if status == Status.PAUSED and machine.steps < self._most_steps:

@@ -54,7 +54,7 @@ class FirstOrder:
         try:
             if comparison.name:  # one batch tells soonest if this key makes it loop for ever
                 self.emulator.outputs(comparison.batches[0]())
-            public = self.public.under(comparison.plaintext)
+            public = self.public.under(comparison)
             for table in tables:
                 table.prepare_comparison(public)
             for table in self._joined(stretches):

@@ -67,14 +67,14 @@ def draw_inputs(
     *,
     key: ByteArray | None = None,
     plaintext: ByteArray | None = None,
-    compared: bool = False,
+    key_lanes: Array | slice = slice(None),
     masks: Sequence[int] | None = None,
     coins: Sequence[int] | None = None,
 ) -> Inputs:
     """What is not given is random, and differs from lane to lane.
 
     Args:
-        compared: whether the key is only that of group 0.
+        key_lanes: those that get the key.
         masks: a seed for shares that are the same in all lanes.
         coins: likewise for `random` and for the words of `--random`.
     """
@@ -94,7 +94,7 @@ def draw_inputs(
         value = drawn(buffer.size, shared_coins if buffer.role == "random" else None)
         taint = {"key": KEY | VARIES, "random": RANDOM | VARIES, "plaintext": VARIES}[buffer.role]
         if buffer.role == "key" and key is not None:
-            value[GROUPS == 0 if compared else slice(None)] = key
+            value[key_lanes] = key
         if buffer.role == "plaintext" and plaintext is not None:
             value[:] = plaintext
             taint = 0

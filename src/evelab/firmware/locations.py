@@ -53,8 +53,6 @@ class Locator:
             return "?", range(address, address)
         symbol = functions[place - 1]
         stop = min(functions[place].address, section.stop) if place < len(functions) else section.stop
-        if address < symbol.address + symbol.size:
-            stop = min(stop, symbol.address + symbol.size)
         return symbol.name, range(symbol.address, stop)
 
     def text(self, address: int) -> str:

@@ -41,6 +41,7 @@ class Machine:
             taints=np.zeros(program.slot_count, np.uint8),
             lane_taints=np.zeros((max(program.slots.values()) + 1, LANES), np.uint8),
             writers=np.zeros(program.slot_count, np.uint32),
+            lane_writers=np.zeros((max(program.slots.values()) + 1, LANES), np.uint32),
             places=np.zeros(LANES, np.int64),
             targets=np.zeros(LANES, np.int64),
             frames=np.zeros(MOST_DEPTH + 2, FRAME),
@@ -130,7 +131,7 @@ class Machine:
         state.writers.fill(NOWHERE)
         state.memory_writers.fill(NOWHERE)
         serial = int(self.control["serial"]) + 1
-        state.frames[1] = (NOWHERE, END, serial, 0)
+        state.frames[1] = (NOWHERE, END, top, serial, 0)
         start = {"cursor": -1, "target": function, "address": function, "depth": 1, "serial": serial, "waiting": NOBODY}
         for name, value in (start | {"taint": 0, "has_parted": 0, "steps": 0, "polled_at": -1}).items():
             self.control[name] = value

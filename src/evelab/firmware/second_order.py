@@ -17,6 +17,7 @@ from evelab.firmware.inputs import GROUPS
 from evelab.firmware.kernel.formats import KEY, LANES, RANDOM
 from evelab.firmware.public import Public
 from evelab.firmware.sightings import Sighting, Sightings
+from evelab.firmware.tables import PublicBits
 from evelab.firmware.weights import Weigher, census
 from evelab.statistics.accumulators import TTestAccumulator
 
@@ -32,8 +33,8 @@ class SecondOrder:
     """The operations that leak alone. Their pairs would only say so again."""
     moved: Moved = unheeded
 
-    def rows(self, comparison: KeyComparison) -> Array:
-        rows = census(self.emulator, [comparison.batches[0]], KEY | RANDOM, self.public.under(comparison.plaintext))
+    def rows(self, comparison: KeyComparison, public: PublicBits) -> Array:
+        rows = census(self.emulator, [comparison.batches[0]], KEY | RANDOM, public)
         rows = rows[(rows["taint"] & RANDOM > 0) & ~np.isin(rows["operation"], list(self.leaking))]
         if len(rows) > MOST_ROWS:
             raise InputError(
@@ -54,14 +55,17 @@ class SecondOrder:
 
     def _compare(self, comparison: KeyComparison, found: Sightings) -> None:
         batches = comparison.batches
-        public = self.public.under(comparison.plaintext)
-        rows = self.rows(comparison)
+        public = self.public.under(comparison)
+        rows = self.rows(comparison, public)
         found.runs += len(batches) * LANES
         if not (rows["taint"] & KEY).any():
             return
         weigh = Weigher(self.emulator, rows["key"], np.arange(len(rows)), KEY | RANDOM, public, self.moved)
         half = len(batches) // 2
-        later, earlier = _likeliest_pairs(_centred(self.emulator.map(weigh, batches.part(slice(half)))), rows)
+        weights = _centred(self.emulator.map(weigh, batches.part(slice(half))))
+        later, earlier = _likeliest_pairs(weights, rows, self._kinds(rows, comparison))
+        if not len(later):
+            return
         weights = _centred(self.emulator.map(weigh, batches.part(slice(half, None))))
         tests = TTestAccumulator(1)
         for part in spans(len(weights), LANES):
@@ -69,6 +73,12 @@ class SecondOrder:
         found.tests += len(later)
         for row, partner, t in zip(rows[later], rows[earlier], tests.t().tolist(), strict=True):
             found.add(Sighting(row, t * t, partner=partner))
+
+    def _kinds(self, rows: Array, comparison: KeyComparison) -> IndexArray:
+        """Equal for two rows whose XOR hangs only on the texts, as the last two shares of a ciphertext do."""
+        syndromes = self.public.syndromes(comparison)
+        numbers: dict[bytes | int, int] = {}
+        return np.array([numbers.setdefault(syndromes.get(key, key), len(numbers)) for key in rows["key"].tolist()])
 
 
 def _centred(batches: Sequence[Array]) -> Array:
@@ -84,7 +94,7 @@ def _centred(batches: Sequence[Array]) -> Array:
     return weights
 
 
-def _likeliest_pairs(weights: Array, rows: Array) -> tuple[IndexArray, IndexArray]:
+def _likeliest_pairs(weights: Array, rows: Array, kinds: IndexArray) -> tuple[IndexArray, IndexArray]:
     """For each operation, the row of it and the earlier row whose covariance differs most between the groups."""
     signs = np.tile(1 - 2 * GROUPS, len(weights) // LANES).astype(np.float32)[:, None]
     has_key = rows["taint"] & KEY > 0
@@ -93,8 +103,11 @@ def _likeliest_pairs(weights: Array, rows: Array) -> tuple[IndexArray, IndexArra
     for part in spans(len(rows), TILE):
         tile = np.abs(np.tril((weights[:, part] * signs).T @ weights[:, : part.stop], part.start))
         tile[~has_key[part]] *= has_key[: part.stop]
+        is_other_row = np.arange(part.start, part.stop)[:, None] != np.arange(part.stop)
+        tile[(kinds[part, None] == kinds[: part.stop]) & is_other_row] = 0
         partners[part] = tile.argmax(axis=1)
         gaps[part] = tile.max(axis=1)
     by_gap = np.argsort(-gaps, kind="stable")
     later = by_gap[np.unique(rows["operation"][by_gap], return_index=True)[1]]
+    later = later[gaps[later] > 0]  # the others have no pair that may be tested
     return later, partners[later]

@@ -1,68 +1,113 @@
 """Which bits of a function's values are XORs of bits of the texts, under random keys and one set of masks."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray
+from evelab.firmware.comparisons import KeyComparison
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import Batches, BatchMaker, draw_inputs
+from evelab.firmware.inputs import Batches, BatchMaker, Inputs, draw_inputs
 from evelab.firmware.kernel.comparing import failing_bits
 from evelab.firmware.kernel.formats import KEY, LANES, ONES
-from evelab.firmware.tables import PublicBits, RowTable
+from evelab.firmware.tables import RowTable
 
 MOST_CIPHERTEXT_BYTES = 2048
 """The elimination takes cubic time."""
-SURVEYED_BYTES = 256
+SURVEYED_BYTES = 1024
 """Of a longer plaintext or key, only so many are set beside the ciphertext."""
 CHECKS = 40
 """Any other bit passes them all with a chance of 2^−40."""
-SPARE_RUNS = 200
+SPARE_RUNS = 100
 """Beyond those that any bit could be fitted to."""
 STRETCH_BYTES = 8 << 20
+
+SURVEYED = np.dtype([("key", "u8"), ("explained", "u4"), ("moved", "u4")])
+"""Of a row: the bits that are XORs of the texts' bits, and those among them that the plaintext alone does not give."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    public: PublicBits
-    paths_differ: bool
-    """Whether some rows were reached by only some of the runs. Of those, nothing is public."""
+    emulator: Emulator
+    batches: Batches
+    of_texts: Array
+    of_plaintext: Array
+    """Parity checks, like those of the texts."""
+
+    def rows(self, *, lists_all: bool) -> tuple[Array, bool]:
+        """The rows that all runs reach, and whether there are others.
+
+        Args:
+            lists_all: also those without an explained bit.
+        """
+        found = []
+        paths_differ = False
+        for table, is_whole in self._stretches():
+            rows = np.zeros(len(is_whole), SURVEYED)
+            rows["key"] = table.rows["key"]
+            rows["explained"] = ~_failing(table.words, self.of_texts)
+            some = rows["explained"] > 0
+            rows["moved"][some] = _failing(table.words[some], self.of_plaintext) & rows["explained"][some]
+            found.append(rows[is_whole & (some | lists_all)])
+            paths_differ |= not is_whole.all()
+        return np.concatenate(found), paths_differ
+
+    def syndromes(self) -> dict[int, bytes]:
+        """By the keys of rows. Two rows have the same if their XOR is one of bits of the texts."""
+        found: dict[int, bytes] = {}
+        for table, is_whole in self._stretches():
+            words = table.words[is_whole]
+            parities = np.column_stack([np.bitwise_xor.reduce(words & check, axis=1) for check in self.of_texts])
+            found |= zip(table.rows["key"][is_whole].tolist(), map(np.ndarray.tobytes, parities), strict=True)
+        return found
+
+    def _stretches(self) -> Iterator[tuple[RowTable, Array]]:
+        runs = len(self.batches) * LANES
+        for table in self.emulator.stretches(
+            self.batches, RowTable(max(STRETCH_BYTES // (4 * runs), 256), KEY, columns=runs)
+        ):
+            yield table, table.rows["runs"].sum(axis=1) == runs
 
 
-def survey(emulator: Emulator, seed: Sequence[int], plaintext: ByteArray | None, *, lists_all: bool) -> Survey | None:
+def batch_count(emulator: Emulator, like: KeyComparison | None) -> int:
+    assert emulator.output
+    return -(-(8 * (emulator.output.size + _varied_bytes(emulator, like)) + SPARE_RUNS) // LANES)
+
+
+def _varied_bytes(emulator: Emulator, like: KeyComparison | None) -> int:
+    return 0 if like else min(emulator.size_of("plaintext"), SURVEYED_BYTES)
+
+
+def survey(emulator: Emulator, seed: Sequence[int], masking: int, like: KeyComparison | None) -> Survey | None:
     """None if the ciphertext spells bits of the key.
 
     Args:
-        plaintext: by default random ones.
-        lists_all: also the rows that have no public bit.
+        masking: the number of the set of masks. The keys and the plaintexts are the same under each.
+        like: take its plaintext, and in one run of each batch its key. By default both are random.
     """
-    assert emulator.output
-    varied = min(emulator.size_of("plaintext"), SURVEYED_BYTES) if plaintext is None else 0
-    draw = partial(draw_inputs, emulator.buffers, plaintext=plaintext, masks=[*seed, 1, 1], coins=[*seed, 1, 2])
-    count = -(-(8 * (emulator.output.size + varied) + SPARE_RUNS) // LANES)
-    batches = Batches(draw, [*seed, 2], range(count))
-    keys, plaintexts, ciphertexts = map(
-        np.vstack, zip(*(_texts(emulator, one, varied) for one in batches), strict=True)
-    )
+
+    def draw(of_batch: Sequence[int]) -> Inputs:
+        return draw_inputs(
+            emulator.buffers,
+            of_batch,
+            key=like.key if like else None,
+            key_lanes=slice(1),
+            plaintext=like.plaintext if like else None,
+            masks=[*seed, 1, masking],
+            coins=[*seed, 2, masking],
+        )
+
+    batches = Batches(draw, [*seed, 3], range(batch_count(emulator, like)))
+    texts = (_texts(emulator, batch, _varied_bytes(emulator, like)) for batch in batches)
+    keys, plaintexts, ciphertexts = map(np.vstack, zip(*texts, strict=True))
     # Both texts together can spell the key of a toy cipher, such as plaintext ^ key.
-    choices = (parity_checks(texts) for texts in (np.hstack([plaintexts, ciphertexts]), ciphertexts))
-    of_texts = next((checks for checks in choices if (_failing(keys.T, checks) == 0xFF).all()), None)
-    if of_texts is None:
-        return None
-    of_plaintext = parity_checks(plaintexts)
-    runs = count * LANES
-    found = []
-    paths_differ = False
-    for table in emulator.stretches(batches, RowTable(max(STRETCH_BYTES // (4 * runs), 256), KEY, columns=runs)):
-        is_whole = table.rows["runs"].sum(axis=1) == runs
-        paths_differ |= not is_whole.all()
-        bits = np.where(is_whole, _public_bits(table.words, of_texts, of_plaintext), 0)
-        listed = (bits > 0) | lists_all
-        found.append((table.rows["key"][listed], bits[listed]))
-    return Survey(PublicBits(*map(np.concatenate, zip(*found, strict=True))), paths_differ)
+    for known in (np.hstack([plaintexts, ciphertexts]), ciphertexts):
+        if (_failing(keys.T, parity_checks(known)) == 0xFF).all():
+            return Survey(emulator, batches, parity_checks(known), parity_checks(plaintexts))
+    return None
 
 
 def _texts(emulator: Emulator, batch: BatchMaker, varied: int) -> tuple[ByteArray, ByteArray, ByteArray]:
@@ -73,14 +118,6 @@ def _texts(emulator: Emulator, batch: BatchMaker, varied: int) -> tuple[ByteArra
     return keys, plaintexts, emulator.outputs(inputs)
 
 
-def _public_bits(words: Array, of_texts: Array, of_plaintext: Array) -> Array:
-    explained = ~_failing(words, of_texts)
-    # A bit that the key did not move here may still hang on rare keys, or on other masks.
-    moved = np.zeros_like(explained)
-    moved[explained > 0] = _failing(words[explained > 0], of_plaintext)
-    return np.where((explained == ONES) & (moved > 0), explained, explained & moved)
-
-
 def _failing(words: Array, checks: Array) -> Array:
     failing = np.empty(len(words), np.uint32)
     failing_bits(np.ascontiguousarray(words, np.uint32), checks, failing)
@@ -89,12 +126,17 @@ def _failing(words: Array, checks: Array) -> Array:
 
 def parity_checks(texts: ByteArray) -> Array:
     """(CHECKS, runs) masks of runs, over which every XOR of the texts' bits, and 1, sums to 0."""
-    runs = len(texts)
+    return _parity_checks(texts.tobytes(), len(texts))
+
+
+@lru_cache(4)
+def _parity_checks(texts: bytes, runs: int) -> Array:
+    size = len(texts) // runs
     pivots: dict[int, int] = {}
     dependencies = []
-    for run, text in enumerate(texts):
+    for run in range(runs):
         # Below the bits of the text stand those of the runs that were added up.
-        row = (int.from_bytes(text.tobytes()) << 1 | 1) << runs | 1 << run
+        row = (int.from_bytes(texts[run * size : (run + 1) * size]) << 1 | 1) << runs | 1 << run
         while (top := row.bit_length()) in pivots:
             row ^= pivots[top]
         if top > runs:

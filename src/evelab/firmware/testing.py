@@ -77,7 +77,8 @@ class Tests:
         return min(max(int(USUAL_WORK / (self.steps * LANES)), FEWEST_BATCHES), USUAL_BATCHES)
 
     def _pair_sizes(self) -> list[int]:
-        rows = len(SecondOrder(self.emulator, self.public).rows(ordinary_comparison(self.emulator, self.seed))) or 1
+        ordinary = ordinary_comparison(self.emulator, self.seed)
+        rows = len(SecondOrder(self.emulator, self.public).rows(ordinary, self.public.under(ordinary))) or 1
         batches = self._batches
         if self.traces is None:
             batches = min(max(int(USUAL_PRODUCTS / (LANES * rows**2)), 2 * FEWEST_BATCHES), batches)

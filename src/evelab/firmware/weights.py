@@ -20,7 +20,7 @@ def census(emulator: Emulator, batches: Sequence[BatchMaker], wanted: int, publi
     table = RowTable(WEIGHED_ROWS, wanted, public)
     rows = table.rows.copy()
     for batch in batches:
-        stretches = [stretch.rows[stretch.rows["secret_bits"] > 0] for stretch in emulator.stretches([batch], table)]
+        stretches = [stretch.rows[stretch.rows["runs"].any(axis=1)] for stretch in emulator.stretches([batch], table)]
         seen = np.concatenate(stretches)
         if not np.array_equal(seen["key"], rows["key"]):
             rows = np.concatenate([rows, seen[~np.isin(seen["key"], rows["key"])]])

@@ -140,7 +140,7 @@ def attack(
     can_confirm = has_pairs(framed, cipher)
     framing = model.framing
     axis = replace(framing, source=data.source).axis
-    peaks = {part: [share.peak + framing.columns.start for share in one.shares] for part, one in models.items()}
+    peaks = {part: [share.peak for share in one.shares] for part, one in models.items()}
     lines = {part: list(dict.fromkeys(axis.lines(*samples))) for part, samples in peaks.items() if axis.source_lines}
     return KeyAttack(data.name, cipher, chosen, log_chances, found, can_confirm, used, framing, notes, settings, lines)
 

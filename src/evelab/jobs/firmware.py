@@ -88,7 +88,7 @@ def run_firmware(
     if save_traces is not None:
         power_traces.require_savable(saved_count, steps)
     progress("Finding the values that hang only on the texts", 0)
-    public = Public(emulator, [seed, 2])
+    public = Public(emulator, steps, [seed, 2])
     tested = Tests(emulator, steps, public, traces, [seed, 3], progress).run(timing_only=timing_only, order=order)
     unreached = never_ran(emulator.locator)
     evidence = tested.evidence + Evidence(doubts=tuple(checks.doubts(emulator, [seed, 4])))

@@ -262,6 +262,110 @@ function stores_never
     streq r4, [r4]              @ NEVER
     return
 
+function clears_itself
+    both_shares
+    and r6, r8, r4              @ MEETS
+    bics r5, r5                 @ LEAKS operand
+    return
+
+function clears_in_one_arm
+    ldr r4, [r1]                @ MEETS
+    clear
+    tst r8, #1
+    beq 1f
+    movs r4, #0
+1:  tst r8, #2
+    it ne
+    movne r4, #0
+    ldr r4, [r1, #4]            @ LEAKS overwrite
+    return
+
+shared_tail:
+    ldr r5, [r1, #4]
+    return
+
+@ Sound, if the lanes that branch on the first share meet again before the second is loaded.
+function leaves_by_two_ways
+    ldr r4, [r1]
+    clear
+    tst r4, #1
+    beq shared_tail
+    nop
+    b shared_tail
+
+function jumps_far
+    ldr r4, [r1]
+    clear
+    tst r4, #1
+    beq 1f
+    bl 2f
+1:  nop
+2:  ldr r5, [r1, #4]
+    return
+    .size jumps_far, . - jumps_far
+
+@ As a setup, f(state[32], key[4], random[16], plaintext[4]) leaves a ciphertext, the key, and both under one mask.
+function toy_cipher
+    ldr r4, [r1]
+    ldr r5, [r3]
+    ldr r6, =0x2c1b3c6d
+    .rept 4
+    eor r5, r5, r4
+    mul r5, r5, r6
+    eor r5, r5, r5, lsr #15
+    .endr
+    ldr r8, [r2]
+    eor r6, r5, r8
+    eor r7, r4, r8
+    stm r0!, {r5, r6, r7}
+    str r4, [r0]
+    pop {r4-r8, pc}
+
+@ As a setup, f(state[8], key[4], plaintext[4], random[16]) leaves two shares of a ciphertext. Each hangs on the key.
+function share_out
+    ldr r4, [r1]
+    ldr r5, [r2]
+    ldr r6, =0x2c1b3c6d
+    ldr r7, [r3]
+    .rept 4
+    eor r5, r5, r4
+    mul r5, r5, r6
+    eor r5, r5, r5, lsr #15
+    .endr
+    add r7, r7, r4
+    eor r5, r5, r7
+    stm r0, {r5, r7}
+    pop {r4-r8, pc}
+
+@ The next three are f(ciphertext[4], state, random).
+function sometimes_the_key
+    ldr r4, [r1]
+    str r4, [r0]
+    ldr r6, [r2, #4]
+    ands r6, r6, #7
+    ite eq
+    moveq r6, #12
+    movne r6, #0
+    ldr r5, [r1, r6]            @ LEAKS value
+    return
+
+function sometimes_a_dummy
+    ldr r4, [r1]
+    str r4, [r0]
+    ldr r6, [r2, #4]
+    and r5, r4, r6, asr #31
+    mul r5, r5, r5
+    return
+
+function key_and_ciphertext_under_one_mask
+    ldr r4, [r1]
+    str r4, [r0]
+    clear
+    ldr r5, [r1, #4]            @ PAIRED
+    clear
+    ldr r6, [r1, #8]            @ PAIRED
+    return
+
 function unknown
     .inst.w 0xffffffff
 

@@ -134,6 +134,14 @@ class Firmware:
             return False
         return not functions[0].size or any(0 <= code.stop - one.address - one.size < 4 for one in functions)
 
+    def is_inner(self, address: int, target: int) -> bool:
+        """Whether the target has no name, and lies within the compiled function around the address."""
+        place = bisect_right(self.symbols, target, key=lambda symbol: symbol.address)
+        before = self.symbols[place - 1] if place else None
+        return bool(
+            before and before.address < min(address + 1, target) and max(address, target) < before.address + before.size
+        )
+
     def between_functions(self, address: int) -> range:
         """From the last declared function at or before this address, up to the next."""
         section = self.code_section(address)

@@ -21,6 +21,7 @@ from evelab.core.simd import (
 from evelab.firmware.kernel.formats import (
     ACTIVE,
     FIRST_CONSTANT,
+    KEY,
     LANES,
     ONES,
     SECOND_CONSTANT,
@@ -111,7 +112,8 @@ def compute(state: BatchState, operation: Any, address: int) -> None:
     else:
         _apply(state.slots, code, out, operands, LANES)
     state.taints[operation.out] = taint
-    state.writers[operation.out] = address
+    keeps_the_key = code == Op.SELECT and state.taints[c] & ~state.taints[b] & KEY
+    state.writers[operation.out] = state.writers[c] if keeps_the_key else address
 
 
 @helper
@@ -177,4 +179,4 @@ def move(state: BatchState, operation: Any, control: Any) -> None:
     else:
         store(slots, out * LANES, load(slots, slot * LANES, WIDTH))
     state.taints[out] = taint
-    state.writers[out] = control.address
+    state.writers[out] = state.writers[slot] if operation.b else control.address

@@ -60,13 +60,13 @@ class Op(IntEnum):
     OBSERVE = 16
     """Record a ^ b under the cause `out`; c numbers the observations of an instruction."""
     MOVE = 17
-    """out = a, in the active lanes."""
+    """out = a, in the active lanes. With b, that is a choice between a new value and the old one."""
     STEP = 18
     """The instruction at the address a begins; b is its number, c its place in `entries`; `out` if it has a guard."""
     GUARD = 19
     """Skip b operations unless a is 1 in some active lane, and else count the instruction at c as executed."""
     JUMP = 20
-    """To a. b is the `Transfer`, and c the address of the next instruction."""
+    """To a. b is the `Transfer`, c the address of the next instruction, and `out` the stack pointer."""
     LOAD = 21
     """out = the c bytes at a, where b is 1."""
     PEEK = 22
@@ -129,7 +129,7 @@ OPERATION = _record(code="i8", out="i8", a="i8", b="i8", c="i8")
 REGION = _record(start="i8", stop="i8", offset="i8", kind="i8", was_read="i8")
 """`offset` is where `start` lies in the image."""
 TURN = _record(rank="i8", head="i8", loop_end="i8", retry_end="i8")
-FRAME = _record(caller="i8", returns_to="i8", serial="i8", key="u8")
+FRAME = _record(caller="i8", returns_to="i8", stack="i8", serial="i8", key="u8")
 VISIT = _record(serial="i8", key="u8")
 CONTROL = _record(
     cursor="i8",  # the next operation, or −1 where `target` must be looked up first
@@ -185,10 +185,11 @@ class BatchState(NamedTuple):
     control: Array
     slots: Array
     taints: Array
-    """Of each slot, in the active lanes."""
-    lane_taints: Array
-    """(slots, LANES): of the registers, in the lanes that wait."""
     writers: Array
+    """Both of each slot, in the active lanes."""
+    lane_taints: Array
+    lane_writers: Array
+    """Both (slots, LANES): of the registers, in the lanes that wait."""
     places: Array
     """Of each lane that waits: its depth and its rank, in one number."""
     targets: Array

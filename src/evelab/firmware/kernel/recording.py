@@ -31,6 +31,7 @@ from evelab.firmware.kernel.formats import (
     LANES,
     NOWHERE,
     ONES,
+    RANDOM,
     SECOND_CONSTANT,
     WIDTH,
     BatchState,
@@ -63,9 +64,11 @@ def observe(state: BatchState, rows: RowArrays, operation: Any, control: Any) ->
     if not row.secret_bits:
         if operation.out == LeakCause.VALUE:  # whatever is computed from it is public too
             state.taints[new] &= ~KEY
-        return
-    row.taint |= taint
-    observed = (state.slots, lanes_of(state, new), lanes_of(state, old), row.secret_bits)
+        if not taint & head.wanted & RANDOM:  # at order 2 it is still wanted, for the mask that it may hold
+            return
+    row.taint |= taint if row.secret_bits else np.uint64(RANDOM)
+    bits = row.secret_bits if row.secret_bits else np.uint32(ONES)
+    observed = (state.slots, lanes_of(state, new), lanes_of(state, old), bits)
     if head.columns:
         for first in range(0, LANES, WIDTH):
             store(rows.words, number * head.columns + head.column + first, _word(observed, first))

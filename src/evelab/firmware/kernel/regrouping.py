@@ -57,17 +57,20 @@ def jump(code: Code, state: BatchState, operation: Any) -> int:
     slots = state.slots
     slot = slot_of(state, operation.a, FIRST_CONSTANT)
     targets = lanes_of(state, slot)
+    leader = first_lane(slots, ACTIVE)
+    stack = lanes_of(state, operation.out)
     if operation.b == Transfer.CALL and control.depth < MOST_DEPTH:
         control.serial += 1
         frame = state.frames[control.depth + 1]
         frame.caller = control.address
         frame.returns_to = operation.c
+        frame.stack = word(slots, stack, leader)
         frame.serial = control.serial
         frame.key = scrambled(control.key ^ np.uint64(ONES))
-    target = word(slots, targets, first_lane(slots, ACTIVE))
+    target = word(slots, targets, leader)
     if is_everywhere(slots, targets, target, ACTIVE):
         control.target = target
-        control.depth = _depth_at(state, control.depth, operation, target)
+        control.depth = _depth_at(state, control.depth, operation, target, word(slots, stack, leader))
         control.cursor = -1
         return Status.RUNNING.value
     control.taint |= state.taints[slot]
@@ -76,7 +79,8 @@ def jump(code: Code, state: BatchState, operation: Any) -> int:
         if slots[ACTIVE * LANES + lane]:
             target = word(slots, targets, lane)
             state.targets[lane] = target
-            state.places[lane] = _place(code, control, _depth_at(state, control.depth, operation, target), target)
+            depth = _depth_at(state, control.depth, operation, target, word(slots, stack, lane))
+            state.places[lane] = _place(code, control, depth, target)
             if state.places[lane] == UNRANKED:
                 return Status.NEEDS_ORDER.value
     _regroup(state, control)
@@ -84,7 +88,7 @@ def jump(code: Code, state: BatchState, operation: Any) -> int:
 
 
 @helper
-def _depth_at(state: BatchState, depth: int, operation: Any, target: int) -> int:
+def _depth_at(state: BatchState, depth: int, operation: Any, target: int, stack: int) -> int:
     if target == END:
         return 0
     if target == operation.c:  # a condition did not hold
@@ -95,7 +99,10 @@ def _depth_at(state: BatchState, depth: int, operation: Any, target: int) -> int
         for level in range(depth, 0, -1):
             if target == state.frames[level].returns_to:
                 return level - 1
-        return max(depth - 1, 1)  # a helper for a switch returns to one of the cases
+        # `longjmp` and the helpers of a switch return elsewhere. They leave each call whose stack is given up.
+        while depth > 1 and state.frames[depth].stack < stack:
+            depth -= 1
+        return depth - (depth > 1 and state.frames[depth].stack == stack)
     return depth
 
 
@@ -134,13 +141,8 @@ def give_way(code: Code, state: BatchState, address: int) -> int:
 
 @helper
 def _regroup(state: BatchState, control: Any) -> None:
-    were_together = control.waiting == NOBODY
     active = state.slots[ACTIVE * LANES :]
-    for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):
-        taints = state.lane_taints[slot]
-        taint = state.taints[slot]
-        for lane in range(LANES):
-            taints[lane] = taint if were_together | (active[lane] != 0) else taints[lane]
+    _note_registers(state, control.waiting == NOBODY)
     leader = 0
     for lane in range(LANES):
         if state.places[lane] < state.places[leader]:
@@ -152,15 +154,42 @@ def _regroup(state: BatchState, control: Any) -> None:
         runs = (state.places[lane] == first) & (state.targets[lane] == control.target)
         active[lane] = ONES if runs else 0
         second = min(second, NOBODY if runs else state.places[lane])
-    for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):
-        taints = state.lane_taints[slot]
-        taint = state.taints[slot] & VARIES  # that also says how the slot is laid out
-        for lane in range(LANES):
-            taint |= taints[lane] & active[lane]
-        state.taints[slot] = taint
+    _recall_registers(state)
     control.waiting = second
     if second == NOBODY:
         control.taint = 0
     control.depth = MOST_DEPTH - (first >> 32)
     control.cursor = -1
     control.came_from = -1
+
+
+@helper
+def _note_registers(state: BatchState, of_all_lanes: bool) -> None:
+    """The taints and the writers, for the lanes that have been running."""
+    active = state.slots[ACTIVE * LANES :]
+    for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):
+        taints = state.lane_taints[slot]
+        writers = state.lane_writers[slot]
+        taint = state.taints[slot]
+        writer = state.writers[slot]
+        for lane in range(LANES):
+            has_run = of_all_lanes | (active[lane] != 0)
+            taints[lane] = taint if has_run else taints[lane]
+            writers[lane] = writer if has_run else writers[lane]
+
+
+@helper
+def _recall_registers(state: BatchState) -> None:
+    """For the lanes that run next. Of several writers, one is kept that wrote something of the key."""
+    active = state.slots[ACTIVE * LANES :]
+    leader = first_lane(state.slots, ACTIVE)
+    for slot in range(FIRST_FREE_SLOT, len(state.lane_taints)):
+        taints = state.lane_taints[slot]
+        taint = state.taints[slot] & VARIES  # that also says how the slot is laid out
+        for lane in range(LANES):
+            taint |= taints[lane] & active[lane]
+        named = leader
+        while taint & KEY and not taints[named] & active[named] & KEY:
+            named += 1
+        state.taints[slot] = taint
+        state.writers[slot] = state.lane_writers[slot, named]

@@ -21,7 +21,7 @@ class Operation(NamedTuple):
     about: str = ""
 
 
-def assembled(effects: Effects, actions: Sequence[Action], slots: Mapping[str, int]) -> list[Operation]:
+def assembled(effects: Effects, actions: Sequence[Action], slots: Mapping[str, int], stack: str) -> list[Operation]:
     """Without the step that begins it. `slots` are those of the registers, and temporaries follow them."""
     ordered = _ordered(effects, actions)
     last_use = {word: number for number, action in enumerate(ordered) for word in _read(action)}
@@ -43,9 +43,10 @@ def assembled(effects: Effects, actions: Sequence[Action], slots: Mapping[str, i
         elif op == Op.GUARD:
             operations.append(Operation(op, 0, operand(a), len(ordered) - number - 1))
         elif op == Op.JUMP:
-            operations.append(Operation(op, 0, operand(a), effects.transfer, effects.following))
+            operations.append(Operation(op, slots[stack], operand(a), effects.transfer, effects.following))
         elif isinstance(out, str):
-            operations.append(Operation(op, slots[out], operand(a)))
+            is_choice = isinstance(a, Node) and a.op == Op.SELECT and a.operands[2] is effects.before.get(out)
+            operations.append(Operation(op, slots[out], operand(a), is_choice))
         else:
             if op != Op.STORE:
                 if not free:

@@ -18,7 +18,7 @@ ControlFlow: TypeAlias = Mapping[int, Sequence[int]]
 class Turn(NamedTuple):
     rank: int
     head: int = -1
-    """Of the loop that this instruction can go round."""
+    """Of the loop that this instruction can go round, or where it leaves the function."""
     loop_end: int = 0
     """The rank at which the lanes wait that do."""
     retry_end: int = 0
@@ -53,6 +53,12 @@ def targets(target: Word) -> Iterator[int | None]:
             yield from targets(choice)
     else:
         yield None
+
+
+def way_out(effects: Effects, extent: range) -> int | None:
+    """Where it jumps to outside these addresses, as a tail call does."""
+    direct = [target for target in targets(effects.target) if target is not None and target not in extent]
+    return direct[0] if direct and effects.transfer == Transfer.JUMP else None
 
 
 def turns(graph: ControlFlow) -> dict[int, Turn]:

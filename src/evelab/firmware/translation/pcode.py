@@ -97,7 +97,7 @@ class Lowering:
             return user_operation(self._renamed.get(name, name), operands, size, self._arithmetic, mnemonic)
         a = self._read(inputs[0])
         b = self._read(inputs[1]) if len(inputs) > 1 else SizedNumber(1, 0)
-        if a.low is b.low:
+        if a.low is b.low or (name == "INT_AND" and b.low is self._words(Op.XOR, a.low, ONES)):
             self.paired.add(a.low)
         if name == "INT_EQUAL" and b == (4, 0, 0):
             self._effects.compared = self._words.select(self._condition, a.low, 0)

@@ -17,7 +17,7 @@ from evelab.firmware.translation.decoding import LONGEST, Decoder
 from evelab.firmware.translation.effects import Effects
 from evelab.firmware.translation.leakage import BUSES, actions
 from evelab.firmware.translation.numbers import UnsupportedError
-from evelab.firmware.translation.ordering import control_flow, targets, turns
+from evelab.firmware.translation.ordering import control_flow, targets, turns, way_out
 from evelab.firmware.translation.stubs import FILLED, stub_effects
 
 
@@ -99,13 +99,16 @@ class Program:
             if self.code.turns["rank"][self.space.offset(address) // 2]:
                 return
             extent = self.firmware.between_functions(address)
-            found = turns(control_flow(list(self.swept(extent))))
+            instructions = list(self.swept(extent))
+            found = turns(control_flow(instructions))
             first = extent.start + 1
+            # Lanes that jump out of the function wait for all the others, which may follow them.
+            leaving = {one.address: target for one in instructions if (target := way_out(one, extent)) is not None}
             for at, (rank, head, loop_end, retry_end) in found.items():
                 turn = self.code.turns[self.space.offset(at) // 2]
-                turn["head"] = head
-                turn["loop_end"] = first + loop_end
-                turn["retry_end"] = first + retry_end
+                turn["head"] = leaving.get(at, head)
+                turn["loop_end"] = ONES if at in leaving else first + loop_end
+                turn["retry_end"] = ONES if at in leaving else first + retry_end
                 turn["rank"] = first + rank  # last, since a kernel may be reading
             if address not in found:  # a jump into data, or into the middle of an instruction
                 self.code.turns[self.space.offset(address) // 2] = (address + 1, -1, 0, 0)
@@ -119,7 +122,7 @@ class Program:
             elif self.firmware.mark_at(address) == "$d" or not self.space.is_code(address):
                 address += 2
             else:
-                effects = self._sweeper.effects(address, self.space.read(address, LONGEST))
+                effects = self._decoded(address, self._sweeper)
                 yield effects
                 address = effects.following
 
@@ -146,7 +149,15 @@ class Program:
     def _effects(self, address: int) -> Effects:
         if address in self._stubs:
             return stub_effects(self._stubs[address], self.architecture, has_result=self._may_return_a_result(address))
-        return self._decoder.effects(address, self.space.read(address, LONGEST))
+        return self._decoded(address, self._decoder)
+
+    def _decoded(self, address: int, decoder: Decoder) -> Effects:
+        effects = decoder.effects(address, self.space.read(address, LONGEST))
+        target = effects.target
+        # Thumb-1 code jumps far with `bl`.
+        if effects.transfer == Transfer.CALL and isinstance(target, int) and self.firmware.is_inner(address, target):
+            effects.transfer = Transfer.JUMP
+        return effects
 
     def _may_return_a_result(self, address: int) -> bool:
         """If a function leaves that register alone, the compiler may let its caller rely on that."""
@@ -163,7 +174,7 @@ class Program:
         if effects.refusal is None:
             listed = actions(effects, set(self.architecture.registers), timing_only=self._timing_only)
             try:
-                return assembled(effects, listed, self.slots)
+                return assembled(effects, listed, self.slots, self.architecture.stack)
             except UnsupportedError as error:
                 effects.refusal = str(error)
         return [Operation(Op.REFUSE)]
