@@ -266,6 +266,8 @@ def test_code_at_zero_has_its_own_lines_and_its_thread_local_variables():
 @pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
 def test_the_ciphertext_stays_public_where_a_coin_chooses_the_path(elf):
     assert timing(elf, "encrypts_either_way(ciphertext[4], key[8], plaintext[4], random[4])").leaks == []
+    setup = "encrypts_either_way(state[4], key[8], plaintext[4], random[4])"
+    assert timing(elf, "copies_among_dummies(ciphertext[4], state, random)", setup=setup).leaks == []
 
 
 def test_code_that_only_a_survey_reached_was_not_tested():

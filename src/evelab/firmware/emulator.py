@@ -23,7 +23,7 @@ from evelab.firmware.inputs import BatchMaker, Inputs
 from evelab.firmware.kernel.formats import LANES, Status
 from evelab.firmware.locations import Locator
 from evelab.firmware.machine import Machine
-from evelab.firmware.stand_ins import ConstantFunction, StandIns
+from evelab.firmware.stand_ins import StandIns
 from evelab.firmware.tables import RowTable
 from evelab.firmware.translation.program import Program
 
@@ -119,13 +119,6 @@ class Emulator:
             ) from None
         mode = self.firmware.architecture.mode_bit if symbol.is_function and symbol.is_code else 0
         return (symbol.address + argument.offset | mode) % (1 << 32)
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether anything random reaches the firmware, besides the key and the plaintext."""
-        registers = any(register.value is None for register in self.stand_ins.registers)
-        functions = any(not isinstance(stub, ConstantFunction) for stub in self.stand_ins.stubs.values())
-        return registers or functions or any(buffer.shares > 1 or buffer.role == "random" for buffer in self.buffers)
 
     def size_of(self, role: str) -> int:
         """Of the key or the plaintext; 0 if the calls have none."""

@@ -1,8 +1,8 @@
 """Which values hang only on the plaintext and the ciphertext, though they are computed from the key.
 
-Those are the bits that are XORs of bits of the texts under every set of masks that is surveyed. That holds for the
-ciphertext in any packing, under any mask, and for its transitions. The kernel leaves such bits out, and takes whatever
-is computed from a whole such word as public too.
+Those are the bits that are XORs of the ciphertext's bits in every survey. Each survey has other masks and another
+plaintext, and holds both still. So that covers the ciphertext in any packing, under any mask, and its transitions with
+anything public. The kernel leaves such bits out, and takes whatever is computed from a whole such word as public too.
 """
 
 from collections.abc import Sequence
@@ -10,24 +10,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from evelab.core.arrays import Array
-from evelab.firmware.comparisons import KeyComparison
+from evelab.firmware.comparisons import KeyComparison, ordinary_comparison
 from evelab.firmware.emulator import Emulator
 from evelab.firmware.inputs import draw_inputs
 from evelab.firmware.kernel.formats import LANES, ONES
-from evelab.firmware.survey import SURVEYED, batch_count, survey
+from evelab.firmware.survey import SURVEYED, survey
 from evelab.firmware.tables import NOTHING_PUBLIC, PublicBits
 
-MOST_MASKINGS = 32
+MOST_SURVEYS = 32
 """A word that is the key under one mask in eight, and else the ciphertext, then hardly ever passes for public."""
-PATH_MASKINGS = 12
+PATH_SURVEYS = 12
 """Each takes one way at a branch on something random."""
-FEWEST_MASKINGS = 2
-SURVEY_WORK = 5e8
-"""Instructions in all runs. A long function gets fewer sets of masks."""
+FEWEST_SURVEYS = 2
+SURVEY_WORK = 3e8
+"""Instructions in all runs. A long function gets fewer surveys."""
 LISTED_STEPS = 200_000
 """Up to so many, a survey lists every row, so that a row which it did not reach can be told from a secret one."""
 MOST_RESURVEYED_BYTES = 128
-"""Of a ciphertext."""
+"""A longer ciphertext gets the fewest surveys."""
 
 
 class Public:
@@ -35,50 +35,62 @@ class Public:
         self._emulator = emulator
         self._seed = seed
         self._lists_all = steps <= LISTED_STEPS
-        self._paths_differ = False
         self._general: Array | None = None
+        self._resurveys = 0
+        self._holds_plaintext = True
+        self._plaintext_chooses_paths = False
         if emulator.output:
-            self._fewest = PATH_MASKINGS if self._branches_at_random() else FEWEST_MASKINGS
-            affordable = int(SURVEY_WORK / (steps * LANES * batch_count(emulator, None)))
-            self._general = self._surveyed(None, min(max(affordable, self._fewest), MOST_MASKINGS))
+            self._general = self._general_rows(steps, emulator.output.size)
         self.spells_key = emulator.output is not None and self._general is None
         """Whether the ciphertext spells bits of the key, so that nothing can be called public."""
         self._bits = NOTHING_PUBLIC if self._general is None else _public_bits(self._general)
 
+    def _general_rows(self, steps: int, size: int) -> Array | None:
+        count = FEWEST_SURVEYS
+        if size <= MOST_RESURVEYED_BYTES:
+            self._resurveys = PATH_SURVEYS if self._parts_lanes(masks=None) else FEWEST_SURVEYS
+            count = min(max(int(SURVEY_WORK / (steps * LANES)), self._resurveys), MOST_SURVEYS)
+        self._plaintext_chooses_paths = self._parts_lanes(masks=self._seed)
+        ordinary = [ordinary_comparison(self._emulator, [*self._seed, 4, number]) for number in range(count)]
+        if (rows := self._surveyed(ordinary)) is not None:
+            return rows
+        # Under one plaintext, a toy cipher such as plaintext ^ key spells its key.
+        self._holds_plaintext = False
+        return self._surveyed([None] * count)
+
+    def _parts_lanes(self, masks: Sequence[int] | None) -> bool:
+        """Under one key: with random masks and one plaintext, or with these masks and random plaintexts."""
+        emulator = self._emulator
+        texts = draw_inputs(emulator.buffers, self._seed).first_texts()
+        if masks:
+            texts.pop("plaintext", None)
+        inputs = draw_inputs(emulator.buffers, self._seed, masks=masks, coins=masks, **texts)
+        return bool(emulator.finished(inputs).control["has_parted"])
+
     def under(self, comparison: KeyComparison) -> PublicBits:
-        """Random inputs tell nothing of special ones, nor of code that only some of them reach."""
-        output = self._emulator.output
-        is_apart = comparison.name or (self._paths_differ and len(comparison.plaintext))
-        if self._general is None or not (is_apart and output and output.size <= MOST_RESURVEYED_BYTES):
+        """Random inputs tell nothing of special ones, nor of code that only some plaintexts reach."""
+        if self._general is None or not (self._holds_plaintext and self._resurveys):
             return self._bits
-        if (rows := self._surveyed(comparison, self._fewest)) is None:
+        if not (comparison.name or self._plaintext_chooses_paths):
             return self._bits
-        return _public_bits(rows if self._paths_differ else self._agreed([self._general, rows]))
+        if (rows := self._surveyed([comparison] * self._resurveys)) is None:
+            return self._bits
+        return _public_bits(rows if self._plaintext_chooses_paths else self._agreed([self._general, rows]))
 
     def syndromes(self, comparison: KeyComparison) -> dict[int, bytes]:
         """As `Survey` gives them."""
         if self._general is None:
             return {}
-        found = survey(self._emulator, self._seed, 0, comparison if self._paths_differ else None)
+        found = survey(self._emulator, self._seed, 0, comparison if self._holds_plaintext else None)
         return found.syndromes() if found else {}
 
-    def _branches_at_random(self) -> bool:
-        emulator = self._emulator
-        texts = draw_inputs(emulator.buffers, self._seed).first_texts()
-        return bool(emulator.finished(draw_inputs(emulator.buffers, self._seed, **texts)).control["has_parted"])
-
-    def _surveyed(self, like: KeyComparison | None, maskings: int) -> Array | None:
-        def rows_under(masking: int) -> tuple[Array, bool] | None:
-            found = survey(self._emulator, self._seed, masking, like)
+    def _surveyed(self, likes: Sequence[KeyComparison | None]) -> Array | None:
+        def rows_of(number: int) -> Array | None:
+            found = survey(self._emulator, self._seed, number, likes[number])
             return found.rows(lists_all=self._lists_all) if found else None
 
-        results = self._emulator.map(rows_under, range(maskings if self._emulator.has_masks else 1))
-        if None in results:
-            return None
-        parts, paths_differ = zip(*filter(None, results), strict=True)
-        if like is None:
-            self._paths_differ = any(paths_differ)
-        return self._agreed(parts)
+        parts = [rows for rows in self._emulator.map(rows_of, range(len(likes))) if rows is not None]
+        return self._agreed(parts) if len(parts) == len(likes) else None
 
     def _agreed(self, parts: Sequence[Array]) -> Array:
         """A bit is explained if it is so wherever its row ran, and moved if it is so anywhere."""

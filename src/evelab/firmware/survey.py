@@ -1,16 +1,15 @@
-"""Which bits of a function's values are XORs of bits of the texts, under random keys and one set of masks."""
+"""Which bits of a function's values are XORs of the ciphertext's bits, under random keys and one set of masks."""
 
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from evelab.core.arrays import Array, ByteArray
 from evelab.firmware.comparisons import KeyComparison
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import Batches, BatchMaker, Inputs, draw_inputs
+from evelab.firmware.inputs import Batches, Inputs, draw_inputs
 from evelab.firmware.kernel.comparing import failing_bits
 from evelab.firmware.kernel.formats import KEY, LANES, ONES
 from evelab.firmware.tables import RowTable
@@ -18,7 +17,7 @@ from evelab.firmware.tables import RowTable
 MOST_CIPHERTEXT_BYTES = 2048
 """The elimination takes cubic time."""
 SURVEYED_BYTES = 1024
-"""Of a longer plaintext or key, only so many are set beside the ciphertext."""
+"""Of a longer key, only so many are set beside the ciphertext."""
 CHECKS = 40
 """Any other bit passes them all with a chance of 2^−40."""
 SPARE_RUNS = 100
@@ -26,41 +25,42 @@ SPARE_RUNS = 100
 STRETCH_BYTES = 8 << 20
 
 SURVEYED = np.dtype([("key", "u8"), ("explained", "u4"), ("moved", "u4")])
-"""Of a row: the bits that are XORs of the texts' bits, and those among them that the plaintext alone does not give."""
+"""Of a row: the bits that are XORs of the ciphertext's bits, and those that are not constant."""
 
 
 @dataclass(frozen=True)
 class Survey:
     emulator: Emulator
     batches: Batches
-    of_texts: Array
-    of_plaintext: Array
-    """Parity checks, like those of the texts."""
+    of_ciphertext: Array
+    """Its parity checks."""
 
-    def rows(self, *, lists_all: bool) -> tuple[Array, bool]:
-        """The rows that all runs reach, and whether there are others.
+    def rows(self, *, lists_all: bool) -> Array:
+        """The rows that all runs reach.
 
         Args:
-            lists_all: also those without an explained bit.
+            lists_all: also those without an explained bit, and each once more under the key of its site. In lock
+                step, a loop with a branch has more visits than any one run, and those are known only by their site.
         """
         found = []
-        paths_differ = False
         for table, is_whole in self._stretches():
             rows = np.zeros(len(is_whole), SURVEYED)
             rows["key"] = table.rows["key"]
-            rows["explained"] = ~_failing(table.words, self.of_texts)
-            some = rows["explained"] > 0
-            rows["moved"][some] = _failing(table.words[some], self.of_plaintext) & rows["explained"][some]
-            found.append(rows[is_whole & (some | lists_all)])
-            paths_differ |= not is_whole.all()
-        return np.concatenate(found), paths_differ
+            rows["explained"] = ~_failing(table.words, self.of_ciphertext)
+            rows["moved"] = np.bitwise_or.reduce(table.words, axis=1) & ~np.bitwise_and.reduce(table.words, axis=1)
+            found.append(rows[is_whole & ((rows["explained"] > 0) | lists_all)])
+            if lists_all:
+                rows["key"] = table.rows["site"]
+                rows["explained"][~is_whole] = 0
+                found.append(rows)
+        return np.concatenate(found)
 
     def syndromes(self) -> dict[int, bytes]:
         """By the keys of rows. Two rows have the same if their XOR is one of bits of the texts."""
         found: dict[int, bytes] = {}
         for table, is_whole in self._stretches():
             words = table.words[is_whole]
-            parities = np.column_stack([np.bitwise_xor.reduce(words & check, axis=1) for check in self.of_texts])
+            parities = np.column_stack([np.bitwise_xor.reduce(words & check, axis=1) for check in self.of_ciphertext])
             found |= zip(table.rows["key"][is_whole].tolist(), map(np.ndarray.tobytes, parities), strict=True)
         return found
 
@@ -72,22 +72,14 @@ class Survey:
             yield table, table.rows["runs"].sum(axis=1) == runs
 
 
-def batch_count(emulator: Emulator, like: KeyComparison | None) -> int:
-    assert emulator.output
-    return -(-(8 * (emulator.output.size + _varied_bytes(emulator, like)) + SPARE_RUNS) // LANES)
-
-
-def _varied_bytes(emulator: Emulator, like: KeyComparison | None) -> int:
-    return 0 if like else min(emulator.size_of("plaintext"), SURVEYED_BYTES)
-
-
 def survey(emulator: Emulator, seed: Sequence[int], masking: int, like: KeyComparison | None) -> Survey | None:
     """None if the ciphertext spells bits of the key.
 
     Args:
-        masking: the number of the set of masks. The keys and the plaintexts are the same under each.
+        masking: the number of the set of masks.
         like: take its plaintext, and in one run of each batch its key. By default both are random.
     """
+    assert emulator.output
 
     def draw(of_batch: Sequence[int]) -> Inputs:
         return draw_inputs(
@@ -100,22 +92,14 @@ def survey(emulator: Emulator, seed: Sequence[int], masking: int, like: KeyCompa
             coins=[*seed, 2, masking],
         )
 
-    batches = Batches(draw, [*seed, 3], range(batch_count(emulator, like)))
-    texts = (_texts(emulator, batch, _varied_bytes(emulator, like)) for batch in batches)
-    keys, plaintexts, ciphertexts = map(np.vstack, zip(*texts, strict=True))
-    # Both texts together can spell the key of a toy cipher, such as plaintext ^ key.
-    for known in (np.hstack([plaintexts, ciphertexts]), ciphertexts):
-        if (_failing(keys.T, parity_checks(known)) == 0xFF).all():
-            return Survey(emulator, batches, parity_checks(known), parity_checks(plaintexts))
-    return None
-
-
-def _texts(emulator: Emulator, batch: BatchMaker, varied: int) -> tuple[ByteArray, ByteArray, ByteArray]:
-    """The keys, so many bytes of the plaintexts, and the ciphertexts."""
-    inputs = batch()
-    keys = inputs.values["key"][:, :SURVEYED_BYTES].copy()
-    plaintexts = inputs.values["plaintext"][:, :varied].copy() if varied else keys[:, :0]
-    return keys, plaintexts, emulator.outputs(inputs)
+    count = -(-(8 * emulator.output.size + SPARE_RUNS) // LANES)
+    batches = Batches(draw, [*seed, 3, masking], range(count))
+    keys = np.vstack([batch().values["key"][:, :SURVEYED_BYTES].copy() for batch in batches])
+    ciphertexts = np.vstack([emulator.outputs(batch()) for batch in batches])
+    of_ciphertext = parity_checks(ciphertexts)
+    if (_failing(keys.T, of_ciphertext) != 0xFF).any():
+        return None
+    return Survey(emulator, batches, of_ciphertext)
 
 
 def _failing(words: Array, checks: Array) -> Array:
@@ -126,17 +110,12 @@ def _failing(words: Array, checks: Array) -> Array:
 
 def parity_checks(texts: ByteArray) -> Array:
     """(CHECKS, runs) masks of runs, over which every XOR of the texts' bits, and 1, sums to 0."""
-    return _parity_checks(texts.tobytes(), len(texts))
-
-
-@lru_cache(4)
-def _parity_checks(texts: bytes, runs: int) -> Array:
-    size = len(texts) // runs
+    runs = len(texts)
     pivots: dict[int, int] = {}
     dependencies = []
-    for run in range(runs):
+    for run, text in enumerate(texts):
         # Below the bits of the text stand those of the runs that were added up.
-        row = (int.from_bytes(texts[run * size : (run + 1) * size]) << 1 | 1) << runs | 1 << run
+        row = (int.from_bytes(text.tobytes()) << 1 | 1) << runs | 1 << run
         while (top := row.bit_length()) in pivots:
             row ^= pivots[top]
         if top > runs:

@@ -226,6 +226,17 @@ void encrypts_either_way(uint32_t ciphertext[1], const uint32_t key[2], const ui
         pool[1] = table[word >> 8 & 15];
 }
 
+/* In lock step, its loop copies up to eight times, and in any one run four times. */
+void copies_among_dummies(uint8_t ciphertext[4], const uint8_t state[4], const uint32_t random[1])
+{
+    for (int turn = 0, done = 0; turn < 8; turn++)
+        if (done < 4 && (random[0] >> turn & 1 || 8 - turn == 4 - done)) {
+            pool[0] = table[state[done] & 15];
+            ciphertext[done] = state[done];
+            done++;
+        }
+}
+
 void leaks_for_one_plaintext(uint32_t ciphertext[1], const uint32_t key[1], const uint8_t plaintext[1])
 {
     ciphertext[0] = 0;

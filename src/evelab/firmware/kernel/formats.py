@@ -151,6 +151,7 @@ CONTROL = _record(
 )
 ROW = _record(
     key="u8",
+    site="u8",  # the same for all visits of the observation under the same callers
     operation="i8",
     address="u4",
     meets="u4",  # the instruction that wrote the value which this one replaces
@@ -217,5 +218,5 @@ class RowArrays(NamedTuple):
     words: Array
     """(rows, columns), flat: the words themselves."""
     public_keys: Array
-    """Ascending, of the rows with bits that hang only on the texts."""
+    """Ascending, of the rows and the sites with bits that hang only on the texts."""
     public_bits: Array

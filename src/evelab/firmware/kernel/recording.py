@@ -111,9 +111,10 @@ def _describe(state: BatchState, rows: RowArrays, number: int, meets: int) -> No
     row.taint = 0
     for level in range(KEPT_CALLERS):
         row.callers[level] = state.frames[control.depth - level].caller if level < control.depth else NOWHERE
-    place = np.searchsorted(rows.public_keys, row.key)
-    is_listed = place < len(rows.public_keys) and rows.public_keys[place] == row.key
-    row.secret_bits = ~rows.public_bits[place] if is_listed else ONES
+    row.site = scrambled(row.key - control.key + np.uint64(control.address << 16))
+    for level in range(KEPT_CALLERS):
+        row.site = scrambled(row.site + row.callers[level])
+    row.secret_bits = ~(_public_bits(rows, row.key) | _public_bits(rows, row.site))
     for group in range(2):
         row.runs[group] = 0
         row.squares[group] = 0
@@ -122,6 +123,13 @@ def _describe(state: BatchState, rows: RowArrays, number: int, meets: int) -> No
     size = columns or COUNTS
     for first in range(0, size, WIDTH):
         store(content, number * size + first, zeros(content, WIDTH))
+
+
+@helper
+def _public_bits(rows: RowArrays, key: Any) -> Any:
+    place = np.searchsorted(rows.public_keys, key)
+    is_listed = place < len(rows.public_keys) and rows.public_keys[place] == key
+    return rows.public_bits[place] if is_listed else np.uint32(0)
 
 
 @helper

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from evelab.firmware.translation.pcode import Cell
 
-_WRONG = re.compile(r"lsrs?\S* \w+,\w+,#0x0")
+_WRONG = re.compile(r"vmov\S* d\d+\[.*|lsrs?\S* \w+,\w+,#0x0")
 _BLIND_TO_IT = ("nop", "ssat", "ssat16", "usat", "usat16")
 _SIGNED = {"INT_ZEXT": "INT_SEXT", "UnsignedSaturate": "SignedSaturate"}
 _MOVES = {2: bytes.fromhex("c046"), 4: bytes.fromhex("4fea0808")}
