@@ -75,7 +75,7 @@ class Public:
             return self._bits
         if (rows := self._surveyed([comparison] * self._resurveys)) is None:
             return self._bits
-        return _public_bits(rows if self._plaintext_chooses_paths else self._agreed([self._general, rows]))
+        return _public_bits(self._agreed([self._general, rows]))
 
     def syndromes(self, comparison: KeyComparison) -> dict[int, bytes]:
         """As `Survey` gives them."""
