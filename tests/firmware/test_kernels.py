@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from evelab.firmware.comparisons import sizes
 from evelab.firmware.inputs import GROUPS, draw_inputs
-from evelab.firmware.kernel.comparing import CERTAIN, WEIGHT, failing_bits, strongest_rows
+from evelab.firmware.kernel.comparing import CERTAIN, WEIGHT, strongest_rows
 from evelab.firmware.kernel.formats import ANYTHING, KEY, LANES, RANDOM, LeakCause
 from evelab.firmware.kernel.recording import COUNTED_BITS, merge
-from evelab.firmware.survey import parity_checks
+from evelab.firmware.parities import failing_bits, parity_checks
 from evelab.firmware.tables import NOTHING_PUBLIC, RowTable
 from evelab.firmware.weights import Weigher
 from evelab.statistics.ttest import ttest
@@ -157,9 +157,7 @@ def test_parity_checks_tell_xors_of_the_texts_from_all_else(seed):
     once = a.copy()
     once[seed % 240] ^= 64
     words = np.array([~a, a ^ b >> 3, a & 0xFF00 | (a & b) & 0xFF, a + b, once, a & 0])
-    failing = np.empty(len(words), np.uint32)
-    failing_bits(words, parity_checks(texts), failing)
-    assert failing.tolist() == [0, 0, 0xFF, 0xFFFFFFFE, 64, 0]
+    assert failing_bits(words, parity_checks(texts)).tolist() == [0, 0, 0xFF, 0xFFFFFFFE, 64, 0]
 
 
 @given(st.integers(5, 100_000))

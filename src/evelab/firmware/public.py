@@ -27,7 +27,7 @@ SURVEY_WORK = 3e8
 LISTED_STEPS = 200_000
 """Up to so many, a survey lists every row, so that a row which it did not reach can be told from a secret one."""
 MOST_RESURVEYED_BYTES = 128
-"""A longer ciphertext gets the fewest surveys."""
+"""A longer ciphertext gets the fewest surveys, and so does a function of more steps than that."""
 
 
 class Public:
@@ -47,10 +47,10 @@ class Public:
 
     def _general_rows(self, steps: int, size: int) -> Array | None:
         count = FEWEST_SURVEYS
-        if size <= MOST_RESURVEYED_BYTES:
+        if size <= MOST_RESURVEYED_BYTES and self._lists_all:
             self._resurveys = PATH_SURVEYS if self._parts_lanes(masks=None) else FEWEST_SURVEYS
             count = min(max(int(SURVEY_WORK / (steps * LANES)), self._resurveys), MOST_SURVEYS)
-        self._plaintext_chooses_paths = self._parts_lanes(masks=self._seed)
+            self._plaintext_chooses_paths = self._parts_lanes(masks=self._seed)
         ordinary = [ordinary_comparison(self._emulator, [*self._seed, 4, number]) for number in range(count)]
         if (rows := self._surveyed(ordinary)) is not None:
             return rows

@@ -1,25 +1,22 @@
 """Which bits of a function's values are XORs of the ciphertext's bits, under random keys and one set of masks."""
 
-import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from evelab.core.arrays import Array, ByteArray
+from evelab.core.arrays import Array
 from evelab.firmware.comparisons import KeyComparison
 from evelab.firmware.emulator import Emulator
 from evelab.firmware.inputs import Batches, Inputs, draw_inputs
-from evelab.firmware.kernel.comparing import failing_bits
-from evelab.firmware.kernel.formats import KEY, LANES, ONES
+from evelab.firmware.kernel.formats import KEY, LANES
+from evelab.firmware.parities import failing_bits, parity_checks
 from evelab.firmware.tables import RowTable
 
 MOST_CIPHERTEXT_BYTES = 2048
 """The elimination takes cubic time."""
 SURVEYED_BYTES = 1024
 """Of a longer key, only so many are set beside the ciphertext."""
-CHECKS = 40
-"""Any other bit passes them all with a chance of 2^−40."""
 SPARE_RUNS = 100
 """Beyond those that any bit could be fitted to."""
 STRETCH_BYTES = 8 << 20
@@ -46,7 +43,7 @@ class Survey:
         for table, is_whole in self._stretches():
             rows = np.zeros(len(is_whole), SURVEYED)
             rows["key"] = table.rows["key"]
-            rows["explained"] = ~_failing(table.words, self.of_ciphertext)
+            rows["explained"] = ~failing_bits(table.words, self.of_ciphertext)
             rows["moved"] = np.bitwise_or.reduce(table.words, axis=1) & ~np.bitwise_and.reduce(table.words, axis=1)
             found.append(rows[is_whole & ((rows["explained"] > 0) | lists_all)])
             if lists_all:
@@ -97,37 +94,6 @@ def survey(emulator: Emulator, seed: Sequence[int], masking: int, like: KeyCompa
     keys = np.vstack([batch().values["key"][:, :SURVEYED_BYTES].copy() for batch in batches])
     ciphertexts = np.vstack([emulator.outputs(batch()) for batch in batches])
     of_ciphertext = parity_checks(ciphertexts)
-    if (_failing(keys.T, of_ciphertext) != 0xFF).any():
+    if (failing_bits(keys.T, of_ciphertext) != 0xFF).any():
         return None
     return Survey(emulator, batches, of_ciphertext)
-
-
-def _failing(words: Array, checks: Array) -> Array:
-    failing = np.empty(len(words), np.uint32)
-    failing_bits(np.ascontiguousarray(words, np.uint32), checks, failing)
-    return failing
-
-
-def parity_checks(texts: ByteArray) -> Array:
-    """(CHECKS, runs) masks of runs, over which every XOR of the texts' bits, and 1, sums to 0."""
-    runs = len(texts)
-    pivots: dict[int, int] = {}
-    dependencies = []
-    for run, text in enumerate(texts):
-        # Below the bits of the text stand those of the runs that were added up.
-        row = (int.from_bytes(text.tobytes()) << 1 | 1) << runs | 1 << run
-        while (top := row.bit_length()) in pivots:
-            row ^= pivots[top]
-        if top > runs:
-            pivots[top] = row
-        else:
-            dependencies.append(row)
-    coin = random.Random(0)
-    checks = np.zeros((CHECKS, runs), np.uint32)
-    for check in checks:
-        members = 0
-        for dependency in dependencies:
-            members ^= dependency * coin.getrandbits(1)
-        packed = np.frombuffer(members.to_bytes(runs // 8, "little"), np.uint8)
-        check[np.unpackbits(packed, bitorder="little") > 0] = ONES
-    return checks

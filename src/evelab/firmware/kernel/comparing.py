@@ -6,8 +6,6 @@ A statistic s is such that, where the key does not matter, it is reached with a 
 import math
 from typing import Any
 
-import numpy as np
-
 from evelab.core.arrays import Array
 from evelab.core.simd import helper, kernel
 from evelab.firmware.kernel.formats import RANDOM, RowArrays
@@ -83,22 +81,3 @@ def _log_likelihood(ones: float, runs: float) -> float:
     if ones in (0.0, runs):
         return 0.0
     return ones * math.log(ones / runs) + (runs - ones) * math.log(1 - ones / runs)
-
-
-@kernel
-def failing_bits(words: Array, checks: Array, failing: Array) -> None:
-    """For each row of words, the bits that fail one of the parity checks, which are masks of its columns."""
-    for number in range(len(words)):
-        row = words[number]
-        varying = np.uint32(0)
-        for column in range(len(row)):
-            varying = np.uint32(varying | (row[column] ^ row[0]))
-        failed = np.uint32(0)
-        for check in checks:
-            if failed == varying:
-                break
-            parity = np.uint32(0)
-            for column in range(len(row)):
-                parity = np.uint32(parity ^ (row[column] & check[column]))
-            failed = np.uint32(failed | parity)
-        failing[number] = failed
