@@ -30,6 +30,8 @@ from evelab.firmware.translation.program import Program
 HELD_BYTES = 128 << 20
 """Of the machines that one thread holds."""
 
+THREADED_STEPS = 500
+"""With fewer, a batch is mostly Python, and threads only wait for each other."""
 UNINTERRUPTED_STEPS = 1 << 20
 
 Moved: TypeAlias = Callable[[int], None]
@@ -79,6 +81,7 @@ class Emulator:
         self._untraced = RowTable(1, wanted=0)
         self._idle: list[Machine] = []
         self._machine_bytes = 0
+        self._is_brief = False
         self.failed_constructors: list[str] = []
         self._add_constructors()
 
@@ -104,7 +107,7 @@ class Emulator:
             if not isinstance(sys.exception(), FaultError):  # the caller may go on after that
                 self._stopped.set()
 
-        return thread_map(work, items, stop)
+        return list(map(work, items)) if self._is_brief else thread_map(work, items, stop)
 
     def _passed(self, argument: int | Pointer) -> int:
         if isinstance(argument, int):
@@ -175,6 +178,7 @@ class Emulator:
         """How many steps a batch takes. The size of its machine is noted too."""
         machine = self.finished(inputs)
         self._machine_bytes = machine.size
+        self._is_brief = machine.steps < THREADED_STEPS and len(self.entries) == 1
         self.release(machine)
         return machine.steps
 

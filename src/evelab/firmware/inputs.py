@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,11 +79,11 @@ def draw_inputs(
         coins: likewise for `random` and for the words of `--random`.
     """
     generator = np.random.default_rng(seed)
-    shared_masks = masks and np.random.default_rng(masks)
-    shared_coins = coins and np.random.default_rng(coins)
+    shared_masks = None if masks is None else np.random.default_rng(masks)
+    shared_coins = None if coins is None else np.random.default_rng(coins)
 
-    def drawn(size: int, shared: np.random.Generator | Sequence[int] | None = None) -> ByteArray:
-        if isinstance(shared, np.random.Generator):
+    def drawn(size: int, shared: np.random.Generator | None) -> ByteArray:
+        if shared is not None:
             return np.repeat(random_bytes(shared, 1, size), LANES, axis=0)
         return random_bytes(generator, LANES, size)
 
@@ -100,8 +100,6 @@ def draw_inputs(
             taint = 0
         shares = [drawn(buffer.size, shared_masks) for _ in range(buffer.shares - 1)]
         inputs.values[buffer.name] = value
-        inputs.contents[buffer.name] = (
-            np.hstack([*shares, np.bitwise_xor.reduce([value, *shares])]) if shares else value
-        )
+        inputs.contents[buffer.name] = np.concatenate([*shares, reduce(np.bitwise_xor, shares, value)], axis=1)
         inputs.taints[buffer.name] = taint | RANDOM | VARIES if shares else taint
     return inputs
