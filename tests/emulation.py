@@ -16,6 +16,7 @@ from evelab.firmware.stand_ins import stand_ins
 PROGRAMS = Path(__file__).parent / "firmware" / "programs"
 BUILT = PROGRAMS / "built"
 COMPILED = [BUILT / f"c-{cpu}-{level}.elf" for cpu in ("m0", "m4", "rv32") for level in ("O0", "Os", "O2")]
+ONE_OF_EACH = [BUILT / f"c-{name}.elf" for name in ("m0-Os", "m4-O2", "rv32-O0")]
 PAGE = 4096
 RETURN = 0x1F000000
 

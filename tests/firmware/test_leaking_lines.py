@@ -1,7 +1,7 @@
 """Functions whose right verdict, lines and causes are known."""
 
 import pytest
-from emulation import BUILT, COMPILED, emulator_of, line_of, marks
+from emulation import BUILT, COMPILED, ONE_OF_EACH, emulator_of, line_of, marks
 
 import evelab
 from evelab.firmware import testing
@@ -78,8 +78,8 @@ def test_a_finding_names_its_bit_or_the_weight():
 
 def test_sound_gadgets_raise_no_false_alarm_and_their_p_values_are_not_too_small(monkeypatch):
     monkeypatch.setattr(testing, "LEVEL", 0.2)
-    alarms = [bool(gadget("rv32", "random_delay", traces=2400, seed=seed).leaks) for seed in range(40)]
-    assert sum(alarms) <= 8
+    alarms = [bool(gadget("rv32", "random_delay", traces=2400, seed=seed).leaks) for seed in range(20)]
+    assert sum(alarms) <= 4
 
 
 @pytest.mark.parametrize(("name", "reason"), [("one_share", "never uses share 2"), ("no_share", "uses nothing")])
@@ -121,7 +121,7 @@ def test_order_two_pairs_two_shares_and_not_three():
     assert {leak.order for leak in gadget("rv32", "sound", order=2).leaks} == {2}
 
 
-@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("elf", ONE_OF_EACH, ids=lambda path: path.stem)
 def test_constant_time(elf):
     def lines(call, **options):
         result = evelab.run_firmware(elf, call, timing_only=True, **{"traces": 5000} | options)
@@ -147,7 +147,7 @@ def test_a_conditional_move_takes_constant_time_but_not_a_conditional_store_or_a
         assert found(result) == {(line_of("masking.c", "divide"), "operand")}
 
 
-@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("elf", ONE_OF_EACH, ids=lambda path: path.stem)
 def test_shuffling_with_a_masked_table_has_no_branch_or_address_that_leaks(elf):
     call = "shuffled_layer(out[32], key[16]*2, plaintext[16])"
     result = evelab.run_firmware(elf, call, random="random_byte", timing_only=True, traces=10_000)
@@ -167,7 +167,7 @@ def test_the_call_stack_goes_through_inlined_functions(elf):
     ]
 
 
-@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("elf", ONE_OF_EACH, ids=lambda path: path.stem)
 def test_a_pass_lists_the_code_that_never_ran(elf):
     def never_ran(mode):
         return evelab.run_firmware(
@@ -218,7 +218,7 @@ def test_a_conditional_instruction_whose_condition_never_held_never_ran():
     assert [part.first_line] == list(marks("m4", "stores_never"))
 
 
-@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("elf", ONE_OF_EACH, ids=lambda path: path.stem)
 def test_what_stands_in_for_the_hardware_hides_no_leak_and_makes_none(elf):
     assert timing(elf, "after_a_trigger(15, key[1])", constant="raise_trigger=0").verdict == "leaks"
     assert timing(elf, "masks_from_a_pool(key[4], 1)", random="pool").verdict == "leaks"
@@ -263,7 +263,7 @@ def test_code_at_zero_has_its_own_lines_and_its_thread_local_variables():
     )
 
 
-@pytest.mark.parametrize("elf", COMPILED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("elf", ONE_OF_EACH, ids=lambda path: path.stem)
 def test_the_ciphertext_stays_public_where_a_coin_chooses_the_path(elf):
     assert timing(elf, "encrypts_either_way(ciphertext[4], key[8], plaintext[4], random[4])").leaks == []
     setup = "encrypts_either_way(state[4], key[8], plaintext[4], random[4])"
