@@ -27,7 +27,6 @@ class Unreached:
 
 
 def entered_functions(locator: Locator) -> dict[range, str]:
-    """In the order in which they were first reached."""
     program = locator.program
     entered: dict[range, str] = {}
     last = range(0)
@@ -39,6 +38,7 @@ def entered_functions(locator: Locator) -> dict[range, str]:
 
 
 def never_ran(locator: Locator) -> list[Unreached]:
+    starts = {symbol.address for symbol in locator.functions}
     found = []
     for extent, name in sorted(entered_functions(locator).items(), key=lambda pair: pair[0].start):
         gaps: list[list[Effects]] = [[]]
@@ -46,7 +46,8 @@ def never_ran(locator: Locator) -> list[Unreached]:
             if gaps[-1] and gaps[-1][-1].following != effects.address:
                 gaps.append([])
             gaps[-1].append(effects)
-        found += [_unreached(name, code, locator) for gap in gaps if (code := list(filter(_does_something, gap)))]
+        stretches = (list(filter(_does_something, gap)) for gap in gaps)
+        found += [_unreached(name, stretch, starts, locator) for stretch in stretches if stretch]
     return found
 
 
@@ -56,10 +57,9 @@ def _does_something(effects: Effects) -> bool:
     return writes or bool(effects.accesses) or effects.target != effects.following
 
 
-def _unreached(function: str, gap: list[Effects], locator: Locator) -> Unreached:
+def _unreached(function: str, gap: list[Effects], starts: set[int], locator: Locator) -> Unreached:
     places: list[CodeLocation] = [locator.stack(effects.address, ())[-1] for effects in gap]
     lines = [place.line for place in places if place.line and place.file == places[0].file]
-    starts = {symbol.address for symbol in locator.functions}
     callees = [one.target for one in gap if isinstance(one.target, int) and one.target in starts and not one.goes_on]
     calls = dict.fromkeys(locator.extent(callee)[0] for callee in callees if not locator.program.has_run(callee))
     return Unreached(

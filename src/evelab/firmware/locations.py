@@ -35,8 +35,8 @@ class Locator:
     @property
     def functions(self) -> list[Symbol]:
         """By address. In assembly code, any label that is called is one."""
-        instructions = list(self.program.instructions.values())
-        if len(instructions) != self._instructions_seen:
+        if len(self.program.instructions) != self._instructions_seen:
+            instructions = list(self.program.instructions.values())
             called = self._called | {instruction.callee for instruction in instructions}
             code = (symbol for symbol in self.firmware.symbols if symbol.is_code)
             by_address = {symbol.address: symbol for symbol in code if symbol.is_function or symbol.address in called}
@@ -46,7 +46,7 @@ class Locator:
 
     def extent(self, address: int) -> tuple[str, range]:
         """The name and the addresses of the function that holds this one."""
-        functions = self._functions if self._instructions_seen == len(self.program.instructions) else self.functions
+        functions = self.functions
         place = bisect_right(functions, address, key=lambda symbol: symbol.address)
         section = self.firmware.code_section(address)
         if not place or functions[place - 1].address not in section:

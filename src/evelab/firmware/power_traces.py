@@ -9,7 +9,7 @@ from evelab.core.arrays import Array, LazyRows
 from evelab.core.errors import InputError
 from evelab.core.parallel import thread_map
 from evelab.firmware.emulator import Emulator
-from evelab.firmware.inputs import BatchMaker, draw_inputs, random_bytes
+from evelab.firmware.inputs import Batches, BatchMaker, draw_inputs, random_bytes
 from evelab.firmware.kernel.formats import ANYTHING, LANES
 from evelab.firmware.tables import NOTHING_PUBLIC
 from evelab.firmware.weights import Weigher, census
@@ -35,10 +35,7 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
     key = random_bytes(np.random.default_rng([*seed, 1]), 1, emulator.size_of("key"))[0]
     counts = (traces - traces // ATTACK_SHARE, traces // ATTACK_SHARE)
     sets = [
-        [
-            partial(draw_inputs, emulator.buffers, [*seed, 2, part, batch], key=fixed)
-            for batch in range(-(-count // LANES))
-        ]
+        Batches(partial(draw_inputs, emulator.buffers, key=fixed), [*seed, 2, part], range(-(-count // LANES)))
         for part, (count, fixed) in enumerate(zip(counts, (None, key), strict=True))
     ]
     rows = census(emulator, [*sets[0], *sets[1]], ANYTHING, NOTHING_PUBLIC)
@@ -63,7 +60,7 @@ def power_traces(emulator: Emulator, traces: int, noise: float, seed: Sequence[i
     )
 
 
-def _fields(emulator: Emulator, batches: Sequence[BatchMaker], count: int) -> dict[str, Array]:
+def _fields(emulator: Emulator, batches: Batches, count: int) -> dict[str, Array]:
     def of_batch(batch: BatchMaker) -> dict[str, Array]:
         inputs = batch()
         fields = {name: inputs.values[name] for name in ("plaintext", "key") if name in inputs.values}
@@ -75,7 +72,7 @@ def _fields(emulator: Emulator, batches: Sequence[BatchMaker], count: int) -> di
 
 class _Traces(LazyRows):
     def __init__(
-        self, shape: tuple[int, int], weigh: Weigher, batches: Sequence[BatchMaker], noise: float, seed: Sequence[int]
+        self, shape: tuple[int, int], weigh: Weigher, batches: Batches, noise: float, seed: Sequence[int]
     ) -> None:
         super().__init__(shape, np.float32)
         self._weigh = weigh

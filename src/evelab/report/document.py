@@ -13,6 +13,7 @@ from evelab import __version__
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from evelab.evidence.doubts import Doubt
     from evelab.report.curves import Panel
     from evelab.traces.checksums import Checksum
 
@@ -93,3 +94,10 @@ def counted(number: int, noun: str) -> str:
 
 def chance(p_value: float) -> str:
     return f"{p_value:.2g}" if p_value >= 0.001 else f"{p_value:.0e}"
+
+
+def doubts_data(doubts: Sequence["Doubt"]) -> dict[str, Any]:
+    return {
+        "reasons": [doubt.reason for doubt in doubts],
+        "doubts": [{"cause": doubt.cause, "reason": doubt.reason} for doubt in doubts],
+    }

@@ -8,7 +8,7 @@ from evelab.evidence.doubts import Doubt
 from evelab.evidence.findings import Finding
 from evelab.evidence.verdict import Evidence, decide
 from evelab.preparation.axis import Axis
-from evelab.report.document import Table, chance, counted
+from evelab.report.document import Table, chance, counted, doubts_data
 from evelab.search.result import Search
 
 SHOWN = 6
@@ -28,8 +28,7 @@ def search_data(found: Search, evidence: Evidence, axis: Axis) -> dict[str, Any]
     doubts = decision.doubts
     return {
         "scope": decision.scope,
-        "reasons": [doubt.reason for doubt in doubts],
-        "doubts": [{"cause": doubt.cause, "reason": doubt.reason} for doubt in doubts],
+        **doubts_data(doubts),
         "tested": list(dict.fromkeys(evidence.tested)),
         "not_tested": list(dict.fromkeys(evidence.not_tested)),
         "screen": [_finding_data(finding) | lines_data(axis, *finding.samples) for finding in found.findings],

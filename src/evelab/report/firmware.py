@@ -9,7 +9,7 @@ from evelab.core.words import sentence
 from evelab.firmware.listings import MOST_LISTED, CodeListing
 from evelab.firmware.results import FirmwareRun, LeakingLine, Observation
 from evelab.firmware.translation.leakage import DIVIDER
-from evelab.report.document import Document, Excerpt, ExcerptLine, Table, chance, counted
+from evelab.report.document import Document, Excerpt, ExcerptLine, Table, chance, counted, doubts_data
 
 SHOWN = 30
 """Of the leaks, and a third as many of the stretches that never ran, in the terminal."""
@@ -39,8 +39,7 @@ def firmware_document(run: FirmwareRun) -> Document:
         "instructions": run.instructions,
         "leaks": [asdict(leak) for leak in run.leaks],
         "scope": "leakage-model" if passes else None,
-        "reasons": [doubt.reason for doubt in run.doubts],
-        "doubts": [{"cause": doubt.cause, "reason": doubt.reason} for doubt in run.doubts],
+        **doubts_data(run.doubts),
         "tested": run.tested,
         "not_tested": run.not_tested,
         "never_ran": [asdict(part) for part in run.never_ran],
